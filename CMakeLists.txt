@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.26...4.1)
+project(baracuda_jax LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE jaxlib_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+add_library(settings INTERFACE)
+target_include_directories(settings INTERFACE ffi)
+target_include_directories(settings SYSTEM INTERFACE "${jaxlib_dir}/include")
+# Without contraction, every instruction set rounds alike.
+target_compile_options(settings INTERFACE -Wall -Wextra -ffp-contract=off)
+
+# Device code ships as text inside the extension, for NVRTC to compile at first use.
+file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/ffi"
+  ffi/common/*.h ffi/cuda/kernels/*)
+foreach(header IN LISTS device_headers)
+  file(READ "ffi/${header}" text)
+  string(APPEND embedded "{\"${header}\", R\"embedded(${text})embedded\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "ffi/${header}")
+endforeach()
+file(CONFIGURE OUTPUT device_headers.inc CONTENT "@embedded@" @ONLY)
+
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  ffi/module.cc
+  ffi/handlers/pool_checks.cc
+  ffi/handlers/pool_handlers.cc
+  ffi/cpu/instruction_set.cc
+  ffi/cpu/parallel.cc
+  ffi/cpu/pool.cc
+  ffi/cuda/driver.cc
+  ffi/cuda/launch.cc
+  ffi/cuda/nvrtc.cc
+  ffi/cuda/pool_plan.cc)
+target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")
+target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})
+
+# The CPU kernels are compiled once for each instruction set; cpu/instruction_set.cc picks one.
+function(add_cpu_kernels instruction_set)
+  add_library(${instruction_set} OBJECT ffi/cpu/kernels.cc)
+  target_compile_definitions(${instruction_set} PRIVATE BARACUDA_INSTRUCTION_SET=${instruction_set})
+  target_compile_options(${instruction_set} PRIVATE ${ARGN})
+  target_link_libraries(${instruction_set} PRIVATE settings)
+  target_link_libraries(_native PRIVATE ${instruction_set})
+endfunction()
+
+add_cpu_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
+  add_cpu_kernels(avx2 -mavx2)
+  add_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION baracuda_jax)

@@ -1,0 +1,150 @@
+// Vectors of the instruction set being compiled, and conversions between element types.
+// Kernel code lives in that instruction set's namespace and calls no standard-library function
+// template, whose one linked copy would be shared with the other instruction sets.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "common/basics.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+template <typename T, int N>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(N * sizeof(T))));
+};
+
+template <typename T>
+inline constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <typename T, int N = kLanes<T>>
+using Vector = typename VectorOf<T, N>::Type;
+
+template <typename T>
+BARACUDA_INLINE Vector<T> splat(T value) {
+  return value - Vector<T>{};
+}
+
+template <typename V>
+BARACUDA_INLINE V load(const void* from) {
+  V vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <typename V>
+BARACUDA_INLINE void store(void* to, V vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+// from[0], from[2], ...
+template <typename T, size_t... kLane>
+BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>) {
+  const auto low = load<Vector<T>>(from), high = load<Vector<T>>(from + kLanes<T>);
+#ifdef __clang__
+  return __builtin_shufflevector(low, high, 2 * kLane...);
+#else
+  return __builtin_shuffle(low, high, Vector<If<sizeof(T) == 8, i64, i32>>{2 * kLane...});
+#endif
+}
+
+template <typename T, typename Index, size_t... kLane>
+BARACUDA_INLINE Vector<T> gather(const T* from, const Index* at, std::index_sequence<kLane...>) {
+  return Vector<T>{from[at[kLane]]...};
+}
+
+using Floats = Vector<float>;
+using Words = Vector<u32>;
+using Halves = Vector<u16, kLanes<float>>;
+
+// XLA's threads flush subnormal floats, so no step of these conversions may produce one.
+template <typename T>
+BARACUDA_INLINE Vector<Accumulator<T>> load_widened(const T* from) {
+  if constexpr (sizeof(T) > 2) {
+    return load<Vector<T>>(from);
+  } else {
+    const Words bits = __builtin_convertvector(load<Halves>(from), Words);
+    if constexpr (kSame<T, BFloat16>) return Floats(bits << 16);
+    const Words magnitude = bits & 0x7fff;
+    const Words normal = (magnitude << 13) + ((127 - 15) << 23);
+    const Words subnormal = Words(Floats(magnitude | 0x3f000000) - 0.5f);
+    const Words finite = magnitude < 0x400 ? subnormal : normal;
+    return Floats((magnitude >= 0x7c00 ? normal | 0x7f800000 : finite) | (bits & 0x8000) << 16);
+  }
+}
+
+// Rounds to nearest, ties to even.
+template <typename T>
+BARACUDA_INLINE auto narrowed(Vector<Accumulator<T>> values) {
+  if constexpr (sizeof(T) > 2) {
+    return values;
+  } else if constexpr (kSame<T, BFloat16>) {
+    const Words bits = Words(values);
+    const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return __builtin_convertvector(values == values ? rounded : splat(0x7fc0u), Halves);
+  } else {
+    const Words bits = Words(values) & 0x7fffffff;
+    const Words normal = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+    // Floats next to 0.5 are as far apart as f16 subnormals, so the addition rounds.
+    const Words subnormal = Words(Floats(bits) + 0.5f) - 0x3f000000;
+    const Words finite = Floats(bits) < 0x1p-14f ? subnormal : normal;
+    const Words special = values == values ? splat(0x7c00u) : splat(0x7e00u);
+    const Words magnitude = Floats(bits) < 0x1p16f ? finite : special;
+    return __builtin_convertvector(magnitude | (Words(values) >> 16 & 0x8000), Halves);
+  }
+}
+
+// Loads a whole vector, with arbitrary values in the lanes at or past `end`.
+template <typename T>
+BARACUDA_INLINE Vector<Accumulator<T>> load_widened(const T* from, const T* end) {
+  constexpr int kCount = kLanes<Accumulator<T>>;
+  if (__builtin_expect(end - from >= kCount, 1)) return load_widened(from);
+  T rest[kCount] = {};
+  std::memcpy(rest, from, (end - from) * sizeof(T));
+  return load_widened(rest);
+}
+
+// Writes exactly `count` elements; produce(i) gives the vector that starts at element i.
+template <typename T, typename Produce>
+BARACUDA_INLINE void write_elements(T* to, i64 count, Produce produce) {
+  constexpr int kCount = sizeof(produce(0)) / sizeof(T);
+  if (count < kCount) {
+    const auto values = produce(0);
+    std::memcpy(to, &values, count * sizeof(T));
+    return;
+  }
+  for (i64 i = 0; i < count - kCount; i += kCount) store(to + i, produce(i));
+  store(to + count - kCount, produce(count - kCount));
+}
+
+// Fills whole vectors, so it may write up to one past `count`.
+template <typename T>
+BARACUDA_INLINE void fill(T* to, i64 count, T value) {
+  for (i64 i = 0; i < count; i += kLanes<T>) store(to + i, splat(value));
+}
+
+// Hands out consecutive arrays of a thread's scratch.
+class ScratchArrays {
+ public:
+  explicit ScratchArrays(void* scratch) : next_(static_cast<char*>(scratch)) {}
+
+  template <typename T>
+  T* take(i64 length) {
+    next_ += length * sizeof(T);
+    return reinterpret_cast<T*>(next_) - length;
+  }
+
+ private:
+  char* next_;
+};
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

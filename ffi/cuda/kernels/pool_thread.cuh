@@ -1,0 +1,93 @@
+// Where a thread works. The result is cut into equal tiles, numbered in memory order, and thread i
+// takes tile i, so a warp touches neighbouring memory.
+#pragma once
+
+#include "common/window.h"
+#include "cuda/kernels/pool_arguments.h"
+
+namespace baracuda::cuda {
+
+template <typename Config>
+struct PoolThread {
+  using Index = typename Config::Index;
+  using A = Accumulator<typename Config::Element>;
+
+  bool idle;
+  Windows<Index> windows;
+  Index channels;
+  Index sample, tile_d = 0, tile_h = 0, tile_w = 0, channel = 0;
+
+  BARACUDA_INLINE explicit PoolThread(const PoolArguments& arguments) {
+    constexpr Windows<i64> kWindows = Config::kWindows;
+    sample = Index(blockIdx.x) * Config::kBlockThreads + threadIdx.x;
+    idle = sample >= Index(arguments.threads);
+    channels = Config::kWholePixels ? Config::kTileChannels : arguments.channels;
+    if (!Config::kWholePixels) channel = take(arguments.channel_tiles) * Config::kTileChannels;
+    enter(kWindows.w, arguments.w, windows.w, tile_w);
+    if (Config::kRank > 1) enter(kWindows.h, arguments.h, windows.h, tile_h);
+    if (Config::kRank > 2) enter(kWindows.d, arguments.d, windows.d, tile_d);
+  }
+
+  // Where a row of this thread's sample starts, in x or dx.
+  BARACUDA_INLINE Index input_row(Index id, Index ih) const {
+    return ((sample * windows.d.size + id) * windows.h.size + ih) * (windows.w.size * channels);
+  }
+
+  // The same in y, dy or the offsets.
+  BARACUDA_INLINE Index output_row(Index od, Index oh) const {
+    return ((sample * windows.d.outputs + od) * windows.h.outputs + oh) *
+           (windows.w.outputs * channels);
+  }
+
+  BARACUDA_INLINE A divisor(Index od, Index oh, Index ow) const {
+    if constexpr (Config::kDivisor != 0) {
+      return A(Config::kDivisor);
+    } else {
+      return A(windows.d.counted_taps(od, Config::kCountPadding) *
+               windows.h.counted_taps(oh, Config::kCountPadding) *
+               windows.w.counted_taps(ow, Config::kCountPadding));
+    }
+  }
+
+  // The winner of a window until some tap beats the identity.
+  BARACUDA_INLINE u32 first_real_tap(Index od, Index oh, Index ow) const {
+    const Range<Index> kd = windows.d.real_taps(od), kh = windows.h.real_taps(oh),
+                       kw = windows.w.real_taps(ow);
+    if (kd.empty() || kh.empty() || kw.empty()) return kNoTap;
+    return windows.tap(kd.begin, kh.begin, kw.begin);
+  }
+
+ private:
+  // Splits the fastest coordinate off the thread's number; the sample is what remains.
+  BARACUDA_INLINE Index take(const Divider& tiles) {
+    const Index number = sample;
+    if constexpr (sizeof(Index) == 4) {
+      sample = (__umulhi(number, tiles.multiplier) + number) >> tiles.shift;
+    } else {
+      sample = number / tiles.divisor;
+    }
+    return number - sample * Index(tiles.divisor);
+  }
+
+  BARACUDA_INLINE void enter(WindowAxis<i64> constants, const AxisExtents& extents,
+                             WindowAxis<Index>& axis, Index& tile) {
+    axis = {Index(extents.size),      Index(extents.outputs),    Index(constants.window),
+            Index(constants.stride),  Index(constants.dilation), Index(constants.pad_low),
+            Index(constants.pad_high)};
+    tile = take(extents.tiles);
+  }
+};
+
+template <typename Index>
+BARACUDA_INLINE bool is_below(Index position, Index size) {
+  using Unsigned = If<sizeof(Index) == 4, u32, u64>;
+  return Unsigned(position) < Unsigned(size);
+}
+
+// The tap that lies at `distance` from a window's start, or -1.
+BARACUDA_INLINE constexpr int tap_at(WindowAxis<i64> axis, i64 distance) {
+  const bool hits = distance >= 0 && distance < axis.extent() && distance % axis.dilation == 0;
+  return hits ? distance / axis.dilation : -1;
+}
+
+}  // namespace baracuda::cuda

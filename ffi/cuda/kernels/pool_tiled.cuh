@@ -1,0 +1,236 @@
+// Pooling with small windows, unrolled in registers. A thread's tile is kTileRows by kTileColumns
+// windows by kTileChannels channels. Wide pixels are cut into one vector for each thread. Narrow
+// pixels (channels-first among them) are kept whole, and vectors run along the row.
+#pragma once
+
+#include "cuda/kernels/pool_thread.cuh"
+#include "cuda/kernels/strip.cuh"
+
+namespace baracuda::cuda {
+
+// The strip that holds columns [kFirst, kFirst + kColumns), counted from a tile's own first column.
+template <typename Config, int kChunk, i64 kFirst, int kColumns>
+struct Span {
+  using Index = typename Config::Index;
+  static constexpr int kChannels = Config::kTileChannels;
+  // The elements from the chunk boundary to the first one wanted.
+  static constexpr int kLead =
+      kFirst * kChannels - floor_div<i64>(kFirst * kChannels, kChunk) * kChunk;
+
+  template <typename T>
+  using Of = Strip<T, kLead + kColumns * kChannels, kChunk>;
+
+  BARACUDA_INLINE static int index(int column, int channel) {
+    return kLead + column * kChannels + channel;
+  }
+
+  BARACUDA_INLINE static StripPlace<Index> place(const PoolThread<Config>& thread, Index row,
+                                                 Index row_columns, Index tile_column) {
+    return {row, row_columns * thread.channels,
+            (tile_column + Index(kFirst)) * thread.channels + thread.channel - kLead,
+            Config::kWholePixels ? kChunk : thread.channels};
+  }
+
+  BARACUDA_INLINE static StripPlace<Index> in_input(const PoolThread<Config>& thread, Index id,
+                                                    Index ih) {
+    const auto& [d, h, w] = thread.windows;
+    const bool exists = is_below(id, d.size) && is_below(ih, h.size);
+    return place(thread, exists ? thread.input_row(id, ih) : 0, exists ? w.size : 0,
+                 thread.tile_w * Config::kTileColumns * w.stride);
+  }
+
+  BARACUDA_INLINE static StripPlace<Index> in_output(const PoolThread<Config>& thread, Index od,
+                                                     Index oh) {
+    const auto& [d, h, w] = thread.windows;
+    const bool exists = is_below(od, d.outputs) && is_below(oh, h.outputs);
+    return place(thread, exists ? thread.output_row(od, oh) : 0, exists ? w.outputs : 0,
+                 thread.tile_w * Config::kTileColumns);
+  }
+};
+
+// A thread owns a tile of y. It reduces each input row under the tile along w, once, and merges
+// the result into every window that holds the row. A lane is one output, or a pair of halves.
+template <typename Config>
+BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
+  using T = typename Config::Element;
+  using Reducer = typename Config::Reducer;
+  using Index = typename Config::Index;
+  constexpr Windows<i64> kWindows = Config::kWindows;
+  constexpr WindowAxis<i64> kD = kWindows.d, kH = kWindows.h, kW = kWindows.w;
+  constexpr int kRows = Config::kTileRows, kColumns = Config::kTileColumns;
+  constexpr int kChannels = Config::kTileChannels, kOutputs = kColumns * kChannels;
+  using Input =
+      Span<Config, Config::kInputChunk, -kW.pad_low, (kColumns - 1) * kW.stride + kW.extent()>;
+  using Output = Span<Config, Config::kOutputChunk, 0, kColumns>;
+
+  constexpr bool kPaired = Reducer::kSelects && kComparesPairs<T> && kOutputs % 2 == 0;
+  constexpr int kLaneWidth = kPaired ? 2 : 1, kLanes = kOutputs / kLaneWidth;
+  constexpr u32 kEachTap = kPaired ? 0x10001 : 1;
+  using Value = If<kPaired, Pair<T>, Accumulator<T>>;
+  using Part = Partial<Value, u32>;
+
+  const PoolThread<Config> thread(arguments);
+  if (thread.idle) return;
+  const Index od = thread.tile_d, oh = thread.tile_h * kRows, ow = thread.tile_w * kColumns;
+  const T identity = narrowed<T>(Reducer::identity());
+
+  Part totals[kRows][kLanes];
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    const auto first_tap = [&](int i) {
+      return thread.first_real_tap(od, oh + r, ow + i / kChannels);
+    };
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if constexpr (kPaired) {
+        totals[r][lane] = {{identity.bits * 0x10001u},
+                           __byte_perm(first_tap(2 * lane), first_tap(2 * lane + 1), 0x5410)};
+      } else {
+        totals[r][lane] = {Reducer::identity(), first_tap(lane)};
+      }
+    }
+  }
+
+#pragma unroll
+  for (int kd = 0; kd < kD.window; ++kd) {
+    // All loads come first, so that they are in flight together. Unused ones are optimised away.
+    constexpr int kInputRows = (kRows - 1) * kH.stride + kH.extent();
+    typename Input::template Of<T> rows[kInputRows];
+#pragma unroll
+    for (int row = 0; row < kInputRows; ++row) {
+      const Index id = thread.windows.d.position(od, kd),
+                  ih = thread.windows.h.position(oh, 0) + row;
+      rows[row].load(arguments.source, Input::in_input(thread, id, ih), identity);
+    }
+#pragma unroll
+    for (int row = 0; row < kInputRows; ++row) {
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const auto part_at = [&](int kw) -> Part {
+          const auto index = [&](int i) {
+            return Input::index(i / kChannels * kW.stride + kw * kW.dilation, i % kChannels);
+          };
+          if constexpr (kPaired) {
+            return {rows[row].get_pair(index(2 * lane), index(2 * lane + 1)), kw * kEachTap};
+          } else {
+            return {widened(rows[row].get(index(lane))), kw * kEachTap};
+          }
+        };
+        Part part = part_at(0);
+#pragma unroll
+        for (int kw = 1; kw < kW.window; ++kw) part = merge_in_order<Reducer>(part, part_at(kw));
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) {
+          const int kh = tap_at(kH, row - r * kH.stride);
+          if (kh < 0) continue;
+          const Part next{part.value, part.tap + u32(kWindows.tap(kd, kh, 0)) * kEachTap};
+          totals[r][lane] = merge_in_order<Reducer>(totals[r][lane], next);
+        }
+      }
+    }
+  }
+
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    const StripPlace<Index> place = Output::in_output(thread, od, oh + r);
+    typename Output::template Of<T> y;
+    if constexpr (kPaired) {
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) y.set_pair(2 * lane, totals[r][lane].value);
+    } else {
+      y.set_rounded([&](int i) {
+        const Value total = totals[r][i].value;
+        return Reducer::kAverages ? total / thread.divisor(od, oh + r, ow + i / kChannels) : total;
+      });
+    }
+    y.store(arguments.result, place);
+
+    if constexpr (Config::kOffsets) {
+      typename Output::template Of<u8> offsets;
+#pragma unroll
+      for (int i = 0; i < kOutputs; ++i) {
+        offsets.set(i, totals[r][i / kLaneWidth].tap >> 16 * (i % kLaneWidth));
+      }
+      offsets.store(arguments.offsets, place);
+    }
+  }
+}
+
+// The windows that reach a tile of dx, counted from the tile's own first window.
+BARACUDA_INLINE constexpr Range<i64> windows_reaching(WindowAxis<i64> axis, int strides) {
+  return {ceil_div(axis.pad_low - axis.extent() + 1, axis.stride),
+          ceil_div(axis.pad_low + strides * axis.stride, axis.stride)};
+}
+
+// A thread owns a tile of dx, one stride of it for each window of the tile. It gathers from every
+// window that reaches the tile, in row-major order, so there are no atomics and no memset.
+template <typename Config>
+BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
+  using T = typename Config::Element;
+  using A = Accumulator<T>;
+  using Reducer = typename Config::Reducer;
+  using Index = typename Config::Index;
+  constexpr Windows<i64> kWindows = Config::kWindows;
+  constexpr WindowAxis<i64> kD = kWindows.d, kH = kWindows.h, kW = kWindows.w;
+  constexpr int kPlanes = kD.stride, kRows = Config::kTileRows * kH.stride;
+  constexpr int kColumns = Config::kTileColumns * kW.stride, kChannels = Config::kTileChannels;
+  constexpr Range<i64> kAlongD = windows_reaching(kD, 1);
+  constexpr Range<i64> kAlongH = windows_reaching(kH, Config::kTileRows);
+  constexpr Range<i64> kAlongW = windows_reaching(kW, Config::kTileColumns);
+  using Input = Span<Config, Config::kInputChunk, 0, kColumns>;
+  using Output = Span<Config, Config::kOutputChunk, kAlongW.begin, kAlongW.size()>;
+
+  const PoolThread<Config> thread(arguments);
+  if (thread.idle) return;
+  const Index oh = thread.tile_h * Config::kTileRows + Index(kAlongH.begin);
+  const Index ow = thread.tile_w * Config::kTileColumns + Index(kAlongW.begin);
+
+  A sums[kPlanes][kRows][kColumns * kChannels] = {};
+#pragma unroll
+  for (int p = 0; p < kAlongD.size(); ++p) {
+    const Index od = thread.tile_d + Index(kAlongD.begin) + p;
+    typename Output::template Of<T> dy[kAlongH.size()];
+    typename Output::template Of<u8> offsets[kAlongH.size()];
+#pragma unroll
+    for (int r = 0; r < kAlongH.size(); ++r) {
+      const StripPlace<Index> place = Output::in_output(thread, od, oh + r);
+      dy[r].load(arguments.source, place, T{});
+      if constexpr (Reducer::kSelects) offsets[r].load(arguments.offsets, place, u8(0));
+    }
+
+#pragma unroll
+    for (int r = 0; r < kAlongH.size(); ++r) {
+#pragma unroll
+      for (int i = 0; i < kAlongW.size() * kChannels; ++i) {
+        const int c = i / kChannels, channel = i % kChannels, index = Output::index(c, channel);
+        A share = widened(dy[r].get(index));
+        if constexpr (Reducer::kAverages) share /= thread.divisor(od, oh + r, ow + c);
+#pragma unroll
+        for (int tap = 0; tap < kWindows.taps(); ++tap) {
+          const int plane = kD.position(kAlongD.begin + p, tap / kW.window / kH.window);
+          const int row = kH.position(kAlongH.begin + r, tap / kW.window % kH.window);
+          const int column = kW.position(kAlongW.begin + c, tap % kW.window);
+          if (!is_below(plane, kPlanes) || !is_below(row, kRows) || !is_below(column, kColumns)) {
+            continue;
+          }
+          if (Reducer::kAverages || offsets[r].get(index) == tap) {
+            sums[plane][row][Input::index(column, channel)] += share;
+          }
+        }
+      }
+    }
+  }
+
+#pragma unroll
+  for (int plane = 0; plane < kPlanes; ++plane) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      typename Input::template Of<T> dx;
+      dx.set_rounded([&](int i) { return sums[plane][row][i]; });
+      dx.store(arguments.result, Input::in_input(thread, thread.tile_d * kPlanes + plane,
+                                                 thread.tile_h * kRows + row));
+    }
+  }
+}
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,130 @@
+// A piece of one row of an array, held in registers and moved in aligned chunks.
+// Element indices must be constants once loops are unrolled.
+#pragma once
+
+#include "cuda/kernels/elements.cuh"
+
+namespace baracuda::cuda {
+
+// Where a strip's chunks lie. A chunk is wholly inside its row or wholly outside.
+template <typename Index>
+struct StripPlace {
+  Index row, row_length;  // a length of 0 stands for a row that is not there
+  Index first, step;      // of the chunks, within the row
+};
+
+template <typename T, int kLength, int kChunk>
+class Strip {
+  static constexpr int kChunks = ceil_div(kLength, kChunk);
+  static constexpr int kChunkBytes = kChunk * sizeof(T);
+  static constexpr int kChunkWords = ceil_div(kChunkBytes, 4);
+  using Moved =
+      If<kChunkWords == 4, uint4,
+         If<kChunkWords == 2, uint2, If<kChunkBytes == 4, u32, If<kChunkBytes == 2, u16, u8>>>>;
+
+ public:
+  // Chunks outside the row are filled with `outside`.
+  template <typename Index>
+  BARACUDA_INLINE void load(const void* array, StripPlace<Index> place, T outside) {
+#pragma unroll
+    for (int i = 0; i < kChunks * kChunk; ++i) set(i, outside);
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const Index at = place.first + chunk * place.step;
+      if (at < 0 || at >= place.row_length) continue;
+      const T* from = static_cast<const T*>(array) + (place.row + at);
+      unpack(__ldg(reinterpret_cast<const Moved*>(from)), words_ + chunk * kChunkWords);
+    }
+  }
+
+  template <typename Index>
+  BARACUDA_INLINE void store(void* array, StripPlace<Index> place) const {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const Index at = place.first + chunk * place.step;
+      if (at >= place.row_length) continue;
+      T* to = static_cast<T*>(array) + (place.row + at);
+      // The intrinsic keeps the compiler from splitting the store.
+      __stwb(reinterpret_cast<Moved*>(to), pack(words_ + chunk * kChunkWords));
+    }
+  }
+
+  BARACUDA_INLINE T get(int i) const {
+    if constexpr (kSame<T, double>) {
+      return __hiloint2double(words_[word(i) + 1], words_[word(i)]);
+    } else if constexpr (kSame<T, float>) {
+      return __uint_as_float(words_[word(i)]);
+    } else {
+      return T{If<sizeof(T) == 2, u16, u8>(words_[word(i)] >> 8 * byte(i))};
+    }
+  }
+
+  BARACUDA_INLINE Pair<T> get_pair(int i, int j) const {
+    if (word(i) == word(j) && byte(j) > byte(i)) return {words_[word(i)]};
+    return {
+        __byte_perm(words_[word(i)], words_[word(j)], 0x5410 + 0x11 * byte(i) + 0x1100 * byte(j))};
+  }
+
+  // Each element is set once, in rising order.
+  BARACUDA_INLINE void set(int i, T element) {
+    if constexpr (kSame<T, double>) {
+      words_[word(i)] = __double2loint(element);
+      words_[word(i) + 1] = __double2hiint(element);
+    } else if constexpr (kSame<T, float>) {
+      words_[word(i)] = __float_as_uint(element);
+    } else if constexpr (kSame<T, u8>) {
+      set_bits(i, element);
+    } else {
+      set_bits(i, element.bits);
+    }
+  }
+
+  // `i` is even.
+  BARACUDA_INLINE void set_pair(int i, Pair<T> pair) {
+    words_[word(i)] = pair.bits;
+    if (kChunk == 1 && i + 1 < kLength) words_[word(i + 1)] = pair.bits >> 16;
+  }
+
+  // Sets every element, rounding value(i) to T.
+  template <typename Value>
+  BARACUDA_INLINE void set_rounded(Value value) {
+#pragma unroll
+    for (int i = 0; i < kLength; i += sizeof(T) == 2 ? 2 : 1) {
+      if constexpr (sizeof(T) == 2) {
+        set_pair(i, narrowed<T>(value(i), value(least(i + 1, kLength - 1))));
+      } else {
+        set(i, value(i));
+      }
+    }
+  }
+
+ private:
+  BARACUDA_INLINE static int word(int i) {
+    return i / kChunk * kChunkWords + i % kChunk * sizeof(T) / 4;
+  }
+  BARACUDA_INLINE static int byte(int i) { return i % kChunk * sizeof(T) % 4; }
+
+  BARACUDA_INLINE void set_bits(int i, u32 bits) {
+    words_[word(i)] = byte(i) == 0 ? bits : words_[word(i)] | bits << 8 * byte(i);
+  }
+
+  BARACUDA_INLINE static void unpack(Moved moved, u32* words) {
+    if constexpr (kChunkWords == 1) words[0] = moved;
+    if constexpr (kChunkWords > 1) words[0] = moved.x, words[1] = moved.y;
+    if constexpr (kChunkWords > 2) words[2] = moved.z, words[3] = moved.w;
+  }
+
+  BARACUDA_INLINE static Moved pack(const u32* words) {
+    if constexpr (kChunkWords == 1) {
+      return words[0];
+    } else if constexpr (kChunkWords == 2) {
+      return {words[0], words[1]};
+    } else {
+      return {words[0], words[1], words[2], words[3]};
+    }
+  }
+
+  u32 words_[kChunks * kChunkWords];
+};
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,40 @@
+#include "cuda/launch.h"
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "cuda/nvrtc.h"
+
+namespace baracuda::cuda {
+namespace {
+
+// Each kernel has its own lock, so that compiling one does not hold up launches of others.
+struct CacheEntry {
+  std::mutex mutex;
+  LoadedKernel kernel = nullptr;
+};
+
+CacheEntry& cache_entry(int architecture, const std::string& source) {
+  static std::mutex mutex;
+  // Leaked, because XLA's threads may outlive static destructors.
+  static auto& cache = *new std::map<int, std::unordered_map<std::string, CacheEntry>>;
+  std::lock_guard lock(mutex);
+  return cache[architecture][source];
+}
+
+LoadedKernel compiled(const KernelLaunch& kernel, int architecture) {
+  CacheEntry& entry = cache_entry(architecture, kernel.source);
+  std::lock_guard lock(entry.mutex);
+  if (!entry.kernel) entry.kernel = load_kernel(compile(kernel.source, architecture), kernel.name);
+  return entry.kernel;
+}
+
+}  // namespace
+
+void launch(const KernelLaunch& kernel, void* argument, Stream stream, int device_ordinal) {
+  enqueue(compiled(kernel, architecture_of(device_ordinal)), kernel.blocks, kernel.threads,
+          argument, stream);
+}
+
+}  // namespace baracuda::cuda

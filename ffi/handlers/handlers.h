@@ -1,0 +1,19 @@
+// The FFI targets. A name, once released, keeps its operands, attributes and meaning, because
+// exported programs refer to it.
+#pragma once
+
+#include <vector>
+
+#include "xla/ffi/api/c_api.h"
+
+namespace baracuda {
+
+struct Target {
+  const char* name;
+  XLA_FFI_Handler* cpu;
+  XLA_FFI_Handler* cuda;
+};
+
+std::vector<Target> pool_targets();
+
+}  // namespace baracuda
