@@ -1,0 +1,138 @@
+"""What the public functions accept, and how they refuse the rest."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import baracuda_jax as bj
+
+X = np.arange(96, dtype=np.float32).reshape(2, 6, 8)
+
+each_function = pytest.mark.parametrize("function", [bj.max_pool2d, bj.avg_pool2d])
+
+
+@each_function
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"window": [3, 3], "stride": [2, 2], "padding": [1, 1]},
+        {"window": np.int64(3), "stride": np.uint8(2), "padding": np.int8(1)},
+        {"window": np.array([3, 3]), "stride": jnp.array(2), "padding": np.ones((2, 2), int)},
+        {"window": 3, "stride": 2, "padding": [1, [1, 1]], "ceil_mode": np.False_},
+        {"window": 3, "stride": 2, "padding": "same_lower"},
+    ],
+)
+def test_ways_to_write_one_geometry(function, keywords):
+    assert_array_equal(function(X.tolist(), **keywords), function(X, 3, 2, 1))
+
+
+@each_function
+@pytest.mark.parametrize(
+    ("name", "value", "error", "allowed"),
+    [
+        ("window", 0, ValueError, "from 1"),
+        ("window", (2, -1), ValueError, "from 1"),
+        ("window", (2, 2, 2), ValueError, "sequence of 2"),
+        ("window", 2.0, TypeError, "an int"),
+        ("window", True, TypeError, "an int"),
+        ("window", None, TypeError, "an int"),
+        ("window", "2", TypeError, "an int"),
+        ("window", 7, ValueError, "no output"),
+        ("window", 2**16, ValueError, "2**30 taps"),
+        ("stride", 0, ValueError, "from 1"),
+        ("stride", [1], ValueError, "sequence of 2"),
+        ("stride", 2**31, ValueError, "2**31 - 1"),
+        ("dilation", -1, ValueError, "from 1"),
+        ("padding", -1, ValueError, "from 0"),
+        ("padding", [(0, 1), (0, -1)], ValueError, "from 0"),
+        ("padding", [(0, 1, 2), 0], ValueError, "(low, high)"),
+        ("padding", (1, 1, 1, 1), ValueError, "sequence of 2"),
+        ("padding", "full", ValueError, "SAME_LOWER"),
+        ("padding", 0.5, TypeError, "an int"),
+        ("padding", 2**31 - 1, ValueError, "2**48 elements"),
+        ("ceil_mode", "no", TypeError, "True or False"),
+        ("channels_last", None, TypeError, "True or False"),
+    ],
+)
+def test_a_bad_argument_is_named(function, name, value, error, allowed):
+    with pytest.raises(error) as caught:
+        jax.eval_shape(lambda x: function(x, **{"window": 2, name: value}), X)
+    assert str(caught.value).startswith(f"{function.__name__}: {name} must")
+    assert repr(value) in str(caught.value)
+    assert allowed in str(caught.value)
+
+
+@pytest.mark.parametrize("divisor", [0, np.nan, np.inf, 10**400, "3", True, 1j, [3]], ids=type)
+def test_a_bad_divisor(divisor):
+    with pytest.raises((TypeError, ValueError), match="avg_pool2d: divisor must"):
+        bj.avg_pool2d(X, 2, divisor=divisor)
+
+
+def test_a_bare_pair_in_one_dimension_is_ambiguous():
+    with pytest.raises(ValueError, match=r"max_pool1d: padding .* \[\(low, high\)\]; got \(1, 2\)"):
+        bj.max_pool1d(X, 2, padding=(1, 2))
+
+
+@each_function
+@pytest.mark.parametrize("dtype", ["int32", "bool", "complex64", "float8_e4m3fn"])
+def test_an_unsupported_dtype(function, dtype):
+    with pytest.raises(TypeError, match=f"x must have dtype float16.*; got {dtype}"):
+        function(jnp.zeros((4, 4), dtype), 2)
+
+
+@each_function
+def test_a_bad_input(function):
+    with pytest.raises(TypeError, match="x must be an array; got 'image'"):
+        function("image", 2)
+    with pytest.raises(ValueError, match=r"at least 3 axes.*got shape \(6, 8\)"):
+        function(X[0], 2, channels_last=True)
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("h, 8"), jnp.float32)
+    with pytest.raises(ValueError, match="constant pooled sizes"):
+        jax.eval_shape(lambda x: function(x, 2), symbolic)
+
+
+@each_function
+@pytest.mark.parametrize("window", [2, (2, 2), np.array([2, 2])], ids=type)
+def test_a_traced_window(function, window):
+    with pytest.raises(TypeError, match=r"window must be known while tracing.*static_argnames"):
+        jax.jit(function)(X, window)
+
+
+def test_indices_that_would_not_fit():
+    def index_type():
+        x = jax.ShapeDtypeStruct((2**16, 2**16), jnp.float16)
+        return jax.eval_shape(lambda x: bj.max_pool2d(x, 2, return_indices=True), x)[1].dtype
+
+    with pytest.raises(ValueError, match=r"return_indices.*jax_enable_x64"):
+        index_type()
+    with jax.enable_x64(True):
+        assert index_type() == jnp.int64
+
+
+def test_the_twin_refuses_padding_that_it_cannot_hold():
+    with bj.options(implementation="lax"), pytest.raises(ValueError, match="cannot pad"):
+        bj.max_pool3d(X, 1, 2**30, 2**30)
+
+
+@pytest.mark.parametrize("name", ["implementation", "autodiff"])
+def test_a_bad_option(name):
+    refused = pytest.raises(ValueError, match=f"options: {name} must be one of .*; got 'fast'")
+    with refused, bj.options(**{name: "fast"}):
+        pass
+
+
+def test_nested_options_keep_what_they_do_not_set():
+    with bj.options(implementation="lax"), bj.options(autodiff="custom_vjp"):
+        jaxpr = str(jax.make_jaxpr(lambda x: bj.max_pool2d(x, 2))(X))
+    assert "native=False" in jaxpr
+    assert "custom_vjp" in jaxpr
+
+
+@each_function
+def test_functions_are_documented_and_picklable(function):
+    assert "(..., H, W, C)" in function.__doc__
+    assert pickle.loads(pickle.dumps(function)) is function

@@ -1,0 +1,60 @@
+"""What only a GPU can show."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import baracuda_jax as bj
+from tests.support.ops import each_op
+from tests.support.programs import with_gradient
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@each_op
+def test_cuda_graph_capture(op, tmp_path):
+    # float16 here alone, so that the kernels are first compiled during the capture.
+    function, inputs = (
+        with_gradient(op.function),
+        [op.input(5, dtype=jnp.float16, seed=s) for s in range(3)],
+    )
+    flags = {
+        "xla_gpu_graph_min_graph_size": 1,
+        "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL",
+        "xla_dump_to": str(tmp_path),
+    }
+    captured = jax.jit(function).lower(inputs[0]).compile(flags)
+    results = [captured(x) for x in inputs * 2]
+    [thunks] = tmp_path.glob("*thunk_sequence_after_thunk_passes.txt")
+    top_level = [line for line in thunks.read_text().splitlines() if line[:1].isdigit()]
+    assert top_level
+    assert all("kCommandBuffer" in line for line in top_level), thunks.read_text()
+    for x, result in zip(inputs * 2, results, strict=True):
+        jax.tree.map(assert_array_equal, result, function(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "sample", "keywords"),
+    [
+        (bj.max_pool2d, (32, 32, 64), {"window": 3, "stride": 2, "channels_last": True}),
+        (bj.avg_pool2d, (256, 256), {"window": 2, "stride": 1}),
+        (bj.max_pool1d, (65536,), {"window": 65, "stride": 64}),
+    ],
+)
+def test_more_than_2_to_the_31_elements(function, sample, keywords):
+    if jax.devices()[0].memory_stats()["bytes_limit"] < 24 * 2**30:
+        pytest.skip("needs 24 GiB of GPU memory")
+    both = jax.jit(with_gradient(lambda x: function(x, **keywords)))
+    period = np.random.default_rng(0).normal(size=(3, *sample)).astype(jnp.bfloat16)
+    repeats = 11_100
+    x = jax.jit(lambda period: jnp.broadcast_to(period, (repeats, *period.shape)))(period)
+    assert x.size > 2**31
+    for result, expected in zip(both(x), both(period), strict=True):
+        for i in (0, repeats // 2, repeats - 2, repeats - 1):
+            assert_array_equal(result[i], expected)

@@ -1,0 +1,94 @@
+"""Empty, long, many and wide: shapes and windows at the edges of each kernel's plan."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import baracuda_jax as bj
+from tests.support.compare import CHECKS
+from tests.support.oracle import Geometry
+
+cubic = Geometry.cubic
+LAST = {"channels_last": True}
+
+PROBLEMS = {
+    "empty batch": ((0, 4, 4, 1), cubic(2, 2, 2, **LAST)),
+    "empty batch, channels first": ((0, 1, 4, 4), cubic(2, 2, 2)),
+    "no channels": ((2, 4, 4, 0), cubic(2, 2, 2, **LAST)),
+    "empty axis, padded": ((2, 0, 3), cubic(2, 2, 1, 1)),
+    "empty axis, dilated": ((2, 0, 3), cubic(2, 2, 1, 2, 2)),
+    "70000 planes": ((70000, 4, 4), cubic(2, 3, 2, 1)),
+    "1 channel": ((2, 9, 9, 1), cubic(2, 3, 2, 1, **LAST)),
+    "3 channels": ((2, 9, 16, 3), cubic(2, 3, 2, 1, **LAST)),
+    "513 channels": ((2, 9, 9, 513), cubic(2, 3, 2, 1, **LAST)),
+    "70001 channels": ((5, 70001), cubic(1, 3, 1, 1, **LAST)),
+    "long rows": ((2, 3, 70001), cubic(2, 3, 2, 1)),
+    "large plane": ((701, 523), cubic(2, 3, 1, 1, 2)),
+    "large volume": ((41, 37, 29, 5), cubic(3, 3, 2, 1, ceil_mode=True, **LAST)),
+    "255 taps": ((2, 600), cubic(1, 255, 1, 127)),
+    "256 taps": ((2, 40, 40, 3), cubic(2, 16, 3, 7, **LAST)),
+    "9000 taps in a row": ((2, 9500), cubic(1, 9000, 250, 300)),
+    "wide window on wide pixels": ((40, 3000), cubic(1, 30, 4, 3, **LAST)),
+    "wide dilation": ((2, 90000), cubic(1, 3, 7, 9, 40000)),
+    "dilation that spans the axis": ((300, 5, 64), cubic(1, 3, 1, 0, 2, **LAST)),
+    "wide stride": ((3, 90000), cubic(1, 2, 40000, 1)),
+}
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize("op", CHECKS)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_shape(implementation, problem, op, dtype):
+    shape, geometry = PROBLEMS[problem]
+    CHECKS[op](np.random.default_rng(0).normal(size=shape).astype(dtype), geometry)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_an_axis_past_the_integers_of_float32(implementation, channels_last):
+    rows = 2**24 + 1
+    x = jnp.zeros((1, 1, rows, 2)).at[0, 0, -1, 1].set(8)
+    window, last = ((1, 2), rows - 1) if channels_last else ((1, 2), 2 * rows - 1)
+    keywords = {"window": window, "stride": 1, "channels_last": channels_last}
+    y, vjp, indices = jax.vjp(
+        lambda x: bj.max_pool2d(x, return_indices=True, **keywords), x, has_aux=True
+    )
+    assert (y.sum(), indices[0, 0, -1, -1], vjp(y)[0][0, 0, -1, 1]) == (8, last, 8)
+    y, vjp = jax.vjp(lambda x: bj.avg_pool2d(x, **keywords), x)
+    assert (y.sum(), y[0, 0, -1, -1], vjp(y)[0][0, 0, -1, 1]) == (4, 4, 2)
+
+
+@pytest.mark.parametrize("taps", [255, 256, 65535, 65536])
+def test_the_last_tap_wins_at_each_width_of_offset(implementation, taps):
+    x = jnp.arange(taps, dtype=jnp.float32)
+    y, vjp, indices = jax.vjp(
+        lambda x: bj.max_pool1d(x, taps, padding=[(0, taps)], return_indices=True), x, has_aux=True
+    )
+    assert (y.tolist(), indices.tolist()) == ([taps - 1, -np.inf], [taps - 1, -1])
+    assert_array_equal(vjp(jnp.ones(2))[0], x == taps - 1)
+
+
+@pytest.mark.parametrize("shape", [(1, 2**20), (1024, 1024), (2**20, 1)])
+def test_a_long_average_keeps_its_digits(shape):
+    assert_allclose(bj.avg_pool2d(jnp.full(shape, 0.1), shape), [[0.1]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [bj.max_pool1d, bj.avg_pool1d])
+def test_the_largest_stride_dilation_and_padding(function):
+    largest = 2**31 - 1
+    y, vjp = jax.vjp(
+        lambda x: function(x, 2, largest, largest, dilation=largest), jnp.array([3.0, 4.0])
+    )
+    assert y.tolist() == [3, 3]
+    assert vjp(jnp.ones(2))[0].tolist() == [2, 0]
+
+
+def test_what_the_backward_pass_keeps(implementation, autodiff):
+    def kept(function, window):
+        _, vjp = jax.vjp(lambda x: function(x, window, 1), jnp.ones((2, 300)))
+        return [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(vjp)]
+
+    assert kept(bj.max_pool1d, 255) == [((2, 46), np.uint8)]
+    assert kept(bj.max_pool1d, 256) == [((2, 45), np.uint16)]
+    assert kept(bj.avg_pool1d, 3) == []

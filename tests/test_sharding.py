@@ -1,0 +1,81 @@
+"""Every op on four host devices."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, Mesh, NamedSharding
+from numpy.testing import assert_allclose
+
+import baracuda_jax as bj
+from tests.support.ops import OPS, each_op
+from tests.support.programs import compiled_text, with_gradient
+
+COLLECTIVE = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
+LEADING = jax.P("a", "b")
+
+
+@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+def mesh(request):
+    devices = np.reshape(jax.devices("cpu"), (2, 2))
+    return Mesh(devices, ("a", "b"), axis_types=(request.param,) * 2)
+
+
+def run_sharded(function, x, mesh, spec, reference):
+    expected = reference(x)
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(x, NamedSharding(mesh, spec))
+        results = jax.jit(function)(sharded)
+        text = compiled_text(function, sharded)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_allclose(result, wanted, rtol=1e-5, atol=1e-6)
+    return results, text
+
+
+@each_op
+@pytest.mark.parametrize("transform", ["jit", "vmap", "shard_map"])
+def test_leading_axes_need_no_collective(op, transform, mesh, implementation, autodiff):
+    function = with_gradient(
+        {
+            "jit": op.function,
+            "vmap": jax.vmap(op.function),
+            "shard_map": jax.shard_map(op.function, mesh=mesh, in_specs=LEADING, out_specs=LEADING),
+        }[transform]
+    )
+    results, text = run_sharded(function, op.input(4, 6), mesh, LEADING, with_gradient(op.function))
+    assert not COLLECTIVE.search(text)
+    assert ('custom_call_target="baracuda_' in text) == (implementation == "native")
+    for result in results:
+        assert result.addressable_shards[0].data.shape[:2] == (2, 3)
+
+
+@pytest.mark.parametrize("spec", [jax.P("a", "b"), jax.P(None, "a", None, "b")], ids=str)
+def test_other_axes_may_be_sharded_too(spec, mesh, implementation, autodiff):
+    op = next(op for op in OPS if op.name == "max2d")
+    function = with_gradient(op.function)
+    results, _ = run_sharded(function, op.input(4), mesh, spec, function)
+    assert results[1].shape == (4, *op.sample)
+
+
+def test_a_single_sample_may_be_sharded(mesh, implementation):
+    function = with_gradient(lambda x: bj.avg_pool2d(x, 3, 1))
+    x = np.arange(48, dtype=np.float32).reshape(6, 8)
+    results, _ = run_sharded(function, x, mesh, LEADING, function)
+    assert results[0].shape == (4, 6)
+
+
+def test_indices_need_no_collective(mesh, implementation):
+    def function(x):
+        return bj.max_pool2d(x, 3, 2, 1, return_indices=True)
+
+    x = np.random.default_rng(0).normal(size=(4, 6, 7, 7)).astype(np.float32)
+    _, text = run_sharded(function, x, mesh, LEADING, function)
+    assert not COLLECTIVE.search(text)
+
+
+def test_more_axes_than_shardy_has_letters(mesh):
+    function = with_gradient(lambda x: bj.max_pool3d(x, 2, channels_last=True))
+    x = np.random.default_rng(0).normal(size=(2, 2, *[1] * 8, 2, 2, 2, 3)).astype(np.float32)
+    _, text = run_sharded(function, x, mesh, LEADING, function)
+    assert not COLLECTIVE.search(text)

@@ -1,0 +1,114 @@
+"""Every op under every JAX transform."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+from numpy.testing import assert_allclose, assert_array_equal
+
+import baracuda_jax as bj
+from tests.support.ops import each_op
+from tests.support.programs import native_calls, with_gradient
+
+pytestmark = each_op
+
+
+def assert_close(actual, expected):
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5, atol=1e-6), actual, expected)
+
+
+def loss_of(op):
+    return lambda x: jnp.sum(jnp.sin(op.function(x)))
+
+
+def test_the_program_holds_one_native_call_each_way(op, autodiff):
+    x = op.input(2)
+    [forward] = native_calls(op.function, x)
+    backward = forward.replace("_v1", "_backward_v1")
+    assert native_calls(with_gradient(op.function), x) == [forward, backward]
+    assert native_calls(jax.vmap(jax.vmap(op.function), 1), op.input(2, 3)) == [forward]
+
+
+def test_options_reach_a_function_that_is_already_compiled(op):
+    function, x = jax.jit(with_gradient(op.function)), op.input(2)
+    native = function(x)
+    with bj.options(implementation="lax"):
+        assert native_calls(function, x) == []
+        assert_close(function(x), native)
+    assert len(native_calls(function, x)) == 2
+
+
+def test_eager_equals_jit(op, implementation, autodiff):
+    function, x = with_gradient(op.function), op.input(2)
+    expected = jax.jit(function)(x)
+    assert_close(function(x), expected)
+    with jax.disable_jit():
+        assert_close(function(x), expected)
+
+
+def test_vmap_over_any_axis(op, implementation, autodiff):
+    function, x = with_gradient(op.function), op.input(2, 3)
+    expected = function(x)
+    for axis in (1, x.ndim - 1):
+        assert_close(jax.jit(jax.vmap(function, axis))(np.moveaxis(x, 0, axis)), expected)
+    nested = jax.vmap(jax.vmap(function, -1), 1)
+    assert_close(jax.jit(nested)(np.moveaxis(x, (0, 1), (1, -1))), expected)
+
+
+def test_gradients_to_second_order(op, implementation, autodiff, x64):
+    modes = ["fwd", "rev"] if autodiff == "primitive" else ["rev"]
+    function = jax.jit(lambda x: jnp.sin(op.function(x)))
+    check_grads(function, [jnp.asarray(op.input(2, dtype=np.float64))], order=2, modes=modes)
+
+
+def test_custom_vjp_is_really_used(op):
+    with bj.options(autodiff="custom_vjp"), pytest.raises(TypeError, match="custom_vjp"):
+        jax.jvp(op.function, [op.input()], [op.input()])
+
+
+def test_jacobians_and_hessian(op, implementation):
+    x = op.input()
+    y = np.asarray(op.function(x)).ravel()
+    jacobian = jax.jit(jax.jacfwd(op.function))(x)
+    assert_close(jax.jit(jax.jacrev(op.function))(x), jacobian)
+    # The ops are piecewise linear, so all curvature comes from the sine.
+    matrix = np.asarray(jacobian).reshape(y.size, x.size)
+    assert_close(matrix @ x.ravel(), y)
+    hessian = jax.jit(jax.hessian(loss_of(op)))(x)
+    assert_close(np.reshape(hessian, (x.size, x.size)), matrix.T * -np.sin(y) @ matrix)
+
+
+def test_checkpoint_and_scan(op, implementation, autodiff):
+    loss, x = loss_of(op), op.input(3)
+
+    def scanned(x):
+        return jax.lax.scan(lambda total, row: (total + loss(row), None), 0.0, x)[0]
+
+    expected = jax.jit(jax.grad(loss))(x)
+    assert_close(jax.jit(jax.grad(jax.checkpoint(loss)))(x), expected)
+    assert_close(jax.jit(jax.grad(scanned))(x), expected)
+
+
+def test_export_with_a_symbolic_batch(op, implementation):
+    function, x = jax.jit(with_gradient(op.function)), op.input(3)
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), *op.sample), x.dtype)
+    exported = jax.export.export(function, disabled_checks=bj.EXPORT_CHECKS)(batch)
+    assert ("@baracuda_" in exported.mlir_module()) == (implementation == "native")
+    assert_close(jax.export.deserialize(exported.serialize()).call(x), function(x))
+
+
+@pytest.mark.parametrize(("platform", "calls"), [("cpu", 2), ("cuda", 2), ("tpu", 0)])
+def test_platforms_without_kernels_get_the_twin(op, platform, calls):
+    traced = jax.jit(with_gradient(op.function)).trace(op.input(2))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert text.count("custom_call @baracuda_") == calls
+
+
+def test_64_independent_calls_in_one_program(op):
+    """Handlers that wait for XLA's thread pool from inside it deadlock here."""
+    x = op.input(600_000 // np.prod(op.sample))
+    results = jax.jit(lambda xs: [op.function(x) for x in xs])([jnp.asarray(x)] * 64)
+    expected = op.function(x)
+    for result in results:
+        assert_array_equal(result, expected)
