@@ -10,7 +10,9 @@ from baracuda_jax._core import nvrtc
 from tests.support.compare import FLOATS
 
 
-def source(shape, window, stride, padding=0, *, average=False, backward=False, **keywords):
+def source(
+    shape, window, stride, padding=0, dilation=1, *, average=False, backward=False, **keywords
+):
     keywords = {"dtype": "bfloat16", "channels_last": True, "offsets": not average, **keywords}
     return _native.pool_cuda_source(
         average=average,
@@ -18,7 +20,7 @@ def source(shape, window, stride, padding=0, *, average=False, backward=False, *
         shape=shape,
         window=[window] * 2,
         stride=[stride] * 2,
-        dilation=[1] * 2,
+        dilation=[dilation] * 2,
         pad_low=[padding] * 2,
         pad_high=[padding] * 2,
         ceil_mode=False,
@@ -54,6 +56,8 @@ def test_vectors_are_as_wide_as_alignment_allows(
 
 def test_wide_windows_get_the_direct_kernel():
     assert "pool_direct" in source((2, 40, 40, 8), 13, 1, 6)
+    # Few taps, but unrolling over the gaps between them would take seconds.
+    assert "pool_direct" in source((2, 40, 40, 8), 3, 1, dilation=15, backward=True)
 
 
 def test_only_the_index_type_depends_on_the_batch():

@@ -15,9 +15,11 @@ constexpr i64 kBlockThreads = 128;
 constexpr i64 kVectorBytes = 16;
 // Limits of the tiled kernels, for one thread. They bound registers and compile time.
 constexpr i64 kTiledTaps = 64;
-constexpr i64 kTiledSpan = 32;     // a window's extent or stride along any axis
-constexpr i64 kTiledSteps = 1024;  // taps times outputs
-constexpr i64 kTiledWords = 128;   // of loaded values and sums
+constexpr i64 kTiledSpan = 32;        // a window's extent or stride along any axis
+constexpr i64 kTiledPatch = 256;      // pixels of the source under a tile
+constexpr i64 kForwardSteps = 1024;   // taps times outputs
+constexpr i64 kBackwardSteps = 8192;  // taps times the patch's elements; most are optimised away
+constexpr i64 kTiledWords = 128;      // of loaded values and sums
 
 struct Tile {
   bool tiled = false, whole_pixels = false;
@@ -53,19 +55,27 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
   return tile;
 }
 
-bool fits_in_registers(const PoolCall& call, const Tile& tile) {
+bool fits_one_thread(const PoolCall& call, const Tile& tile) {
   const auto& [d, h, w] = call.windows;
-  const i64 outputs = tile.rows * tile.columns * tile.channels, width = byte_width(call.type);
-  const auto read_along = [&](const WindowAxis<i64>& axis, i64 windows) {
-    const i64 step = call.pass == Pass::kForward ? axis.stride : 1;
-    const i64 span = (windows - 1) * step + ceil_div(axis.extent() * step, axis.stride);
-    return least(span, windows * axis.window);
+  const bool forward = call.pass == Pass::kForward;
+  // The positions of the source under a tile, dilation gaps included.
+  const auto span = [&](const WindowAxis<i64>& axis, i64 windows) {
+    return forward ? (windows - 1) * axis.stride + axis.extent()
+                   : windows - 1 + ceil_div(axis.extent(), axis.stride);
   };
-  const i64 read = read_along(h, tile.rows) * read_along(w, tile.columns) * tile.channels;
-  const i64 sums = call.pass == Pass::kForward ? outputs : outputs * d.stride * h.stride * w.stride;
-  const i64 words = ceil_div<i64>(read * width, least<i64>(4, tile.input_chunk * width)) +
+  const auto read = [&](const WindowAxis<i64>& axis, i64 windows) {
+    return least(span(axis, windows), windows * axis.window);
+  };
+  const i64 taps = call.windows.taps(), width = byte_width(call.type);
+  const i64 outputs = tile.rows * tile.columns * tile.channels;
+  const i64 patch = span(d, 1) * span(h, tile.rows) * span(w, tile.columns);
+  const i64 loaded = read(h, tile.rows) * read(w, tile.columns) * tile.channels;
+  const i64 sums = forward ? outputs : outputs * d.stride * h.stride * w.stride;
+  const i64 words = ceil_div<i64>(loaded * width, least<i64>(4, tile.input_chunk * width)) +
                     sums * greatest<i64>(width / 4, 1);
-  return outputs * call.windows.taps() <= kTiledSteps && words <= kTiledWords;
+  return words <= kTiledWords && patch <= kTiledPatch &&
+         (forward ? outputs : patch * tile.channels) * taps <=
+             (forward ? kForwardSteps : kBackwardSteps);
 }
 
 // Windows that overlap share loads within a taller tile. Halves in rows have the least data for
@@ -86,7 +96,7 @@ Tile choose_tile(const PoolCall& call) {
   for (i64 vector = kVectorBytes / byte_width(call.type); vector >= 1; vector /= 2) {
     for (i64 rows = least(preferred_rows(call), h.outputs); rows >= 1; rows /= 2) {
       const Tile tile = tile_for(call, vector, rows);
-      if (fits_in_registers(call, tile)) return tile;
+      if (fits_one_thread(call, tile)) return tile;
     }
   }
   return direct;
