@@ -23,11 +23,14 @@ each_function = pytest.mark.parametrize("function", [bj.max_pool2d, bj.avg_pool2
         {"window": np.int64(3), "stride": np.uint8(2), "padding": np.int8(1)},
         {"window": np.array([3, 3]), "stride": jnp.array(2), "padding": np.ones((2, 2), int)},
         {"window": 3, "stride": 2, "padding": [1, [1, 1]], "ceil_mode": np.False_},
+        {"window": jnp.array([3, 3]), "stride": 2, "padding": jnp.ones((2, 2), int)},
         {"window": 3, "stride": 2, "padding": "same_lower"},
     ],
 )
 def test_ways_to_write_one_geometry(function, keywords):
-    assert_array_equal(function(X.tolist(), **keywords), function(X, 3, 2, 1))
+    expected = function(X, 3, 2, 1)
+    assert_array_equal(function(X.tolist(), **keywords), expected)
+    assert_array_equal(jax.jit(lambda x: function(x, **keywords))(X), expected)
 
 
 @each_function
@@ -88,6 +91,8 @@ def test_an_unsupported_dtype(function, dtype):
 def test_a_bad_input(function):
     with pytest.raises(TypeError, match="x must be an array; got 'image'"):
         function("image", 2)
+    with pytest.raises(TypeError, match="x must be an array"):
+        function([[10**30]], 1)
     with pytest.raises(ValueError, match=r"at least 3 axes.*got shape \(6, 8\)"):
         function(X[0], 2, channels_last=True)
     symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("h, 8"), jnp.float32)

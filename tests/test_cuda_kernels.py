@@ -65,6 +65,10 @@ def test_only_the_index_type_depends_on_the_batch():
     assert small == large == huge.replace("Index = i64", "Index = i32") != huge
 
 
+def test_a_dilation_can_need_64_bits_even_with_one_tap():
+    assert "Index = i64" in source((2, 8, 8, 1), 1, 1, dilation=2**31 - 1)
+
+
 @pytest.fixture(scope="module")
 def compiler():
     try:
@@ -93,3 +97,8 @@ def test_kernels_compile(compiler, family, dtype, architecture):
 def test_a_compile_error_carries_the_log(compiler):
     with pytest.raises(RuntimeError, match="undeclared_name"):
         _native.compile_cuda("__global__ void f() { undeclared_name(); }", 90)
+
+
+def test_a_gpu_that_nvrtc_does_not_know(compiler):
+    with pytest.raises(RuntimeError, match=r"cannot compile for sm_999.*jax\[cuda13\]"):
+        _native.compile_cuda("", 999)

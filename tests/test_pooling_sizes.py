@@ -33,6 +33,10 @@ PROBLEMS = {
     "wide window on wide pixels": ((40, 3000), cubic(1, 30, 4, 3, **LAST)),
     "wide dilation": ((2, 90000), cubic(1, 3, 7, 9, 40000)),
     "dilation that spans the axis": ((300, 5, 64), cubic(1, 3, 1, 0, 2, **LAST)),
+    "one tap, largest dilation": (
+        (2, 3, 8),
+        Geometry((1, 2), (1, 1), ((1, 1), (0, 0)), (2**31 - 1, 1)),
+    ),
     "wide stride": ((3, 90000), cubic(1, 2, 40000, 1)),
 }
 

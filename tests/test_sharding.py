@@ -79,3 +79,11 @@ def test_more_axes_than_shardy_has_letters(mesh):
     x = np.random.default_rng(0).normal(size=(2, 2, *[1] * 8, 2, 2, 2, 3)).astype(np.float32)
     _, text = run_sharded(function, x, mesh, LEADING, function)
     assert not COLLECTIVE.search(text)
+
+
+@each_op
+def test_without_a_current_mesh(op, mesh, implementation):
+    function, x = with_gradient(op.function), op.input(4, 6)
+    results = jax.jit(function)(jax.device_put(x, NamedSharding(mesh, LEADING)))
+    for result, expected in zip(results, function(x), strict=True):
+        assert_allclose(result, expected, rtol=1e-5, atol=1e-6)

@@ -112,3 +112,12 @@ def test_64_independent_calls_in_one_program(op):
     expected = op.function(x)
     for result in results:
         assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(("mode", "value"), [(jax.debug_nans, np.nan), (jax.debug_infs, np.inf)])
+def test_debug_modes_name_the_op(op, mode, value):
+    x, bad = op.input(), jnp.full(op.sample, value)
+    with mode(True):
+        assert np.isfinite(op.function(x)).all()
+        with pytest.raises(FloatingPointError, match=rf"\({value}\) encountered in baracuda_"):
+            op.function(bad)

@@ -208,11 +208,8 @@ class PoolForward {
   void write(i64 at, i64 count) const {
     write_elements(static_cast<T*>(call_.result) + at, count,
                    [values = total_.values, divisors = divisors_](i64 i) {
-                     if constexpr (Reducer::kAverages) {
-                       return narrowed<T>(load_at(values + i) / divisors.at(i));
-                     } else {
-                       return narrowed<T>(load_at(values + i));
-                     }
+                     const Vector<A> total = load_at(values + i);
+                     return narrowed<T>(Reducer::kAverages ? total / divisors.at(i) : total);
                    });
     if constexpr (kOffsets) {
       if (call_.offset_bytes == 1) write_offsets<u8>(at, count);

@@ -12,6 +12,8 @@ namespace {
 
 using Program = struct OpaqueProgram*;
 
+constexpr int kInvalidOption = 5;
+
 // The signatures of nvrtc.h.
 struct Nvrtc {
   SharedLibrary library;
@@ -45,6 +47,11 @@ struct Nvrtc {
     const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
                              "--fmad=false"};
     const int status = nvrtcCompileProgram(program, std::size(options), options);
+    if (status == kInvalidOption) {
+      throw std::runtime_error(
+          "this NVRTC cannot compile for sm_" + std::to_string(architecture) +
+          ". Upgrade jax[cuda13] for a new GPU, or install jax[cuda12] for one before sm_75");
+    }
     check(status, read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog));
     return read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
   }

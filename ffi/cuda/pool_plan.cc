@@ -108,7 +108,7 @@ bool fits_32_bits(const PoolCall& call, const Tile& tile) {
   const auto& [d, h, w] = call.windows;
   for (const WindowAxis<i64>& axis : {d, h, w}) {
     const double reach = 1.0 * axis.size + axis.pad_low + axis.pad_high + axis.extent() +
-                         axis.stride * (greatest(tile.rows, tile.columns) + 1.0);
+                         axis.dilation + axis.stride * (greatest(tile.rows, tile.columns) + 1.0);
     if (reach * call.channels > kLimit) return false;
   }
   return greatest(call.input_elements(), call.output_elements()) <= kLimit;

@@ -16,8 +16,14 @@ FLOAT_TYPES = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.f
 MAX_SIZE = 2**31 - 1
 
 
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+def as_sequence(value: Any) -> Sequence[Any] | None:
+    """The entries of a sequence or an array, or None for anything else."""
+    if isinstance(value, (tuple, list, range)):
+        return value
+    if getattr(value, "ndim", 0) == 0:
+        return None
+    # Under jit, iterating over even a concrete JAX array would give tracers.
+    return list(value if isinstance(value, jax.core.Tracer) else np.asarray(value))
 
 
 class Argument:
@@ -50,11 +56,12 @@ class Argument:
 
     def positive_sizes(self, rank: int) -> tuple[int, ...]:
         allowed = f"an int or a sequence of {rank}"
-        if not is_sequence(self.value):
+        parts = as_sequence(self.value)
+        if parts is None:
             return (self.size(self.value, 1, allowed),) * rank
-        if len(self.value) != rank:
+        if len(parts) != rank:
             raise ValueError(self.must_be(allowed))
-        return tuple(self.size(part, 1, allowed) for part in self.value)
+        return tuple(self.size(part, 1, allowed) for part in parts)
 
     def _scalar(self) -> Any:
         self._require_static(self.value)
@@ -82,7 +89,7 @@ class Argument:
     def float_array(self) -> jax.Array:
         try:
             x = self.value if isinstance(self.value, jax.Array) else jnp.asarray(self.value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(self.must_be("an array")) from error
         if x.dtype not in FLOAT_TYPES:
             raise TypeError(

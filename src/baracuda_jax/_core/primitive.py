@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.extend.mlir import lower_with_sharding_in_types
 from jax.interpreters import batching, mlir
@@ -26,6 +27,15 @@ class Spec(Protocol):
 
     def attributes(self) -> dict[str, Any]:
         """What the FFI handler is told."""
+
+
+def _check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
+    for kind, mode, test in (
+        ("nan", jax.debug_nans, jnp.isnan),
+        ("inf", jax.debug_infs, jnp.isinf),
+    ):
+        if mode.value and test(result).any():
+            raise FloatingPointError(f"invalid value ({kind}) encountered in {primitive.name}")
 
 
 def define_primitive(
@@ -49,8 +59,11 @@ def define_primitive(
     jitted = jax.jit(primitive.bind, static_argnames=("spec", "native"))
 
     def evaluate(*operands: Any, **params: Any) -> Any:
-        with jax.disable_jit(False):  # or the bind would come straight back here
-            return jitted(*operands, **params)
+        # Each of these modes would send the bind straight back here.
+        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+            outputs = jitted(*operands, **params)
+        _check_debug_modes(primitive, outputs[0])
+        return outputs
 
     def evaluate_abstractly(*operands: Any, spec: Spec, native: bool) -> list[Any]:
         # Updating an operand's type keeps its sharding and the axes it varies over in shard_map.

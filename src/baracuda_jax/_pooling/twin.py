@@ -100,9 +100,13 @@ def _at_tap(windows: Windows, padded: jax.Array, tap: jax.Array) -> jax.Array:
     return lax.slice(block, [0] * block.ndim, block.shape, _per_axis(windows, "stride", block.ndim))
 
 
+def _full_like(x: jax.Array, value: Any, dtype: Any) -> jax.Array:
+    """A loop's first carry. Unlike `lax.full_like`, it is sharded as `x` without a current mesh."""
+    return jnp.where(False, x.astype(dtype), np.array(value, dtype))
+
+
 def _zeros_like_output(windows: Windows, padded: jax.Array) -> jax.Array:
-    """Made from the input, so that a loop's carry is sharded as it is."""
-    return lax.full_like(_at_tap(windows, padded, jnp.array(0)), 0)
+    return _full_like(_at_tap(windows, padded, jnp.array(0)), 0, padded.dtype)
 
 
 def _sum_windows(windows: Windows, padded: jax.Array) -> jax.Array:
@@ -144,7 +148,7 @@ def maximum(spec: MaxSpec, x: jax.Array) -> list[jax.Array]:
         return [jnp.where(wins, new, old) for new, old in zip(rivals, best, strict=False)]
 
     zeros = _zeros_like_output(windows, padded)
-    nothing = [zeros - np.inf, lax.full_like(zeros, spec.no_offset, spec.offset_dtype)]
+    nothing = [zeros - np.inf, _full_like(zeros, spec.no_offset, spec.offset_dtype)]
     return _over_taps(windows, step, nothing[: 1 + spec.with_offsets])
 
 
@@ -156,7 +160,7 @@ def gather(spec: MaxSpec, x: jax.Array, offsets: jax.Array) -> list[jax.Array]:
             offsets == tap.astype(offsets.dtype), _at_tap(spec.windows, padded, tap), y
         )
 
-    return [_over_taps(spec.windows, step, lax.full_like(offsets, 0, x.dtype))]
+    return [_over_taps(spec.windows, step, _full_like(offsets, 0, x.dtype))]
 
 
 def scatter(spec: MaxSpec, dy: jax.Array, offsets: jax.Array) -> list[jax.Array]:
@@ -168,8 +172,7 @@ def scatter(spec: MaxSpec, dy: jax.Array, offsets: jax.Array) -> list[jax.Array]
         block = _under_tap(windows, sums, tap) + spaced
         return lax.dynamic_update_slice(sums, block, _corner(windows, tap, dy.ndim))
 
-    # Padded from dy's type, so that the sums are sharded as it is.
     widths = [(0, axis.extent - 1, axis.stride - 1) for axis in windows.axes]
-    sums = _over_taps(windows, step, _pad(windows, lax.full_like(wide, 0), 0, widths))
+    sums = _over_taps(windows, step, _pad(windows, _full_like(wide, 0, wide.dtype), 0, widths))
     crops = [(-low, -high, 0) for low, high in map(_margins, windows.axes)]
     return [_pad(windows, sums, 0, crops).astype(dy.dtype)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import jax
 import numpy as np
 
-from baracuda_jax._core.arguments import Argument, Sizes, is_sequence
+from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
 
 Padding = str | SupportsIndex | Sequence[Sizes]
 
@@ -86,7 +86,9 @@ def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, i
     )
 
     def pair(entry: Any) -> tuple[int, int]:
-        sides = entry if is_sequence(entry) else (entry, entry)
+        sides = as_sequence(entry)
+        if sides is None:
+            sides = entry, entry
         if len(sides) != 2:
             raise ValueError(padding.must_be(allowed))
         return padding.size(sides[0], 0, allowed), padding.size(sides[1], 0, allowed)
@@ -103,12 +105,13 @@ def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, i
         if value.upper() not in ("SAME", "SAME_LOWER"):
             raise ValueError(padding.must_be(allowed))
         return [same(axis, value.upper() == "SAME_LOWER") for axis in axes]
-    if not is_sequence(value):
+    entries = as_sequence(value)
+    if entries is None:
         return [pair(value)] * rank
-    if len(value) != rank:
+    if len(entries) != rank:
         hint = ", so one pair is written [(low, high)]" if rank == 1 else ""
         raise ValueError(padding.must_be(allowed + hint))
-    return [pair(entry) for entry in value]
+    return [pair(entry) for entry in entries]
 
 
 def _place_windows(axis: Axis, low: int, high: int, ceil_mode: bool) -> Axis:
