@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--workload", [pool.name for pool in POOLS]),
         ("--layout", ["last", "first"]),
         ("--dtype", list(TOLERANCE)),
-        ("--passes", ["forward", "both"]),
+        ("--passes", list(PASSES)),
     ):
         parser.add_argument(flag, nargs="+", choices=choices, default=choices)
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
@@ -31,14 +31,13 @@ def main() -> None:
     arguments = parse_arguments()
     on_cpu = jax.default_backend() == "cpu"
     libraries = [OURS] if arguments.no_peers else list(LIBRARIES)
-    passes = [PASSES[name == "both"] for name in arguments.passes]
     pools = [p.for_cpu() if on_cpu else p for p in POOLS if p.name in arguments.workload]
 
     rate = copy_rate(2**26 if on_cpu else 2**28)
     print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:\n{report.table_header(libraries)}")
     rows = []
     for pool, layout, dtype in itertools.product(pools, arguments.layout, arguments.dtype):
-        for row in measure(pool, layout, dtype, passes, libraries, rate):
+        for row in measure(pool, layout, dtype, arguments.passes, libraries, rate):
             print(report.table_line(row), row.passes, flush=True)
             rows.append(row)
 

@@ -13,7 +13,7 @@ from benchmarks.workloads import Pool
 
 OURS, STOCK, TORCH = "baracuda_jax", "stock JAX", "PyTorch"
 LIBRARIES = (OURS, STOCK, TORCH) if importlib.util.find_spec("torch") else (OURS, STOCK)
-PASSES = ("forward", "forward + backward")
+PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 QUEUE_SECONDS = 0.1
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8}
@@ -82,9 +82,9 @@ def measure(
     expected = in_jax(stock, *jax.jit(lambda *arrays: [*map(_ends, arrays)])(x, dy)).call()
 
     for name in passes:
-        cotangent = None if name == PASSES[0] else dy
+        cotangent = None if name == "forward" else dy
         floor = (x.nbytes + dy.nbytes) * (1 if cotangent is None else 2) / rate
-        row = Row(pool.name, layout, dtype, name, floor, {}, {})
+        row = Row(pool.name, layout, dtype, PASSES[name], floor, {}, {})
         for library in libraries:
             if library == TORCH:
                 contender = in_torch(pool, last, x, cotangent)

@@ -1,6 +1,5 @@
 """The native kernels give the same bits on every run and in every batch."""
 
-import math
 import sys
 
 import jax
@@ -20,7 +19,7 @@ def bits(results):
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_runs_and_batches_agree(op, dtype):
     function = jax.jit(with_gradient(op.function))
-    x = op.input(600_000 // math.prod(op.sample), dtype=dtype)
+    x = op.large_input(dtype)
     results = [np.asarray(result) for result in function(x)]
     for _ in range(3):
         assert bits(function(x)) == bits(results)

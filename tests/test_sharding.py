@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
-from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
+from tests.support.compare import assert_close
 from tests.support.ops import OPS, each_op
 from tests.support.programs import compiled_text, with_gradient
 
@@ -28,8 +28,7 @@ def run_sharded(function, x, mesh, spec, reference):
         sharded = jax.device_put(x, NamedSharding(mesh, spec))
         results = jax.jit(function)(sharded)
         text = compiled_text(function, sharded)
-    for result, wanted in zip(results, expected, strict=True):
-        assert_allclose(result, wanted, rtol=1e-5, atol=1e-6)
+    assert_close(results, expected)
     return results, text
 
 
@@ -85,5 +84,4 @@ def test_more_axes_than_shardy_has_letters(mesh):
 def test_without_a_current_mesh(op, mesh, implementation):
     function, x = with_gradient(op.function), op.input(4, 6)
     results = jax.jit(function)(jax.device_put(x, NamedSharding(mesh, LEADING)))
-    for result, expected in zip(results, function(x), strict=True):
-        assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+    assert_close(results, function(x))

@@ -5,17 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.compare import assert_close
 from tests.support.ops import each_op
 from tests.support.programs import native_calls, with_gradient
 
 pytestmark = each_op
-
-
-def assert_close(actual, expected):
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5, atol=1e-6), actual, expected)
 
 
 def loss_of(op):
@@ -107,7 +104,7 @@ def test_platforms_without_kernels_get_the_twin(op, platform, calls):
 
 def test_64_independent_calls_in_one_program(op):
     """Handlers that wait for XLA's thread pool from inside it deadlock here."""
-    x = op.input(600_000 // np.prod(op.sample))
+    x = op.large_input()
     results = jax.jit(lambda xs: [op.function(x) for x in xs])([jnp.asarray(x)] * 64)
     expected = op.function(x)
     for result in results:

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
 from tests.support import oracle
@@ -15,6 +16,10 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 def pool(op, geometry, **extra):
     function = getattr(bj, f"{op}_pool{geometry.rank}d")
     return lambda x: function(x, **dataclasses.asdict(geometry), **extra)
+
+
+def assert_close(actual, expected):
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5, atol=1e-6), actual, expected)
 
 
 def assert_rounded_once(actual, exact, magnitude, dtype):

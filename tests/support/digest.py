@@ -1,7 +1,6 @@
 """Prints a hash of every op's results, for comparing processes."""
 
 import hashlib
-import math
 import os
 import sys
 
@@ -12,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tests.support.compare import FLOATS
 from tests.support.ops import OPS
 from tests.support.programs import with_gradient
 
 jax.config.update("jax_enable_x64", True)
 for op in OPS:
-    for dtype in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64):
-        x = op.input(600_000 // math.prod(op.sample), dtype=dtype)
+    for dtype in FLOATS:
+        x = op.large_input(dtype)
         x[::7] *= jnp.finfo(dtype).tiny  # threads must agree on subnormals too
         results = jax.jit(with_gradient(op.function))(x)
         digest = hashlib.sha256(b"".join(np.asarray(a).tobytes() for a in results))

@@ -22,6 +22,10 @@ class Op(NamedTuple):
         ranks = np.random.default_rng(seed).permutation(size).reshape(shape)
         return (4 * ranks / size - 2).astype(dtype)
 
+    def large_input(self, dtype=np.float32):
+        """A batch that the CPU kernels split among threads."""
+        return self.input(600_000 // int(np.prod(self.sample)), dtype=dtype)
+
 
 LAST = {"channels_last": True}
 
