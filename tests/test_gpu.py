@@ -17,6 +17,12 @@ def gpu():
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture
+def large_gpu(gpu):
+    if jax.devices()[0].memory_stats()["bytes_limit"] < 24 * 2**30:
+        pytest.skip("needs 24 GiB of GPU memory")
+
+
 @each_op
 def test_cuda_graph_capture(op, tmp_path):
     # float16 here alone, so that the kernels are first compiled during the capture.
@@ -47,9 +53,7 @@ def test_cuda_graph_capture(op, tmp_path):
         (bj.max_pool1d, (65536,), {"window": 65, "stride": 64}),
     ],
 )
-def test_more_than_2_to_the_31_elements(function, sample, keywords):
-    if jax.devices()[0].memory_stats()["bytes_limit"] < 24 * 2**30:
-        pytest.skip("needs 24 GiB of GPU memory")
+def test_more_than_2_to_the_31_elements(function, sample, keywords, large_gpu):
     both = jax.jit(with_gradient(lambda x: function(x, **keywords)))
     period = np.random.default_rng(0).normal(size=(3, *sample)).astype(jnp.bfloat16)
     repeats = 11_100
@@ -58,3 +62,13 @@ def test_more_than_2_to_the_31_elements(function, sample, keywords):
     for result, expected in zip(both(x), both(period), strict=True):
         for i in (0, repeats // 2, repeats - 2, repeats - 1):
             assert_array_equal(result[i], expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "last", "gradient"), [(bj.max_pool1d, 8, [0, 0, 8]), (bj.avg_pool1d, 4, [0, 2, 2])]
+)
+def test_one_axis_of_more_than_2_to_the_31_elements(function, last, gradient, large_gpu):
+    x = jax.jit(lambda: jnp.pad(jnp.array([8], jnp.bfloat16), (2**31 + 7, 0)))()
+    y, dx = jax.jit(with_gradient(lambda x: function(x, 2)))(x)
+    tail = jax.jit(lambda array: jax.lax.slice_in_dim(array, -3, None))
+    assert (tail(y).tolist(), tail(dx).tolist()) == ([0, 0, last], gradient)

@@ -80,6 +80,16 @@ def test_more_axes_than_shardy_has_letters(mesh):
     assert not COLLECTIVE.search(text)
 
 
+@pytest.mark.parametrize("shape", [(2**31, 2, 4), (2, 6 * (2**30 + 1), 4), (2, 2, 2**31)], ids=str)
+def test_an_axis_past_the_integers_of_int32(shape, mesh):
+    function = with_gradient(lambda x: bj.max_pool1d(x, 2))
+    x = jax.ShapeDtypeStruct(shape, np.float16, sharding=NamedSharding(mesh, LEADING))
+    with jax.set_mesh(mesh):
+        text = compiled_text(function, x)
+    assert 'custom_call_target="baracuda_' in text
+    assert not COLLECTIVE.search(text)
+
+
 @each_op
 def test_without_a_current_mesh(op, mesh, implementation):
     function, x = with_gradient(op.function), op.input(4, 6)

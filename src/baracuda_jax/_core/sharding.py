@@ -7,6 +7,10 @@ import jax
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+# JAX 0.10.2 parses a factor's size as an int32. Each factor here has an axis to itself, and Shardy
+# needs true sizes only to divide one axis among several.
+_LARGEST_FACTOR = 2**30
+
 
 def replicate_core_axes(x: jax.Array, core_rank: int) -> jax.Array:
     """Under explicit mesh axes the gather must be in the program, so that `grad` can undo it."""
@@ -34,7 +38,9 @@ def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) 
         return f"[{', '.join(map(_factor_name, [*range(leading), *own]))}]"
 
     mapping = f"({', '.join(map(factors, operands))})->({', '.join(map(factors, results))})"
-    named_sizes = ", ".join(f"{_factor_name(i)}={size}" for i, size in enumerate(sizes))
+    named_sizes = ", ".join(
+        f"{_factor_name(i)}={min(size, _LARGEST_FACTOR)}" for i, size in enumerate(sizes)
+    )
     whole = ", ".join(map(_factor_name, range(leading, len(sizes))))
     return (
         f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}} need_replication={{{whole}}}, custom>"
