@@ -78,6 +78,10 @@ def test_a_long_average_keeps_its_digits(shape):
     assert_allclose(bj.avg_pool2d(jnp.full(shape, 0.1), shape), [[0.1]], rtol=1e-4)
 
 
+def test_a_long_dilated_average_keeps_its_digits(implementation):
+    assert_allclose(bj.avg_pool1d(jnp.full(2**17, 0.1), 2**16, dilation=2), [0.1], rtol=1e-4)
+
+
 @pytest.mark.parametrize("function", [bj.max_pool1d, bj.avg_pool1d])
 def test_the_largest_stride_dilation_and_padding(function):
     largest = 2**31 - 1

@@ -20,6 +20,7 @@ from baracuda_jax._pooling.windows import Axis, Windows, is_too_large
 Carry = TypeVar("Carry")
 
 _UNROLLED_TAPS = 9
+_TAPS_PER_BLOCK = 1024
 
 
 def _span(axis: Axis) -> int:
@@ -109,10 +110,22 @@ def _zeros_like_output(windows: Windows, padded: jax.Array) -> jax.Array:
     return _full_like(_at_tap(windows, padded, jnp.array(0)), 0, padded.dtype)
 
 
+def _sum_taps(windows: Windows, padded: jax.Array) -> jax.Array:
+    """Adds in blocks, so that a long sum keeps its digits. Tap 0 ends the last block."""
+
+    def step(tap: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        total, block = sums
+        block += _at_tap(windows, padded, tap)
+        ends_block = tap % _TAPS_PER_BLOCK == 0
+        return jnp.where(ends_block, total + block, total), jnp.where(ends_block, 0, block)
+
+    zeros = _zeros_like_output(windows, padded)
+    return _over_taps(windows, step, (zeros, zeros))[0]
+
+
 def _sum_windows(windows: Windows, padded: jax.Array) -> jax.Array:
     if any(axis.dilation > 1 for axis in windows.axes):
-        zeros = _zeros_like_output(windows, padded)
-        return _over_taps(windows, lambda tap, sums: sums + _at_tap(windows, padded, tap), zeros)
+        return _sum_taps(windows, padded)
     window, stride = (_per_axis(windows, field, padded.ndim) for field in ("window", "stride"))
     return cast(jax.Array, lax.reduce_window(padded, 0.0, lax.add, window, stride, "VALID"))
 
