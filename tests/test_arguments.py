@@ -69,7 +69,15 @@ def test_a_bad_argument_is_named(function, name, value, error, allowed):
     assert allowed in str(caught.value)
 
 
-@pytest.mark.parametrize("divisor", [0, np.nan, np.inf, 10**400, "3", True, 1j, [3]], ids=type)
+@pytest.mark.parametrize("divisor", [1e-37, -1e-37, 1e37])
+def test_the_most_extreme_divisors(implementation, divisor):
+    y = bj.avg_pool1d(np.array([1, 2, 0, 0], np.float32), 2, divisor=divisor)
+    np.testing.assert_allclose(y, [3 / divisor, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "divisor", [0, 1e-40, -1e39, np.nan, np.inf, 10**400, "3", True, 1j, [3]], ids=type
+)
 def test_a_bad_divisor(divisor):
     with pytest.raises((TypeError, ValueError), match="avg_pool2d: divisor must"):
         bj.avg_pool2d(X, 2, divisor=divisor)

@@ -74,7 +74,8 @@ class Argument:
             raise TypeError(self.must_be("True or False"))
         return bool(value)
 
-    def nonzero_real(self) -> float:
+    def divisor(self) -> float:
+        """A real number that is a normal float32, as is its reciprocal."""
         value = self._scalar()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(self.must_be("a real number"))
@@ -82,8 +83,8 @@ class Argument:
             real = float(value)
         except OverflowError:
             real = math.inf
-        if real == 0 or not math.isfinite(real):
-            raise ValueError(self.must_be("finite and not zero"))
+        if not 1e-37 <= abs(real) <= 1e37:
+            raise ValueError(self.must_be("from 1e-37 to 1e37 in magnitude"))
         return real
 
     def float_array(self) -> jax.Array:

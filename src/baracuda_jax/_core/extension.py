@@ -15,8 +15,7 @@ def check_ffi_version(built: tuple[int, int]) -> None:
     if built > (major, minor):
         raise ImportError(
             f"baracuda_jax was built for XLA FFI {built[0]}.{built[1]}, but this jaxlib has "
-            f"{major}.{minor}. Run `pip install --upgrade jax jaxlib`, or rebuild baracuda-jax "
-            "with `pip install --force-reinstall --no-deps .` in its source folder."
+            f"{major}.{minor}. Run `pip install --upgrade jax jaxlib`."
         )
 
 

@@ -76,7 +76,7 @@ def _avg_pool_of_rank(rank: int) -> AveragePool:
         )
         counts_padding = Argument(name, "count_include_pad", count_include_pad).flag()
         if divisor is not None:
-            divisor = Argument(name, "divisor", divisor).nonzero_real()
+            divisor = Argument(name, "divisor", divisor).divisor()
         return _avg_pool(x, AverageSpec(windows, counts_padding, divisor))
 
     return as_public(avg_pool, name, rank)

@@ -47,6 +47,20 @@ class MaxPool(Protocol):
         return_indices: Literal[True],
     ) -> tuple[jax.Array, jax.Array]: ...
 
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        window: Sizes,
+        stride: Sizes | None = None,
+        padding: Padding = 0,
+        *,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        channels_last: bool = False,
+        return_indices: bool,
+    ) -> jax.Array | tuple[jax.Array, jax.Array]: ...
+
 
 @functools.partial(jax.jit, static_argnums=1)
 def _max_pool(x: jax.Array, spec: MaxSpec) -> Any:
