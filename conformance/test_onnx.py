@@ -18,9 +18,8 @@ def operator_of(case):
 
 
 def pooling_cases():
-    with warnings.catch_warnings():
-        # ONNX builds the cases of every operator, and some overflow on purpose.
-        warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"onnx\.")
+    # ONNX builds the cases of every operator; some overflow on purpose or use deprecated NumPy.
+    with warnings.catch_warnings(action="ignore"):
         return [case for case in collect_testcases() if "pool" in operator_of(case).lower()]
 
 

@@ -2,12 +2,16 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Callable
 
 import torch
 from torch.nn import functional
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.testing._internal.common_modules import module_db
+
+# PyTorch's test helpers probe for optional packages, which warn when absent or out of date.
+with warnings.catch_warnings(action="ignore"):
+    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.common_modules import module_db
 
 
 @dataclasses.dataclass(frozen=True)
