@@ -108,12 +108,18 @@ def of_rank(
     signature = inspect.signature(definition)
     signature = signature.replace(parameters=list(signature.parameters.values())[1:])
 
-    def public(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+    def require_signature(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
         try:
             signature.bind(*arguments, **keywords)
-        except TypeError as error:  # Python's own message would name the definition
+        except TypeError as error:
             raise TypeError(f"{front.name}: {error}") from None
-        return definition(front, *arguments, **keywords)
+
+    def public(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        try:
+            return definition(front, *arguments, **keywords)
+        except TypeError:  # for a wrong call, Python's own message would name the definition
+            require_signature(arguments, keywords)
+            raise
 
     shared = {key: text.format(axes=", ".join("DHW"[-rank:])) for key, text in _SHARED_TEXT.items()}
     public.__doc__ = (inspect.getdoc(definition) or "").format(rank=rank, **shared)

@@ -41,7 +41,8 @@ def _norm_weights(spec: PoolSpec, taps: Taps, kept: Kept) -> Weigh:
             if p < 2:  # the ratio may underflow where its power fits
                 weights = jnp.sign(x) * size ** (p - 1) / norm ** (p - 1)
             else:
-                weights = jnp.sign(x) * jnp.where(size / norm > 1, 1, size / norm) ** (p - 1)
+                ratio = size / norm
+                weights = jnp.sign(x) * jnp.where(ratio > 1, 1, ratio) ** (p - 1)
         return jnp.where(is_flat, 0, weights) * values
 
     return weigh
