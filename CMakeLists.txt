@@ -40,12 +40,15 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cpu/pool.cc
   ffi/cpu/pool_plan.cc
   ffi/cpu/unpool.cc
+  ffi/cuda/band_plan.cc
   ffi/cuda/driver.cc
   ffi/cuda/kernel_source.cc
   ffi/cuda/launch.cc
   ffi/cuda/nvrtc.cc
   ffi/cuda/pool_plan.cc
   ffi/cuda/pool_plan_direct.cc
+  ffi/cuda/pool_plan_routing.cc
+  ffi/cuda/pool_plan_sliding.cc
   ffi/cuda/pool_plan_tiled.cc
   ffi/cuda/unpool_plan.cc)
 target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")

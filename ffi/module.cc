@@ -57,16 +57,17 @@ Arrays without_data(const Types& types) {
   return arrays;
 }
 
-// The source, blocks and threads of each kernel that a call would launch on aligned buffers.
+// The source and grid of each kernel that a call would launch on aligned buffers.
 nb::list plan_cuda(const std::string& name, const Types& operands, const Types& results,
-                   nb::dict attributes) {
+                   nb::dict attributes, i64 shared_limit) {
   const DictAttributes given(std::move(attributes));
   Request request{given, without_data(operands), without_data(results)};
   nb::list launches;
   for (const Target& target : pool_targets()) {
     if (name != target.name) continue;
-    for (const cuda::KernelLaunch& kernel : target.plan(request)) {
-      launches.append(nb::make_tuple(kernel.source, kernel.blocks, kernel.threads));
+    for (const cuda::KernelLaunch& kernel : target.plan(request, shared_limit)) {
+      const auto [blocks, threads, shared_bytes] = kernel.grid;
+      launches.append(nb::make_tuple(kernel.source, blocks, threads, shared_bytes));
     }
     return launches;
   }
@@ -87,7 +88,8 @@ NB_MODULE(_native, m) {
   m.def("cuda_driver_version", cuda::driver_version);
   m.def("load_nvrtc", cuda::load_nvrtc, "path"_a);
   m.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a);
-  m.def("plan_cuda", plan_cuda, "target"_a, "operands"_a, "results"_a, "attributes"_a);
+  m.def("plan_cuda", plan_cuda, "target"_a, "operands"_a, "results"_a, "attributes"_a,
+        "shared_limit"_a);
 }
 
 }  // namespace baracuda

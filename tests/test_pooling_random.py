@@ -61,6 +61,17 @@ def test_general_pool(implementation, rng):
         check_pool(op, cases.random_values(rng, shape, dtype), geometry, **extra)
 
 
+@pytest.mark.parametrize("rng", range(SEEDS // 2), indirect=True)
+def test_overlapping_windows(rng):
+    (geometry, shape), dtype = cases.random_overlapping(rng), cases.random_dtype(rng)
+    x = cases.random_values(rng, shape, dtype)
+    with allowing(dtype):
+        check_pool("max", x, geometry)
+        check_pool("avg", x, geometry, **cases.random_averaging(rng))
+        op = str(rng.choice(["sum_squares", *oracle.SELECTING]))
+        check_pool(op, x, geometry, **({"propagate_nan": False} if op in oracle.SELECTING else {}))
+
+
 @each_seed(2)
 def test_lp(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)

@@ -68,6 +68,13 @@ BARACUDA_INLINE constexpr I ceil_div(I a, I b) {
   return floor_div<I>(a + b - 1, b);
 }
 
+template <typename I>
+BARACUDA_INLINE constexpr I round_up(I a, I multiple) {
+  return ceil_div(a, multiple) * multiple;
+}
+
+BARACUDA_INLINE constexpr bool is_power_of_two(i64 n) { return n > 0 && (n & (n - 1)) == 0; }
+
 // [begin, end), empty when end <= begin.
 template <typename I>
 struct Range {

@@ -15,11 +15,13 @@ struct Driver {
   BARACUDA_IMPORT(cuLibraryLoadData, void**, const void*, int*, void**, unsigned, int*, void**,
                   unsigned);
   BARACUDA_IMPORT(cuLibraryGetKernel, LoadedKernel*, void*, const char*);
+  BARACUDA_IMPORT(cuKernelSetAttribute, int, int, LoadedKernel, int);
   BARACUDA_IMPORT(cuLaunchKernel, LoadedKernel, unsigned, unsigned, unsigned, unsigned, unsigned,
                   unsigned, unsigned, Stream, void**, void**);
 };
 
 constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
+constexpr int kMaxSharedMemoryPerBlockOptIn = 97, kMaxDynamicSharedSizeBytes = 8;
 
 const Driver& driver() {
   static const Driver opened;
@@ -34,6 +36,19 @@ void check(int status, const char* action) {
                            std::to_string(status) + ")");
 }
 
+int device_at(int ordinal) {
+  int device;
+  check(driver().cuDeviceGet(&device, ordinal), "find the device");
+  return device;
+}
+
+int attribute_of(int device_ordinal, int attribute) {
+  int value;
+  check(driver().cuDeviceGetAttribute(&value, attribute, device_at(device_ordinal)),
+        "query the device");
+  return value;
+}
+
 }  // namespace
 
 int driver_version() {
@@ -43,11 +58,12 @@ int driver_version() {
 }
 
 int architecture_of(int device_ordinal) {
-  int device, major, minor;
-  check(driver().cuDeviceGet(&device, device_ordinal), "find the device");
-  check(driver().cuDeviceGetAttribute(&major, kComputeCapabilityMajor, device), "query the device");
-  check(driver().cuDeviceGetAttribute(&minor, kComputeCapabilityMinor, device), "query the device");
-  return 10 * major + minor;
+  return 10 * attribute_of(device_ordinal, kComputeCapabilityMajor) +
+         attribute_of(device_ordinal, kComputeCapabilityMinor);
+}
+
+int shared_bytes_of(int device_ordinal) {
+  return attribute_of(device_ordinal, kMaxSharedMemoryPerBlockOptIn);
 }
 
 LoadedKernel load_kernel(const std::string& cubin, const std::string& name) {
@@ -60,9 +76,15 @@ LoadedKernel load_kernel(const std::string& cubin, const std::string& name) {
   return kernel;
 }
 
-void enqueue(LoadedKernel kernel, unsigned blocks, unsigned threads, void* argument,
-             Stream stream) {
-  check(driver().cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &argument, nullptr),
+void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal) {
+  check(driver().cuKernelSetAttribute(kMaxDynamicSharedSizeBytes, bytes, kernel,
+                                      device_at(device_ordinal)),
+        "give a kernel its shared memory");
+}
+
+void enqueue(LoadedKernel kernel, Grid grid, void* argument, Stream stream) {
+  check(driver().cuLaunchKernel(kernel, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes,
+                                stream, &argument, nullptr),
         "launch a kernel");
 }
 

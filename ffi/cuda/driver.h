@@ -14,10 +14,20 @@ int driver_version();
 // 90 for sm_90.
 int architecture_of(int device_ordinal);
 
+// The most shared memory that a block can have.
+int shared_bytes_of(int device_ordinal);
+
 // The kernel belongs to no context, so it serves every device of its architecture.
 LoadedKernel load_kernel(const std::string& cubin, const std::string& name);
 
+// A launch needs this for more than 48 KiB of dynamic shared memory.
+void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal);
+
+struct Grid {
+  unsigned blocks, threads, shared_bytes;
+};
+
 // The kernel takes one parameter, at `argument`.
-void enqueue(LoadedKernel kernel, unsigned blocks, unsigned threads, void* argument, Stream stream);
+void enqueue(LoadedKernel kernel, Grid grid, void* argument, Stream stream);
 
 }  // namespace baracuda::cuda

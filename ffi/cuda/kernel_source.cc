@@ -36,6 +36,11 @@ KernelSource& KernelSource::real(const char* declaration, double value) {
   return constant(declaration, text);
 }
 
+KernelSource& KernelSource::shared_bytes(i64 bytes) {
+  shared_bytes_ = bytes;
+  return constant("int kSharedBytes", bytes);
+}
+
 KernelLaunch KernelSource::launch(const char* header, const char* function, const char* label,
                                   i64 blocks, i64 threads, const Arguments& arguments) const {
   if (blocks > INT32_MAX) throw std::invalid_argument("the result is too large for one launch");
@@ -47,7 +52,7 @@ KernelLaunch KernelSource::launch(const char* header, const char* function, cons
   source += "extern \"C\" __global__ void __launch_bounds__(Config::kBlockThreads)\n" + name;
   source += pools ? "(const cuda::PoolArguments" : "(const cuda::UnpoolArguments";
   source.append(" arguments) { cuda::").append(function).append("<Config>(arguments); }\n");
-  return {name, std::move(source), unsigned(blocks), unsigned(threads), arguments};
+  return {name, std::move(source), {unsigned(blocks), unsigned(threads), shared_bytes_}, arguments};
 }
 
 }  // namespace baracuda::cuda

@@ -14,6 +14,8 @@ class KernelSource {
   KernelSource& constant(const char* declaration, const std::string& value);
   KernelSource& constant(const char* declaration, i64 value);
   KernelSource& real(const char* declaration, double value);
+  // Dynamic shared memory, which the kernel knows as kSharedBytes.
+  KernelSource& shared_bytes(i64 bytes);
 
   // `function` is in cuda/kernels/<header>.cuh, and `label` goes into the kernel's name.
   KernelLaunch launch(const char* header, const char* function, const char* label, i64 blocks,
@@ -21,6 +23,7 @@ class KernelSource {
 
  private:
   std::string config_;
+  unsigned shared_bytes_ = 0;
 };
 
 }  // namespace baracuda::cuda

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "cuda/nvrtc.h"
@@ -13,6 +14,7 @@ namespace {
 struct CacheEntry {
   std::mutex mutex;
   LoadedKernel kernel = nullptr;
+  std::set<int> prepared_devices;
 };
 
 CacheEntry& cache_entry(int architecture, const std::string& source) {
@@ -23,10 +25,15 @@ CacheEntry& cache_entry(int architecture, const std::string& source) {
   return cache[architecture][source];
 }
 
-LoadedKernel compiled(const KernelLaunch& kernel, int architecture) {
+LoadedKernel prepared(const KernelLaunch& kernel, int device_ordinal) {
+  const int architecture = architecture_of(device_ordinal);
   CacheEntry& entry = cache_entry(architecture, kernel.source);
   std::lock_guard lock(entry.mutex);
   if (!entry.kernel) entry.kernel = load_kernel(compile(kernel.source, architecture), kernel.name);
+  if (kernel.grid.shared_bytes > 0 && !entry.prepared_devices.count(device_ordinal)) {
+    allow_shared_bytes(entry.kernel, kernel.grid.shared_bytes, device_ordinal);
+    entry.prepared_devices.insert(device_ordinal);
+  }
   return entry.kernel;
 }
 
@@ -34,8 +41,7 @@ LoadedKernel compiled(const KernelLaunch& kernel, int architecture) {
 
 void launch(KernelLaunch& kernel, Stream stream, int device_ordinal) {
   void* argument = std::visit([](auto& held) -> void* { return &held; }, kernel.arguments);
-  enqueue(compiled(kernel, architecture_of(device_ordinal)), kernel.blocks, kernel.threads,
-          argument, stream);
+  enqueue(prepared(kernel, device_ordinal), kernel.grid, argument, stream);
 }
 
 }  // namespace baracuda::cuda

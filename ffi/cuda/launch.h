@@ -12,7 +12,7 @@ using Arguments = std::variant<PoolArguments, UnpoolArguments>;
 
 struct KernelLaunch {
   std::string name, source;
-  unsigned blocks, threads;
+  Grid grid;
   Arguments arguments;
 };
 

@@ -9,7 +9,8 @@
 
 namespace baracuda::cuda {
 
-std::vector<KernelLaunch> plan(const PoolCall& call);
-std::vector<KernelLaunch> plan(const UnpoolCall& call);
+// `shared_limit` is the most bytes of shared memory that a block can have.
+std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
+std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);
 
 }  // namespace baracuda::cuda

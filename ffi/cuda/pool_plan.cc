@@ -41,12 +41,27 @@ bool fits_32_bits(const PoolCall& call, i64 overhang) {
 }
 
 std::string constants_of(const WindowAxis<i64>& axis) {
-  std::string text = "{";
-  for (i64 value : {axis.size, axis.outputs, axis.window, axis.stride, axis.dilation, axis.pad_low,
-                    axis.pad_high}) {
-    text += std::to_string(value) + ", ";
+  return "{" +
+         listed({axis.size, axis.outputs, axis.window, axis.stride, axis.dilation, axis.pad_low,
+                 axis.pad_high}) +
+         ", Placement(" + std::to_string(int(axis.placement)) + ")}";
+}
+
+// The taps on each position that the windows pass over.
+double overlap(const Windows<i64>& windows) {
+  double taps = 1;
+  for (const WindowAxis<i64>& axis : {windows.d, windows.h, windows.w}) {
+    taps *= 1.0 * axis.window * axis.outputs /
+            greatest(axis.size, (axis.outputs - 1) * axis.stride + 1);
   }
-  return text + "Placement(" + std::to_string(int(axis.placement)) + ")}";
+  return taps;
+}
+
+std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
+  // A norm's rescue and its gradient's weights belong to whole windows.
+  if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
+  if (call.is_forward() || !call.selects()) return plan_sliding(call, shared_limit);
+  return call.has_winners ? plan_routing(call, shared_limit) : std::nullopt;
 }
 
 }  // namespace
@@ -82,13 +97,23 @@ KernelSource pool_source(const PoolCall& call, const Windows<i64>& windows, i64 
 
 PoolArguments pool_arguments(const PoolCall& call) {
   return {call.source,  call.x, call.result, call.saved, call.partials,
-          call.samples, call.p, call.batch,  {}};
+          call.samples, call.p, call.batch,  {},         {}};
 }
 
 const char* label_of(const PoolCall& call) { return kOps[int(call.op)].label; }
 
-std::vector<KernelLaunch> plan(const PoolCall& call) {
-  if (std::optional<KernelLaunch> tiled = plan_tiled(call)) return {std::move(*tiled)};
+std::string listed(std::initializer_list<i64> values) {
+  std::string text;
+  for (i64 value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+  return text;
+}
+
+std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
+  std::optional<KernelLaunch> tiled = plan_tiled(call);
+  if (overlap(call.windows) >= (tiled ? tuning::kOverlapPastTiled : tuning::kOverlapPastDirect)) {
+    if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
+  }
+  if (tiled) return {std::move(*tiled)};
   if (call.is_forward()) return plan_direct_forward(call);
   return {plan_direct_backward(call)};
 }

@@ -5,13 +5,22 @@
 
 #include "cuda/kernel_source.h"
 #include "cuda/plan.h"
+#include "cuda/tuning.h"
 
 namespace baracuda::cuda {
 
-inline constexpr i64 kVectorBytes = 16;
+inline constexpr i64 kVectorBytes = 16, kWarp = 32;
+
+constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
+
+// The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
+constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
 
 // Nothing if the window does not fit in one thread's registers.
 std::optional<KernelLaunch> plan_tiled(const PoolCall& call);
+// Nothing if the window does not fit in shared memory, or is of a kind that the kernel lacks.
+std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit);
+std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call);
 KernelLaunch plan_direct_backward(const PoolCall& call);
 
@@ -24,5 +33,6 @@ i64 output_alignment(const PoolCall& call, i64 limit);
 KernelSource pool_source(const PoolCall& call, const Windows<i64>& windows, i64 overhang);
 PoolArguments pool_arguments(const PoolCall& call);
 const char* label_of(const PoolCall& call);
+std::string listed(std::initializer_list<i64> values);
 
 }  // namespace baracuda::cuda

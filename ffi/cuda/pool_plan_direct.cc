@@ -8,25 +8,10 @@
 namespace baracuda::cuda {
 namespace {
 
-constexpr i64 kWarp = 32, kBlockThreads = 256;
-constexpr i64 kLongSum = 512;  // terms added one after another; more would lose digits in f32
-
-constexpr i64 kForwardVector = 8;
-constexpr i64 kMemberElements = 16;  // of the input for each member of a team, at least
-constexpr i64 kLineBytes = 128;      // of a pixel for each member, where there are that many
-constexpr i64 kLoadsInFlight = 12, kVectorLoadsInFlight = 6;
-constexpr i64 kNarrowPixelBytes = 16;
-constexpr i64 kStagedBytes = 32768, kStagedThreads = 512;
-
-constexpr i64 kBackwardVector = 4;
-constexpr i64 kColumnBytes = 128;  // of sums for each thread
+using namespace tuning::direct;
 
 i64 power_of_two_below(i64 n) { return n <= 1 ? 1 : 2 * power_of_two_below(n / 2); }
 i64 power_of_two_above(i64 n) { return power_of_two_below(2 * n - 1); }
-i64 whole_warps(i64 threads) { return ceil_div(threads, kWarp) * kWarp; }
-
-// The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
-i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
 
 // Neighbouring channels that one thread takes. Each channel has fractional windows of its own.
 i64 widest_vector(const PoolCall& call, i64 limit) {

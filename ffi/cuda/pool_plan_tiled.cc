@@ -6,16 +6,8 @@
 namespace baracuda::cuda {
 namespace {
 
-constexpr i64 kBlockThreads = 128;
-// Limits of the tiled kernels, for one thread. They bound registers and compile time.
-constexpr i64 kTiledTaps = 64;
-constexpr i64 kGlobalTaps = 16;
-constexpr i64 kTiledSpan = 32;        // a window's extent or stride along any axis
-constexpr i64 kTiledPatch = 256;      // pixels of the source under a tile
-constexpr i64 kForwardSteps = 1024;   // taps times outputs
-constexpr i64 kBackwardSteps = 8192;  // taps times the patch's elements; most are optimised away
-constexpr i64 kTiledWords = 128;      // of loaded values and sums
-constexpr i64 kPowerCalls = 80;
+using namespace tuning::tiled;
+
 constexpr i64 kRescueBits = 32;  // one for each output of a norm
 
 struct Tile {
@@ -68,7 +60,7 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
   if (call.reads_x()) words += words_of(sums, call.input_type);
   if (!forward && call.saves >= Saved::kIndices) words += words_of(loaded, call.saved_type);
   const i64 calls = call.op == PoolOp::kNormP ? outputs * taps : 0;
-  return words <= kTiledWords && patch <= kTiledPatch && calls <= kPowerCalls &&
+  return words <= kWords && patch <= kPatch && calls <= kPowerCalls &&
          (!call.scales() || outputs <= kRescueBits) &&
          (forward ? outputs : patch * tile.channels) * taps <=
              (forward ? kForwardSteps : kBackwardSteps);
@@ -85,9 +77,9 @@ i64 preferred_rows(const PoolCall& call) {
 // there is one must not depend on alignment: the smallest tile decides.
 std::optional<Tile> choose_tile(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
-  if (!call.windows.is_strided() || call.windows.taps() > kTiledTaps) return {};
+  if (!call.windows.is_strided() || call.windows.taps() > kTaps) return {};
   for (const WindowAxis<i64>& axis : {d, h, w}) {
-    if (greatest(axis.extent(), axis.stride) > kTiledSpan) return {};
+    if (greatest(axis.extent(), axis.stride) > kSpan) return {};
   }
   // A thread with a whole plane to itself would share no cache line with its neighbours.
   const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;

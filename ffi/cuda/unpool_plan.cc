@@ -11,7 +11,7 @@ constexpr i64 kRunElements = 2048;  // of indices, where scratch has room for ru
 
 }  // namespace
 
-std::vector<KernelLaunch> plan(const UnpoolCall& call) {
+std::vector<KernelLaunch> plan(const UnpoolCall& call, i64) {
   const i64 groups = ceil_div(call.channels, kTileChannels),
             width = ceil_div(call.channels, groups);
   i64 tile = kTileElements / width;

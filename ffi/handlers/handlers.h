@@ -14,7 +14,7 @@ struct Target {
   const char* name;
   XLA_FFI_Handler* cpu;
   XLA_FFI_Handler* cuda;
-  std::vector<cuda::KernelLaunch> (*plan)(Request&);  // what `cuda` would launch; needs no GPU
+  std::vector<cuda::KernelLaunch> (*plan)(Request&, i64 shared_limit);  // what `cuda` would launch
 };
 
 std::vector<Target> pool_targets();

@@ -33,7 +33,8 @@ struct PoolCall {
 
   Saved saves = Saved::kNothing;
   ElementType saved_type = ElementType::kU8;
-  void* saved = nullptr;  // shaped as y; written forward, read backward
+  void* saved = nullptr;     // shaped as y; written forward, read backward
+  bool has_winners = false;  // the offsets are known to come from a forward pass
 
   i64 pieces = 1;  // into which a GPU cuts each window
   void* partials = nullptr;

@@ -128,10 +128,13 @@ i64 read_scratch(const Array& scratch, Shape prefix, i64 entry_bytes) {
 PoolKind read_pool_kind(const Attributes& attributes) {
   const bool selects =
       attributes.choice("op", {"max", "min", "abs_max", "sum", "sum_squares", "average", "lp"}) < 3;
+  const bool has_winners = attributes.text("saved") == "winners";
   return {attributes.text("op"),
           Placement(attributes.choice("placement", {"strided", "adaptive", "fractional"})),
-          Saved(attributes.choice("saved", {"nothing", "offsets", "indices", "norms"})),
-          !selects || attributes.flag("propagate_nan")};
+          has_winners
+              ? Saved::kOffsets
+              : Saved(attributes.choice("saved", {"nothing", "offsets", "indices", "norms"})),
+          !selects || attributes.flag("propagate_nan"), has_winners};
 }
 
 PoolCall read_pool_call(Pass pass, const PoolKind& kind, Request& request) {
@@ -153,6 +156,7 @@ PoolCall read_pool_call(Pass pass, const PoolKind& kind, Request& request) {
   call.accumulator = accumulator_of(call);
 
   call.saves = kind.saves;
+  call.has_winners = kind.has_winners;
   check_saved_kind(call);
   if (call.saves != Saved::kNothing) {
     read_saved((forward ? request.results : request.operands).take(), output.shape, call);

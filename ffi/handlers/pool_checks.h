@@ -12,6 +12,7 @@ struct PoolKind {
   Placement placement;
   Saved saves;
   bool propagate_nan;
+  bool has_winners = false;
 };
 
 PoolKind read_pool_kind(const Attributes& attributes);

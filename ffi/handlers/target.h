@@ -19,10 +19,10 @@ ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
 
 template <auto kRead>
 struct Handlers {
-  static std::vector<cuda::KernelLaunch> plan(Request& request) {
+  static std::vector<cuda::KernelLaunch> plan(Request& request, i64 shared_limit) {
     const auto call = kRead(request);
     if (call.result_elements() == 0) return {};
-    return cuda::plan(call);
+    return cuda::plan(call, shared_limit);
   }
 
   static ffi::Error on_cpu(ffi::ThreadPool threads, ffi::RemainingArgs operands,
@@ -36,7 +36,9 @@ struct Handlers {
   static ffi::Error on_cuda(cuda::Stream stream, int32_t device, ffi::RemainingArgs operands,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
     return serve(operands, results, attributes, [&](Request& request) {
-      for (cuda::KernelLaunch& kernel : plan(request)) cuda::launch(kernel, stream, device);
+      for (cuda::KernelLaunch& kernel : plan(request, cuda::shared_bytes_of(device))) {
+        cuda::launch(kernel, stream, device);
+      }
     });
   }
 };

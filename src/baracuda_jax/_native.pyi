@@ -12,4 +12,5 @@ def plan_cuda(
     operands: Sequence[tuple[str, Sequence[int]]],
     results: Sequence[tuple[str, Sequence[int]]],
     attributes: dict[str, object],
-) -> list[tuple[str, int, int]]: ...
+    shared_limit: int,
+) -> list[tuple[str, int, int, int]]: ...

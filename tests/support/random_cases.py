@@ -34,6 +34,36 @@ def random_geometry(rng):
     return geometry, (*leading, *sizes, *channels)
 
 
+def random_overlapping(rng):
+    """The same for wide windows that overlap, on planes of several bands and tasks."""
+    while True:
+        rank = int(rng.choice([1, 2, 2, 2, 3]))
+        widest, longest = [(600, 9000), (40, 300), (7, 30)][rank - 1]
+
+        def each_axis(draw, rank=rank):
+            return tuple(int(draw()) for _ in range(rank))
+
+        window = each_axis(lambda widest=widest: widest ** rng.random())
+        geometry = Geometry(
+            window=window,
+            stride=each_axis(lambda: rng.choice([1, 1, 1, 1, 2, 3])),
+            padding=tuple(
+                [(0, 0), ((k - 1) // 2, k // 2), tuple(rng.integers(0, k + 2, 2).tolist())][kind]
+                for k, kind in zip(window, rng.integers(3, size=rank), strict=True)
+            ),
+            dilation=each_axis(lambda: rng.choice([1, 1, 1, 1, 2, 3])),
+            ceil_mode=bool(rng.integers(2)),
+            channels_last=bool(rng.integers(2)),
+        )
+        sizes = each_axis(lambda longest=longest: longest ** rng.uniform(0.4, 1))
+        leading, channels = _unpooled_axes(rng, geometry.channels_last)
+        shape, outputs = (*leading, *sizes, *channels), geometry.output_sizes(sizes)
+        steps = np.prod(window) * np.prod(outputs)
+        affordable = steps * np.prod(shape) / np.prod(sizes) <= 2e6  # for the oracle
+        if min(outputs) >= 1 and steps >= 8 * np.prod(sizes) and affordable:
+            return geometry, shape
+
+
 def _unpooled_axes(rng, channels_last):
     leading = [(), (2,), (3,), (2, 3)][rng.integers(4)]
     return leading, (int(rng.choice([1, 2, 3, 4, 6, 8, 12, 16, 19, 40])),) * channels_last

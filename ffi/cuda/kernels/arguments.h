@@ -28,13 +28,20 @@ struct TiledExtents {
   AxisExtents d, h, w;
 };
 
+// How the rows of a plane are cut into strips, each of which one block walks down.
+struct StripExtents {
+  i64 tasks, rows;
+  Divider count;
+};
+
 struct PoolArguments {
   const void *source, *x;
   void *result, *saved, *partials;
   const float* samples;
   double p;
   i64 batch;
-  TiledExtents tiled;  // the direct kernels have their extents as constants
+  TiledExtents tiled;  // the other kernels have their extents as constants
+  StripExtents strips;
 };
 
 struct UnpoolArguments {

@@ -64,6 +64,12 @@ BARACUDA_INLINE float larger(float a, float b) {
 }
 #endif
 
+// Within one unit in the last place.
+BARACUDA_INLINE float approximate_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 template <typename A, typename T>
 BARACUDA_INLINE A widened(T element) {
   if constexpr (kSame<T, Float16>) {

@@ -3,7 +3,7 @@
 
 #include "common/reducers.h"
 #include "common/window.h"
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/indices.cuh"
 #include "cuda/kernels/strip.cuh"
 
 namespace baracuda::cuda {
@@ -41,11 +41,27 @@ struct Reduction {
     }
   }
 
+  // A full division costs more than the rest of a small window. The result is rounded to T next.
+  template <typename T, typename Sum>
+  BARACUDA_INLINE static Sum averaged(Sum sum, DivisorOf<A> divisor) {
+    constexpr double kGiven = Config::kDivisor;
+    constexpr bool kIsCount = kGiven == 0 || (1 <= kGiven && kGiven < 0x1p40);
+    if constexpr (!kSame<Sum, float> || kIsInteger<T> || !kIsCount) {
+      return quotient(sum, divisor);
+    } else {
+      const float inverse = kGiven == 0 ? approximate_inverse(divisor) : 1 / divisor;
+      const float estimate = sum * inverse;
+      if (kIsHalf<T> || (kGiven == i64(kGiven) && is_power_of_two(i64(kGiven)))) return estimate;
+      // Markstein's correction rounds as a division does. An infinite sum leaves a NaN remainder.
+      return fmaf(fmaxf(fmaf(-estimate, divisor, sum), -0x1p127f), inverse, estimate);
+    }
+  }
+
   template <typename Sum>
   BARACUDA_INLINE static Part finished(Partial<Sum, u32> total, const Windows<Index>& windows,
                                        Index od, Index oh, Index ow, double p) {
     if constexpr (Reducer::kAverages) {
-      return {A(quotient(total.value, divisor(windows, od, oh, ow))), 0};
+      return {A(averaged<Output>(total.value, divisor(windows, od, oh, ow))), 0};
     } else {
       if (Reducer::kSkipsNan && total.value != total.value) {
         return {A(Reducer::template identity<Input>()), kNoTap};
@@ -97,7 +113,7 @@ struct Reduction {
     if constexpr (Reducer::kScales) {
       return Reducer::share(widened<A>(dy), saved.get(i), p);
     } else if constexpr (Reducer::kAverages) {
-      return widened<A>(dy) / divisor(windows, od, oh, ow);
+      return averaged<Input>(widened<A>(dy), divisor(windows, od, oh, ow));
     } else {
       return widened<A>(dy);
     }

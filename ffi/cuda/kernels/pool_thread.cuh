@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/window.h"
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/indices.cuh"
 
 namespace baracuda::cuda {
 
@@ -47,16 +47,8 @@ struct PoolThread {
   }
 
  private:
-  // Splits the fastest coordinate off the thread's number; the sample is what remains.
-  BARACUDA_INLINE Index take(const Divider& tiles) {
-    const Index number = sample;
-    if constexpr (sizeof(Index) == 4) {
-      sample = (__umulhi(number, tiles.multiplier) + number) >> tiles.shift;
-    } else {
-      sample = number / tiles.divisor;
-    }
-    return number - sample * Index(tiles.divisor);
-  }
+  // The sample is what remains of the thread's number.
+  BARACUDA_INLINE Index take(const Divider& tiles) { return split_off(sample, tiles); }
 
   BARACUDA_INLINE void enter(WindowAxis<i64> constants, const AxisExtents& extents,
                              WindowAxis<Index>& axis, Index& tile) {
@@ -66,12 +58,6 @@ struct PoolThread {
     tile = take(extents.tiles);
   }
 };
-
-template <typename Index>
-BARACUDA_INLINE bool is_below(Index position, Index size) {
-  using Unsigned = If<sizeof(Index) == 4, u32, u64>;
-  return Unsigned(position) < Unsigned(size);
-}
 
 // The tap that lies at `distance` from a window's start, or -1.
 BARACUDA_INLINE constexpr int tap_at(WindowAxis<i64> axis, i64 distance) {

@@ -46,6 +46,17 @@ class Strip {
     }
   }
 
+  // For chunks that follow each other.
+  BARACUDA_INLINE void load_all(const T* from) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) load_chunk(from + chunk * kChunk, chunk);
+  }
+
+  BARACUDA_INLINE void store_all(T* to) const {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) store_chunk(to + chunk * kChunk, chunk);
+  }
+
   // Chunks outside the row are filled with `outside`.
   template <typename Index>
   BARACUDA_INLINE void load(const void* array, StripPlace<Index> place, T outside) {

@@ -95,7 +95,8 @@ class PoolSpec(NamedTuple):
         return {
             **self.windows.attributes(),
             **self.reducer.attributes(),
-            "saved": self.saved or "nothing",
+            # Our offsets always come from a forward pass, which lets a GPU route them by axes.
+            "saved": "winners" if self.saved == "offsets" else self.saved or "nothing",
         }
 
 

@@ -1,0 +1,99 @@
+#include "cuda/band_plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace baracuda::cuda {
+namespace {
+
+using namespace tuning::band;
+
+constexpr i64 kColumnUnit = 8;  // keeps every task's first column aligned
+
+bool is_unpooled(const WindowAxis<i64>& axis) {
+  return axis.window == 1 && axis.stride == 1 && axis.pad_low == 0 && axis.outputs == axis.size;
+}
+
+// Parts of a pixel that are as even as whole sectors allow.
+i64 part_of_pixel(const PoolCall& call, i64 most) {
+  const i64 unit = std::gcd(call.channels, least(most, kSectorBytes / byte_width(call.input_type)));
+  return even_part(call.channels / unit, most / unit) * unit;
+}
+
+}  // namespace
+
+PoolCall with_unpooled_axes_folded(PoolCall call) {
+  auto& [d, h, w] = call.windows;
+  for (int folds = 0; folds < 2 && is_unpooled(w); ++folds) {
+    call.channels *= w.size;
+    call.windows = {{}, d, h};
+  }
+  for (WindowAxis<i64>* axis : {&d, &h}) {
+    if (!is_unpooled(*axis)) break;
+    call.batch *= std::exchange(*axis, {}).size;
+  }
+  return call;
+}
+
+// A task takes as much of a pixel as leaves room for the row, or for a few halos of it. Below a
+// sector, that wastes bandwidth, so a wider halo is put up with first.
+std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
+  const SlidingAxis w = SlidingAxis::of(call.windows.w, call.is_forward());
+  const i64 width = byte_width(call.input_type), halo = w.window - 1;
+  for (i64 most = kPixelBytes / width; most >= 1; most /= 2) {
+    const i64 channels = part_of_pixel(call, most), fitting = room.most / channels;
+    const i64 wanted = greatest(room.wanted / channels - room.margin, (kHalos - 1) * halo);
+    if (room.whole_row <= least(fitting, 2 * wanted + room.margin)) {
+      const i64 tasks = greatest<i64>(room.wanted / (room.whole_row * channels), 1);
+      return Band{int(tasks), 0, int(w.line()), int(channels), 0};
+    }
+    const i64 units = least(greatest(wanted, kColumnUnit), fitting - room.margin) / kColumnUnit;
+    const i64 needed = most * width > kSectorBytes ? (kHalos - 1) * halo
+                       : most > 1                  ? halo
+                                                   : halo / 4;
+    if (units < 1 || (units + 1) * kColumnUnit <= needed) continue;
+    const i64 columns = even_part(ceil_div(w.line(), kColumnUnit), units) * kColumnUnit;
+    return Band{1, 0, int(columns), int(channels), 0};
+  }
+  return {};
+}
+
+std::string constants_of(const Band& band) {
+  return "{" + listed({band.tasks, band.rows, band.columns, band.channels, band.segment}) + "}";
+}
+
+KernelSource band_source(const PoolCall& call, const Band& band) {
+  const auto& [d, h, w] = call.windows;
+  // A strip may overhang the plane by its own height.
+  const i64 overhang = greatest<i64>((band.columns + 2 * band.segment + kColumnUnit) * w.dilation,
+                                     2 * band.rows * h.dilation + h.size + h.outputs);
+  return pool_source(call, call.windows, overhang)
+      .constant("bool kForward", call.is_forward())
+      .constant("i64 kChannels", call.channels);
+}
+
+KernelLaunch launch_in_strips(const PoolCall& call, KernelSource source, const char* header,
+                              const char* function, const Band& band, i64 threads, i64 most_rows) {
+  const auto along = [&](const WindowAxis<i64>& axis) {
+    return SlidingAxis::of(axis, call.is_forward());
+  };
+  const SlidingAxis d = along(call.windows.d), h = along(call.windows.h), w = along(call.windows.w);
+  const i64 across = call.batch * d.results * h.phases() * w.phases() *
+                     ceil_div<i64>(w.line(), band.columns) *
+                     ceil_div<i64>(call.channels, band.channels);
+  const i64 bands = ceil_div<i64>(h.line(), band.rows);
+  const i64 tallest = least(greatest(kStripRows, kStripHalos * (h.window - 1)), most_rows);
+  const i64 filling = ceil_div(kBusyThreads / threads * band.tasks, across);
+  const i64 rows =
+      band.rows *
+      ceil_div(bands, greatest(ceil_div(bands, greatest<i64>(tallest / band.rows, 1)), filling));
+  const i64 strips = ceil_div(h.line(), rows);
+
+  PoolArguments arguments = pool_arguments(call);
+  arguments.strips = {across * strips, rows, Divider::by(strips)};
+  return source.launch(header, function, label_of(call), ceil_div<i64>(across * strips, band.tasks),
+                       threads, arguments);
+}
+
+}  // namespace baracuda::cuda

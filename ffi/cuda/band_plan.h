@@ -1,0 +1,33 @@
+// How the sliding and routing kernels cut a result into tasks. Only the height of a strip depends
+// on the batch, and it changes no bit of a result.
+#pragma once
+
+#include "cuda/kernels/sliding_layout.h"
+#include "cuda/pool_plan.h"
+
+namespace baracuda::cuda {
+
+inline constexpr i64 kSectorBytes = 32;  // the least that the L2 cache moves
+
+// A call whose unpooled axes have joined the batch or the channels. Taps keep their numbers.
+PoolCall with_unpooled_axes_folded(PoolCall call);
+
+// What a kernel asks of one row of its band. Sizes are in cells, which are columns times channels.
+struct BandRoom {
+  i64 wanted, most;
+  i64 whole_row;  // columns, if one task takes the row
+  i64 margin;     // columns beside each task's own, if not
+};
+
+// Leaves the rows and the segment to the caller. Nothing if the window is too wide for the room.
+std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room);
+
+// Finishes a source that has all but the constants of its band's geometry.
+KernelLaunch launch_in_strips(const PoolCall& call, KernelSource source, const char* header,
+                              const char* function, const Band& band, i64 threads, i64 most_rows);
+
+// The constants that both kernels have.
+KernelSource band_source(const PoolCall& call, const Band& band);
+std::string constants_of(const Band& band);
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,59 @@
+// Which part of the result a task of a sliding or routing kernel is. Tasks are numbered in memory
+// order, so blocks that run together share their halos in the cache.
+#pragma once
+
+#include "cuda/kernels/indices.cuh"
+#include "cuda/kernels/sliding_layout.h"
+
+namespace baracuda::cuda {
+
+extern __shared__ uint4 shared_memory[];
+
+template <typename Config>
+struct BandTask {
+  using Index = typename Config::Index;
+
+  bool exists;
+  Index sample, plane, phase_h, phase_w;
+  Index row, column, channel;  // the first ones; rows and columns are places on their lines
+
+  BARACUDA_INLINE BandTask(const StripExtents& strips, int in_block) {
+    constexpr Band kBand = Config::kLayout.band;
+    constexpr SlidingAxis kH = SlidingAxis::of(Config::kWindows.h, Config::kForward);
+    constexpr SlidingAxis kW = SlidingAxis::of(Config::kWindows.w, Config::kForward);
+    constexpr i64 kPlanes = SlidingAxis::of(Config::kWindows.d, Config::kForward).results;
+    sample = Index(blockIdx.x) * kBand.tasks + in_block;
+    exists = kBand.tasks == 1 || sample < Index(strips.tasks);
+    channel = split_off<ceil_div<i64>(Config::kChannels, kBand.channels)>(sample) * kBand.channels;
+    phase_w = split_off<kW.phases()>(sample);
+    column = split_off<ceil_div<i64>(kW.line(), kBand.columns)>(sample) * kBand.columns;
+    phase_h = split_off<kH.phases()>(sample);
+    row = kH.line() > kBand.rows ? split_off(sample, strips.count) * Index(strips.rows) : 0;
+    plane = split_off<kPlanes>(sample);
+  }
+
+  BARACUDA_INLINE bool has_channel(int c) const {
+    constexpr int kBlockChannels = Config::kLayout.band.channels;
+    return exists &&
+           (Config::kChannels % kBlockChannels == 0 || channel + c < Index(Config::kChannels));
+  }
+};
+
+// Values that move to and from shared memory together.
+template <typename Value, int kCount, int kAligned = kCount>
+struct alignas(least<int>(16, kAligned * sizeof(Value))) Cells {
+  Value of[kCount];
+};
+
+// Sets `count` cells, which must fill whole 16-byte vectors.
+template <typename Config, int kCount, typename Value>
+BARACUDA_INLINE void fill_shared(Value* cells, Value value) {
+  constexpr int kEach = 16 / sizeof(Value);
+  Cells<Value, kEach> filled;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) filled.of[i] = value;
+  for_each_item<Config, kCount / kEach>(
+      [&](int item, int) { reinterpret_cast<Cells<Value, kEach>*>(cells)[item] = filled; });
+}
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,51 @@
+// Index arithmetic that the kernels share.
+#pragma once
+
+#include "cuda/kernels/arguments.h"
+
+namespace baracuda::cuda {
+
+template <typename Index>
+using UnsignedOf = If<sizeof(Index) == 4, u32, u64>;
+
+template <typename Index>
+BARACUDA_INLINE bool is_below(Index position, Index size) {
+  return UnsignedOf<Index>(position) < UnsignedOf<Index>(size);
+}
+
+// Both return the fastest coordinate of a flat number, and leave the slower ones in it.
+template <i64 kCount, typename Index>
+BARACUDA_INLINE Index split_off(Index& number) {
+  const UnsignedOf<Index> whole = number, count = kCount;
+  number = whole / count;
+  return whole % count;
+}
+
+template <typename Index>
+BARACUDA_INLINE Index split_off(Index& number, const Divider& count) {
+  const Index whole = number;
+  if constexpr (sizeof(Index) == 4) {
+    number = (__umulhi(whole, count.multiplier) + whole) >> count.shift;
+  } else {
+    number = whole / count.divisor;
+  }
+  return whole - number * Index(count.divisor);
+}
+
+// Shares kItems among the threads of a block: calls visit(item, round) for each of this thread's.
+template <typename Config, int kItems, bool kUnrolled = true, typename Visit>
+BARACUDA_INLINE void for_each_item(Visit visit) {
+  constexpr int kThreads = Config::kBlockThreads, kRounds = ceil_div(kItems, kThreads);
+#pragma unroll(kUnrolled ? kRounds : 1)
+  for (int round = 0; round < kRounds; ++round) {
+    const int item = round * kThreads + threadIdx.x;
+    if (kItems % kThreads == 0 || item < kItems) visit(item, round);
+  }
+}
+
+template <typename Config>
+BARACUDA_INLINE constexpr int rounds_for(int items) {
+  return ceil_div(items, Config::kBlockThreads);
+}
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,104 @@
+// The geometry of the sliding and routing kernels, shared with their planners.
+#pragma once
+
+#include "common/window.h"
+
+namespace baracuda::cuda {
+
+// One axis of a pass from a source to a result: x to y, or dy to dx. Windows slide over it as if
+// the stride were 1, with y spread out a stride apart. Dilation cuts it into interleaved lines,
+// one for each phase, and on a line the window at i covers [i, i + window).
+struct SlidingAxis {
+  i64 sources, results, window, dilation, lead, source_step, result_step;
+
+  BARACUDA_INLINE static constexpr SlidingAxis of(WindowAxis<i64> axis, bool forward) {
+    if (forward) {
+      return {axis.size, axis.outputs, axis.window, axis.dilation, axis.pad_low, 1, axis.stride};
+    }
+    const i64 lead = axis.extent() - 1 - axis.pad_low;
+    return {axis.outputs, axis.size, axis.window, axis.dilation, lead, axis.stride, 1};
+  }
+
+  BARACUDA_INLINE constexpr i64 span() const { return (results - 1) * result_step + 1; }
+  BARACUDA_INLINE constexpr i64 phases() const { return least(dilation, span()); }
+  BARACUDA_INLINE constexpr i64 line() const { return ceil_div(span(), dilation); }
+  BARACUDA_INLINE constexpr bool is_dense() const {
+    return dilation == 1 && source_step == 1 && result_step == 1;
+  }
+
+  // Where place i of a line lies in each array. Either may be outside it.
+  template <typename I>
+  BARACUDA_INLINE constexpr I source(I phase, I i) const {
+    return every(phase + i * I(dilation) - I(lead), I(source_step));
+  }
+
+  template <typename I>
+  BARACUDA_INLINE constexpr I result(I phase, I i) const {
+    return every(phase + i * I(dilation), I(result_step));
+  }
+
+ private:
+  template <typename I>
+  BARACUDA_INLINE static constexpr I every(I position, I step) {
+    return position % step == 0 ? position / step : -1;
+  }
+};
+
+// A task is a strip of rows, `columns` by `channels` wide. A block walks down `tasks` of them side
+// by side, a band of `rows` at a time. Along a row, a thread takes a `segment` of columns.
+struct Band {
+  int tasks, rows, columns, channels, segment;
+
+  BARACUDA_INLINE constexpr int lines() const { return tasks * rows; }
+  BARACUDA_INLINE constexpr int width() const { return columns * channels; }
+};
+
+// The shared memory of the sliding kernel, in cells.
+struct SlidingLayout {
+  Band band;
+  int first_loaded, loaded;  // columns; all others are padding, which neighbouring rows share
+  int pitch, result_pitch;   // the latter is 0 where results go straight to global memory
+  int totals, run;           // of segments, that a window covers and that are summed up again
+
+  BARACUDA_INLINE constexpr int segments() const { return ceil_div(band.columns, band.segment); }
+  BARACUDA_INLINE constexpr int row_totals() const { return totals ? segments() + totals - 1 : 0; }
+
+  // The cell of column 0, which aligns the first loaded one.
+  BARACUDA_INLINE constexpr int origin() const {
+    const int first = first_loaded * band.channels;
+    return round_up(greatest(first, 0), 4) - first;
+  }
+
+  // The last segment of the last row reads past its end.
+  BARACUDA_INLINE constexpr int band_cells(int window) const {
+    const int reach = origin() + (segments() * band.segment + window - 1) * band.channels;
+    return round_up((band.lines() - 1) * pitch + greatest(reach, origin() + pitch), 4);
+  }
+
+  BARACUDA_INLINE constexpr int result_cells() const {
+    return round_up(band.lines() * result_pitch, 4);
+  }
+
+  BARACUDA_INLINE constexpr int total_cells() const {
+    return round_up(band.lines() * row_totals() * band.channels, 4);
+  }
+
+  BARACUDA_INLINE constexpr int cells(int window) const {
+    return band_cells(window) + result_cells() + total_cells() * (run > 1 ? 2 : 1);
+  }
+};
+
+// The shared memory of the routing kernel. A row has a slot for each column, an unused one that
+// stands for no column, and one for each segment.
+struct RoutingLayout {
+  Band band;
+  int segments;  // of the windows that reach a task
+
+  BARACUDA_INLINE constexpr int pitch() const {
+    return round_up((band.columns + 1 + segments) * band.channels, 8);
+  }
+  BARACUDA_INLINE constexpr int cells() const { return round_up(band.lines() * pitch(), 16); }
+  BARACUDA_INLINE constexpr int items() const { return band.lines() * segments * band.channels; }
+};
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,82 @@
+// Lays out the routing kernel's band. Alignment changes only the width of moves.
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/band_plan.h"
+
+namespace baracuda::cuda {
+namespace {
+
+using namespace tuning::routing;
+namespace band = tuning::band;
+
+constexpr i64 kMostRowTaps = 255;  // a byte holds a tap along h, or the mark for none
+
+// With both, winners of different phases interleave.
+bool has_stride_and_dilation(const WindowAxis<i64>& axis) {
+  return axis.stride > 1 && axis.dilation > 1;
+}
+
+// The most windows that reach `places` of one line.
+i64 reaching(const WindowAxis<i64>& axis, i64 places, i64 alignment = 1) {
+  const i64 windows = ceil_div(places + axis.window - 1, axis.stride) + alignment - 1;
+  return axis.dilation == 1 ? least(windows, axis.outputs) : windows;
+}
+
+}  // namespace
+
+std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit) {
+  const PoolCall call = with_unpooled_axes_folded(given);
+  const auto& [d, h, w] = call.windows;
+  if (!d.is_unit() || h.window > kMostRowTaps || has_stride_and_dilation(h) ||
+      has_stride_and_dilation(w)) {
+    return {};
+  }
+  const bool one_row = h.is_unit();
+  const i64 height = SlidingAxis::of(h, false).line(), width = SlidingAxis::of(w, false).line();
+  const i64 rows = even_part(reaching(h, height), kRows);
+  const i64 cell_bytes = byte_width(call.accumulator) + !one_row;
+  const i64 shared_bytes = least(band::kSharedBytes, shared_limit);
+  const i64 room = shared_bytes / (cell_bytes * rows) * 3 / 4;
+  const std::optional<Band> chosen =
+      choose_band(call, {one_row ? band::kLineCells : band::kThreads,
+                         one_row ? room : least(room, band::kMostThreads * kRounds), width, 0});
+  if (!chosen) return {};
+  RoutingLayout layout{*chosen, 0};
+  Band& band = layout.band;
+  band.rows = rows;
+  band.columns = least<i64>(band.columns, width);
+
+  const bool is_dense = band.channels == call.channels && w.dilation == 1;
+  const i64 source_vector =
+      is_dense && call.channels == 1
+          ? std::gcd(w.outputs, kVectorBytes / byte_width(call.output_type) / 2)
+          : 1;
+  const i64 result_vector = std::gcd(kVectorBytes / byte_width(call.input_type),
+                                     is_dense ? std::gcd<i64>(w.size, band.columns) * call.channels
+                                              : std::gcd<i64>(band.channels, call.channels));
+  const i64 vector = least<i64>(result_vector, 8);
+  const i64 windows = reaching(w, band.columns, source_vector);
+  band.segment =
+      even_part(ceil_div(windows, source_vector), kSegment / source_vector) * source_vector;
+  layout.segments = ceil_div<i64>(windows, band.segment);
+
+  const i64 bytes = layout.cells() * cell_bytes + round_up(layout.items(), 4) * 4;
+  if (bytes > shared_limit) return {};
+  const i64 threads = whole_warps(
+      even_part(one_row ? layout.items() : band.tasks * band.width(), band::kMostThreads));
+
+  KernelSource source = band_source(call, band);
+  source
+      .constant("cuda::RoutingLayout kLayout",
+                constants_of(band) + ", " + listed({layout.segments}))
+      .constant("int kSourceVector", source_vector)
+      .constant("int kSourceMove", output_alignment(call, source_vector))
+      .constant("int kResultVector", vector)
+      .constant("int kResultMove", input_alignment(call, vector))
+      .shared_bytes(bytes);
+  return launch_in_strips(call, source, "pool_routing", "pool_backward_routing", band, threads,
+                          INT32_MAX);
+}
+
+}  // namespace baracuda::cuda
