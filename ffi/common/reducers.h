@@ -136,11 +136,9 @@ struct Norm2 : ScaledNorm {
   // dy and 1 / norm, with a power of two moved between them where the reciprocal would not fit.
   template <typename V>
   BARACUDA_INLINE static NormShare<V> share(V dy, V norm, double) {
-    const auto by_size = [norm](double if_tiny, double if_huge) __attribute__((always_inline)) {
-      return select(norm < constant<V>(0x1p-100), constant<V>(if_tiny),
-                    select(norm > constant<V>(0x1p100), constant<V>(if_huge), constant<V>(1)));
-    };
-    return {dy * by_size(0x1p60, 0x1p-2), select(norm == V{}, V{}, by_size(0x1p-60, 4) / norm)};
+    const V boost = select(norm < constant<V>(0x1p-100), constant<V>(0x1p60),
+                           select(norm > constant<V>(0x1p100), constant<V>(0x1p-2), constant<V>(1)));
+    return {dy * boost, select(norm == V{}, V{}, inverse(norm * boost))};
   }
 
   template <typename V>

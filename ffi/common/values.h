@@ -80,6 +80,18 @@ BARACUDA_INLINE V square_root(V x) {
   }
 }
 
+// On a GPU, a float and its inverse must be normal, and the last bit may be off.
+template <typename V>
+BARACUDA_INLINE V inverse(V x) {
+#ifdef __CUDACC__
+  if constexpr (kSame<V, float>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#endif
+  return constant<V>(1) / x;
+}
+
 // An unrolled kernel would hold a hundred copies of it.
 #ifdef __CUDACC__
 #define BARACUDA_OUT_OF_LINE __noinline__

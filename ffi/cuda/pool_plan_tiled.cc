@@ -31,6 +31,7 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
   } else {
     tile.channels = std::gcd(least(input_limit, output_limit), channels);
     tile.input_chunk = tile.output_chunk = tile.channels;
+    tile.columns = kColumns;
   }
   return tile;
 }
@@ -69,6 +70,7 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
 // Windows that overlap share loads within a taller tile. Halves in rows have the least data for
 // each instruction, so they gain most from spreading the index arithmetic.
 i64 preferred_rows(const PoolCall& call) {
+  if (kRows) return kRows;
   if (call.windows.h.extent() <= call.windows.h.stride) return 1;
   return call.is_forward() && call.channels == 1 && byte_width(call.input_type) <= 2 ? 4 : 2;
 }
@@ -85,7 +87,7 @@ std::optional<Tile> choose_tile(const PoolCall& call) {
   const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;
   const Tile smallest = tile_for(call, 1, 1);
   if (is_global || !fits_one_thread(call, smallest)) return {};
-  for (i64 vector = kVectorBytes / byte_width(call.input_type); vector >= 1; vector /= 2) {
+  for (i64 vector = kBytes / byte_width(call.input_type); vector >= 1; vector /= 2) {
     for (i64 rows = least(preferred_rows(call), h.outputs); rows >= 1; rows /= 2) {
       const Tile tile = tile_for(call, vector, rows);
       if (fits_one_thread(call, tile)) return tile;

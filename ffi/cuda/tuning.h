@@ -20,6 +20,9 @@ constexpr i64 kPatch = 256;           // pixels of the source under a tile
 constexpr i64 kForwardSteps = 1024;   // taps times outputs
 constexpr i64 kBackwardSteps = 8192;  // taps times the patch's elements; most are optimised away
 constexpr i64 kWords = 128;           // of loaded values and sums
+constexpr i64 kColumns = 1;
+constexpr i64 kRows = 0;
+constexpr i64 kBytes = 16;
 constexpr i64 kPowerCalls = 80;
 }  // namespace tiled
 

@@ -64,9 +64,9 @@ BARACUDA_INLINE float larger(float a, float b) {
 }
 #endif
 
-// Within one unit in the last place.
-BARACUDA_INLINE float approximate_inverse(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+// For a normal float or 0. The last bit may be off.
+BARACUDA_INLINE float approximate_root(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

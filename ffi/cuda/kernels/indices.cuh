@@ -32,6 +32,29 @@ BARACUDA_INLINE Index split_off(Index& number, const Divider& count) {
   return whole - number * Index(count.divisor);
 }
 
+// Bit i is set where first + i * step is in [0, size), for i below kCount.
+template <int kCount, i64 kStep, typename Index>
+BARACUDA_INLINE u32 mask_below(Index first, Index size) {
+  static_assert(kCount < 32);
+  const auto before = [&](Index position) {
+    return (1u << least<Index>(ceil_div<Index>(greatest<Index>(position - first, 0), kStep), kCount)) - 1;
+  };
+  return before(size) & ~before(0);
+}
+
+// Keeps the compiler from working an address out anew for each constant offset from it.
+template <typename T>
+BARACUDA_INLINE T* pinned(T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
+// Keeps the compiler from narrowing arithmetic to 16 bits, which takes more instructions.
+BARACUDA_INLINE u32 pinned(u32 number) {
+  asm("" : "+r"(number));
+  return number;
+}
+
 // Shares kItems among the threads of a block: calls visit(item, round) for each of this thread's.
 template <typename Config, int kItems, bool kUnrolled = true, typename Visit>
 BARACUDA_INLINE void for_each_item(Visit visit) {

@@ -49,11 +49,11 @@ struct Reduction {
     if constexpr (!kSame<Sum, float> || kIsInteger<T> || !kIsCount) {
       return quotient(sum, divisor);
     } else {
-      const float inverse = kGiven == 0 ? approximate_inverse(divisor) : 1 / divisor;
-      const float estimate = sum * inverse;
+      const float share = kGiven == 0 ? inverse(divisor) : 1 / divisor;
+      const float estimate = sum * share;
       if (kIsHalf<T> || (kGiven == i64(kGiven) && is_power_of_two(i64(kGiven)))) return estimate;
       // Markstein's correction rounds as a division does. An infinite sum leaves a NaN remainder.
-      return fmaf(fmaxf(fmaf(-estimate, divisor, sum), -0x1p127f), inverse, estimate);
+      return fmaf(fmaxf(fmaf(-estimate, divisor, sum), -0x1p127f), share, estimate);
     }
   }
 
@@ -62,6 +62,8 @@ struct Reduction {
                                        Index od, Index oh, Index ow, double p) {
     if constexpr (Reducer::kAverages) {
       return {A(averaged<Output>(total.value, divisor(windows, od, oh, ow))), 0};
+    } else if constexpr (kSame<Reducer, Norm2> && kIsHalf<Output> && kSame<A, float>) {
+      return {approximate_root(total.value), 0};
     } else {
       if (Reducer::kSkipsNan && total.value != total.value) {
         return {A(Reducer::template identity<Input>()), kNoTap};

@@ -104,9 +104,10 @@ class Router {
     const int end = is_last ? column.rows : least<int>(column.rows, reached + kRows * kH.stride);
     Results zeros;
     zeros.fill({});
-#pragma unroll 2
+    T* const dx = pinned(static_cast<T*>(arguments_.result) + column.top);
+#pragma unroll 1
     for (int r = (row == 0 ? 0 : greatest(reached, 0)) + turn; r < end; r += kVector) {
-      zeros.store_all(static_cast<T*>(arguments_.result) + column.at(r));
+      zeros.store_all(dx + column.offset(r));
     }
   }
 
@@ -114,20 +115,33 @@ class Router {
     constexpr int kStride = Config::kWindows.h.stride;
     const int cell = split_off<kWidth>(item), first = item * (kRows * kPitch) + cell;
     const Column column(arguments_, item, cell);
+    T* const dx = pinned(static_cast<T*>(arguments_.result) + column.top);
+    const T* const x = pinned(static_cast<const T*>(arguments_.x) + column.top);
+    const auto store_if = [&](bool ends) {
+      Strip<T, 1> sum;
+      const bool stores = ends & is_below(run.row, column.rows);
+      sum.set_rounded([&](int) {
+        return with_slope(run.sum, [&] { return stores ? x[column.offset(run.row)] : T{}; });
+      });
+      if (stores) sum.store_all(dx + column.offset(run.row));
+    };
+
     u32 taps[kRows];
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) taps[r] = row_taps_[first + r * kPitch];
+    A terms[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const int winner = taps[r] == kNoRow ? run.row : column.start + (row + r) * kStride + taps[r];
-      if (winner != run.row) {
-        store_run(column, run);
-        run = {winner, 0};
-      }
-      if (taps[r] != kNoRow) run.sum += sums_[first + r * kPitch];
+      taps[r] = pinned(row_taps_[first + r * kPitch]);
+      terms[r] = taps[r] == kNoRow ? 0 : sums_[first + r * kPitch];
       row_taps_[first + r * kPitch] = kNoRow;
     }
-    if (is_last) store_run(column, run);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const int winner = column.start + (row + r) * kStride + taps[r];
+      const bool ends = (taps[r] != kNoRow) & (winner != run.row);
+      store_if(ends);
+      run = {ends ? winner : run.row, ends ? terms[r] : run.sum + terms[r]};
+    }
+    store_if(is_last);
   }
 
  private:
@@ -154,8 +168,8 @@ class Router {
             task.channel + cell % kChannels;
     }
 
-    BARACUDA_INLINE i64 at(int row) const {
-      return top + row * (kRowLength * Config::kWindows.h.dilation);
+    BARACUDA_INLINE static i64 offset(u32 row) {
+      return row * u64(kRowLength * Config::kWindows.h.dilation);
     }
   };
 
@@ -166,13 +180,6 @@ class Router {
     } else {
       return sum;
     }
-  }
-
-  BARACUDA_INLINE void store_run(const Column& column, const Run& run) const {
-    if (!is_below(run.row, column.rows)) return;
-    const i64 at = column.at(run.row);
-    static_cast<T*>(arguments_.result)[at] =
-        narrowed<T>(with_slope(run.sum, [&] { return static_cast<const T*>(arguments_.x)[at]; }));
   }
 
   // A run that began in an earlier segment goes to this segment's own slot.
@@ -192,8 +199,9 @@ class Router {
     const Index outputs = task.has_channel(channel) && is_below(oh, kH.outputs) ? kW.outputs : 0;
     const i64 first = ((i64(task.sample) * kH.outputs + oh) * kW.outputs + ow) * Config::kChannels +
                       task.channel + channel;
-    const Dy* const dy_at = static_cast<const Dy*>(arguments_.source) + first;
-    const Offset* const offset_at = static_cast<const Offset*>(arguments_.saved) + first;
+    const Dy* const dy_at = pinned(static_cast<const Dy*>(arguments_.source) + first);
+    const Offset* const offset_at = pinned(static_cast<const Offset*>(arguments_.saved) + first);
+    const u32 existing = mask_below<kSegment, kW.dilation>(ow, outputs);
 
     Offset before = kNoTap;
     if (segment > 0 && is_below(ow - kW.dilation, outputs)) before = __ldg(offset_at - kStep);
@@ -203,13 +211,16 @@ class Router {
     for (int i = 0; i < kSegment; i += kAlong) {
       dy[i / kAlong].fill({});
       offsets[i / kAlong].fill(Offset(kNoTap));
-      if (!is_below(ow + i * kW.dilation, outputs)) continue;
+      if (!(existing >> i & 1)) continue;
       dy[i / kAlong].load_all(dy_at + i * kStep);
       offsets[i / kAlong].load_all(offset_at + i * kStep);
     }
 
     const u32 start = along.start + segment * kSegment * kW.stride;
-    const auto row_tap = [&](u32 tap) { return kOneRow ? 0 : tap / u32(kW.window); };
+    const auto row_tap = [](u32 tap) -> u32 {
+      constexpr u64 kWidth = Config::kWindows.w.window;
+      return kOneRow ? 0 : kWidth == 1 ? tap : __umulhi(tap, u32((1ULL << 32) / kWidth + 1));
+    };
     const auto column_of = [&](u32 tap, int i) {
       const u32 column = start + i * u32(kW.stride) + tap - row_tap(tap) * u32(kW.window);
       return tap < u32(kWindows.taps()) ? least(column, u32(kNoColumn)) : kNoColumn;
@@ -218,13 +229,13 @@ class Router {
     u32 column = column_of(before, -1), slot = kColumns + 1 + segment, tap = 0;
     A sum = 0;
     const auto store = [&](bool ends) {
-      if (!ends || slot == kNoColumn) return;
+      if (!(ends & (slot != kNoColumn))) return;
       sums_[own + slot * kChannels] = sum;
       if constexpr (!kOneRow) row_taps_[own + slot * kChannels] = row_tap(tap);
     };
 #pragma unroll
     for (int i = 0; i < kSegment; ++i) {
-      const u32 next_tap = offsets[i / kAlong].get(i % kAlong), next = column_of(next_tap, i);
+      const u32 next_tap = pinned(offsets[i / kAlong].get(i % kAlong)), next = column_of(next_tap, i);
       const A term = widened<A>(dy[i / kAlong].get(i % kAlong));
       const bool ends = next != column;
       store(ends);

@@ -48,7 +48,6 @@ BARACUDA_INLINE constexpr int alignment_of(int n, int limit) { return (n | limit
 template <typename Config>
 class SourceColumn {
   using Pass = SlidingPass<Config>;
-  using Index = typename Config::Index;
   static constexpr int kVector = Config::kSourceVector, kChannels = Config::kLayout.band.channels;
   static constexpr int kInTask = Config::kLayout.loaded * kChannels / kVector;
 
@@ -60,9 +59,7 @@ class SourceColumn {
       : source_(static_cast<const typename Pass::Source*>(arguments.source)),
         in_block_(kCount == kInTask ? 0 : u32(number) / kInTask),
         cell_((number - in_block_ * kInTask) * kVector),
-        task_(arguments.strips, in_block_),
-        vector_(task_, Config::kLayout.first_loaded + u32(cell_) / kChannels,
-                u32(cell_) % kChannels) {}
+        task_(arguments.strips, in_block_) {}
 
   // In the band's first row.
   BARACUDA_INLINE int cell() const {
@@ -74,16 +71,12 @@ class SourceColumn {
   template <int kRows>
   BARACUDA_INLINE void fetch(int first_row, typename Pass::Loaded (&rows)[kRows],
                              int kd = 0) const {
-    constexpr SlidingAxis kD = SlidingAxis::of(Config::kWindows.d, Config::kForward);
-    constexpr SlidingAxis kH = SlidingAxis::of(Config::kWindows.h, Config::kForward);
-    constexpr SlidingAxis kW = SlidingAxis::of(Config::kWindows.w, Config::kForward);
-    constexpr i64 kRowLength = kW.sources * Config::kChannels;
-    const i64 plane = i64(task_.sample) * kD.sources + d_of(kd);
+    const auto patch = patch_at<kRows>(kd, first_row);
+    const auto* const first = patch.base(source_);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const i64 at = (plane * kH.sources + h_of(first_row + r)) * kRowLength + vector_.element;
       rows[r].fill({});
-      if (exists(kd, first_row + r)) rows[r].load_all(source_ + at);
+      if (patch.exists(r, 0)) rows[r].load_all(first + patch.offset(r, 0));
     }
   }
 
@@ -91,15 +84,12 @@ class SourceColumn {
   template <int kRows>
   BARACUDA_INLINE void lift(int first_row, typename Pass::Loaded (&rows)[kRows],
                             Value* values) const {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) values[r] = lifted(rows[r], 0, first_row + r);
+    for_each_lifted(0, first_row, rows, [&](int r, Value value) { values[r] = value; });
 #pragma unroll 1
     for (int kd = 1; kd < Config::kWindows.d.window; ++kd) {
       fetch(first_row, rows, kd);
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        values[r] = Pass::combine(values[r], lifted(rows[r], kd, first_row + r));
-      }
+      for_each_lifted(kd, first_row, rows,
+                      [&](int r, Value value) { values[r] = Pass::combine(values[r], value); });
     }
   }
 
@@ -113,40 +103,37 @@ class SourceColumn {
   }
 
  private:
-  BARACUDA_INLINE Index d_of(int kd) const {
-    constexpr SlidingAxis kD = SlidingAxis::of(Config::kWindows.d, Config::kForward);
-    return kD.source<Index>(task_.plane * Index(kD.result_step), kd);
+  BARACUDA_INLINE int column() const { return Config::kLayout.first_loaded + u32(cell_) / kChannels; }
+
+  template <int kRows>
+  BARACUDA_INLINE Patch<Config, true, kRows, 1> patch_at(int kd, int row) const {
+    return {task_, kd, row, column(), int(u32(cell_) % kChannels)};
   }
 
-  BARACUDA_INLINE Index h_of(int row) const {
-    constexpr SlidingAxis kH = SlidingAxis::of(Config::kWindows.h, Config::kForward);
-    return kH.source(task_.phase_h, task_.row + row);
-  }
-
-  BARACUDA_INLINE bool exists(int kd, int row) const {
-    constexpr SlidingAxis kD = SlidingAxis::of(Config::kWindows.d, Config::kForward);
-    constexpr SlidingAxis kH = SlidingAxis::of(Config::kWindows.h, Config::kForward);
-    const Index rows = vector_.exists && is_below(d_of(kd), Index(kD.sources)) ? kH.sources : 0;
-    return is_below(h_of(row), rows);
-  }
-
-  BARACUDA_INLINE Value lifted(const typename Pass::Loaded& loaded, int kd, int row) const {
+  template <int kRows, typename Visit>
+  BARACUDA_INLINE void for_each_lifted(int kd, int first_row,
+                                       const typename Pass::Loaded (&rows)[kRows], Visit visit) const {
     // Missing elements were fetched as 0, which a forward sum can take as it is.
     constexpr bool kZeroIsNothing = Config::kForward && !Pass::Reducer::kSelects;
-    Value value;
+    const auto patch = patch_at<kRows>(kd, first_row);
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      value.of[i] = Pass::lifted(loaded.get(i), Pass::position(kd, row, vector_.column(i)),
-                                 d_of(kd), h_of(row), vector_.position(i));
-      if (!kZeroIsNothing && !exists(kd, row)) value.of[i] = Pass::nothing();
+    for (int r = 0; r < kRows; ++r) {
+      Value value;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const int c = patch.template column_of<kVector>(i);
+        value.of[i] = Pass::lifted(rows[r].get(i), Pass::position(kd, first_row + r, column() + c),
+                                   patch.planes.position(0), patch.rows.position(r),
+                                   patch.columns.position(c));
+        if (!kZeroIsNothing && !patch.exists(r, 0)) value.of[i] = Pass::nothing();
+      }
+      visit(r, value);
     }
-    return value;
   }
 
   const typename Pass::Source* source_;
   int in_block_, cell_;
   BandTask<Config> task_;
-  RowVector<Config, true> vector_;
 };
 
 // What a thread keeps of its column from one band to the next: the rows that a short window still
@@ -309,14 +296,10 @@ class RowSlider {
     if constexpr (kStoresDirectly) {
       const int in_band = split_off<kLayout.band.rows>(line);
       const BandTask<Config> task(arguments.strips, kLayout.band.tasks == 1 ? 0 : line);
-#pragma unroll
-      for (int i = 0; i < kSegment; ++i) {
-        RowVector<Config, false> vector(task, column + i, channel);
-        if (i >= kLayout.band.columns - (kLayout.segments() - 1) * kSegment) {
-          vector.exists &= segment < kLayout.segments() - 1;
-        }
-        Pass::store(arguments, task, row + in_band, vector, totals[i]);
-      }
+      constexpr int kLast = kLayout.segments() - 1;
+      const int wanted = segment < kLast ? kSegment : kLayout.band.columns - kLast * kSegment;
+      Pass::template store<1, kSegment>(arguments, task, row + in_band, column, channel, wanted,
+                                        [&](int, int i) { return totals[i]; });
     } else {
       Cell* const to = results_ + line * kLayout.result_pitch + column * kChannels + channel;
 #pragma unroll
@@ -331,13 +314,11 @@ class RowSlider {
     for_each_item<Config, kLayout.band.tasks * kInTask, kLayout.band.rows == 1>([&](int item, int) {
       const u32 cell = split_off<kInTask>(item) * kLength;
       const BandTask<Config> task(arguments.strips, kLayout.band.tasks == 1 ? 0 : item);
-      const RowVector<Config, false> vector(task, cell / kChannels, cell % kChannels);
       const Cell* const from = results_ + item * (kLayout.band.rows * kLayout.result_pitch) + cell;
-#pragma unroll
-      for (int r = 0; r < kLayout.band.rows; ++r) {
-        const Results totals = *reinterpret_cast<const Results*>(from + r * kLayout.result_pitch);
-        Pass::store(arguments, task, row + r, vector, totals);
-      }
+      Pass::template store<kLayout.band.rows, 1>(
+          arguments, task, row, cell / kChannels, cell % kChannels, 1, [&](int r, int) {
+            return *reinterpret_cast<const Results*>(from + r * Config::kLayout.result_pitch);
+          });
     });
   }
 

@@ -251,7 +251,8 @@ BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
           const int at = Input::index(column, channel);
           A& sum = sums[plane][row][at];
           if constexpr (Reducer::kScales) {
-            sum += Reducer::term(share, widened<A>(x[plane][row].get(at)), arguments.p);
+            const A element = widened<A>(x[plane][row].get(at));
+            if (share.factor != 0) sum += Reducer::term(share, element, arguments.p);
           } else if constexpr (Config::kSaves == Saved::kIndices) {
             // Unsigned, because a position outside dx may wrap. It is never stored.
             using Position = If<sizeof(Index) == 4, u32, u64>;

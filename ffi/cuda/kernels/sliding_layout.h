@@ -7,7 +7,8 @@ namespace baracuda::cuda {
 
 // One axis of a pass from a source to a result: x to y, or dy to dx. Windows slide over it as if
 // the stride were 1, with y spread out a stride apart. Dilation cuts it into interleaved lines,
-// one for each phase, and on a line the window at i covers [i, i + window).
+// one for each phase. On a line, the window at place i covers [i, i + window) of the source, whose
+// first element has `lead` positions before it.
 struct SlidingAxis {
   i64 sources, results, window, dilation, lead, source_step, result_step;
 
@@ -24,23 +25,6 @@ struct SlidingAxis {
   BARACUDA_INLINE constexpr i64 line() const { return ceil_div(span(), dilation); }
   BARACUDA_INLINE constexpr bool is_dense() const {
     return dilation == 1 && source_step == 1 && result_step == 1;
-  }
-
-  // Where place i of a line lies in each array. Either may be outside it.
-  template <typename I>
-  BARACUDA_INLINE constexpr I source(I phase, I i) const {
-    return every(phase + i * I(dilation) - I(lead), I(source_step));
-  }
-
-  template <typename I>
-  BARACUDA_INLINE constexpr I result(I phase, I i) const {
-    return every(phase + i * I(dilation), I(result_step));
-  }
-
- private:
-  template <typename I>
-  BARACUDA_INLINE static constexpr I every(I position, I step) {
-    return position % step == 0 ? position / step : -1;
   }
 };
 

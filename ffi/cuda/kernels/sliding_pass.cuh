@@ -8,39 +8,88 @@
 
 namespace baracuda::cuda {
 
-// Neighbouring elements of a row, from cell `first` of a task's band. A vector lies within one
-// pixel, or the task has whole pixels and a dense w.
-template <typename Config, bool kOfSource>
-struct RowVector {
-  using Index = typename Config::Index;
-  static constexpr int kBlockChannels = Config::kLayout.band.channels;
-  static constexpr int kLength = kOfSource ? Config::kSourceVector : Config::kResultVector;
+// kCount places that follow each other on a line, in an array whose positions are kPitch apart.
+template <typename Index, int kCount, i64 kSize, i64 kDilation, i64 kStep, i64 kPitch>
+class Places {
+ public:
+  BARACUDA_INLINE Places(Index first, bool enabled)
+      : first_(first),
+        mask_(enabled ? mask_below<kCount, kDilation, Index>(first, (kSize - 1) * kStep + 1) : 0) {}
 
-  bool exists;
-  Index element;  // within a row
-
-  BARACUDA_INLINE RowVector(const BandTask<Config>& task, int column, int channel)
-      : task_(task), column_(column), channel_(channel) {
-    constexpr SlidingAxis kW = SlidingAxis::of(Config::kWindows.w, Config::kForward);
-    exists = task.has_channel(channel) &&
-             is_below(position(0), Index(kOfSource ? kW.sources : kW.results));
-    element = position(0) * Index(Config::kChannels) + task.channel + channel;
+  BARACUDA_INLINE Index position(int i) const { return spread(i) / Index(kStep); }
+  BARACUDA_INLINE bool exists(int i) const {
+    return (mask_ >> i & 1) && spread(i) % Index(kStep) == 0;
   }
 
-  // Of element i: its column in the band, and its position along w.
-  BARACUDA_INLINE int column(int i) const {
-    return column_ + (kBlockChannels % kLength == 0 ? 0 : u32(channel_ + i) / kBlockChannels);
-  }
-
-  BARACUDA_INLINE Index position(int i) const {
-    constexpr SlidingAxis kW = SlidingAxis::of(Config::kWindows.w, Config::kForward);
-    const Index place = task_.column + column(i);
-    return kOfSource ? kW.source(task_.phase_w, place) : kW.result(task_.phase_w, place);
+  // Place i is at base() + offset(i). Most offsets are constants.
+  BARACUDA_INLINE i64 base() const { return kStep == 1 ? first_ * kPitch : 0; }
+  BARACUDA_INLINE i64 offset(int i) const {
+    return (kStep == 1 ? i * kDilation : position(i)) * kPitch;
   }
 
  private:
-  const BandTask<Config> task_;
-  int column_, channel_;
+  BARACUDA_INLINE Index spread(int i) const { return first_ + i * Index(kDilation); }
+
+  Index first_;
+  u32 mask_;
+};
+
+// Some places of a task's source or result, from (row, column, channel) of the task on. A vector
+// at one of them lies within one pixel, or the task has whole pixels and a dense w.
+template <typename Config, bool kOfSource, int kRows, int kColumns>
+class Patch {
+  using Index = typename Config::Index;
+
+  struct Side {
+    i64 size, dilation, step, lead;
+  };
+
+  BARACUDA_INLINE static constexpr Side side_of(WindowAxis<i64> windows) {
+    const SlidingAxis axis = SlidingAxis::of(windows, Config::kForward);
+    return kOfSource ? Side{axis.sources, axis.dilation, axis.source_step, axis.lead}
+                     : Side{axis.results, axis.dilation, axis.result_step, 0};
+  }
+
+  static constexpr Side kD = side_of(Config::kWindows.d), kH = side_of(Config::kWindows.h),
+                        kW = side_of(Config::kWindows.w);
+  static constexpr i64 kRow = kW.size * Config::kChannels, kPlane = kH.size * kRow;
+  static constexpr i64 kPlaneStep = Config::kForward ? Config::kWindows.d.stride : 1;
+  static constexpr int kBlockChannels = Config::kLayout.band.channels;
+
+ public:
+  Places<Index, 1, kD.size, kD.dilation, kD.step, kPlane> planes;
+  Places<Index, kColumns, kW.size, kW.dilation, kW.step, Config::kChannels> columns;
+  Places<Index, kRows, kH.size, kH.dilation, kH.step, kRow> rows;
+
+  BARACUDA_INLINE Patch(const BandTask<Config>& task, int kd, int row, int column, int channel)
+      : planes(task.plane * Index(kPlaneStep) + kd * Index(kD.dilation) - Index(kD.lead), true),
+        columns(task.phase_w + (task.column + column) * Index(kW.dilation) - Index(kW.lead), true),
+        rows(task.phase_h + (task.row + row) * Index(kH.dilation) - Index(kH.lead),
+             task.has_channel(channel) && (Config::kWindows.d.is_unit() || planes.exists(0)) &&
+                 (kColumns > 1 || columns.exists(0))),
+        channel_(channel),
+        first_(task.sample * (kD.size * kPlane) + task.channel + channel) {}
+
+  BARACUDA_INLINE bool exists(int r, int c) const {
+    return rows.exists(r) && (kColumns == 1 || columns.exists(c));
+  }
+
+  // Place (r, c) is at base(array) + offset(r, c).
+  template <typename T>
+  BARACUDA_INLINE T* base(T* array) const {
+    return pinned(array + (first_ + planes.base() + planes.offset(0) + rows.base() + columns.base()));
+  }
+  BARACUDA_INLINE i64 offset(int r, int c) const { return rows.offset(r) + columns.offset(c); }
+
+  // The columns from the first element of a vector to element i.
+  template <int kVector>
+  BARACUDA_INLINE int column_of(int i) const {
+    return kBlockChannels % kVector == 0 ? 0 : u32(channel_ + i) / kBlockChannels;
+  }
+
+ private:
+  int channel_;
+  i64 first_;
 };
 
 template <typename Config>
@@ -94,46 +143,46 @@ struct SlidingPass {
     }
   }
 
-  // `row` and `column` count from the task's first.
-  template <typename Totals>
+  // Finishes and stores total(r, c) for a patch of results. Only `wanted` of its columns are.
+  template <int kRows, int kColumns, typename GetTotal>
   BARACUDA_INLINE static void store(const PoolArguments& arguments, const BandTask<Config>& task,
-                                    int row, const RowVector<Config, false>& vector,
-                                    const Totals& totals) {
-    constexpr SlidingAxis kD = SlidingAxis::of(Config::kWindows.d, Config::kForward);
-    constexpr SlidingAxis kH = SlidingAxis::of(Config::kWindows.h, Config::kForward);
-    constexpr SlidingAxis kW = SlidingAxis::of(Config::kWindows.w, Config::kForward);
+                                    int row, int column, int channel, int wanted, GetTotal total) {
+    using Offset = typename Config::SavedElement;
     constexpr int kLength = Config::kResultVector, kMove = Config::kResultMove;
-    constexpr i64 kRowLength = kW.results * Config::kChannels;
-    const Index h = kH.result(task.phase_h, task.row + row);
-    const bool exists = vector.exists && is_below(h, Index(kH.results));
-    const i64 at =
-        (i64(task.sample * Index(kD.results) + task.plane) * kH.results + h) * kRowLength +
-        vector.element;
-
-    Strip<Result, kLength, kMove> result;
-    if constexpr (Config::kForward) {
-      typename Reduce::Part parts[kLength];
-      Strip<typename Config::SavedElement, kLength, kMove> offsets;
+    const Patch<Config, false, kRows, kColumns> patch(task, 0, row, column, channel);
+    Result* const results = patch.base(static_cast<Result*>(arguments.result));
+    Offset* const offsets = patch.base(static_cast<Offset*>(arguments.saved));
+    const Result* const x = patch.base(static_cast<const Result*>(arguments.x));
 #pragma unroll
-      for (int i = 0; i < kLength; ++i) {
-        parts[i] = Reduce::finished(unpacked(totals.of[i], position(0, row, vector.column(i))),
-                                    windows(), task.plane, h, vector.position(i), 0);
-        offsets.set(i, parts[i].tap);
+    for (int place = 0; place < kRows * kColumns; ++place) {
+      const int r = place / kColumns, c = place % kColumns;
+      const bool exists = patch.exists(r, c) && c < wanted;
+      const auto totals = total(r, c);
+      Strip<Result, kLength, kMove> result;
+      if constexpr (Config::kForward) {
+        typename Reduce::Part parts[kLength];
+        Strip<Offset, kLength, kMove> taps;
+#pragma unroll
+        for (int i = 0; i < kLength; ++i) {
+          const int own = c + patch.template column_of<kLength>(i);
+          parts[i] = Reduce::finished(unpacked(totals.of[i], position(0, row + r, column + own)),
+                                      windows(), task.plane, patch.rows.position(r),
+                                      patch.columns.position(own), 0);
+          taps.set(i, parts[i].tap);
+        }
+        result.set_rounded([&](int i) { return parts[i].value; });
+        if (kKeyed && exists) taps.store_all(offsets + patch.offset(r, c));
+      } else if constexpr (Reducer::kHasSlope) {
+        Strip<Result, kLength, kMove> own;
+        own.fill({});
+        if (exists) own.load_all(x + patch.offset(r, c));
+        result.set_rounded(
+            [&](int i) { return Reducer::with_slope(totals.of[i], widened<A>(own.get(i))); });
+      } else {
+        result.set_rounded([&](int i) { return totals.of[i]; });
       }
-      result.set_rounded([&](int i) { return parts[i].value; });
-      if (kKeyed && exists) {
-        offsets.store_all(static_cast<typename Config::SavedElement*>(arguments.saved) + at);
-      }
-    } else if constexpr (Reducer::kHasSlope) {
-      if (!exists) return;
-      Strip<Result, kLength, kMove> x;
-      x.load_all(static_cast<const Result*>(arguments.x) + at);
-      result.set_rounded(
-          [&](int i) { return Reducer::with_slope(totals.of[i], widened<A>(x.get(i))); });
-    } else {
-      result.set_rounded([&](int i) { return totals.of[i]; });
+      if (exists) result.store_all(results + patch.offset(r, c));
     }
-    if (exists) result.store_all(static_cast<Result*>(arguments.result) + at);
   }
 
  private:
