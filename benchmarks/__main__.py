@@ -1,43 +1,60 @@
 """Times baracuda_jax, stock JAX and PyTorch against the memory floor, on JAX's default device."""
 
 import argparse
-import itertools
+import os
 import shlex
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 
 from benchmarks import report
-from benchmarks.measure import LIBRARIES, OURS, PASSES, TOLERANCE, copy_rate, measure
-from benchmarks.workloads import POOLS
+from benchmarks.measure import LIBRARIES, OURS, PASSES, STOCK, TOLERANCE, Trial, copy_rate
+from benchmarks.workloads import SUITES
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suite", choices=list(SUITES), default="layers")
+    parser.add_argument("--workload", nargs="+", help="names from the suite; default: all")
     for flag, choices in (
-        ("--workload", [pool.name for pool in POOLS]),
         ("--layout", ["last", "first"]),
         ("--dtype", list(TOLERANCE)),
         ("--passes", list(PASSES)),
     ):
         parser.add_argument(flag, nargs="+", choices=choices, default=choices)
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
-    parser.add_argument("--write", action="store_true", help="rewrite this device's page in docs/")
-    return parser.parse_args()
+    parser.add_argument("--write", action="store_true", help="rewrite this suite's page in docs/")
+    arguments = parser.parse_args()
+    names = [pool.name for pool in SUITES[arguments.suite]]
+    arguments.workload = arguments.workload or names
+    if not set(arguments.workload) <= set(names):
+        parser.error(f"the workloads of the suite {arguments.suite} are {', '.join(names)}")
+    return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
     on_cpu = jax.default_backend() == "cpu"
-    libraries = [OURS] if arguments.no_peers else list(LIBRARIES)
-    pools = [p.for_cpu() if on_cpu else p for p in POOLS if p.name in arguments.workload]
+    libraries = [OURS, STOCK] if arguments.suite == "edges" else list(LIBRARIES)
+    if arguments.no_peers:
+        libraries = [OURS]
+    cases = [
+        (pool.for_cpu() if on_cpu else pool, layout, dtype)
+        for pool in SUITES[arguments.suite]
+        for layout in arguments.layout
+        for dtype in pool.dtypes
+        if pool.name in arguments.workload and dtype in arguments.dtype
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        trials = list(threads.map(lambda case: Trial(*case, arguments.passes, libraries), cases))
 
     rate = copy_rate(2**26 if on_cpu else 2**28)
     print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:\n{report.table_header(libraries)}")
     rows = []
-    for pool, layout, dtype in itertools.product(pools, arguments.layout, arguments.dtype):
-        for row in measure(pool, layout, dtype, arguments.passes, libraries, rate):
+    for trial in trials:
+        for row in trial.measure(rate):
             print(report.table_line(row, libraries), row.passes, flush=True)
             rows.append(row)
 
@@ -45,10 +62,9 @@ def main() -> None:
     if wrong:
         sys.exit(f"{OURS} disagrees with stock JAX in float32: {wrong}")
     if arguments.write:
-        path = Path(__file__).parents[1] / "docs" / f"benchmark-{jax.default_backend()}.md"
         command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
-        path.write_text(report.page(rows, libraries, rate, command))
-        print(f"Wrote {path}")
+        docs = Path(__file__).parents[1] / "docs"
+        print(f"Wrote {report.write(docs, arguments.suite, rows, libraries, rate, command)}")
 
 
 if __name__ == "__main__":

@@ -11,19 +11,29 @@ from benchmarks.workloads import Pool
 
 
 class Contender(NamedTuple):
-    call: Callable[[], Any]  # enqueues the work, and returns (y,) or (y, dx)
+    call: Callable[[], Any]  # enqueues the work, and returns what `both_passes` does
     wait: Callable[[Any], Any] = jax.block_until_ready
     to_jax: Callable[[Any], jax.Array] = jnp.asarray
 
 
-def in_jax(layer: Layer, x: jax.Array, dy: jax.Array | None) -> Contender:
+def both_passes(layer: Layer) -> Any:
+    """Jitted. It gives y, then dx if there is a dy, then any indices."""
+
+    def with_indices(x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        y, *indices = jax.tree.leaves(layer(x))
+        return y, indices
+
     @jax.jit
     def run(x: jax.Array, dy: jax.Array | None) -> tuple[jax.Array, ...]:
         if dy is None:
-            return (layer(x),)
-        y, vjp = jax.vjp(layer, x)
-        return y, *vjp(dy)
+            return tuple(jax.tree.leaves(layer(x)))
+        y, vjp, indices = jax.vjp(with_indices, x, has_aux=True)
+        return y, *vjp(dy), *indices
 
+    return run
+
+
+def in_jax(run: Any, x: jax.Array, dy: jax.Array | None) -> Contender:
     return Contender(lambda: run(x, dy))
 
 
@@ -33,7 +43,7 @@ def in_torch(pool: Pool, channels_last: bool, x: jax.Array, dy: jax.Array | None
 
     unit = len(pool.window) == 1
     window = (1,) * unit + pool.window
-    padding = (0,) * unit + (pool.padding,) * len(pool.window)
+    padding = (0,) * unit + pool.each_axis(pool.padding)
     function = getattr(torch.nn.functional, f"{pool.op}_pool{len(window)}d")
     arguments = {
         "max": (window, pool.stride, padding),

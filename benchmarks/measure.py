@@ -3,21 +3,22 @@
 import importlib.util
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from benchmarks.contenders import Contender, in_jax, in_torch
-from benchmarks.layers import matrix_layer, our_layer, reference_layer, stock_layer
+from benchmarks.contenders import Contender, both_passes, in_jax, in_torch
+from benchmarks.layers import by_axes_layer, our_layer, reference_layer, stock_layer
 from benchmarks.workloads import Pool
 
-OURS, STOCK, MATRIX, TORCH = "baracuda_jax", "stock JAX", "JAX matrix", "PyTorch"
-LIBRARIES = (OURS, STOCK, MATRIX, *[TORCH] * bool(importlib.util.find_spec("torch")))
+OURS, STOCK, BY_AXES, TORCH = "baracuda_jax", "stock JAX", "JAX by axes", "PyTorch"
+LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
-QUEUE_SECONDS = 0.1
+QUEUE_SECONDS = 0.04
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
-TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8}
+TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
 
 
 class Row(NamedTuple):
@@ -53,7 +54,7 @@ def seconds_per_call(contender: Contender) -> float:
 def copy_rate(elements: int) -> float:
     """Bytes read and written per second, by the faster of a plain copy and a copying kernel."""
     x = jnp.ones(elements, jnp.float32)
-    copies = [in_jax(layer, x, None) for layer in (jnp.copy, jnp.negative)]
+    copies = [in_jax(both_passes(layer), x, None) for layer in (jnp.copy, jnp.negative)]
     for copy in copies:
         copy.wait(copy.call())
     return 2 * x.nbytes / min(map(seconds_per_call, copies))
@@ -64,45 +65,81 @@ def _ends(array: jax.Array) -> jax.Array:
     return jnp.stack([array[0], array[-1]]).astype(jnp.float32)
 
 
-@jax.jit
 def _relative_error(actual: jax.Array, expected: jax.Array) -> jax.Array:
+    expected = expected.astype(jnp.float32)
     return jnp.linalg.vector_norm(_ends(actual) - expected) / jnp.linalg.vector_norm(expected)
 
 
-def measure(
-    pool: Pool, layout: str, dtype: str, passes: list[str], libraries: list[str], rate: float
-) -> Iterator[Row]:
-    last = layout == "last"
-    ours, stock = our_layer(pool, last), stock_layer(pool, last)
-    layers = {OURS: ours, STOCK: stock}
-    if pool.op == "adaptive_avg":
-        layers[MATRIX] = matrix_layer(pool, last)
-    x_shape = jax.ShapeDtypeStruct(pool.shape(last), dtype)
-    shapes = x_shape.shape, jax.eval_shape(ours, x_shape).shape
-    # Drawn in float32, because bfloat16 draws take only a few distinct values.
-    x, dy = jax.jit(
-        lambda keys: [jax.random.normal(keys[i], shapes[i]).astype(dtype) for i in range(2)]
-    )(jax.random.split(jax.random.key(0)))
-    expected = in_jax(
-        reference_layer(pool, last), *jax.jit(lambda *arrays: [*map(_ends, arrays)])(x, dy)
-    ).call()
+def _compiled(function: Any, *arguments: Any) -> Any:
+    return jax.jit(function).lower(*arguments).compile()
 
-    for name in passes:
-        cotangent = None if name == "forward" else dy
-        moved = x.nbytes + dy.nbytes
-        floor = (moved if cotangent is None else 2 * moved + x.nbytes * (pool.op == "lp")) / rate
-        row = Row(pool.name, layout, dtype, PASSES[name], floor, {}, {})
-        for library in libraries:
-            if library == TORCH:
-                contender = in_torch(pool, last, x, cotangent)
-            elif library in layers:
-                contender = in_jax(layers[library], x, cotangent)
-            else:
-                continue
-            results = contender.call()
-            contender.wait(results)
-            pairs = zip(map(contender.to_jax, results), expected, strict=False)
-            row.errors[library] = float(jnp.max(jnp.stack([_relative_error(*p) for p in pairs])))
-            del results, pairs
-            row.seconds[library] = seconds_per_call(contender)
-        yield row
+
+class Trial:
+    """One workload in one layout and type. Making one compiles, and may go on in many threads."""
+
+    def __init__(
+        self, pool: Pool, layout: str, dtype: str, passes: list[str], libraries: list[str]
+    ) -> None:
+        self.pool, self.layout, self.dtype = pool, layout, dtype
+        self.passes, self.libraries = passes, libraries
+        last = layout == "last"
+        layers = {OURS: our_layer(pool, last), STOCK: stock_layer(pool, last)}
+        if pool.op == "adaptive_avg" or (len(pool.window) > 1 and not pool.is_adaptive):
+            layers[BY_AXES] = by_axes_layer(pool, last)
+        ours, reference = both_passes(layers[OURS]), both_passes(reference_layer(pool, last))
+        x = jax.ShapeDtypeStruct(pool.shape(last), dtype)
+        y, *indices = jax.eval_shape(ours, x, None)
+        self.bytes_moved = sum(a.size * a.dtype.itemsize for a in (x, y))
+        self.index_bytes = sum(a.size * a.dtype.itemsize for a in indices)
+
+        def draw(key: jax.Array) -> Any:
+            # In float32, because bfloat16 draws take only a few distinct values.
+            arrays = [
+                jax.random.normal(own, array.shape).astype(dtype)
+                for own, array in zip(jax.random.split(key), (x, y), strict=True)
+            ]
+            # Without the barrier, XLA may skip the rounding for the reference.
+            return arrays, reference(*map(_ends, jax.lax.optimization_barrier(arrays)))
+
+        self.draw = _compiled(draw, jax.random.key(0))
+        self.runs, self.errors = {}, {}
+        for name in passes:
+            dy = None if name == "forward" else y
+            for library in set(libraries) & set(layers):
+                self.runs[name, library] = both_passes(layers[library]).lower(x, dy).compile()
+            self.errors[name] = _compiled(
+                lambda *sides: jnp.max(jnp.stack(jax.tree.map(_relative_error, *sides))),
+                jax.eval_shape(ours, x, dy),
+                self._wanted(name, self.draw.out_info[1]),
+            )
+            # Our GPU kernels are compiled by their first call, whatever its batch.
+            ours(*jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), dtype), (x, dy)))
+
+    @staticmethod
+    def _wanted(name: str, expected: tuple[Any, ...]) -> tuple[Any, ...]:
+        return expected[:1] + expected[2:] if name == "forward" else expected
+
+    def measure(self, rate: float) -> Iterator[Row]:
+        (x, dy), expected = self.draw(jax.random.key(0))
+        for name in self.passes:
+            cotangent = None if name == "forward" else dy
+            moved = self.bytes_moved + self.index_bytes
+            if cotangent is not None:
+                moved += self.bytes_moved + x.nbytes * (self.pool.op == "lp")
+            row = Row(self.pool.name, self.layout, self.dtype, PASSES[name], moved / rate, {}, {})
+            for library in self.libraries:
+                if library == TORCH:
+                    contender = in_torch(self.pool, self.layout == "last", x, cotangent)
+                elif (name, library) in self.runs:
+                    contender = in_jax(self.runs[name, library], x, cotangent)
+                else:
+                    continue
+                results = contender.call()
+                contender.wait(results)
+                results = tuple(map(contender.to_jax, results))
+                row.errors[library] = float(
+                    self.errors[name](results, self._wanted(name, expected))
+                )
+                del results
+                row.seconds[library] = seconds_per_call(contender)
+            yield row

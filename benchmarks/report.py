@@ -3,13 +3,17 @@
 import os
 import platform
 import re
+import statistics
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
 import jax
 
 from baracuda_jax import _native
-from benchmarks.measure import TORCH, Row
+from benchmarks.measure import OURS, TORCH, Row
+
+TITLES = {"layers": "benchmark", "windows": "benchmark: window sizes", "edges": "benchmark: edges"}
 
 
 def table_header(libraries: list[str]) -> str:
@@ -40,20 +44,50 @@ def _hardware() -> str:
     return f"{name}, {os.cpu_count()} logical cores, {_native.cpu_instruction_set()}"
 
 
-def page(rows: list[Row], libraries: list[str], rate: float, command: str) -> str:
+def _summary(rows: list[Row]) -> list[str]:
+    def mean(seconds: Callable[[Row], float]) -> float:
+        return statistics.geometric_mean(seconds(row) / row.floor for row in rows)
+
+    def fastest_peer(row: Row) -> float:
+        return min(seconds for library, seconds in row.seconds.items() if library != OURS)
+
+    ours = f"The geometric mean of all rows is {mean(lambda row: row.seconds[OURS]):.2f}"
+    if len(rows[0].seconds) == 1:
+        return [f"{ours}."]
+    losses = [row for row in rows if row.seconds[OURS] > 1.05 * fastest_peer(row)]
+    return [
+        f"{ours}, and {mean(fastest_peer):.2f} for the fastest peer of each.",
+        f"In {len(losses)} of {len(rows)} rows, a peer is more than 5% faster.",
+    ]
+
+
+def write(
+    docs: Path, suite: str, rows: list[Row], libraries: list[str], rate: float, command: str
+) -> Path:
+    name = f"benchmark-{jax.default_backend()}" + ("" if suite == "layers" else f"-{suite}")
     versions = f"JAX {jax.__version__}"
     if TORCH in libraries:
         versions += f", PyTorch {version('torch')}"
     lines = [
-        f"# {jax.default_backend().upper()} benchmark",
+        f"# {jax.default_backend().upper()} {TITLES[suite]}",
         "",
         f"{_hardware()}; {versions}. A large copy ran at {rate / 1e9:.0f} GB/s.",
         f"Written by `{command}`.",
         "",
         "The last columns give time as a multiple of the memory floor, with the fastest in bold.",
         "† marks a result outside the tolerance. [Performance](performance.md) has the method.",
+        "",
+        *_summary(rows),
     ]
-    for passes in sorted({row.passes for row in rows}, reverse=True):
+    all_passes = sorted({row.passes for row in rows}, reverse=True)
+    if suite == "windows":
+        from benchmarks.chart import draw_windows  # needs Matplotlib
+
+        draw_windows([row for row in rows if row.passes == all_passes[0]], docs / f"{name}.svg")
+        lines += ["", f"![Time against window size, {all_passes[0]}]({name}.svg)"]
+    for passes in all_passes:
         lines += ["", f"## {passes.capitalize()}", "", table_header(libraries)]
         lines += [table_line(row, libraries) for row in rows if row.passes == passes]
-    return "\n".join(lines) + "\n"
+    path = docs / f"{name}.md"
+    path.write_text("\n".join(lines) + "\n")
+    return path

@@ -1,4 +1,4 @@
-"""Pooling layers of real models. On a GPU each input is several times the L2 cache."""
+"""The suites of workloads. On a GPU each input is several times the L2 cache."""
 
 from typing import NamedTuple
 
@@ -10,12 +10,19 @@ class Pool(NamedTuple):
     channels: int
     spatial: tuple[int, ...]
     window: tuple[int, ...]  # the output size, for adaptive ops
-    stride: int = 1
-    padding: int = 0
+    stride: int | tuple[int, ...] = 1
+    padding: int | tuple[int, ...] = 0
+    dilation: int = 1
+    ceil_mode: bool = False
+    return_indices: bool = False
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
 
     @property
     def is_adaptive(self) -> bool:
         return self.op.startswith("adaptive")
+
+    def each_axis(self, value: int | tuple[int, ...]) -> tuple[int, ...]:
+        return value if isinstance(value, tuple) else (value,) * len(self.window)
 
     def shape(self, channels_last: bool) -> tuple[int, ...]:
         if channels_last:
@@ -26,6 +33,7 @@ class Pool(NamedTuple):
         return self._replace(batch=max(1, self.batch // 8))
 
 
+# Layers of real models.
 POOLS = [
     Pool("resnet_stem", "max", 256, 64, (112, 112), (3, 3), 2, 1),
     Pool("vgg", "max", 64, 64, (224, 224), (2, 2), 2),
@@ -43,3 +51,53 @@ POOLS = [
     Pool("squeeze_excite", "adaptive_avg", 128, 96, (112, 112), (1, 1)),
     Pool("global_image", "adaptive_max", 2, 3, (4096, 4096), (1, 1)),
 ]
+
+# Stride-1 windows of every size, on two shapes.
+WINDOWS = [
+    Pool(
+        f"{op}_{len(spatial)}d_{k}", op, batch, channels, spatial, (k,) * len(spatial), 1, k // 2
+    )._replace(dtypes=("bfloat16",))
+    for batch, channels, spatial, windows in [
+        (64, 16, (65536,), (3, 7, 15, 63, 255, 1023)),
+        (32, 32, (256, 256), (3, 7, 15, 31, 63)),
+    ]
+    for op in ("max", "avg")
+    for k in windows
+]
+
+_HALF = {"dtypes": ("float16",)}
+# Shapes and options beside the common ones.
+EDGES = [
+    Pool("odd_max_3s2", "max", 256, 64, (111, 111), (3, 3), 2, 1),
+    Pool("odd_max_2s2", "max", 64, 64, (223, 223), (2, 2), 2),
+    Pool("odd_avg_2s2", "avg", 256, 256, (55, 55), (2, 2), 2),
+    Pool("odd_max_3s1", "max", 256, 128, (57, 57), (3, 3), 1, 1),
+    Pool("1_channel", "max", 1024, 1, (448, 448), (3, 3), 2, 1),
+    Pool("3_channels_max", "max", 1024, 3, (224, 224), (3, 3), 2, 1),
+    Pool("3_channels_avg", "avg", 1024, 3, (224, 224), (2, 2), 2),
+    Pool("3_channels_odd", "avg", 512, 3, (299, 299), (3, 3), 2),
+    Pool("100_channels_max", "max", 128, 100, (112, 112), (3, 3), 2, 1),
+    Pool("100_channels_avg", "avg", 256, 100, (56, 56), (3, 3), 1, 1),
+    Pool("max_1x7", "max", 128, 64, (112, 112), (1, 7), 1, (0, 3)),
+    Pool("max_7x1", "max", 128, 64, (112, 112), (7, 1), 1, (3, 0)),
+    Pool("avg_3x9", "avg", 128, 64, (112, 112), (3, 9), 1, (1, 4)),
+    Pool("max_2x4", "max", 256, 64, (112, 112), (2, 4), (2, 4)),
+    Pool("dilated_max_3s1", "max", 128, 64, (112, 112), (3, 3), 1, 2, dilation=2),
+    Pool("dilated_max_3s2", "max", 256, 64, (112, 112), (3, 3), 2, 2, dilation=2),
+    Pool("dilated_avg_5s1", "avg", 128, 64, (112, 112), (5, 5), 1, 6, dilation=3),
+    Pool("ceil_max", "max", 256, 64, (112, 112), (3, 3), 2, ceil_mode=True),
+    Pool("ceil_avg", "avg", 256, 256, (57, 57), (2, 2), 2, ceil_mode=True),
+    Pool("indices_2s2", "max", 64, 64, (224, 224), (2, 2), 2, return_indices=True),
+    Pool("indices_3s1", "max", 128, 64, (112, 112), (3, 3), 1, 1, return_indices=True),
+    Pool("f16_max_3s2", "max", 256, 64, (112, 112), (3, 3), 2, 1, **_HALF),
+    Pool("f16_max_13s1", "max", 128, 512, (40, 40), (13, 13), 1, 6, **_HALF),
+    Pool("f16_avg_3s1", "avg", 256, 288, (35, 35), (3, 3), 1, 1, **_HALF),
+    Pool("7x7_max_3s1", "max", 1024, 2048, (7, 7), (3, 3), 1, 1),
+    Pool("7x7_max_3s2", "max", 1024, 2048, (7, 7), (3, 3), 2, 1),
+    Pool("7x7_avg_2s2", "avg", 2048, 2048, (7, 7), (2, 2), 2),
+    Pool("8192_max_3s2", "max", 1, 1, (8192, 8192), (3, 3), 2, 1),
+    Pool("8192_avg_2s2", "avg", 1, 1, (8192, 8192), (2, 2), 2),
+    Pool("8192_max_15s1", "max", 1, 1, (8192, 8192), (15, 15), 1, 7),
+]
+
+SUITES = {"layers": POOLS, "windows": WINDOWS, "edges": EDGES}

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from benchmarks import layers, measure, report
-from benchmarks.workloads import POOLS
+from benchmarks.workloads import EDGES, POOLS, WINDOWS
 from tests.support.programs import output_of
 
 
@@ -16,11 +16,14 @@ def test_the_example_learns():
     assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)
 
 
-def small_rows(pool, layout):
+LIBRARIES = [measure.OURS, measure.STOCK, measure.BY_AXES]
+
+
+def small_rows(pool, layout, libraries=LIBRARIES):
     small = pool._replace(batch=2, channels=3, spatial=tuple(min(s, 18) for s in pool.spatial))
-    libraries = [measure.OURS, measure.STOCK, measure.MATRIX]
-    rows = list(measure.measure(small, layout, "float32", list(measure.PASSES), libraries, 1e9))
-    return rows, report.page(rows, libraries, 1e9, "a command")
+    return list(
+        measure.Trial(small, layout, "float32", list(measure.PASSES), libraries).measure(1e9)
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -29,11 +32,28 @@ def short_queues(monkeypatch):
 
 
 @pytest.mark.parametrize("pool", POOLS, ids=lambda pool: pool.name)
-def test_each_workload_agrees_with_stock_jax(pool):
+def test_each_workload_agrees_with_stock_jax(pool, tmp_path):
     with jax.default_matmul_precision("highest"):  # a GPU would round the matrices to TF32
-        rows, page = small_rows(pool, ["last", "first"][POOLS.index(pool) % 2])
+        rows = small_rows(pool, ["last", "first"][POOLS.index(pool) % 2])
     assert all(row.agrees(library) for row in rows for library in row.seconds)
+    page = report.write(tmp_path, "layers", rows, LIBRARIES, 1e9, "a command").read_text()
     assert page.count(f"| {pool.name} |") == 2
+
+
+@pytest.mark.parametrize("layout", ["last", "first"])
+@pytest.mark.parametrize("name", ["max_2x4", "dilated_max_3s2", "ceil_max", "indices_3s1"])
+def test_stock_jax_takes_each_option_of_the_edges(name, layout):
+    [pool] = [pool for pool in EDGES if pool.name == name]
+    rows = small_rows(pool, layout, LIBRARIES[:2])
+    assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
+
+
+def test_the_window_sweep_has_a_chart(tmp_path):
+    rows = [row for pool in WINDOWS[:2] for row in small_rows(pool, "last")]
+    page = report.write(tmp_path, "windows", rows, LIBRARIES, 1e9, "a command")
+    chart = page.with_suffix(".svg")
+    assert f"({chart.name})" in page.read_text()
+    assert measure.STOCK in chart.read_text()
 
 
 def test_the_benchmark_notices_a_wrong_result(monkeypatch):
@@ -41,6 +61,6 @@ def test_the_benchmark_notices_a_wrong_result(monkeypatch):
         return lambda x: 1.001 * layers.our_layer(*arguments)(x)
 
     monkeypatch.setattr(measure, "our_layer", off_by_a_little)
-    rows, page = small_rows(POOLS[0], "last")
-    assert not any(row.agrees(measure.OURS) for row in rows)
-    assert "† |" in page
+    for row in small_rows(POOLS[0], "last"):
+        assert not row.agrees(measure.OURS)
+        assert "† |" in report.table_line(row, LIBRARIES)

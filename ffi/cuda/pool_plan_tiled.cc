@@ -72,7 +72,8 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
 i64 preferred_rows(const PoolCall& call) {
   if (kRows) return kRows;
   if (call.windows.h.extent() <= call.windows.h.stride) return 1;
-  return call.is_forward() && call.channels == 1 && byte_width(call.input_type) <= 2 ? 4 : 2;
+  const bool is_half_row = call.channels == 1 && byte_width(call.input_type) <= 2;
+  return call.is_forward() && call.saves == Saved::kOffsets && is_half_row ? 4 : 2;
 }
 
 // The widest, then tallest, tile that fits. The direct kernels add in another order, so whether
