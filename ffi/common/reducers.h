@@ -136,8 +136,9 @@ struct Norm2 : ScaledNorm {
   // dy and 1 / norm, with a power of two moved between them where the reciprocal would not fit.
   template <typename V>
   BARACUDA_INLINE static NormShare<V> share(V dy, V norm, double) {
-    const V boost = select(norm < constant<V>(0x1p-100), constant<V>(0x1p60),
-                           select(norm > constant<V>(0x1p100), constant<V>(0x1p-2), constant<V>(1)));
+    const V boost =
+        select(norm < constant<V>(0x1p-100), constant<V>(0x1p60),
+               select(norm > constant<V>(0x1p100), constant<V>(0x1p-2), constant<V>(1)));
     return {dy * boost, select(norm == V{}, V{}, inverse(norm * boost))};
   }
 

@@ -140,10 +140,14 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
   const bool whole_rows = row_threads <= kBlockThreads;
   const i64 line_threads =
       whole_rows ? row_threads : whole_warps(even_part(row_threads, kBlockThreads));
-  const i64 strips = whole_rows ? kBlockThreads / line_threads : 1;
   i64 rows = even_part(h.size, kColumnBytes / (vector * byte_width(sum)));
   // Where a warp spans strips, an odd height spreads them over the banks of shared memory.
   if (line_threads < kWarp && rows < h.size) rows |= 1;
+  const i64 strips =
+      whole_rows
+          ? greatest<i64>(
+                least(kBlockThreads, 48000 / (rows * vector * byte_width(sum))) / line_threads, 1)
+          : 1;
   const i64 widest_chunk = kVectorBytes / byte_width(call.input_type);
   const i64 chunk =
       whole_rows ? widest_chunk : std::gcd(input_alignment(call, widest_chunk), row_length);

@@ -10,7 +10,7 @@ namespace {
 using namespace tuning::routing;
 namespace band = tuning::band;
 
-constexpr i64 kMostRowTaps = 255;  // a byte holds a tap along h, or the mark for none
+constexpr i64 kMostRowTaps = 255;      // a byte holds a tap along h, or the mark for none
 constexpr i64 kMostColumnTaps = 4096;  // beside taps along h; a multiplication divides by it
 
 // With both, winners of different phases interleave.
@@ -29,8 +29,8 @@ i64 reaching(const WindowAxis<i64>& axis, i64 places, i64 alignment = 1) {
 std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit) {
   const PoolCall call = with_unpooled_axes_folded(given);
   const auto& [d, h, w] = call.windows;
-  if (!d.is_unit() || h.window > kMostRowTaps || (!h.is_unit() && w.window > kMostColumnTaps) || has_stride_and_dilation(h) ||
-      has_stride_and_dilation(w)) {
+  if (!d.is_unit() || h.window > kMostRowTaps || (!h.is_unit() && w.window > kMostColumnTaps) ||
+      has_stride_and_dilation(h) || has_stride_and_dilation(w)) {
     return {};
   }
   const bool one_row = h.is_unit();

@@ -27,11 +27,11 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
     tile.input_chunk = std::gcd(input_limit, w.size * channels);
     // One chunk of input for each thread: with two, a warp's stores fill half of each sector.
     tile.columns = tile.input_chunk / std::gcd(tile.input_chunk, w.stride * channels);
+    if (tile.input_chunk * byte_width(call.input_type) < 8) tile.columns *= kColumns;
     tile.output_chunk = std::gcd(output_limit, std::gcd(tile.columns, w.outputs) * channels);
   } else {
     tile.channels = std::gcd(least(input_limit, output_limit), channels);
     tile.input_chunk = tile.output_chunk = tile.channels;
-    tile.columns = kColumns;
   }
   return tile;
 }
@@ -97,6 +97,25 @@ std::optional<Tile> choose_tile(const PoolCall& call) {
   return smallest;
 }
 
+// The threads of a block that stages its results; 0 if each thread stores its own. Only whole rows
+// of tiles follow each other in memory, unless a tile has one row.
+i64 staging_threads(const PoolCall& call, const Tile& tile) {
+  const auto& [d, h, w] = call.windows;
+  const bool forward = call.is_forward();
+  const i64 rows = tile.rows * (forward ? 1 : h.stride),
+            columns = tile.columns * (forward ? 1 : w.stride);
+  const i64 chunk = forward ? tile.output_chunk : tile.input_chunk;
+  const i64 width = byte_width(forward ? call.output_type : call.input_type);
+  const bool coalesces = chunk == columns * tile.channels && chunk * width >= kStagedBelow;
+  if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1) || !kStagedBelow) return 0;
+  const i64 saved = forward && call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
+  const i64 fitting =
+      least(kStagedBytes / (rows * columns * tile.channels * (width + saved)) / kWarp * kWarp,
+            kMostStagedThreads);
+  const i64 unit = rows == 1 ? 1 : ceil_div(forward ? w.outputs : w.size, columns);
+  return least(greatest(kStagedThreads, unit), fitting) / unit * unit;
+}
+
 // Extents come at launch, so that one kernel serves many shapes.
 Windows<i64> without_extents(Windows<i64> windows) {
   for (WindowAxis<i64>* axis : {&windows.d, &windows.h, &windows.w}) axis->size = axis->outputs = 1;
@@ -120,7 +139,10 @@ std::optional<KernelLaunch> plan_tiled(const PoolCall& call) {
             call.is_forward() ? cut(axis.outputs, windows) : cut(axis.size, windows * axis.stride)};
   };
   PoolArguments arguments = pool_arguments(call);
+  const i64 staging = staging_threads(call, *tile),
+            block_threads = staging ? staging : kBlockThreads;
   arguments.tiled = {0,
+                     block_threads,
                      call.channels,
                      cut(call.channels, tile->channels),
                      extents(d, 1),
@@ -133,13 +155,15 @@ std::optional<KernelLaunch> plan_tiled(const PoolCall& call) {
                              : !h.is_unit() ? 2
                                             : 1)
       .constant("bool kWholePixels", tile->whole_pixels)
+      .constant("bool kStagesResults", staging > 0)
       .constant("int kTileRows", tile->rows)
       .constant("int kTileColumns", tile->columns)
       .constant("int kTileChannels", tile->channels)
       .constant("int kInputChunk", tile->input_chunk)
       .constant("int kOutputChunk", tile->output_chunk)
       .launch("pool_tiled", call.is_forward() ? "pool_forward_tiled" : "pool_backward_tiled",
-              label_of(call), ceil_div(threads, kBlockThreads), kBlockThreads, arguments);
+              label_of(call), ceil_div(threads, block_threads), whole_warps(block_threads),
+              arguments);
 }
 
 }  // namespace baracuda::cuda

@@ -7,7 +7,7 @@ namespace baracuda::cuda::tuning {
 
 // Taps on each element, from which windows go one axis at a time: if the tiled kernels could take
 // them, and if not.
-constexpr i64 kOverlapPastTiled = 7;
+constexpr i64 kOverlapPastTiled = 8;
 constexpr i64 kOverlapPastDirect = 3;
 
 namespace tiled {
@@ -23,6 +23,10 @@ constexpr i64 kWords = 128;           // of loaded values and sums
 constexpr i64 kColumns = 1;
 constexpr i64 kRows = 0;
 constexpr i64 kBytes = 16;
+constexpr i64 kStagedBelow = 1;
+constexpr i64 kStagedThreads = 128;
+constexpr i64 kMostStagedThreads = 512;
+constexpr i64 kStagedBytes = 32768;
 constexpr i64 kPowerCalls = 80;
 }  // namespace tiled
 
@@ -50,7 +54,7 @@ constexpr i64 kPixelBytes = 64;       // of one pixel for each task, at most
 constexpr i64 kHalos = 4;             // a task is this many halos wide, if there is room
 constexpr i64 kStripRows = 64;
 constexpr i64 kStripHalos = 8;        // a strip is this many halos tall, if the GPU stays full
-constexpr i64 kBusyThreads = 400000;  // that fill a large GPU
+constexpr i64 kBusyThreads = 150000;  // that fill a large GPU
 constexpr i64 kLineCells = 4096;      // for each block, where there is one row
 }  // namespace band
 

@@ -23,7 +23,7 @@ struct AxisExtents {
 };
 
 struct TiledExtents {
-  i64 threads, channels;
+  i64 threads, block_threads, channels;  // the first two count those that have a tile
   Divider channel_tiles;
   AxisExtents d, h, w;
 };

@@ -37,7 +37,9 @@ template <int kCount, i64 kStep, typename Index>
 BARACUDA_INLINE u32 mask_below(Index first, Index size) {
   static_assert(kCount < 32);
   const auto before = [&](Index position) {
-    return (1u << least<Index>(ceil_div<Index>(greatest<Index>(position - first, 0), kStep), kCount)) - 1;
+    return (1u << least<Index>(ceil_div<Index>(greatest<Index>(position - first, 0), kStep),
+                               kCount)) -
+           1;
   };
   return before(size) & ~before(0);
 }

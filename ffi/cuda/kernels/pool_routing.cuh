@@ -235,7 +235,8 @@ class Router {
     };
 #pragma unroll
     for (int i = 0; i < kSegment; ++i) {
-      const u32 next_tap = pinned(offsets[i / kAlong].get(i % kAlong)), next = column_of(next_tap, i);
+      const u32 next_tap = pinned(offsets[i / kAlong].get(i % kAlong)),
+                next = column_of(next_tap, i);
       const A term = widened<A>(dy[i / kAlong].get(i % kAlong));
       const bool ends = next != column;
       store(ends);

@@ -103,7 +103,9 @@ class SourceColumn {
   }
 
  private:
-  BARACUDA_INLINE int column() const { return Config::kLayout.first_loaded + u32(cell_) / kChannels; }
+  BARACUDA_INLINE int column() const {
+    return Config::kLayout.first_loaded + u32(cell_) / kChannels;
+  }
 
   template <int kRows>
   BARACUDA_INLINE Patch<Config, true, kRows, 1> patch_at(int kd, int row) const {
@@ -112,7 +114,8 @@ class SourceColumn {
 
   template <int kRows, typename Visit>
   BARACUDA_INLINE void for_each_lifted(int kd, int first_row,
-                                       const typename Pass::Loaded (&rows)[kRows], Visit visit) const {
+                                       const typename Pass::Loaded (&rows)[kRows],
+                                       Visit visit) const {
     // Missing elements were fetched as 0, which a forward sum can take as it is.
     constexpr bool kZeroIsNothing = Config::kForward && !Pass::Reducer::kSelects;
     const auto patch = patch_at<kRows>(kd, first_row);

@@ -16,9 +16,22 @@ struct PoolThread {
   Index channels;
   Index sample, tile_d = 0, tile_h = 0, tile_w = 0, channel = 0;
 
-  BARACUDA_INLINE explicit PoolThread(const TiledExtents& extents) {
+  BARACUDA_INLINE explicit PoolThread(const TiledExtents& extents)
+      : PoolThread(extents, first_of_block(extents) + threadIdx.x) {
+    if (Config::kStagesResults) idle |= threadIdx.x >= u32(extents.block_threads);
+  }
+
+  // The elements of the result that the block's tiles cover. start(thread) is where one begins.
+  template <typename Start>
+  BARACUDA_INLINE static Range<Index> elements_of_block(const TiledExtents& extents, Start start) {
+    const Index first = first_of_block(extents);
+    const Index end = least<Index>(first + extents.block_threads, extents.threads);
+    return {start(PoolThread(extents, first)), start(PoolThread(extents, end))};
+  }
+
+  BARACUDA_INLINE PoolThread(const TiledExtents& extents, Index number) {
     constexpr Windows<i64> kWindows = Config::kWindows;
-    sample = Index(blockIdx.x) * Config::kBlockThreads + threadIdx.x;
+    sample = number;
     idle = sample >= Index(extents.threads);
     channels = Config::kWholePixels ? Config::kTileChannels : extents.channels;
     if (!Config::kWholePixels) channel = take(extents.channel_tiles) * Config::kTileChannels;
@@ -27,14 +40,15 @@ struct PoolThread {
     if (Config::kRank > 2) enter(kWindows.d, extents.d, windows.d, tile_d);
   }
 
-  // Where a row of this thread's sample starts, in x or dx.
+  // Where a row of this thread's sample starts, in x or dx. It may wrap for a row outside them.
   BARACUDA_INLINE Index input_row(Index id, Index ih) const {
-    return ((sample * windows.d.size + id) * windows.h.size + ih) * (windows.w.size * channels);
+    return ((UnsignedOf<Index>(sample) * windows.d.size + id) * windows.h.size + ih) *
+           (windows.w.size * channels);
   }
 
   // The same in y, dy or the offsets.
   BARACUDA_INLINE Index output_row(Index od, Index oh) const {
-    return ((sample * windows.d.outputs + od) * windows.h.outputs + oh) *
+    return ((UnsignedOf<Index>(sample) * windows.d.outputs + od) * windows.h.outputs + oh) *
            (windows.w.outputs * channels);
   }
 
@@ -47,6 +61,11 @@ struct PoolThread {
   }
 
  private:
+  BARACUDA_INLINE static Index first_of_block(const TiledExtents& extents) {
+    return Index(blockIdx.x) *
+           Index(Config::kStagesResults ? extents.block_threads : Config::kBlockThreads);
+  }
+
   // The sample is what remains of the thread's number.
   BARACUDA_INLINE Index take(const Divider& tiles) { return split_off(sample, tiles); }
 

@@ -5,6 +5,7 @@
 
 #include "cuda/kernels/pool_reduction.cuh"
 #include "cuda/kernels/pool_thread.cuh"
+#include "cuda/kernels/result_writer.cuh"
 
 namespace baracuda::cuda {
 
@@ -24,9 +25,9 @@ struct Span {
     return kLead + column * kChannels + channel;
   }
 
-  BARACUDA_INLINE static StripPlace<Index> place(const PoolThread<Config>& thread, Index row,
-                                                 Index row_columns, Index tile_column) {
-    return {row, row_columns * thread.channels,
+  BARACUDA_INLINE static StripPlace<Index> place(const PoolThread<Config>& thread, bool exists,
+                                                 Index row, Index row_columns, Index tile_column) {
+    return {exists, row, row_columns * thread.channels,
             (tile_column + Index(kFirst)) * thread.channels + thread.channel - kLead,
             Config::kWholePixels ? kChunk : thread.channels};
   }
@@ -35,7 +36,7 @@ struct Span {
                                                     Index ih) {
     const auto& [d, h, w] = thread.windows;
     const bool exists = is_below(id, d.size) && is_below(ih, h.size);
-    return place(thread, exists ? thread.input_row(id, ih) : 0, exists ? w.size : 0,
+    return place(thread, exists, thread.input_row(id, ih), w.size,
                  thread.tile_w * Config::kTileColumns * w.stride);
   }
 
@@ -43,15 +44,17 @@ struct Span {
                                                      Index oh) {
     const auto& [d, h, w] = thread.windows;
     const bool exists = is_below(od, d.outputs) && is_below(oh, h.outputs);
-    return place(thread, exists ? thread.output_row(od, oh) : 0, exists ? w.outputs : 0,
+    return place(thread, exists, thread.output_row(od, oh), w.outputs,
                  thread.tile_w * Config::kTileColumns);
   }
 };
 
 // A thread owns a tile of y. It reduces each input row under the tile along w, once, and merges
 // the result into every window that holds the row. A lane is one output, or a pair of halves.
-template <typename Config>
-BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
+// Returns a bit for each output that needs a rescue.
+template <typename Config, typename Writer, typename SavedWriter>
+BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread<Config>& thread,
+                                const Writer& results, const SavedWriter& saved_results) {
   using T = typename Config::Input;
   using A = typename Config::Accumulator;
   using Reduce = Reduction<Config>;
@@ -72,8 +75,6 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
   using Value = If<kPaired, Pair<T>, A>;
   using Part = Partial<Value, u32>;
 
-  const PoolThread<Config> thread(arguments.tiled);
-  if (thread.idle) return;
   const Index od = thread.tile_d, oh = thread.tile_h * kRows, ow = thread.tile_w * kColumns;
   const T outside = Reduce::outside();
   const double p = arguments.p;
@@ -135,7 +136,7 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
     }
   }
 
-  u32 unsafe = 0;  // a bit for each output that needs a rescue
+  u32 unsafe = 0;
   static_assert(!Reducer::kScales || kRows * kOutputs <= 32);
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
@@ -152,7 +153,7 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
       }
     }
     if constexpr (!kPaired) y.set_rounded([&](int i) { return totals[r][i].value; });
-    y.store(arguments.result, place);
+    results.put(y, place);
 
     if constexpr (Config::kSaves != Saved::kNothing) {
       typename Output::template Of<typename Config::SavedElement> saved;
@@ -164,14 +165,39 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
           saved.set(i, Reduce::saved(totals[r][i]));
         }
       }
-      saved.store(arguments.saved, place);
+      saved_results.put(saved, place);
     }
   }
+  return unsafe;
+}
 
+template <typename Config>
+BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
+  constexpr int kRows = Config::kTileRows, kColumns = Config::kTileColumns;
+  constexpr int kChannels = Config::kTileChannels, kOutputs = kColumns * kChannels;
+  using Thread = PoolThread<Config>;
+  const auto elements = Thread::elements_of_block(arguments.tiled, [](const Thread& own) {
+    return own.output_row(own.tile_d, own.tile_h * kRows) + own.tile_w * kOutputs;
+  });
+  const ResultWriter<Config, typename Config::Output, kRows * kOutputs> y(arguments.result,
+                                                                          elements);
+  const ResultWriter<Config, typename Config::SavedElement, kRows * kOutputs, 1> saved(
+      arguments.saved, elements);
+
+  const Thread thread(arguments.tiled);
+  u32 unsafe = thread.idle ? 0 : reduce_tile(arguments, thread, y, saved);
+  if constexpr (Config::kStagesResults) {
+    __syncthreads();
+    y.flush();
+    if constexpr (Config::kSaves != Saved::kNothing) saved.flush();
+    if constexpr (Config::Reducer::kScales) __syncthreads();
+  }
   for (; unsafe != 0; unsafe &= unsafe - 1) {
     const int bit = __ffs(unsafe) - 1, i = bit % kOutputs;
-    Reduce::rescue(arguments, thread.windows, thread.channels, thread.sample, od,
-                   oh + bit / kOutputs, ow + i / kChannels, thread.channel + i % kChannels);
+    Reduction<Config>::rescue(arguments, thread.windows, thread.channels, thread.sample,
+                              thread.tile_d, thread.tile_h * kRows + bit / kOutputs,
+                              thread.tile_w * kColumns + i / kChannels,
+                              thread.channel + i % kChannels);
   }
 }
 
@@ -183,8 +209,9 @@ BARACUDA_INLINE constexpr Range<i64> windows_reaching(WindowAxis<i64> axis, int 
 
 // A thread owns a tile of dx, one stride of it for each window of the tile. It gathers from every
 // window that reaches the tile, in row-major order, so there are no atomics and no memset.
-template <typename Config>
-BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
+template <typename Config, typename Writer>
+BARACUDA_INLINE void gather_tile(const PoolArguments& arguments, const PoolThread<Config>& thread,
+                                 const Writer& results) {
   using T = typename Config::Input;
   using Dy = typename Config::Output;
   using SavedElement = typename Config::SavedElement;
@@ -201,8 +228,6 @@ BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
   using Input = Span<Config, Config::kInputChunk, 0, kColumns>;
   using Output = Span<Config, Config::kOutputChunk, kAlongW.begin, kAlongW.size()>;
 
-  const PoolThread<Config> thread(arguments.tiled);
-  if (thread.idle) return;
   const Index oh = thread.tile_h * Config::kTileRows + Index(kAlongH.begin);
   const Index ow = thread.tile_w * Config::kTileColumns + Index(kAlongW.begin);
 
@@ -279,8 +304,26 @@ BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
           return sums[plane][row][i];
         }
       });
-      dx.store(arguments.result, place_of(plane, row));
+      results.put(dx, place_of(plane, row));
     }
+  }
+}
+
+template <typename Config>
+BARACUDA_INLINE void pool_backward_tiled(const PoolArguments& arguments) {
+  constexpr int kRows = Config::kTileRows * Config::kWindows.h.stride;
+  constexpr int kWidth = Config::kTileColumns * Config::kWindows.w.stride * Config::kTileChannels;
+  using Thread = PoolThread<Config>;
+  const auto elements = Thread::elements_of_block(arguments.tiled, [](const Thread& own) {
+    return own.input_row(own.tile_d, own.tile_h * kRows) + own.tile_w * kWidth;
+  });
+  const ResultWriter<Config, typename Config::Input, kRows * kWidth> dx(arguments.result, elements);
+
+  const Thread thread(arguments.tiled);
+  if (!thread.idle) gather_tile(arguments, thread, dx);
+  if constexpr (Config::kStagesResults) {
+    __syncthreads();
+    dx.flush();
   }
 }
 

@@ -77,7 +77,8 @@ class Patch {
   // Place (r, c) is at base(array) + offset(r, c).
   template <typename T>
   BARACUDA_INLINE T* base(T* array) const {
-    return pinned(array + (first_ + planes.base() + planes.offset(0) + rows.base() + columns.base()));
+    return pinned(array +
+                  (first_ + planes.base() + planes.offset(0) + rows.base() + columns.base()));
   }
   BARACUDA_INLINE i64 offset(int r, int c) const { return rows.offset(r) + columns.offset(c); }
 

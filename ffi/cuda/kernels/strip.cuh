@@ -3,14 +3,22 @@
 #pragma once
 
 #include "cuda/kernels/elements.cuh"
+#include "cuda/kernels/indices.cuh"
 
 namespace baracuda::cuda {
 
 // Where a strip's chunks lie. A chunk is wholly inside its row or wholly outside.
 template <typename Index>
 struct StripPlace {
-  Index row, row_length;  // a length of 0 stands for a row that is not there
-  Index first, step;      // of the chunks, within the row
+  bool row_exists;
+  Index row, row_length;
+  Index first, step;  // of the chunks, within the row
+
+  // It may wrap where the row does not exist.
+  BARACUDA_INLINE Index start() const { return UnsignedOf<Index>(row) + first; }
+  BARACUDA_INLINE bool holds(int chunk) const {
+    return row_exists & is_below<Index>(first + chunk * step, row_length);
+  }
 };
 
 // A chunk of more than 16 bytes takes several moves, and is aligned to one of them.
@@ -61,20 +69,29 @@ class Strip {
   template <typename Index>
   BARACUDA_INLINE void load(const void* array, StripPlace<Index> place, T outside) {
     fill(outside);
+    const T* const first = pinned(static_cast<const T*>(array) + place.start());
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const Index at = place.first + chunk * place.step;
-      if (at < 0 || at >= place.row_length) continue;
-      load_chunk(static_cast<const T*>(array) + (place.row + at), chunk);
+      if (place.holds(chunk)) load_chunk(first + chunk * place.step, chunk);
     }
   }
 
   template <typename Index>
   BARACUDA_INLINE void store(void* array, StripPlace<Index> place) const {
+    T* const first = pinned(static_cast<T*>(array) + place.start());
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const Index at = place.first + chunk * place.step;
-      if (at < place.row_length) store_chunk(static_cast<T*>(array) + (place.row + at), chunk);
+      if (place.holds(chunk)) store_chunk(first + chunk * place.step, chunk);
+    }
+  }
+
+  // `first` stands for the place's start. Chunks must follow each other.
+  template <typename Index>
+  BARACUDA_INLINE void store_shared(T* first, StripPlace<Index> place) const {
+#pragma unroll
+    for (int move = 0; move < kChunks * kMoves; ++move) {
+      if (!place.holds(move / kMoves)) continue;
+      reinterpret_cast<Moved*>(first)[move] = pack(words_ + move * (kChunkWords / kMoves));
     }
   }
 
