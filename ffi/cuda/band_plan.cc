@@ -36,25 +36,30 @@ PoolCall with_unpooled_axes_folded(PoolCall call) {
   return call;
 }
 
-// A task takes as much of a pixel as leaves room for the row, or for a few halos of it. Below a
-// sector, that wastes bandwidth, so a wider halo is put up with first.
+// A task takes as much of a pixel as leaves room for the row, or for a few halos of it. Less than
+// a sector wastes bandwidth, so a wider halo is put up with first, and then a lone block.
 std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
   const SlidingAxis w = SlidingAxis::of(call.windows.w, call.is_forward());
   const i64 width = byte_width(call.input_type), halo = w.window - 1;
-  for (i64 most = kPixelBytes / width; most >= 1; most /= 2) {
-    const i64 channels = part_of_pixel(call, most), fitting = room.most / channels;
+  const auto fit = [&](i64 channels, i64 cells, i64 least_columns) -> std::optional<Band> {
     const i64 wanted = greatest(room.wanted / channels - room.margin, (kHalos - 1) * halo);
-    if (room.whole_row <= least(fitting, 2 * wanted + room.margin)) {
-      const i64 tasks = greatest<i64>(room.wanted / (room.whole_row * channels), 1);
-      return Band{int(tasks), 0, int(w.line()), int(channels), 0};
+    if (room.whole_row <= least(cells / channels, 2 * wanted + room.margin)) {
+      const i64 tasks = least(room.wanted, cells) / (room.whole_row * channels);
+      return Band{int(greatest<i64>(tasks, 1)), 0, int(w.line()), int(channels), 0};
     }
-    const i64 units = least(greatest(wanted, kColumnUnit), fitting - room.margin) / kColumnUnit;
-    const i64 needed = most * width > kSectorBytes ? (kHalos - 1) * halo
-                       : most > 1                  ? halo
-                                                   : halo / 4;
-    if (units < 1 || (units + 1) * kColumnUnit <= needed) continue;
+    const i64 units =
+        least(greatest(wanted, kColumnUnit), cells / channels - room.margin) / kColumnUnit;
+    if (units < 1) return {};
     const i64 columns = even_part(ceil_div(w.line(), kColumnUnit), units) * kColumnUnit;
-    return Band{1, 0, int(columns), int(channels), 0};
+    if (columns + kColumnUnit <= least(least_columns, w.line())) return {};
+    return Band{1, 0, int(least(columns, w.line())), int(channels), 0};
+  };
+  for (i64 most = kPixelBytes / width; most >= 1; most /= 2) {
+    const i64 channels = part_of_pixel(call, most);
+    const bool is_wide = most * width > kSectorBytes;
+    if (auto band = fit(channels, room.most, is_wide ? (kHalos - 1) * halo : halo)) return band;
+    if (is_wide) continue;
+    if (auto band = fit(channels, room.most_alone, most > 1 ? halo : halo / 4)) return band;
   }
   return {};
 }
@@ -84,10 +89,9 @@ KernelLaunch launch_in_strips(const PoolCall& call, KernelSource source, const c
                      ceil_div<i64>(call.channels, band.channels);
   const i64 bands = ceil_div<i64>(h.line(), band.rows);
   const i64 tallest = least(greatest(kStripRows, kStripHalos * (h.window - 1)), most_rows);
-  const i64 filling = ceil_div(kBusyThreads / threads * band.tasks, across);
-  const i64 rows =
-      band.rows *
-      ceil_div(bands, greatest(ceil_div(bands, greatest<i64>(tallest / band.rows, 1)), filling));
+  const i64 filling = ceil_div(kBusyCells, across * band.width());
+  const i64 fewest = ceil_div(bands, greatest<i64>(tallest / band.rows, 1));
+  const i64 rows = band.rows * ceil_div(bands, greatest(fewest, filling));
   const i64 strips = ceil_div(h.line(), rows);
 
   PoolArguments arguments = pool_arguments(call);

@@ -14,9 +14,10 @@ PoolCall with_unpooled_axes_folded(PoolCall call);
 
 // What a kernel asks of one row of its band. Sizes are in cells, which are columns times channels.
 struct BandRoom {
-  i64 wanted, most;
-  i64 whole_row;  // columns, if one task takes the row
-  i64 margin;     // columns beside each task's own, if not
+  i64 wanted;
+  i64 most, most_alone;  // where two blocks share a multiprocessor, and where one has it
+  i64 whole_row;         // columns, if one task takes the row
+  i64 margin;            // columns beside each task's own, if not
 };
 
 // Leaves the rows and the segment to the caller. Nothing if the window is too wide for the room.

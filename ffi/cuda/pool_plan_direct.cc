@@ -50,7 +50,8 @@ Team choose_team(const PoolCall& call, const Windows<i64>& windows, i64 vector, 
   const i64 vector_bytes = vector * byte_width(call.input_type);
   const i64 lanes = least(power_of_two_above(call.channels / vector),
                           std::clamp(kLineBytes / vector_bytes, kLineBytes / kVectorBytes, kWarp));
-  const i64 members = least(power_of_two_below(share / kMemberElements), kBlockThreads / lanes);
+  const i64 member_elements = vector_bytes <= 2 ? kHalfMemberElements : kMemberElements;
+  const i64 members = least(power_of_two_below(share / member_elements), kBlockThreads / lanes);
   const i64 all = members * call.pieces, rows = windows.d.window * windows.h.window;
   // A few columns each keep the last, partial turn a small part of the work.
   const i64 across = greatest(least(all, power_of_two_below(windows.w.window / 3)),
@@ -139,15 +140,21 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
   const i64 row_length = w.size * call.channels, row_threads = row_length / vector;
   const bool whole_rows = row_threads <= kBlockThreads;
   const i64 line_threads =
-      whole_rows ? row_threads : whole_warps(even_part(row_threads, kBlockThreads));
-  i64 rows = even_part(h.size, kColumnBytes / (vector * byte_width(sum)));
+      whole_rows ? row_threads : whole_warps(even_part(row_threads, kStripThreads));
+  const i64 column_bytes = vector * byte_width(sum);
+  // A short plane with few windows is one strip, whose loops have constant bounds.
+  const bool unrolls_rows =
+      d.is_unit() && h.placement != Placement::kFractional && adds_lines &&
+      h.outputs <= kUnrolledWindows && h.outputs * h.window <= 2 * h.size &&
+      h.size * column_bytes <= least(kPlaneColumnBytes, kStripBytes / line_threads);
+  i64 rows = unrolls_rows ? h.size : even_part(h.size, kColumnBytes / column_bytes);
   // Where a warp spans strips, an odd height spreads them over the banks of shared memory.
   if (line_threads < kWarp && rows < h.size) rows |= 1;
-  const i64 strips =
-      whole_rows
-          ? greatest<i64>(
-                least(kBlockThreads, 48000 / (rows * vector * byte_width(sum))) / line_threads, 1)
-          : 1;
+  const i64 threads = least(kBlockThreads, kStripBytes / (rows * column_bytes));
+  const i64 strips = whole_rows ? greatest<i64>(threads / line_threads, 1) : 1;
+  const bool has_few_columns = w.placement == Placement::kAdaptive
+                                   ? w.outputs <= w.size
+                                   : w.is_strided() && reaching(w) <= 2;
   const i64 widest_chunk = kVectorBytes / byte_width(call.input_type);
   const i64 chunk =
       whole_rows ? widest_chunk : std::gcd(input_alignment(call, widest_chunk), row_length);
@@ -158,6 +165,8 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
       .constant("i64 kChannels", call.channels)
       .constant("int kVector", vector)
       .constant("int kRows", rows)
+      .constant("bool kUnrollsRows", unrolls_rows)
+      .constant("int kColumnWindows", has_few_columns ? least<i64>(reaching(w), 2) : 0)
       .constant("int kLineThreads", line_threads)
       .constant("int kBlockStrips", strips)
       .constant("int kChunk", chunk)

@@ -1,5 +1,6 @@
 // Lays out the routing kernel's band. Alignment changes only the width of moves.
 #include <algorithm>
+#include <cstdint>
 #include <numeric>
 
 #include "cuda/band_plan.h"
@@ -21,7 +22,7 @@ bool has_stride_and_dilation(const WindowAxis<i64>& axis) {
 // The most windows that reach `places` of one line.
 i64 reaching(const WindowAxis<i64>& axis, i64 places, i64 alignment = 1) {
   const i64 windows = ceil_div(places + axis.window - 1, axis.stride) + alignment - 1;
-  return axis.dilation == 1 ? least(windows, axis.outputs) : windows;
+  return least(windows, ceil_div(axis.outputs, axis.dilation));
 }
 
 }  // namespace
@@ -37,16 +38,18 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit
   const i64 height = SlidingAxis::of(h, false).line(), width = SlidingAxis::of(w, false).line();
   const i64 rows = even_part(reaching(h, height), kRows);
   const i64 cell_bytes = byte_width(call.accumulator) + !one_row;
-  const i64 shared_bytes = least(band::kSharedBytes, shared_limit);
-  const i64 room = shared_bytes / (cell_bytes * rows) * 3 / 4;
+  const auto room = [&](i64 bytes, i64 threads) {
+    const i64 cells = bytes / (cell_bytes * rows) * 4 / 5;
+    return one_row ? cells : least(cells, threads * kRounds);
+  };
   const std::optional<Band> chosen =
       choose_band(call, {one_row ? band::kLineCells : band::kThreads,
-                         one_row ? room : least(room, band::kMostThreads * kRounds), width, 0});
+                         room(least(band::kSharedBytes, shared_limit), kThreads),
+                         room(shared_limit, band::kLoneThreads), width, 0});
   if (!chosen) return {};
   RoutingLayout layout{*chosen, 0};
   Band& band = layout.band;
   band.rows = rows;
-  band.columns = least<i64>(band.columns, width);
 
   const bool is_dense = band.channels == call.channels && w.dilation == 1;
   const i64 source_vector =
@@ -59,13 +62,15 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit
   const i64 vector = least<i64>(result_vector, 8);
   const i64 windows = reaching(w, band.columns, source_vector);
   band.segment =
-      even_part(ceil_div(windows, source_vector), kSegment / source_vector) * source_vector;
+      even_part(ceil_div(windows, source_vector), least<i64>(kSegment / source_vector, 31)) *
+      source_vector;
   layout.segments = ceil_div<i64>(windows, band.segment);
 
   const i64 bytes = layout.cells() * cell_bytes + round_up(layout.items(), 4) * 4;
   if (bytes > shared_limit) return {};
-  const i64 threads = whole_warps(
-      even_part(one_row ? layout.items() : band.tasks * band.width(), band::kMostThreads));
+  const i64 most_threads = bytes > band::kSharedBytes ? band::kLoneThreads : kThreads;
+  const i64 threads =
+      whole_warps(even_part(one_row ? layout.items() : band.tasks * band.width(), most_threads));
 
   KernelSource source = band_source(call, band);
   source

@@ -27,7 +27,12 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
     tile.input_chunk = std::gcd(input_limit, w.size * channels);
     // One chunk of input for each thread: with two, a warp's stores fill half of each sector.
     tile.columns = tile.input_chunk / std::gcd(tile.input_chunk, w.stride * channels);
-    if (tile.input_chunk * byte_width(call.input_type) < 8) tile.columns *= kColumns;
+    const i64 width = byte_width(call.input_type), step = w.stride * channels * width;
+    if (tile.input_chunk * width < kUnalignedBytes) {
+      const i64 row = ceil_div(call.is_forward() ? w.outputs * w.stride : w.size, w.stride);
+      const i64 wanted = row * step <= kVectorBytes ? row : kUnalignedBytes / step;
+      tile.columns *= greatest<i64>(least(wanted, vector) / tile.columns, 1);
+    }
     tile.output_chunk = std::gcd(output_limit, std::gcd(tile.columns, w.outputs) * channels);
   } else {
     tile.channels = std::gcd(least(input_limit, output_limit), channels);
@@ -67,13 +72,16 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
              (forward ? kForwardSteps : kBackwardSteps);
 }
 
-// Windows that overlap share loads within a taller tile. Halves in rows have the least data for
-// each instruction, so they gain most from spreading the index arithmetic.
-i64 preferred_rows(const PoolCall& call) {
+// Windows that overlap share loads within a taller tile, and narrow loads need one to spread the
+// index arithmetic. So do halves in rows that keep their winners.
+i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   if (kRows) return kRows;
-  if (call.windows.h.extent() <= call.windows.h.stride) return 1;
-  const bool is_half_row = call.channels == 1 && byte_width(call.input_type) <= 2;
-  return call.is_forward() && call.saves == Saved::kOffsets && is_half_row ? 4 : 2;
+  const WindowAxis<i64>& h = call.windows.h;
+  const i64 width = byte_width(call.input_type);
+  if (flat.input_chunk * width < kUnalignedBytes || h.extent() > 2 * h.stride) return kTallRows;
+  if (h.extent() <= h.stride) return 1;
+  const bool keeps_winners = call.is_forward() && call.saves == Saved::kOffsets;
+  return keeps_winners && call.channels == 1 && width <= 2 ? kTallRows : 2;
 }
 
 // The widest, then tallest, tile that fits. The direct kernels add in another order, so whether
@@ -88,8 +96,10 @@ std::optional<Tile> choose_tile(const PoolCall& call) {
   const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;
   const Tile smallest = tile_for(call, 1, 1);
   if (is_global || !fits_one_thread(call, smallest)) return {};
-  for (i64 vector = kBytes / byte_width(call.input_type); vector >= 1; vector /= 2) {
-    for (i64 rows = least(preferred_rows(call), h.outputs); rows >= 1; rows /= 2) {
+  for (i64 vector = kVectorBytes / byte_width(call.input_type); vector >= 1; vector /= 2) {
+    const i64 tallest = preferred_rows(call, tile_for(call, vector, 1));
+    const i64 height = call.is_forward() ? h.outputs : ceil_div(h.size, h.stride);
+    for (i64 rows = even_part(height, tallest); rows >= 1; rows /= 2) {
       const Tile tile = tile_for(call, vector, rows);
       if (fits_one_thread(call, tile)) return tile;
     }
@@ -106,7 +116,7 @@ i64 staging_threads(const PoolCall& call, const Tile& tile) {
             columns = tile.columns * (forward ? 1 : w.stride);
   const i64 chunk = forward ? tile.output_chunk : tile.input_chunk;
   const i64 width = byte_width(forward ? call.output_type : call.input_type);
-  const bool coalesces = chunk == columns * tile.channels && chunk * width >= kStagedBelow;
+  const bool coalesces = chunk == columns * tile.channels;
   if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1) || !kStagedBelow) return 0;
   const i64 saved = forward && call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
   const i64 fitting =

@@ -8,6 +8,7 @@ namespace baracuda::cuda::tuning {
 // Taps on each element, from which windows go one axis at a time: if the tiled kernels could take
 // them, and if not.
 constexpr i64 kOverlapPastTiled = 8;
+constexpr i64 kSelectingOverlapPastTiled = 12;
 constexpr i64 kOverlapPastDirect = 3;
 
 namespace tiled {
@@ -20,9 +21,9 @@ constexpr i64 kPatch = 256;           // pixels of the source under a tile
 constexpr i64 kForwardSteps = 1024;   // taps times outputs
 constexpr i64 kBackwardSteps = 8192;  // taps times the patch's elements; most are optimised away
 constexpr i64 kWords = 128;           // of loaded values and sums
-constexpr i64 kColumns = 1;
 constexpr i64 kRows = 0;
-constexpr i64 kBytes = 16;
+constexpr i64 kTallRows = 4;
+constexpr i64 kUnalignedBytes = 8;  // with narrower loads, a tile is widened to this
 constexpr i64 kStagedBelow = 1;
 constexpr i64 kStagedThreads = 128;
 constexpr i64 kMostStagedThreads = 512;
@@ -35,7 +36,8 @@ constexpr i64 kBlockThreads = 256;
 constexpr i64 kLongSum = 512;  // terms added one after another; more would lose digits in f32
 constexpr i64 kForwardVector = 8;
 constexpr i64 kMemberElements = 16;  // of the input for each member of a team, at least
-constexpr i64 kLineBytes = 128;      // of a pixel for each member, where there are that many
+constexpr i64 kHalfMemberElements = 32;
+constexpr i64 kLineBytes = 128;  // of a pixel for each member, where there are that many
 constexpr i64 kLoadsInFlight = 12;
 constexpr i64 kVectorLoadsInFlight = 6;
 constexpr i64 kNarrowPixelBytes = 16;
@@ -43,23 +45,31 @@ constexpr i64 kStagedBytes = 32768;
 constexpr i64 kStagedThreads = 512;
 constexpr i64 kBackwardVector = 4;
 constexpr i64 kColumnBytes = 128;  // of sums for each thread
+constexpr i64 kPlaneColumnBytes = 288;
+constexpr i64 kUnrolledWindows = 8;
+constexpr i64 kStripBytes = 36000;
+constexpr i64 kStripThreads = 128;
 }  // namespace direct
 
 // For both the sliding and the routing kernel.
 namespace band {
 constexpr i64 kThreads = 256;
 constexpr i64 kMostThreads = 640;
+constexpr i64 kLoneThreads = 1024;
 constexpr i64 kSharedBytes = 110000;  // two blocks to a Hopper multiprocessor
 constexpr i64 kPixelBytes = 64;       // of one pixel for each task, at most
 constexpr i64 kHalos = 4;             // a task is this many halos wide, if there is room
 constexpr i64 kStripRows = 64;
-constexpr i64 kStripHalos = 8;        // a strip is this many halos tall, if the GPU stays full
-constexpr i64 kBusyThreads = 150000;  // that fill a large GPU
-constexpr i64 kLineCells = 4096;      // for each block, where there is one row
+constexpr i64 kStripHalos = 8;      // a strip is this many halos tall, if the GPU stays full
+constexpr i64 kBusyCells = 200000;  // that fill a large GPU
+constexpr i64 kLineCells = 4096;    // for each block, where there is one row
 }  // namespace band
 
 namespace sliding {
 constexpr i64 kRows = 12;
+constexpr i64 kTallRows = 16;
+constexpr i64 kShortSegment = 9;
+constexpr i64 kLineVectors = 8;
 constexpr i64 kKeptRows = 16;     // in registers; a taller window keeps totals
 constexpr i64 kMostTotals = 32;   // in registers
 constexpr i64 kCellBytes = 8;     // of neighbouring cells, for each thread
@@ -72,7 +82,8 @@ constexpr i64 kLongRun = 16;      // more totals are summed up again
 namespace routing {
 constexpr i64 kRows = 14;
 constexpr i64 kSegment = 20;
-constexpr i64 kRounds = 3;  // columns for each thread, at most
+constexpr i64 kThreads = 320;
+constexpr i64 kRounds = 4;  // columns for each thread, at most
 }  // namespace routing
 
 }  // namespace baracuda::cuda::tuning

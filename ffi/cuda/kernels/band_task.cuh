@@ -2,8 +2,8 @@
 // order, so blocks that run together share their halos in the cache.
 #pragma once
 
-#include "cuda/kernels/indices.cuh"
 #include "cuda/kernels/sliding_layout.h"
+#include "cuda/kernels/strip.cuh"
 
 namespace baracuda::cuda {
 
@@ -39,13 +39,7 @@ struct BandTask {
   }
 };
 
-// Values that move to and from shared memory together.
-template <typename Value, int kCount, int kAligned = kCount>
-struct alignas(least<int>(16, kAligned * sizeof(Value))) Cells {
-  Value of[kCount];
-};
-
-// Sets `count` cells, which must fill whole 16-byte vectors.
+// Sets kCount cells, which must fill whole 16-byte vectors.
 template <typename Config, int kCount, typename Value>
 BARACUDA_INLINE void fill_shared(Value* cells, Value value) {
   constexpr int kEach = 16 / sizeof(Value);

@@ -68,9 +68,32 @@ BARACUDA_INLINE void for_each_item(Visit visit) {
   }
 }
 
-template <typename Config>
-BARACUDA_INLINE constexpr int rounds_for(int items) {
-  return ceil_div(items, Config::kBlockThreads);
-}
+// A State, made from the arguments and an item's number, for each of this thread's items. Unless
+// they are kept, each visit makes them anew, in a loop that takes less code and fewer registers.
+template <typename Config, typename State, int kItems, bool kKept = kItems <= Config::kBlockThreads>
+class PerItem {
+ public:
+  BARACUDA_INLINE explicit PerItem(const PoolArguments& arguments) : arguments_(arguments) {
+    if constexpr (kKept) {
+      for_each_item<Config, kItems>(
+          [&](int item, int round) { of_[round] = State(arguments, item); });
+    }
+  }
+
+  template <typename Visit>
+  BARACUDA_INLINE void for_each(Visit visit) {
+    for_each_item<Config, kItems, kKept>([&](int item, int round) {
+      if constexpr (kKept) {
+        visit(of_[round]);
+      } else {
+        visit(State(arguments_, item));
+      }
+    });
+  }
+
+ private:
+  const PoolArguments& arguments_;
+  State of_[kKept ? ceil_div(kItems, Config::kBlockThreads) : 1];
+};
 
 }  // namespace baracuda::cuda

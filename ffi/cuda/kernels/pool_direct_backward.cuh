@@ -4,7 +4,7 @@
 // atomics. Then the block writes its sums out flat, in aligned vectors.
 #pragma once
 
-#include "cuda/kernels/pool_reduction.cuh"
+#include "cuda/kernels/result_writer.cuh"
 
 namespace baracuda::cuda {
 
@@ -26,9 +26,8 @@ class StripColumn {
                                           16.0 * Config::kWindows.inputs();
 
  public:
-  struct alignas(least<int>(16, kVector * sizeof(Sum))) Sums {
-    Sum of[kVector];
-  };
+  using Sums = Cells<Sum, kVector>;
+  static constexpr bool kSumsInRegisters = Config::kUnrollsRows && !Reducer::kSelects;
 
   // `plane` counts through the whole batch, and `element` along a row.
   BARACUDA_INLINE StripColumn(const PoolArguments& arguments, Index plane, Range<Index> rows,
@@ -43,23 +42,42 @@ class StripColumn {
 
   BARACUDA_INLINE void add_windows() {
     const auto& [d, h, w] = windows_;
-    const Range<Index> planes = d.windows_on({id_, id_ + 1}), rows = h.windows_on(rows_);
-    for (Index od = planes.begin; od < planes.end; ++od) {
-      const Range<Index> kd = d.taps_on(od, {id_, id_ + 1});
-      for (Index oh = rows.begin; oh < rows.end && !kd.empty(); ++oh) add_row(od, kd.begin, oh);
+    if constexpr (Config::kUnrollsRows) {
+#pragma unroll
+      for (int oh = 0; oh < Config::kWindows.h.outputs; ++oh) add_row(0, 0, oh);
+    } else {
+      const Range<Index> planes = d.windows_on({id_, id_ + 1}), rows = h.windows_on(rows_);
+      for (Index od = planes.begin; od < planes.end; ++od) {
+        const Range<Index> kd = d.taps_on(od, {id_, id_ + 1});
+#pragma unroll 1
+        for (Index oh = rows.begin; oh < rows.end && !kd.empty(); ++oh) add_row(od, kd.begin, oh);
+      }
     }
     if constexpr (Reducer::kHasSlope) {
-      for (Index ih = rows_.begin; ih < rows_.end; ++ih) {
+      for_each<Config::kRows>(rows_, [&](Index ih) {
         update(ih, [x = x_at(ih)](Sum sum, int v) {
           return Reducer::with_slope(sum, widened<Sum>(x.get(v)));
         });
-      }
+      });
     }
   }
 
  private:
+  // Registers need constant indices, so there the loop runs over all of [0, kMost).
+  template <i64 kMost, typename Visit>
+  BARACUDA_INLINE static void for_each(Range<Index> range, Visit visit) {
+    if constexpr (kSumsInRegisters) {
+#pragma unroll
+      for (int i = 0; i < kMost; ++i) {
+        if (range.holds(i)) visit(i);
+      }
+    } else {
+      for (Index i = range.begin; i < range.end; ++i) visit(i);
+    }
+  }
+
   BARACUDA_INLINE Sums& at(Index ih) const {
-    return sums_[int(ih - rows_.begin) * Config::kLineThreads];
+    return sums_[int(ih - rows_.begin) * (kSumsInRegisters ? 1 : Config::kLineThreads)];
   }
 
   template <typename Change>
@@ -98,7 +116,12 @@ class StripColumn {
     const Index top = h.start(oh);
     const Index row = ((sample_ * windows_.d.outputs + od) * h.outputs + oh) * w.outputs;
     Sums line{};
-    for (Index ow = columns.begin; ow < columns.end; ++ow) {
+    // A loop of known length is unrolled, and what depends on the column alone leaves it.
+    constexpr int kKnown = Config::kColumnWindows;
+#pragma unroll(kKnown ? kKnown : 4)
+    for (Index i = 0; i < (kKnown ? kKnown : columns.size()); ++i) {
+      const Index ow = columns.begin + i;
+      if (ow >= columns.end) continue;
       Index kw = iw_ - w.start(ow);
       if (w.dilation > 1 || w.placement == Placement::kFractional) {
         if (kw < 0 || kw >= w.extent() || kw % w.dilation != 0) continue;
@@ -136,9 +159,9 @@ class StripColumn {
       }
     }
     if constexpr (!Reducer::kSelects && !Reducer::kScales) {
-      for (Index kh = taps.begin; kh < taps.end; ++kh) {
+      for_each<Config::kWindows.h.window>(taps, [&](Index kh) {
         update(top + kh * h.dilation, [&](Sum sum, int v) { return sum + line.of[v]; });
-      }
+      });
     }
   }
 
@@ -166,11 +189,10 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   constexpr int kQuads = ceil_div<int>((kStrips * kRows * kLine + kChunk) * sizeof(Sum), 16);
 
   __shared__ uint4 quads[kQuads];
-#pragma unroll
-  for (int i = 0; i < kQuads; i += Config::kBlockThreads) {
-    if (i + threadIdx.x < kQuads) quads[i + threadIdx.x] = {};
+  if constexpr (!Column::kSumsInRegisters) {
+    for_each_item<Config, kQuads>([&](int i, int) { quads[i] = {}; });
+    __syncthreads();
   }
-  __syncthreads();
 
   // Strips and rows are numbered through the whole batch.
   const auto first_row = [](Unsigned strip) -> Index {
@@ -190,33 +212,37 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   const int in_line = threadIdx.x % kLineThreads * Config::kVector;
   if (strip < end_strip && first_element + in_line < kRowLength) {
     const Index ih = Unsigned(strip) % kPlaneStrips * kRows;
-    Sum* const own = sums + lead + int(first_row(strip) - top) * kLine + in_line;
+    auto* const shared = reinterpret_cast<typename Column::Sums*>(
+        sums + lead + int(first_row(strip) - top) * kLine + in_line);
+    typename Column::Sums own[Column::kSumsInRegisters ? kRows : 1] = {};
     Column(arguments, Unsigned(strip) / kPlaneStrips, {ih, least<Index>(ih + kRows, kHeight)},
-           first_element + in_line, reinterpret_cast<typename Column::Sums*>(own))
+           first_element + in_line, Column::kSumsInRegisters ? own : shared)
         .add_windows();
+    if constexpr (Column::kSumsInRegisters) {
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) shared[row * kLineThreads] = own[row];
+    }
   }
   __syncthreads();
 
-  // Whole rows follow each other in dx. Parts of rows do not, and then there is no lead.
-  constexpr bool kWholeRows = kLine == kRowLength;
+  const auto write_chunk = [sums](T* to, int i) {
+    const auto chunk = *reinterpret_cast<const Cells<Sum, kChunk>*>(sums + i);
+    Strip<T, kChunk> rounded;
+    rounded.set_rounded([&](int j) { return chunk.of[j]; });
+    rounded.store_chunk(to);
+  };
+  constexpr int kChunks = ceil_div(kStrips * kRows * kLine, kChunk);
   const int length = int(first_row(end_strip) - top) * kLine;
-  for (int i = threadIdx.x * kChunk; i < lead + length; i += Config::kBlockThreads * kChunk) {
-    if (!kWholeRows && first_element + i % kLine >= kRowLength) continue;
-    T* const to = dx + (kWholeRows ? i - lead : i / kLine * kRowLength + i % kLine);
-    struct alignas(least<int>(16, kChunk * sizeof(Sum))) Chunk {
-      Sum of[kChunk];
-    };
-    if (!kWholeRows || (i >= lead && i + kChunk <= lead + length)) {
-      const Chunk chunk = *reinterpret_cast<const Chunk*>(sums + i);
-      Strip<T, kChunk> rounded;
-      rounded.set_rounded([&](int j) { return chunk.of[j]; });
-      rounded.store_chunk(to);
-    } else {
-#pragma unroll 1
-      for (int j = greatest(lead - i, 0); j < least(lead + length - i, kChunk); ++j) {
-        to[j] = narrowed<T>(sums[i + j]);
+  if constexpr (kLine == kRowLength) {
+    write_flat<Config, kChunks>(dx, length, write_chunk,
+                                [sums](int i) { return narrowed<T>(sums[i]); });
+  } else {  // parts of rows do not follow each other in dx, and have no lead
+    for_each_item<Config, kChunks>([&](int item, int) {
+      const u32 i = item * kChunk;
+      if (i < length && first_element + i % kLine < kRowLength) {
+        write_chunk(dx + (Index(i / kLine) * kRowLength + i % kLine), i);
       }
-    }
+    });
   }
 }
 

@@ -12,166 +12,258 @@
 
 namespace baracuda::cuda {
 
-// The windows that may reach a line from `first` on. One of the stride and the dilation is 1.
+// The first window that may reach a line from place `first` on. The stride or the dilation is 1.
 template <typename Index>
-struct ReachingWindows {
-  Index output, start;  // of the first; `start` counts places from `first`
+struct FirstWindow {
+  Index output;
+  int start;  // in places from `first`
 
-  // The first output is rounded down to a multiple of `alignment`.
-  BARACUDA_INLINE ReachingWindows(WindowAxis<Index> axis, Index phase, Index first,
-                                  Index alignment = 1) {
+  // An undilated one is rounded down to a multiple of `alignment`.
+  BARACUDA_INLINE FirstWindow(WindowAxis<Index> axis, Index phase, Index first, Index alignment) {
     const Index position = phase + first * axis.dilation;
-    output = position + axis.pad_low - axis.extent() + 1;
-    if (axis.dilation == 1) {
-      output = ceil_div(greatest<Index>(output, 0), axis.stride) / alignment * alignment;
-    }
-    start = axis.dilation == 1 ? axis.start(output) - position : 1 - axis.window;
+    const Index earliest = position + axis.pad_low - axis.extent() + 1;
+    output = axis.dilation > 1
+                 ? earliest + ceil_div(greatest<Index>(-earliest, 0), axis.dilation) * axis.dilation
+                 : ceil_div(greatest<Index>(earliest, 0), axis.stride) / alignment * alignment;
+    start = (axis.start(output) - position) / axis.dilation;
   }
 };
 
+// The shared memory between the two steps.
 template <typename Config>
-class Router {
+struct RoutedBand {
+  using A = typename Config::Accumulator;
+  static constexpr u8 kNoRow = 0xff;
+
+  BARACUDA_INLINE static A* sums() { return reinterpret_cast<A*>(shared_memory); }
+
+  // Of each segment's last winner.
+  BARACUDA_INLINE static u32* last_columns() {
+    return reinterpret_cast<u32*>(sums() + Config::kLayout.cells());
+  }
+
+  // Of the winner whose sum is in the same cell. A tap past the window stands for none.
+  BARACUDA_INLINE static u8* row_taps() {
+    return reinterpret_cast<u8*>(last_columns() + round_up(Config::kLayout.items(), 4));
+  }
+};
+
+// One segment of one of a band's rows, in one channel.
+template <typename Config>
+class SegmentRouter {
   using Index = typename Config::Index;
-  using Reducer = typename Config::Reducer;
-  using T = typename Config::Input;
   using Dy = typename Config::Output;
   using Offset = typename Config::SavedElement;
   using A = typename Config::Accumulator;
-  using Task = BandTask<Config>;
-  static constexpr int kRows = Config::kLayout.band.rows, kColumns = Config::kLayout.band.columns;
-  static constexpr int kChannels = Config::kLayout.band.channels, kPitch = Config::kLayout.pitch();
-  static constexpr int kWidth = kColumns * kChannels, kSegments = Config::kLayout.segments;
-  static constexpr int kTasks = Config::kLayout.band.tasks, kVector = Config::kResultVector;
+  using Shared = RoutedBand<Config>;
+  static constexpr int kRows = Config::kLayout.band.rows, kSegment = Config::kLayout.band.segment;
+  static constexpr int kChannels = Config::kLayout.band.channels;
+  static constexpr int kSegments = Config::kLayout.segments, kVector = Config::kSourceVector;
+  static constexpr u32 kNoColumn = Config::kLayout.band.columns, kTaps = Config::kWindows.taps();
   static constexpr bool kOneRow = Config::kWindows.h.is_unit();
-  static constexpr u8 kNoRow = 0xff;
-  static constexpr u32 kNoColumn = kColumns;
-  using Results = Strip<T, kVector, Config::kResultMove>;
 
  public:
-  static constexpr int kColumnCount = kTasks * kWidth;
+  BARACUDA_INLINE SegmentRouter() {}
 
-  // The winner that a column is adding up.
-  struct Run {
-    int row = -1;
+  BARACUDA_INLINE SegmentRouter(const PoolArguments& arguments, int item) : item_(item) {
+    constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
+    constexpr WindowAxis<Index> kH = kWindows.h, kW = kWindows.w;
+    const int channel = split_off<kChannels>(item);
+    segment_ = split_off<kSegments>(item);
+    row_cell_ = item * Config::kLayout.pitch() + channel;
+    const int row = split_off<kRows>(item);
+    const BandTask<Config> task(arguments.strips, Config::kLayout.band.tasks == 1 ? 0 : item);
+
+    const Index oh = FirstWindow<Index>(kH, task.phase_h, task.row, 1).output + row * kH.dilation;
+    const FirstWindow<Index> first(kW, task.phase_w, task.column, kVector);
+    const Index ow = first.output + segment_ * kSegment * kW.dilation;
+    rows_ = task.has_channel(channel)
+                ? least<Index>(ceil_div(greatest<Index>(kH.outputs - oh, 0), kH.dilation), 1 << 30)
+                : 0;
+    existing_ = mask_below<kSegment / kVector, kVector * kW.dilation>(ow, kW.outputs);
+    start_ = first.start + segment_ * kSegment * kW.stride;
+    first_ = ((i64(task.sample) * kH.outputs + oh) * kW.outputs + ow) * Config::kChannels +
+             task.channel + channel;
+  }
+
+  // A run that began in an earlier segment goes to this segment's own slot. `band_row` counts the
+  // rows of dy that reach a task.
+  BARACUDA_INLINE void route(const PoolArguments& arguments, int band_row) const {
+    constexpr WindowAxis<i64> kH = Config::kWindows.h, kW = Config::kWindows.w;
+    constexpr i64 kStep = kW.dilation * Config::kChannels;
+    if (band_row >= rows_) return;
+    const i64 first = first_ + band_row * (kH.dilation * kW.outputs * Config::kChannels);
+    const Dy* const dy_at = pinned(static_cast<const Dy*>(arguments.source) + first);
+    const Offset* const offset_at = pinned(static_cast<const Offset*>(arguments.saved) + first);
+
+    // A window past the last gives 0 to its last tap, whose column no real window reaches.
+    const bool continues = kSegments > 1 && segment_ > 0 && (existing_ & 1);
+    const u32 before = continues ? __ldg(offset_at - kStep) : 0;
+    Strip<Dy, kVector, Config::kSourceMove> dy[kSegment / kVector];
+    Strip<Offset, kVector, Config::kSourceMove> offsets[kSegment / kVector];
+#pragma unroll
+    for (int i = 0; i < kSegment / kVector; ++i) {
+      dy[i].fill({});
+      offsets[i].fill(kTaps - 1);
+      if (!(existing_ >> i & 1)) continue;
+      dy[i].load_all(dy_at + i * kVector * kStep);
+      offsets[i].load_all(offset_at + i * kVector * kStep);
+    }
+
+    u32 column = continues ? column_of(before, -1) : kNoColumn, tap = 0;
+    u32 slot = kSegments > 1 ? kNoColumn + 1 + segment_ : kNoColumn;
     A sum = 0;
-  };
-
-  BARACUDA_INLINE explicit Router(const PoolArguments& arguments)
-      : arguments_(arguments),
-        sums_(reinterpret_cast<A*>(shared_memory)),
-        last_columns_(reinterpret_cast<u32*>(sums_ + Config::kLayout.cells())),
-        row_taps_(reinterpret_cast<u8*>(last_columns_ + round_up(Config::kLayout.items(), 4))) {
-    if constexpr (kOneRow) {
-      fill_shared<Config, Config::kLayout.cells()>(sums_, A(0));
-    } else {
-      fill_shared<Config, Config::kLayout.cells()>(row_taps_, kNoRow);
-    }
-  }
-
-  // Every thread must call it. `row` counts the rows of dy that reach a task.
-  BARACUDA_INLINE void route_along_rows(int row) const {
-    constexpr int kItems = Config::kLayout.items();
-    __syncthreads();
-    for_each_item<Config, kItems, false>([&](int item, int) { route_segment(row, item); });
-    __syncthreads();
-    if constexpr (kSegments > 1) {
-      for_each_item<Config, kItems, false>([&](int item, int) { finish_last_run(item); });
-      __syncthreads();
-    }
-  }
-
-  // With one row, the sums are dx.
-  BARACUDA_INLINE void store_sums() const {
-    for_each_item<Config, kColumnCount / kVector>([&](int item, int) {
-      const int cell = split_off<kWidth / kVector>(item) * kVector;
-      const Column column(arguments_, item, cell);
-      if (!column.exists) return;
-      const auto sums = *reinterpret_cast<Cells<A, kVector>*>(sums_ + item * kPitch + cell);
-      Results x, dx;
-      if constexpr (Reducer::kHasSlope)
-        x.load_all(static_cast<const T*>(arguments_.x) + column.top);
-      dx.set_rounded([&](int i) { return with_slope(sums.of[i], [&] { return x.get(i); }); });
-      dx.store_all(static_cast<T*>(arguments_.result) + column.top);
-    });
-  }
-
-  // Zeroes the rows that this band is the first to reach. kVector threads share a vector's rows.
-  BARACUDA_INLINE void clear_rows(int row, bool is_last, int item) const {
-    constexpr WindowAxis<Index> kH = Config::kWindows.h.template as<Index>();
-    const int cell = split_off<kWidth / kVector>(item) * kVector, turn = split_off<kVector>(item);
-    const Column column(arguments_, item, cell);
-    const int reached = column.start + (row - 1) * int(kH.stride) + int(kH.window);
-    const int end = is_last ? column.rows : least<int>(column.rows, reached + kRows * kH.stride);
-    Results zeros;
-    zeros.fill({});
-    T* const dx = pinned(static_cast<T*>(arguments_.result) + column.top);
-#pragma unroll 1
-    for (int r = (row == 0 ? 0 : greatest(reached, 0)) + turn; r < end; r += kVector) {
-      zeros.store_all(dx + column.offset(r));
-    }
-  }
-
-  BARACUDA_INLINE void route_down_column(int row, bool is_last, int item, Run& run) const {
-    constexpr int kStride = Config::kWindows.h.stride;
-    const int cell = split_off<kWidth>(item), first = item * (kRows * kPitch) + cell;
-    const Column column(arguments_, item, cell);
-    T* const dx = pinned(static_cast<T*>(arguments_.result) + column.top);
-    const T* const x = pinned(static_cast<const T*>(arguments_.x) + column.top);
     const auto store_if = [&](bool ends) {
-      Strip<T, 1> sum;
-      const bool stores = ends & is_below(run.row, column.rows);
-      sum.set_rounded([&](int) {
-        return with_slope(run.sum, [&] { return stores ? x[column.offset(run.row)] : T{}; });
-      });
-      if (stores) sum.store_all(dx + column.offset(run.row));
+      if (!(ends & (slot != kNoColumn))) return;
+      Shared::sums()[row_cell_ + slot * kChannels] = sum;
+      if constexpr (!kOneRow)
+        Shared::row_taps()[row_cell_ + slot * kChannels] = stored_row_tap(tap);
     };
+#pragma unroll
+    for (int i = 0; i < kSegment; ++i) {
+      const u32 next_tap = pinned(offsets[i / kVector].get(i % kVector));
+      const u32 next = column_of(next_tap, i);
+      const A term = widened<A>(dy[i / kVector].get(i % kVector));
+      const bool ends = next != column;
+      store_if(ends);
+      sum = ends ? term : sum + term;
+      slot = kSegments == 1 || ends ? next : slot;
+      column = next, tap = next_tap;
+    }
+    store_if(true);
+    if constexpr (kSegments > 1) Shared::last_columns()[item_] = column;
+  }
 
+  // After a barrier, the segment in which a run began adds what later segments have of it.
+  BARACUDA_INLINE void finish_last_run(int band_row) const {
+    if (band_row >= rows_ || segment_ == kSegments - 1) return;
+    const u32* last = Shared::last_columns() + item_;
+    const u32 column = *last;
+    if (column == kNoColumn || (segment_ > 0 && last[-kChannels] == column)) return;
+    A* const row = Shared::sums() + row_cell_;
+    A sum = row[column * kChannels];
+    int next = segment_ + 1;
+#pragma unroll 1
+    do {
+      sum += row[(kNoColumn + 1 + next) * kChannels];
+      last += kChannels;
+    } while (++next < kSegments && *last == column);
+    row[column * kChannels] = sum;
+  }
+
+ private:
+  BARACUDA_INLINE static u32 row_tap(u32 tap) {
+    constexpr u64 kWidth = Config::kWindows.w.window;
+    if (kOneRow || kWidth == 1) return kOneRow ? 0 : tap;
+    if (sizeof(Offset) == 1) return tap * u32((1 << 16) / kWidth + 1) >> 16;
+    return __umulhi(tap, u32((1ULL << 32) / kWidth + 1));
+  }
+
+  BARACUDA_INLINE static u8 stored_row_tap(u32 tap) {
+    return sizeof(Offset) == 1 ? row_tap(tap) : least<u32>(row_tap(tap), Shared::kNoRow);
+  }
+
+  // A window with no winner may name any column of its own, which then no other window has won.
+  BARACUDA_INLINE u32 column_of(u32 tap, int i) const {
+    constexpr WindowAxis<u32> kW = Config::kWindows.w.template as<u32>();
+    const u32 column =
+        least(start_ + i * kW.stride + tap - row_tap(tap) * kW.window, u32(kNoColumn));
+    return (kOneRow || sizeof(Offset) == 4) && tap >= kTaps ? kNoColumn : column;
+  }
+
+  int item_, segment_, row_cell_, rows_;
+  u32 existing_, start_;
+  i64 first_;
+};
+
+// One column of a task's dx, in one channel.
+template <typename Config>
+class ColumnRouter {
+  using Index = typename Config::Index;
+  using Reducer = typename Config::Reducer;
+  using T = typename Config::Input;
+  using A = typename Config::Accumulator;
+  using Shared = RoutedBand<Config>;
+  static constexpr int kRows = Config::kLayout.band.rows, kPitch = Config::kLayout.pitch();
+  static constexpr int kStride = Config::kWindows.h.stride, kWindow = Config::kWindows.h.window;
+  static constexpr int kVector = Config::kResultVector;
+  static constexpr i64 kRowLength = Config::kWindows.w.size * Config::kChannels;
+  using Vector = Strip<T, kVector, Config::kResultMove>;
+
+ public:
+  BARACUDA_INLINE ColumnRouter() {}
+
+  BARACUDA_INLINE ColumnRouter(const PoolArguments& arguments, int item) {
+    constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
+    constexpr WindowAxis<Index> kH = kWindows.h, kW = kWindows.w;
+    constexpr Band kBand = Config::kLayout.band;
+    int column = split_off<kBand.width()>(item);
+    if (kBand.tasks == 1) item = 0;
+    cell_ = item * (kRows * kPitch) + column;
+    const int channel = split_off<kBand.channels>(column);
+    const BandTask<Config> task(arguments.strips, item);
+
+    const Index ih = task.phase_h + task.row * kH.dilation;
+    const Index iw = task.phase_w + (task.column + column) * kW.dilation;
+    const Index rows = ceil_div(greatest<Index>(kH.size - ih, 0), kH.dilation);
+    rows_ =
+        task.has_channel(channel) && iw < kW.size ? least<Index>(arguments.strips.rows, rows) : 0;
+    start_ = FirstWindow<Index>(kH, task.phase_h, task.row, 1).start;
+    dx_ =
+        pinned(static_cast<T*>(arguments.result) + (i64(task.sample) * kH.size + ih) * kRowLength +
+               iw * Index(Config::kChannels) + task.channel + channel);
+  }
+
+  // With one row, the sums are dx. The column must be the first of a vector.
+  BARACUDA_INLINE void store_sums(const PoolArguments& arguments) const {
+    if (rows_ == 0) return;
+    const auto sums = *reinterpret_cast<Cells<A, kVector>*>(Shared::sums() + cell_);
+    Vector x, dx;
+    if constexpr (Reducer::kHasSlope) x.load_all(x_beside(arguments, dx_));
+    dx.set_rounded([&](int i) { return with_slope(sums.of[i], [&] { return x.get(i); }); });
+    dx.store_all(dx_);
+  }
+
+  // Zeroes the rows that this band is the first to reach. The columns of a vector take turns.
+  BARACUDA_INLINE void clear_rows(int band_row, bool is_last) const {
+    const int turn = u32(cell_) % kVector, reached = start_ + (band_row - 1) * kStride + kWindow;
+    const int end = is_last ? rows_ : least(rows_, reached + kRows * kStride);
+    Vector zeros;
+    zeros.fill({});
+#pragma unroll 1
+    for (int r = (band_row == 0 ? 0 : greatest(reached, 0)) + turn; r < end; r += kVector) {
+      zeros.store_all(at(r) - turn);
+    }
+  }
+
+  BARACUDA_INLINE void route(const PoolArguments& arguments, int band_row, bool is_last) {
     u32 taps[kRows];
     A terms[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      taps[r] = pinned(row_taps_[first + r * kPitch]);
-      terms[r] = taps[r] == kNoRow ? 0 : sums_[first + r * kPitch];
-      row_taps_[first + r * kPitch] = kNoRow;
+      taps[r] = pinned(Shared::row_taps()[cell_ + r * kPitch]);
+      terms[r] = Shared::sums()[cell_ + r * kPitch];
+      Shared::row_taps()[cell_ + r * kPitch] = Shared::kNoRow;
     }
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const int winner = column.start + (row + r) * kStride + taps[r];
-      const bool ends = (taps[r] != kNoRow) & (winner != run.row);
-      store_if(ends);
-      run = {ends ? winner : run.row, ends ? terms[r] : run.sum + terms[r]};
+      const int winner = start_ + (band_row + r) * kStride + taps[r];
+      const bool wins = taps[r] < kWindow, ends = wins & (winner != row_);
+      store_if(arguments, ends);
+      if (ends) row_ = winner, sum_ = 0;
+      if (wins) sum_ += terms[r];
     }
-    store_if(is_last);
+    store_if(arguments, is_last);
   }
 
  private:
-  // A column of a task's dx.
-  struct Column {
-    static constexpr i64 kRowLength = Config::kWindows.w.size * Config::kChannels;
+  BARACUDA_INLINE T* at(u32 row) const {
+    return dx_ + row * u64(kRowLength * Config::kWindows.h.dilation);
+  }
 
-    bool exists;
-    int rows, start;  // `start` is that of the first window, counted from the task's first row
-    i64 top;
-
-    BARACUDA_INLINE Column(const PoolArguments& arguments, int in_block, u32 cell) {
-      constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
-      constexpr WindowAxis<Index> kH = kWindows.h, kW = kWindows.w;
-      const Task task(arguments.strips, kTasks == 1 ? 0 : in_block);
-      const Index ih = task.phase_h + task.row * kH.dilation;
-      const Index iw = task.phase_w + (task.column + Index(cell / kChannels)) * kW.dilation;
-      exists = task.has_channel(cell % kChannels) && iw < kW.size;
-      rows = exists ? least<Index>(arguments.strips.rows,
-                                   ceil_div(greatest<Index>(kH.size - ih, 0), kH.dilation))
-                    : 0;
-      start = ReachingWindows<Index>(kH, task.phase_h, task.row).start;
-      top = (i64(task.sample) * kH.size + ih) * kRowLength + iw * Index(Config::kChannels) +
-            task.channel + cell % kChannels;
-    }
-
-    BARACUDA_INLINE static i64 offset(u32 row) {
-      return row * u64(kRowLength * Config::kWindows.h.dilation);
-    }
-  };
+  BARACUDA_INLINE static const T* x_beside(const PoolArguments& arguments, const T* dx) {
+    return static_cast<const T*>(arguments.x) + (dx - static_cast<const T*>(arguments.result));
+  }
 
   template <typename GetX>
   BARACUDA_INLINE static A with_slope(A sum, GetX x) {
@@ -182,117 +274,73 @@ class Router {
     }
   }
 
-  // A run that began in an earlier segment goes to this segment's own slot.
-  BARACUDA_INLINE void route_segment(int row, const int item) const {
-    constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
-    constexpr WindowAxis<Index> kH = kWindows.h, kW = kWindows.w;
-    constexpr int kSegment = Config::kLayout.band.segment, kAlong = Config::kSourceVector;
-    constexpr i64 kStep = kW.dilation * Config::kChannels;
-
-    int line = item;
-    const int channel = split_off<kChannels>(line), segment = split_off<kSegments>(line);
-    const Task task(arguments_.strips, kTasks == 1 ? 0 : u32(line) / kRows);
-    const Index oh = ReachingWindows<Index>(kH, task.phase_h, task.row).output +
-                     (row + u32(line) % kRows) * kH.dilation;
-    const ReachingWindows<Index> along(kW, task.phase_w, task.column, kAlong);
-    const Index ow = along.output + segment * kSegment * kW.dilation;
-    const Index outputs = task.has_channel(channel) && is_below(oh, kH.outputs) ? kW.outputs : 0;
-    const i64 first = ((i64(task.sample) * kH.outputs + oh) * kW.outputs + ow) * Config::kChannels +
-                      task.channel + channel;
-    const Dy* const dy_at = pinned(static_cast<const Dy*>(arguments_.source) + first);
-    const Offset* const offset_at = pinned(static_cast<const Offset*>(arguments_.saved) + first);
-    const u32 existing = mask_below<kSegment, kW.dilation>(ow, outputs);
-
-    Offset before = kNoTap;
-    if (segment > 0 && is_below(ow - kW.dilation, outputs)) before = __ldg(offset_at - kStep);
-    Strip<Dy, kAlong, Config::kSourceMove> dy[kSegment / kAlong];
-    Strip<Offset, kAlong, Config::kSourceMove> offsets[kSegment / kAlong];
-#pragma unroll
-    for (int i = 0; i < kSegment; i += kAlong) {
-      dy[i / kAlong].fill({});
-      offsets[i / kAlong].fill(Offset(kNoTap));
-      if (!(existing >> i & 1)) continue;
-      dy[i / kAlong].load_all(dy_at + i * kStep);
-      offsets[i / kAlong].load_all(offset_at + i * kStep);
-    }
-
-    const u32 start = along.start + segment * kSegment * kW.stride;
-    const auto row_tap = [](u32 tap) -> u32 {
-      constexpr u64 kWidth = Config::kWindows.w.window;
-      return kOneRow ? 0 : kWidth == 1 ? tap : __umulhi(tap, u32((1ULL << 32) / kWidth + 1));
-    };
-    const auto column_of = [&](u32 tap, int i) {
-      const u32 column = start + i * u32(kW.stride) + tap - row_tap(tap) * u32(kW.window);
-      return tap < u32(kWindows.taps()) ? least(column, u32(kNoColumn)) : kNoColumn;
-    };
-    const int own = line * kPitch + channel;
-    u32 column = column_of(before, -1), slot = kColumns + 1 + segment, tap = 0;
-    A sum = 0;
-    const auto store = [&](bool ends) {
-      if (!(ends & (slot != kNoColumn))) return;
-      sums_[own + slot * kChannels] = sum;
-      if constexpr (!kOneRow) row_taps_[own + slot * kChannels] = row_tap(tap);
-    };
-#pragma unroll
-    for (int i = 0; i < kSegment; ++i) {
-      const u32 next_tap = pinned(offsets[i / kAlong].get(i % kAlong)),
-                next = column_of(next_tap, i);
-      const A term = widened<A>(dy[i / kAlong].get(i % kAlong));
-      const bool ends = next != column;
-      store(ends);
-      sum = ends ? term : sum + term;
-      slot = ends ? next : slot;
-      column = next, tap = next_tap;
-    }
-    store(true);
-    if constexpr (kSegments > 1) last_columns_[item] = column;
+  BARACUDA_INLINE void store_if(const PoolArguments& arguments, bool ends) const {
+    const bool stores = ends & is_below(row_, rows_);
+    Strip<T, 1> sum;
+    sum.set_rounded([&](int) {
+      return with_slope(sum_, [&] { return stores ? *x_beside(arguments, at(row_)) : T{}; });
+    });
+    if (stores) sum.store_all(at(row_));
   }
 
-  // The segment in which a run began adds what later segments have of it.
-  BARACUDA_INLINE void finish_last_run(const int item) const {
-    int line = item;
-    const int channel = split_off<kChannels>(line), segment = split_off<kSegments>(line);
-    const u32* last = last_columns_ + item;
-    const u32 column = *last;
-    if (column == kNoColumn || (segment > 0 && last[-kChannels] == column)) return;
-    A* const row = sums_ + line * kPitch + channel;
-    A sum = row[column * kChannels];
-#pragma unroll 1
-    for (int next = segment + 1; next < kSegments && *last == column; ++next, last += kChannels) {
-      sum += row[(kColumns + 1 + next) * kChannels];
-    }
-    row[column * kChannels] = sum;
-  }
-
-  const PoolArguments& arguments_;
-  A* sums_;
-  u32* last_columns_;  // of each segment's last winner
-  u8* row_taps_;       // of the winner whose sum is in the same cell
+  T* dx_;
+  int cell_, rows_;
+  int start_;     // of the first window, in rows from the task's first
+  int row_ = -1;  // of the winner whose terms are being added up
+  A sum_ = 0;
 };
+
+// Every thread must call it.
+template <typename Config, typename Segments>
+BARACUDA_INLINE void route_along_rows(const PoolArguments& arguments, Segments& segments,
+                                      int band_row) {
+  __syncthreads();
+  segments.for_each([&](const auto& segment) { segment.route(arguments, band_row); });
+  __syncthreads();
+  if constexpr (Config::kLayout.segments > 1) {
+    segments.for_each([&](const auto& segment) { segment.finish_last_run(band_row); });
+    __syncthreads();
+  }
+}
+
+template <typename Config>
+BARACUDA_INLINE void route_one_row(const PoolArguments& arguments) {
+  constexpr RoutingLayout kLayout = Config::kLayout;
+  constexpr int kVector = Config::kResultVector;
+  PerItem<Config, SegmentRouter<Config>, kLayout.items()> segments(arguments);
+  fill_shared<Config, kLayout.cells()>(RoutedBand<Config>::sums(), typename Config::Accumulator(0));
+  route_along_rows<Config>(arguments, segments, 0);
+  for_each_item<Config, kLayout.band.tasks * kLayout.band.width() / kVector>([&](int item, int) {
+    ColumnRouter<Config>(arguments, item * kVector).store_sums(arguments);
+  });
+}
+
+template <typename Config>
+BARACUDA_INLINE void route_bands(const PoolArguments& arguments) {
+  constexpr RoutingLayout kLayout = Config::kLayout;
+  constexpr WindowAxis<i64> kH = Config::kWindows.h;
+  PerItem<Config, SegmentRouter<Config>, kLayout.items()> segments(arguments);
+  PerItem<Config, ColumnRouter<Config>, kLayout.band.tasks * kLayout.band.width(), true> columns(
+      arguments);
+  fill_shared<Config, kLayout.cells()>(RoutedBand<Config>::row_taps(), RoutedBand<Config>::kNoRow);
+
+  const int rows = least<i64>(ceil_div<int>(arguments.strips.rows + kH.window - 1, kH.stride),
+                              ceil_div(kH.outputs, kH.dilation));
+#pragma unroll 1
+  for (int row = 0; row < rows; row += kLayout.band.rows) {
+    const bool is_last = row + kLayout.band.rows >= rows;
+    columns.for_each([&](auto& column) { column.clear_rows(row, is_last); });
+    route_along_rows<Config>(arguments, segments, row);
+    columns.for_each([&](auto& column) { column.route(arguments, row, is_last); });
+  }
+}
 
 template <typename Config>
 BARACUDA_INLINE void pool_backward_routing(const PoolArguments& arguments) {
-  using Route = Router<Config>;
-  constexpr WindowAxis<i64> kH = Config::kWindows.h;
-  constexpr int kRows = Config::kLayout.band.rows;
-
-  const Route router(arguments);
-  if constexpr (kH.is_unit()) {
-    router.route_along_rows(0);
-    router.store_sums();
+  if constexpr (Config::kWindows.h.is_unit()) {
+    route_one_row<Config>(arguments);
   } else {
-    typename Route::Run runs[rounds_for<Config>(Route::kColumnCount)];
-    const int reaching = ceil_div<int>(arguments.strips.rows + kH.window - 1, kH.stride);
-    const int rows = kH.dilation == 1 ? least<i64>(reaching, kH.outputs) : reaching;
-#pragma unroll 1
-    for (int row = 0; row < rows; row += kRows) {
-      const bool is_last = row + kRows >= rows;
-      for_each_item<Config, Route::kColumnCount, false>(
-          [&](int item, int) { router.clear_rows(row, is_last, item); });
-      router.route_along_rows(row);
-      for_each_item<Config, Route::kColumnCount>(
-          [&](int item, int round) { router.route_down_column(row, is_last, item, runs[round]); });
-    }
+    route_bands<Config>(arguments);
   }
 }
 

@@ -213,10 +213,12 @@ class RowSlider {
   static constexpr int kChannels = Config::kLayout.band.channels;
   static constexpr int kTotals = Config::kLayout.totals, kRun = Config::kLayout.run;
   static constexpr int kTail = Config::kWindows.w.window - 1, kHead = kTail - kTotals * kSegment;
-  static constexpr int kLines = Config::kLayout.band.lines(), kStep = kLines * kChannels;
+  static constexpr int kLines = Config::kLayout.band.lines();
   static constexpr bool kStoresDirectly = Config::kLayout.result_pitch == 0;
   static constexpr int kVector = kStoresDirectly ? Config::kResultVector : 1;
+  static constexpr int kAlong = Config::kLayout.along;
   using Value = Cells<Cell, kVector>;
+  using Group = Cells<Value, kAlong>;
 
  public:
   BARACUDA_INLINE explicit RowSlider(Cell* band)
@@ -236,14 +238,35 @@ class RowSlider {
   }
 
  private:
-  // Lanes go across channels, then rows, whose pitch keeps them in different banks.
+  // Lanes go across channels, and then through the band in an order that the pitch spreads over
+  // the banks. The odd factor of a narrow pixel's channels comes last.
   template <int kSegments, typename Visit>
   BARACUDA_INLINE static void for_each_segment(Visit visit) {
-    for_each_item<Config, kSegments * kStep / kVector, false>([&](int item, int) {
-      const int channel = split_off<kChannels / kVector>(item) * kVector;
-      const int line = split_off<kLines>(item);
-      visit(line, kSegments == 1 ? 0 : item, channel);
+    constexpr int kInner = kStoresDirectly ? kChannels : alignment_of(kChannels, 32);
+    for_each_item<Config, kSegments * kLines * kChannels / kVector, false>([&](int item, int) {
+      const int channel = split_off<kInner / kVector>(item) * kVector;
+      int line, segment;
+      if constexpr (Config::kLayout.lanes_along_rows) {
+        segment = split_off<kSegments>(item), line = split_off<kLines>(item);
+      } else {
+        line = split_off<kLines>(item), segment = split_off<kSegments>(item);
+      }
+      visit(line, segment, kInner == kChannels ? channel : channel + item * kInner);
     });
+  }
+
+  // Columns [kFirst, kFirst + kCount) of a segment of the band.
+  template <int kFirst, int kCount>
+  BARACUDA_INLINE static void read(const Cell* segment, Value* to) {
+    constexpr int kLead = (Config::kLayout.origin() + kFirst) % kAlong;
+#pragma unroll
+    for (int i = -kLead; i < kCount; i += kAlong) {
+      const Group group = *reinterpret_cast<const Group*>(segment + (kFirst + i) * kChannels);
+#pragma unroll
+      for (int j = 0; j < kAlong; ++j) {
+        if (is_below(i + j, kCount)) to[i + j] = group.of[j];
+      }
+    }
   }
 
   BARACUDA_INLINE static Value& at(Cell* cell) { return *reinterpret_cast<Value*>(cell); }
@@ -255,22 +278,23 @@ class RowSlider {
   }
 
   BARACUDA_INLINE static int in_totals(int line, int segment, int channel) {
-    return segment * kStep + line * kChannels + channel;
+    return (line * (Config::kLayout.row_totals() | 1) + segment) * kChannels + channel;
   }
 
   BARACUDA_INLINE void sum_segments() const {
     constexpr int kSegments = Config::kLayout.row_totals();
     for_each_segment<kSegments>([&](int line, int segment, int channel) {
-      Cell* const first = in_band(line, segment, channel) + kHead * kChannels;
+      Value cells[kSegment];
+      read<kHead, kSegment>(in_band(line, segment, channel), cells);
       at(totals_ + in_totals(line, segment, channel)) =
-          total_of<Pass, kSegment>([&](int i) { return at(first + i * kChannels); });
+          total_of<Pass, kSegment>([&](int i) { return cells[i]; });
     });
     __syncthreads();
     if constexpr (kRun > 1) {
       for_each_segment<kSegments - kRun + 1>([&](int line, int segment, int channel) {
         const int first = in_totals(line, segment, channel);
         at(runs_ + first) =
-            total_of<Pass, kRun>([&](int i) { return at(totals_ + first + i * kStep); });
+            total_of<Pass, kRun>([&](int i) { return at(totals_ + first + i * kChannels); });
       });
       __syncthreads();
     }
@@ -282,17 +306,15 @@ class RowSlider {
     constexpr int kBefore = kHead + (kTotals > 0), kRuns = kRun > 1 ? kTotals / kRun : 0;
     Cell* const first = in_band(line, segment, channel);
     Value cells[kBefore + kSegment], totals[kSegment];
-#pragma unroll
-    for (int i = 0; i < kHead; ++i) cells[i] = at(first + i * kChannels);
+    read<0, kTotals ? kHead : kHead + kSegment>(first, cells);
     if constexpr (kTotals > 0) {
+      read<kTail, kSegment>(first, cells + kBefore);
       const int own = in_totals(line, segment, channel);
       cells[kHead] = total_of<Pass, kTotals - kRuns*(kRun - 1)>([&](int i) {
-        return i < kRuns ? at(runs_ + own + i * kRun * kStep)
-                         : at(totals_ + own + (i + kRuns * (kRun - 1)) * kStep);
+        return i < kRuns ? at(runs_ + own + i * kRun * kChannels)
+                         : at(totals_ + own + (i + kRuns * (kRun - 1)) * kChannels);
       });
     }
-#pragma unroll
-    for (int i = 0; i < kSegment; ++i) cells[kBefore + i] = at(first + (kTail + i) * kChannels);
     slide<Pass>(cells, totals);
 
     const int column = segment * kSegment;
@@ -306,7 +328,12 @@ class RowSlider {
     } else {
       Cell* const to = results_ + line * kLayout.result_pitch + column * kChannels + channel;
 #pragma unroll
-      for (int i = 0; i < kSegment; ++i) at(to + i * kChannels) = totals[i];
+      for (int i = 0; i < kSegment; i += kAlong) {
+        Group group;
+#pragma unroll
+        for (int j = 0; j < kAlong; ++j) group.of[j] = totals[i + j];
+        *reinterpret_cast<Group*>(to + i * kChannels) = group;
+      }
     }
   }
 
@@ -337,7 +364,7 @@ BARACUDA_INLINE void pool_sliding(const PoolArguments& arguments) {
   constexpr bool kOneBand = SlidingAxis::of(Config::kWindows.h, Config::kForward).line() <= kRows;
   static_assert(kLayout.cells(kWindow) * sizeof(Cell) <= Config::kSharedBytes);
 
-  ColumnSlider<Config> sliders[rounds_for<Config>(Column::kCount)];
+  ColumnSlider<Config> sliders[ceil_div(Column::kCount, Config::kBlockThreads)];
   const auto for_each_column = [&](auto visit) {
     for_each_item<Config, Column::kCount>(
         [&](int item, int round) { visit(sliders[round], Column(arguments, item)); });

@@ -7,6 +7,24 @@
 
 namespace baracuda::cuda {
 
+// Writes `length` elements, at most kChunks vectors of them. They are numbered from the last
+// aligned address before `first`: write_chunk(to, i) writes a vector, and element(i) gives one.
+template <typename Config, int kChunks, typename T, typename WriteChunk, typename Element>
+BARACUDA_INLINE void write_flat(T* first, int length, WriteChunk write_chunk, Element element) {
+  constexpr int kChunk = 16 / sizeof(T);
+  const int lead = past_alignment<kChunk>(first), end = lead + length;
+  const int whole_begin = lead ? kChunk : 0, whole_end = greatest(whole_begin, end & -kChunk);
+  T* const to = first - lead;
+  for_each_item<Config, kChunks>([&](int item, int) {
+    const int i = whole_begin + item * kChunk;
+    if (i < whole_end) write_chunk(to + i, i);
+  });
+  if (threadIdx.x >= 2 * kChunk) return;
+  const bool is_before = threadIdx.x < kChunk;
+  const int i = is_before ? threadIdx.x : whole_end + threadIdx.x - kChunk;
+  if (lead <= i && i < end && (!is_before || i < whole_begin)) to[i] = element(i);
+}
+
 // kName tells a kernel's arrays of one type apart.
 template <typename Config, typename T, int kTileElements, int kName = 0>
 class ResultWriter {
@@ -30,18 +48,12 @@ class ResultWriter {
 
   // Every thread must call it, after a barrier.
   BARACUDA_INLINE void flush() const {
-    T* const to = array_ + first_ - lead();
-    const int begin = round_up(lead(), kChunk), end = lead() + length_;
-    const int whole_end = greatest(begin, end & -kChunk);
-    for_each_item<Config, kChunks - 1>([&](int item, int) {
-      const int i = begin + item * kChunk;
-      if (i >= whole_end) return;
-      __stwb(reinterpret_cast<uint4*>(to + i), *reinterpret_cast<const uint4*>(staged() + i));
-    });
-    if (threadIdx.x < 2 * kChunk) {
-      const int i = threadIdx.x < kChunk ? threadIdx.x : whole_end + threadIdx.x - kChunk;
-      if (lead() <= i && i < end && (i < begin || threadIdx.x >= kChunk)) to[i] = staged()[i];
-    }
+    write_flat<Config, kChunks - 1>(
+        array_ + first_, length_,
+        [](T* to, int i) {
+          __stwb(reinterpret_cast<uint4*>(to), *reinterpret_cast<const uint4*>(staged() + i));
+        },
+        [](int i) { return staged()[i]; });
   }
 
  private:

@@ -43,6 +43,8 @@ struct SlidingLayout {
   int first_loaded, loaded;  // columns; all others are padding, which neighbouring rows share
   int pitch, result_pitch;   // the latter is 0 where results go straight to global memory
   int totals, run;           // of segments, that a window covers and that are summed up again
+  int along;                 // columns of one channel that move together
+  bool lanes_along_rows;     // else down the band
 
   BARACUDA_INLINE constexpr int segments() const { return ceil_div(band.columns, band.segment); }
   BARACUDA_INLINE constexpr int row_totals() const { return totals ? segments() + totals - 1 : 0; }
@@ -64,7 +66,7 @@ struct SlidingLayout {
   }
 
   BARACUDA_INLINE constexpr int total_cells() const {
-    return round_up(band.lines() * row_totals() * band.channels, 4);
+    return round_up(band.lines() * (row_totals() | 1) * band.channels, 4);
   }
 
   BARACUDA_INLINE constexpr int cells(int window) const {

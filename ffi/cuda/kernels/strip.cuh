@@ -7,6 +7,12 @@
 
 namespace baracuda::cuda {
 
+// Values that move to and from shared memory together.
+template <typename Value, int kCount, int kAligned = kCount>
+struct alignas(least<int>(16, kAligned * sizeof(Value))) Cells {
+  Value of[kCount];
+};
+
 // Where a strip's chunks lie. A chunk is wholly inside its row or wholly outside.
 template <typename Index>
 struct StripPlace {
