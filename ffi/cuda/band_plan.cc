@@ -36,13 +36,18 @@ PoolCall with_unpooled_axes_folded(PoolCall call) {
   return call;
 }
 
+bool is_narrow_pixel(const PoolCall& call) {
+  const i64 bytes = call.channels * byte_width(call.input_type);
+  return bytes % kSectorBytes != 0 && bytes <= kWholePixelBytes;
+}
+
 // A task takes as much of a pixel as leaves room for the row, or for a few halos of it. Less than
 // a sector wastes bandwidth, so a wider halo is put up with first, and then a lone block.
 std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
   const SlidingAxis w = SlidingAxis::of(call.windows.w, call.is_forward());
   const i64 width = byte_width(call.input_type), halo = w.window - 1;
   const auto fit = [&](i64 channels, i64 cells, i64 least_columns) -> std::optional<Band> {
-    const i64 wanted = greatest(room.wanted / channels - room.margin, (kHalos - 1) * halo);
+    const i64 wanted = greatest(room.wanted / channels - room.margin, kHalos * halo);
     if (room.whole_row <= least(cells / channels, 2 * wanted + room.margin)) {
       const i64 tasks = least(room.wanted, cells) / (room.whole_row * channels);
       return Band{int(greatest<i64>(tasks, 1)), 0, int(w.line()), int(channels), 0};
@@ -54,10 +59,11 @@ std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
     if (columns + kColumnUnit <= least(least_columns, w.line())) return {};
     return Band{1, 0, int(least(columns, w.line())), int(channels), 0};
   };
-  for (i64 most = kPixelBytes / width; most >= 1; most /= 2) {
+  for (i64 most = (is_narrow_pixel(call) ? kWholePixelBytes : kPixelBytes) / width; most >= 1;
+       most /= 2) {
     const i64 channels = part_of_pixel(call, most);
-    const bool is_wide = most * width > kSectorBytes;
-    if (auto band = fit(channels, room.most, is_wide ? (kHalos - 1) * halo : halo)) return band;
+    const bool is_wide = most * width > kSectorBytes && !is_narrow_pixel(call);
+    if (auto band = fit(channels, room.most, is_wide ? kHalos * halo : halo)) return band;
     if (is_wide) continue;
     if (auto band = fit(channels, room.most_alone, most > 1 ? halo : halo / 4)) return band;
   }

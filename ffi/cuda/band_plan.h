@@ -12,6 +12,9 @@ inline constexpr i64 kSectorBytes = 32;  // the least that the L2 cache moves
 // A call whose unpooled axes have joined the batch or the channels. Taps keep their numbers.
 PoolCall with_unpooled_axes_folded(PoolCall call);
 
+// Whether the parts of a pixel would not be whole sectors, so that tasks should take it whole.
+bool is_narrow_pixel(const PoolCall& call);
+
 // What a kernel asks of one row of its band. Sizes are in cells, which are columns times channels.
 struct BandRoom {
   i64 wanted;

@@ -111,8 +111,8 @@ std::string listed(std::initializer_list<i64> values) {
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
   std::optional<KernelLaunch> tiled = plan_tiled(call);
   const i64 enough = !tiled           ? tuning::kOverlapPastDirect
-                     : call.selects() ? tuning::kSelectingOverlapPastTiled
-                                      : tuning::kOverlapPastTiled;
+                     : call.selects() ? tuning::kOverlapPastTiledMaxima
+                                      : tuning::kOverlapPastTiledSums;
   if (overlap(call.windows) >= enough) {
     if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
   }

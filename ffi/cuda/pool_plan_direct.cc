@@ -50,8 +50,9 @@ Team choose_team(const PoolCall& call, const Windows<i64>& windows, i64 vector, 
   const i64 vector_bytes = vector * byte_width(call.input_type);
   const i64 lanes = least(power_of_two_above(call.channels / vector),
                           std::clamp(kLineBytes / vector_bytes, kLineBytes / kVectorBytes, kWarp));
-  const i64 member_elements = vector_bytes <= 2 ? kHalfMemberElements : kMemberElements;
-  const i64 members = least(power_of_two_below(share / member_elements), kBlockThreads / lanes);
+  const bool is_lone = vector_bytes <= 2 && share < kLoneElements;
+  const i64 members =
+      is_lone ? 1 : least(power_of_two_below(share / kMemberElements), kBlockThreads / lanes);
   const i64 all = members * call.pieces, rows = windows.d.window * windows.h.window;
   // A few columns each keep the last, partial turn a small part of the work.
   const i64 across = greatest(least(all, power_of_two_below(windows.w.window / 3)),
@@ -136,17 +137,23 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
                                   : reaching(d) * reaching(h) * reaching(w);
   const ElementType sum = sum_type(call, least<double>(terms, kMaxTaps));
 
-  const i64 vector = aligned_vector(call, widest_vector(call, kBackwardVector));
+  // A short plane with few windows is one strip, whose loops have constant bounds. A sum then stays
+  // in registers, which halves need more than they need vectors.
+  const i64 fitting = d.is_unit() && h.placement != Placement::kFractional && adds_lines &&
+                              h.outputs <= kUnrolledWindows && h.outputs * h.window <= 2 * h.size
+                          ? kWholeColumnBytes / byte_width(sum) / h.size
+                          : 0;
+  i64 vector = aligned_vector(call, widest_vector(call, kBackwardVector));
+  if (fitting > 0 && !call.selects() && byte_width(call.input_type) == 2) {
+    vector = least(vector, power_of_two_below(fitting));
+  }
   const i64 row_length = w.size * call.channels, row_threads = row_length / vector;
   const bool whole_rows = row_threads <= kBlockThreads;
   const i64 line_threads =
-      whole_rows ? row_threads : whole_warps(even_part(row_threads, kStripThreads));
+      whole_rows ? row_threads : whole_warps(even_part(row_threads, kPartThreads));
   const i64 column_bytes = vector * byte_width(sum);
-  // A short plane with few windows is one strip, whose loops have constant bounds.
   const bool unrolls_rows =
-      d.is_unit() && h.placement != Placement::kFractional && adds_lines &&
-      h.outputs <= kUnrolledWindows && h.outputs * h.window <= 2 * h.size &&
-      h.size * column_bytes <= least(kPlaneColumnBytes, kStripBytes / line_threads);
+      vector <= fitting && h.size * column_bytes * line_threads <= kStripBytes;
   i64 rows = unrolls_rows ? h.size : even_part(h.size, kColumnBytes / column_bytes);
   // Where a warp spans strips, an odd height spreads them over the banks of shared memory.
   if (line_threads < kWarp && rows < h.size) rows |= 1;

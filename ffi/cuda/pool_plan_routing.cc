@@ -36,20 +36,19 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit
   }
   const bool one_row = h.is_unit();
   const i64 height = SlidingAxis::of(h, false).line(), width = SlidingAxis::of(w, false).line();
-  const i64 rows = even_part(reaching(h, height), kRows);
+  const i64 rows = even_part(reaching(h, height), is_narrow_pixel(call) ? kNarrowRows : kRows);
   const i64 cell_bytes = byte_width(call.accumulator) + !one_row;
   const auto room = [&](i64 bytes, i64 threads) {
     const i64 cells = bytes / (cell_bytes * rows) * 4 / 5;
-    return one_row ? cells : least(cells, threads * kRounds);
+    return one_row ? cells : least(cells, threads * kColumns);
   };
   const std::optional<Band> chosen =
-      choose_band(call, {one_row ? band::kLineCells : band::kThreads,
-                         room(least(band::kSharedBytes, shared_limit), kThreads),
+      choose_band(call, {one_row ? band::kLineCells : kThreads,
+                         room(least(band::kSharedBytes, shared_limit), kMostThreads),
                          room(shared_limit, band::kLoneThreads), width, 0});
   if (!chosen) return {};
   RoutingLayout layout{*chosen, 0};
   Band& band = layout.band;
-  band.rows = rows;
 
   const bool is_dense = band.channels == call.channels && w.dilation == 1;
   const i64 source_vector =
@@ -59,16 +58,17 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit
   const i64 result_vector = std::gcd(kVectorBytes / byte_width(call.input_type),
                                      is_dense ? std::gcd<i64>(w.size, band.columns) * call.channels
                                               : std::gcd<i64>(band.channels, call.channels));
-  const i64 vector = least<i64>(result_vector, 8);
   const i64 windows = reaching(w, band.columns, source_vector);
   band.segment =
-      even_part(ceil_div(windows, source_vector), least<i64>(kSegment / source_vector, 31)) *
-      source_vector;
+      even_part(ceil_div(windows, source_vector), kSegment / source_vector) * source_vector;
   layout.segments = ceil_div<i64>(windows, band.segment);
+  // As many segments in a band as it has columns, so that threads have one of each.
+  band.rows = even_part(reaching(h, height),
+                        std::clamp<i64>(band.columns / layout.segments, least(rows, kRows), rows));
 
   const i64 bytes = layout.cells() * cell_bytes + round_up(layout.items(), 4) * 4;
   if (bytes > shared_limit) return {};
-  const i64 most_threads = bytes > band::kSharedBytes ? band::kLoneThreads : kThreads;
+  const i64 most_threads = bytes > band::kSharedBytes ? band::kLoneThreads : kMostThreads;
   const i64 threads =
       whole_warps(even_part(one_row ? layout.items() : band.tasks * band.width(), most_threads));
 
@@ -78,8 +78,8 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit
                 constants_of(band) + ", " + listed({layout.segments}))
       .constant("int kSourceVector", source_vector)
       .constant("int kSourceMove", output_alignment(call, source_vector))
-      .constant("int kResultVector", vector)
-      .constant("int kResultMove", input_alignment(call, vector))
+      .constant("int kResultVector", result_vector)
+      .constant("int kResultMove", input_alignment(call, result_vector))
       .shared_bytes(bytes);
   return launch_in_strips(call, source, "pool_routing", "pool_backward_routing", band, threads,
                           INT32_MAX);

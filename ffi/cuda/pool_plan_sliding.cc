@@ -19,16 +19,6 @@ struct Cell {
   i64 key_bits;  // below the value of a winner key
 };
 
-// A tall window reloads its head, which is shortest where the band's height nearly divides it.
-i64 band_rows(const SlidingAxis& h) {
-  if (h.window - 1 <= kKeptRows) return even_part(h.line(), h.window > kRows ? kTallRows : kRows);
-  i64 best = kRows;
-  for (i64 rows = kRows; 3 * rows >= 2 * kRows; --rows) {
-    if (h.window % rows < h.window % best) best = rows;
-  }
-  return best;
-}
-
 // The columns that a task loads, in whole vectors of `unit` columns.
 struct LoadedColumns {
   Range<i64> of_whole_row;  // leaves out the padding
@@ -46,135 +36,199 @@ struct LoadedColumns {
   }
 };
 
-// Gives each thread as many segments. Where lanes go along a row, an odd number of moves in a
-// segment spreads them over the banks.
-void cut_segments(SlidingLayout& layout, i64 window, i64 side_by_side) {
-  Band& band = layout.band;
-  i64 segment =
-      even_part(ceil_div<i64>(band.columns, side_by_side), band.rows > 1 ? kSegment : kLineSegment);
-  if (window - 1 > kHeadSegments * segment) segment = greatest(segment, kShortSegment);
-  if (layout.lanes_along_rows) segment = (ceil_div<i64>(segment, layout.along) | 1) * layout.along;
-  band.segment = segment;
-  layout.totals = window - 1 > kHeadSegments * segment ? window / segment - 1 : 0;
-  layout.run = layout.totals > kLongRun ? std::sqrt(layout.totals) : 1;
-}
-
-// A pitch for at least `columns`, with which the lanes of a warp meet different banks.
-i64 pitch_for(const SlidingLayout& layout, i64 columns) {
-  const Band& band = layout.band;
-  if (band.lines() == 1 || band.channels >= kBanks)
-    return round_up(columns * band.channels, kAlignedCells);
-  if (!layout.lanes_along_rows || layout.segments() == 1) {
-    return (ceil_div<i64>(columns, layout.along) | 1) * layout.along * band.channels;
-  }
-  const i64 covered = layout.segments() * band.segment * band.channels;
-  return covered + round_up(columns * band.channels - covered, kBanks);
-}
-
 bool has_empty_windows(const WindowAxis<i64>& axis) {
   return axis.dilation > 1 || axis.real_taps(0).empty() || axis.real_taps(axis.outputs - 1).empty();
 }
 
-std::optional<KernelLaunch> plan_with(const PoolCall& call, Cell cell, i64 shared_limit) {
-  const bool forward = call.is_forward();
-  const SlidingAxis h = SlidingAxis::of(call.windows.h, forward);
-  const SlidingAxis w = SlidingAxis::of(call.windows.w, forward);
-  const i64 cell_bytes = byte_width(cell.type), rows = band_rows(h);
-  const i64 band_totals = h.window - 1 > kKeptRows ? h.window / rows - 1 : 0;
-  if (band_totals > kMostTotals) return {};
+class Planner {
+ public:
+  Planner(const PoolCall& call, Cell cell)
+      : call_(call),
+        cell_(cell),
+        h_(SlidingAxis::of(call.windows.h, call.is_forward())),
+        w_(SlidingAxis::of(call.windows.w, call.is_forward())),
+        is_narrow_(is_narrow_pixel(call)),
+        one_row_(h_.line() == 1 && h_.window == 1),
+        keeps_rows_(h_.window - 1 <= (is_narrow_ ? kNarrowKeptRows : kKeptRows)) {}
 
-  // A thread with one row keeps nothing, so it takes wider vectors, and several.
-  const bool one_row = rows == 1 && h.window == 1;
-  const bool is_narrow = call.channels * byte_width(call.input_type) < kSectorBytes;
-  const i64 unbroken = is_narrow && w.is_dense() ? std::gcd(w.sources, w.results) : 1;
-  const i64 widest = greatest<i64>(kCellBytes / cell_bytes, 1);
-  const i64 vector = std::gcd(one_row ? 2 * widest : widest, unbroken * call.channels);
-  const LoadedColumns loaded(w, vector / std::gcd(vector, call.channels));
+  std::optional<KernelLaunch> plan(i64 shared_limit) {
+    // The room for the band is an estimate, which padding may pass.
+    for (i64 room = shared_limit; choose_tasks(room); room = room * 7 / 8) {
+      cut_segments();
+      choose_pitches();
+      if (bytes() <= shared_limit) return launch();
+    }
+    return {};
+  }
 
-  const auto room = [&](i64 bytes, i64 threads) {
-    const i64 cells = bytes / (cell_bytes * rows * (is_narrow ? 2 : 1)) * 5 / 6;
-    return one_row ? cells : least(cells, threads * vector);
-  };
-  const std::optional<Band> chosen =
-      choose_band(call, {one_row ? band::kLineCells : band::kThreads * vector,
-                         room(least(band::kSharedBytes, shared_limit), band::kMostThreads),
-                         room(shared_limit, band::kLoneThreads),
-                         greatest(loaded.of_whole_row.size(), w.line()), loaded.beside_own.size()});
-  if (!chosen) return {};
-  const Range<i64> columns =
-      chosen->columns == w.line()
-          ? loaded.of_whole_row
-          : Range<i64>{loaded.beside_own.begin, chosen->columns + loaded.beside_own.end};
-  const i64 source_vector =
-      chosen->channels == call.channels
-          ? vector
-          : std::gcd<i64>(vector, std::gcd<i64>(chosen->channels, call.channels));
-  const i64 result_vector = is_narrow ? source_vector : std::gcd(source_vector, widest);
-  const i64 vectors = chosen->tasks * columns.size() * chosen->channels / source_vector;
-  const i64 threads =
-      whole_warps(one_row ? std::clamp(vectors / kLineVectors, least(vectors, band::kThreads),
-                                       band::kLoneThreads)
-                          : even_part(vectors, band::kLoneThreads));
+ private:
+  i64 cell_bytes() const { return byte_width(cell_.type); }
+  i64 bytes() const { return layout_.cells(w_.window) * cell_bytes() + layout_.gathered_bytes; }
 
-  SlidingLayout layout{*chosen,
-                       int(columns.begin),
-                       int(columns.size()),
-                       0,
-                       0,
-                       0,
-                       1,
-                       int(call.channels == 1 ? least(vector, widest) : 1),
-                       is_narrow || one_row};
-  Band& band = layout.band;
-  band.rows = rows;
-  const i64 lanes = band.lines() * band.channels / (is_narrow ? 1 : result_vector);
-  const i64 spanned = greatest(columns.end - least<i64>(columns.begin, 0),
-                               band.columns + w.window - 1 - columns.begin);
-  cut_segments(layout, w.window, greatest<i64>(threads / lanes, 1));
-  if (pitch_for(layout, spanned) > spanned * band.channels * 5 / 4) layout.lanes_along_rows = false;
-  layout.pitch = pitch_for(layout, spanned);
-  if (is_narrow) layout.result_pitch = pitch_for(layout, layout.segments() * band.segment);
-  const i64 bytes = layout.cells(w.window) * cell_bytes;
-  if (bytes > shared_limit) return plan_with(call, cell, shared_limit * 2 / 3);
+  // Elements that a thread could move together without crossing the end of a row.
+  i64 unbroken() const {
+    return call_.channels * (is_narrow_ && w_.is_dense() ? std::gcd(w_.sources, w_.results) : 1);
+  }
 
-  // A strip ends before its positions outgrow the key.
-  const i64 positions = (1LL << (cell.key_bits - 1)) - call.windows.taps() - band.columns;
-  const i64 most_rows = call.saves == Saved::kOffsets ? positions / w.window : INT32_MAX;
-  if (most_rows < round_up(least(h.line(), h.window), rows)) return {};
+  // Single halves fill too little of a sector, so a small plane's results are written flat.
+  bool gathers_planes() const {
+    const bool is_small = greatest(h_.line(), w_.line()) <= kPlaneSide && keeps_rows_ && !one_row_;
+    return is_small && call_.channels == 1 && unbroken() % 2 == 1 && cell_bytes() == 4 &&
+           byte_width(call_.input_type) <= 2 && h_.dilation == 1 && w_.dilation == 1;
+  }
 
-  const i64 input_move = input_alignment(call, forward ? source_vector : result_vector);
-  const i64 output_move = output_alignment(call, forward ? result_vector : source_vector);
-  const auto& windows = call.windows;
-  KernelSource source = band_source(call, band);
-  source.type("Cell", device_name(cell.type))
-      .constant("int kKeyBits", cell.key_bits)
-      .constant("cuda::SlidingLayout kLayout",
-                constants_of(band) + ", " +
-                    listed({layout.first_loaded, layout.loaded, layout.pitch, layout.result_pitch,
-                            layout.totals, layout.run, layout.along, layout.lanes_along_rows}))
-      .constant("int kBandTotals", band_totals)
-      .constant("int kSourceVector", source_vector)
-      .constant("int kSourceMove", forward ? input_move : output_move)
-      .constant("int kResultVector", result_vector)
-      .constant("int kResultMove", forward ? output_move : input_move)
-      .constant("bool kHasEmptyWindows", has_empty_windows(windows.d) ||
-                                             has_empty_windows(windows.h) ||
-                                             has_empty_windows(windows.w))
-      .shared_bytes(bytes);
-  return launch_in_strips(call, source, "pool_sliding", "pool_sliding", band, threads, most_rows);
-}
+  // A window too tall to keep reloads its head, which is shortest where the rows nearly divide it.
+  i64 band_rows() const {
+    if (gathers_planes()) return h_.line();
+    if (keeps_rows_) return even_part(h_.line(), kRows);
+    i64 best = kRows;
+    for (i64 rows = kRows; 3 * rows >= 2 * kRows; --rows) {
+      if (h_.window % rows < h_.window % best) best = rows;
+    }
+    return best;
+  }
+
+  bool choose_tasks(i64 shared_bytes) {
+    // A thread with one row keeps nothing, so it takes wider vectors, and several.
+    const i64 widest = (one_row_ ? kLineCellBytes : kCellBytes) / cell_bytes(), rows = band_rows();
+    const i64 vector = std::gcd(one_row_ ? 2 * widest : widest, unbroken());
+    const LoadedColumns loaded(w_, vector / std::gcd(vector, call_.channels));
+    const auto room = [&](i64 bytes, i64 threads) {
+      const i64 cells = bytes / (cell_bytes() * rows * (is_narrow_ ? 2 : 1)) * 5 / 6;
+      return one_row_ ? cells : least(cells, threads * vector);
+    };
+    // Keys make the halo dear, so wide pixels get wider tasks.
+    const i64 wanted = kThreads * vector * (cell_.type == ElementType::kI32 && !is_narrow_ ? 2 : 1);
+    std::optional<Band> band = choose_band(
+        call_, {one_row_ ? band::kLineCells : wanted,
+                room(least(band::kSharedBytes, shared_bytes), kMostThreads),
+                room(shared_bytes, band::kLoneThreads),
+                greatest(loaded.of_whole_row.size(), w_.line()), loaded.beside_own.size()});
+    if (!band) return false;
+    band->rows = rows;
+
+    Range<i64> columns{loaded.beside_own.begin, band->columns + loaded.beside_own.end};
+    if (band->columns == w_.line()) columns = loaded.of_whole_row;
+    const bool whole_pixels = band->channels == call_.channels;
+    source_vector_ = std::gcd(vector, whole_pixels ? 0 : std::gcd(band->channels, call_.channels));
+    result_vector_ = is_narrow_ ? source_vector_ : std::gcd(source_vector_, widest);
+    const i64 vectors = band->tasks * columns.size() * band->channels / source_vector_;
+    threads_ = whole_warps(
+        one_row_ ? std::clamp(vectors / kLineVectors, least(vectors, kThreads), band::kLoneThreads)
+                 : even_part(vectors, band::kLoneThreads));
+    layout_ = {};
+    layout_.band = *band;
+    layout_.first_loaded = columns.begin;
+    layout_.loaded = columns.size();
+    layout_.along = call_.channels == 1 ? least(vector, widest) : 1;
+    layout_.lanes_along_rows = is_narrow_ || one_row_;
+    if (gathers_planes() && band->columns == w_.line()) {
+      const i64 results = band->tasks * plane_results(call_.windows, call_.is_forward());
+      const ElementType type = call_.is_forward() ? call_.output_type : call_.input_type;
+      layout_.gathered_bytes = gathering_bytes(results, byte_width(type));
+      if (is_keyed())
+        layout_.gathered_bytes += gathering_bytes(results, byte_width(call_.saved_type));
+    }
+    return true;
+  }
+
+  // Gives each thread as many segments. Where lanes go along a row, an odd number of moves in a
+  // segment spreads them over the banks.
+  void cut_segments() {
+    const Band& band = layout_.band;
+    const i64 lanes = band.lines() * band.channels / (is_narrow_ ? 1 : result_vector_);
+    const i64 share = ceil_div<i64>(band.columns, greatest<i64>(threads_ / lanes, 1));
+    const auto takes_totals = [&](i64 segment) { return w_.window - 1 > kHeadSegments * segment; };
+    i64 segment = even_part(share, one_row_ ? kLineSegment : kLongSegment);
+    if (takes_totals(segment)) segment = greatest(segment, kShortSegment);
+    if (layout_.lanes_along_rows)
+      segment = (ceil_div<i64>(segment, layout_.along) | 1) * layout_.along;
+    if (layout_.gathered_bytes > 0) segment = band.columns;
+    layout_.band.segment = segment;
+    layout_.totals = takes_totals(segment) ? w_.window / segment - 1 : 0;
+    layout_.run = layout_.totals > kLongRun ? std::sqrt(layout_.totals) : 1;
+  }
+
+  // A pitch for at least `columns`, with which the lanes of a warp meet different banks.
+  i64 pitch_for(i64 columns) const {
+    const Band& band = layout_.band;
+    const i64 cells = columns * band.channels;
+    if (band.lines() == 1 || band.channels % kBanks == 0) return round_up(cells, kAlignedCells);
+    if (!layout_.lanes_along_rows || layout_.segments() == 1) {
+      return (ceil_div<i64>(columns, layout_.along) | 1) * layout_.along * band.channels;
+    }
+    const i64 covered = layout_.segments() * band.segment * band.channels;
+    return covered + round_up(cells - covered, kBanks);
+  }
+
+  void choose_pitches() {
+    const Band& band = layout_.band;
+    const i64 first = layout_.first_loaded, end = first + layout_.loaded;
+    const i64 columns = greatest(end - least<i64>(first, 0), band.columns + w_.window - 1 - first);
+    if (4 * pitch_for(columns) > 5 * columns * band.channels) layout_.lanes_along_rows = false;
+    layout_.pitch = pitch_for(columns);
+    if (is_narrow_ && layout_.gathered_bytes == 0) {
+      layout_.result_pitch = pitch_for(layout_.segments() * band.segment);
+    }
+  }
+
+  bool is_keyed() const { return call_.saves == Saved::kOffsets; }
+
+  std::optional<KernelLaunch> launch() const {
+    const Band& band = layout_.band;
+    const i64 band_totals = keeps_rows_ ? 0 : h_.window / band.rows - 1;
+    // A strip ends before its positions outgrow the key.
+    const i64 positions = (1LL << (cell_.key_bits - 1)) - call_.windows.taps() - band.columns;
+    const i64 most_rows = is_keyed() ? positions / w_.window : INT32_MAX;
+    if (band_totals > kMostTotals ||
+        most_rows < round_up<i64>(least(h_.line(), h_.window), band.rows))
+      return {};
+
+    const auto move = [&](bool of_input, i64 vector) {
+      return of_input ? input_alignment(call_, vector) : output_alignment(call_, vector);
+    };
+    const auto& [d, h, w] = call_.windows;
+    KernelSource source = band_source(call_, band);
+    source.type("Cell", device_name(cell_.type))
+        .constant("int kKeyBits", cell_.key_bits)
+        .constant("cuda::SlidingLayout kLayout",
+                  constants_of(band) + ", " +
+                      listed({layout_.first_loaded, layout_.loaded, layout_.pitch,
+                              layout_.result_pitch, layout_.totals, layout_.run, layout_.along,
+                              layout_.lanes_along_rows, layout_.gathered_bytes}))
+        .constant("int kBandTotals", band_totals)
+        .constant("int kSourceVector", source_vector_)
+        .constant("int kSourceMove", move(call_.is_forward(), source_vector_))
+        .constant("int kResultVector", result_vector_)
+        .constant("int kResultMove", move(!call_.is_forward(), result_vector_))
+        .constant("bool kHasEmptyWindows",
+                  has_empty_windows(d) || has_empty_windows(h) || has_empty_windows(w))
+        .shared_bytes(bytes());
+    return launch_in_strips(call_, source, "pool_sliding", "pool_sliding", band, threads_,
+                            most_rows);
+  }
+
+  const PoolCall& call_;
+  const Cell cell_;
+  const SlidingAxis h_, w_;
+  const bool is_narrow_, one_row_, keeps_rows_;
+  SlidingLayout layout_{};
+  i64 source_vector_ = 1, result_vector_ = 1, threads_ = 0;
+};
 
 }  // namespace
 
 std::optional<KernelLaunch> plan_sliding(const PoolCall& given, i64 shared_limit) {
   const PoolCall call = with_unpooled_axes_folded(given);
-  if (call.saves != Saved::kOffsets) return plan_with(call, {call.accumulator, 32}, shared_limit);
+  if (call.saves != Saved::kOffsets)
+    return Planner(call, {call.accumulator, 32}).plan(shared_limit);
   if (call.accumulator != ElementType::kF32) return {};
   if (call.input_type != ElementType::kF32) {
     const i64 spare_bits = call.input_type == ElementType::kF16 ? 13 : 16;  // of its f32 value
-    if (auto launch = plan_with(call, {ElementType::kI32, spare_bits}, shared_limit)) return launch;
+    if (auto launch = Planner(call, {ElementType::kI32, spare_bits}).plan(shared_limit))
+      return launch;
   }
-  return plan_with(call, {ElementType::kI64, 32}, shared_limit);
+  return Planner(call, {ElementType::kI64, 32}).plan(shared_limit);
 }
 
 }  // namespace baracuda::cuda

@@ -16,6 +16,17 @@ struct Tile {
   i64 input_chunk = 1, output_chunk = 1;  // elements moved by one instruction
 };
 
+// Narrow moves need a wider tile to spread the index arithmetic. Forward, lanes that are further
+// apart pay only where they share loads.
+i64 unaligned_columns(const PoolCall& call) {
+  const WindowAxis<i64>& w = call.windows.w;
+  const i64 step = w.stride * call.channels * byte_width(call.input_type);
+  const i64 row = call.is_forward() ? w.outputs : ceil_div(w.size, w.stride);
+  if (call.is_forward() && w.extent() <= w.stride) return 1;
+  if (row * step <= kVectorBytes && (!call.is_forward() || w.stride == 1)) return row;
+  return kNarrowBytes / step;
+}
+
 Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
   const WindowAxis<i64>& w = call.windows.w;
   const i64 channels = call.channels;
@@ -27,11 +38,8 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
     tile.input_chunk = std::gcd(input_limit, w.size * channels);
     // One chunk of input for each thread: with two, a warp's stores fill half of each sector.
     tile.columns = tile.input_chunk / std::gcd(tile.input_chunk, w.stride * channels);
-    const i64 width = byte_width(call.input_type), step = w.stride * channels * width;
-    if (tile.input_chunk * width < kUnalignedBytes) {
-      const i64 row = ceil_div(call.is_forward() ? w.outputs * w.stride : w.size, w.stride);
-      const i64 wanted = row * step <= kVectorBytes ? row : kUnalignedBytes / step;
-      tile.columns *= greatest<i64>(least(wanted, vector) / tile.columns, 1);
+    if (tile.input_chunk * byte_width(call.input_type) < kNarrowBytes) {
+      tile.columns *= greatest<i64>(least(unaligned_columns(call), vector) / tile.columns, 1);
     }
     tile.output_chunk = std::gcd(output_limit, std::gcd(tile.columns, w.outputs) * channels);
   } else {
@@ -72,16 +80,22 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
              (forward ? kForwardSteps : kBackwardSteps);
 }
 
-// Windows that overlap share loads within a taller tile, and narrow loads need one to spread the
+// A volume loads many rows for each plane, and a norm's gradient keeps much for each channel.
+i64 preferred_vector(const PoolCall& call) {
+  const bool is_heavy =
+      call.is_forward() ? call.windows.d.window > 1 : call.scales() && call.channels > 1;
+  return (is_heavy ? kNarrowBytes : kVectorBytes) / byte_width(call.input_type);
+}
+
+// Windows that overlap share loads within a taller tile, and narrow moves need one to spread the
 // index arithmetic. So do halves in rows that keep their winners.
 i64 preferred_rows(const PoolCall& call, const Tile& flat) {
-  if (kRows) return kRows;
   const WindowAxis<i64>& h = call.windows.h;
   const i64 width = byte_width(call.input_type);
-  if (flat.input_chunk * width < kUnalignedBytes || h.extent() > 2 * h.stride) return kTallRows;
-  if (h.extent() <= h.stride) return 1;
-  const bool keeps_winners = call.is_forward() && call.saves == Saved::kOffsets;
-  return keeps_winners && call.channels == 1 && width <= 2 ? kTallRows : 2;
+  if (flat.input_chunk * width < kNarrowBytes || h.extent() > 2 * h.stride) return kTallRows;
+  if (h.extent() <= h.stride || (call.scales() && !call.is_forward())) return 1;
+  const bool keeps_winners = call.saves == Saved::kOffsets && call.channels == 1 && width <= 2;
+  return call.is_forward() && (keeps_winners || call.windows.d.window > 1) ? kTallRows : 2;
 }
 
 // The widest, then tallest, tile that fits. The direct kernels add in another order, so whether
@@ -96,7 +110,7 @@ std::optional<Tile> choose_tile(const PoolCall& call) {
   const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;
   const Tile smallest = tile_for(call, 1, 1);
   if (is_global || !fits_one_thread(call, smallest)) return {};
-  for (i64 vector = kVectorBytes / byte_width(call.input_type); vector >= 1; vector /= 2) {
+  for (i64 vector = preferred_vector(call); vector >= 1; vector /= 2) {
     const i64 tallest = preferred_rows(call, tile_for(call, vector, 1));
     const i64 height = call.is_forward() ? h.outputs : ceil_div(h.size, h.stride);
     for (i64 rows = even_part(height, tallest); rows >= 1; rows /= 2) {
@@ -117,13 +131,13 @@ i64 staging_threads(const PoolCall& call, const Tile& tile) {
   const i64 chunk = forward ? tile.output_chunk : tile.input_chunk;
   const i64 width = byte_width(forward ? call.output_type : call.input_type);
   const bool coalesces = chunk == columns * tile.channels;
-  if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1) || !kStagedBelow) return 0;
+  if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1)) return 0;
   const i64 saved = forward && call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
   const i64 fitting =
       least(kStagedBytes / (rows * columns * tile.channels * (width + saved)) / kWarp * kWarp,
-            kMostStagedThreads);
+            kMostStagingThreads);
   const i64 unit = rows == 1 ? 1 : ceil_div(forward ? w.outputs : w.size, columns);
-  return least(greatest(kStagedThreads, unit), fitting) / unit * unit;
+  return least(greatest(kBlockThreads, unit), fitting) / unit * unit;
 }
 
 // Extents come at launch, so that one kernel serves many shapes.

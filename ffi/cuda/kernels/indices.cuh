@@ -32,14 +32,16 @@ BARACUDA_INLINE Index split_off(Index& number, const Divider& count) {
   return whole - number * Index(count.divisor);
 }
 
+template <int kCount>
+using MaskOf = If<(kCount < 32), u32, u64>;
+
 // Bit i is set where first + i * step is in [0, size), for i below kCount.
 template <int kCount, i64 kStep, typename Index>
-BARACUDA_INLINE u32 mask_below(Index first, Index size) {
-  static_assert(kCount < 32);
+BARACUDA_INLINE MaskOf<kCount> mask_below(Index first, Index size) {
+  static_assert(kCount < 64);
   const auto before = [&](Index position) {
-    return (1u << least<Index>(ceil_div<Index>(greatest<Index>(position - first, 0), kStep),
-                               kCount)) -
-           1;
+    const Index count = ceil_div<Index>(greatest<Index>(position - first, 0), kStep);
+    return (MaskOf<kCount>(1) << least<Index>(count, kCount)) - 1;
   };
   return before(size) & ~before(0);
 }

@@ -72,7 +72,7 @@ class SourceColumn {
   BARACUDA_INLINE void fetch(int first_row, typename Pass::Loaded (&rows)[kRows],
                              int kd = 0) const {
     const auto patch = patch_at<kRows>(kd, first_row);
-    const auto* const first = patch.base(source_);
+    const auto* const first = pinned(source_ + patch.base());
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       rows[r].fill({});
@@ -235,6 +235,7 @@ class RowSlider {
     });
     __syncthreads();
     if constexpr (!kStoresDirectly) store_results(arguments, row);
+    if constexpr (Config::kLayout.gathered_bytes > 0) Pass::flush(arguments);
   }
 
  private:
@@ -242,7 +243,9 @@ class RowSlider {
   // the banks. The odd factor of a narrow pixel's channels comes last.
   template <int kSegments, typename Visit>
   BARACUDA_INLINE static void for_each_segment(Visit visit) {
-    constexpr int kInner = kStoresDirectly ? kChannels : alignment_of(kChannels, 32);
+    constexpr int kInner = kStoresDirectly && !Config::kLayout.gathered_bytes
+                               ? kChannels
+                               : alignment_of(kChannels, 32);
     for_each_item<Config, kSegments * kLines * kChannels / kVector, false>([&](int item, int) {
       const int channel = split_off<kInner / kVector>(item) * kVector;
       int line, segment;
@@ -362,7 +365,8 @@ BARACUDA_INLINE void pool_sliding(const PoolArguments& arguments) {
   constexpr SlidingLayout kLayout = Config::kLayout;
   constexpr int kRows = kLayout.band.rows, kWindow = Config::kWindows.w.window;
   constexpr bool kOneBand = SlidingAxis::of(Config::kWindows.h, Config::kForward).line() <= kRows;
-  static_assert(kLayout.cells(kWindow) * sizeof(Cell) <= Config::kSharedBytes);
+  static_assert(kLayout.cells(kWindow) * sizeof(Cell) + kLayout.gathered_bytes ==
+                Config::kSharedBytes);
 
   ColumnSlider<Config> sliders[ceil_div(Column::kCount, Config::kBlockThreads)];
   const auto for_each_column = [&](auto visit) {

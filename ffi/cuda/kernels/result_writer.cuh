@@ -25,6 +25,15 @@ BARACUDA_INLINE void write_flat(T* first, int length, WriteChunk write_chunk, El
   if (lead <= i && i < end && (!is_before || i < whole_begin)) to[i] = element(i);
 }
 
+// The same from `staged`, which is aligned and starts with as many elements as `first` is not.
+template <typename Config, int kChunks, typename T>
+BARACUDA_INLINE void copy_flat(T* first, int length, const T* staged) {
+  const auto write_chunk = [staged](T* to, int i) {
+    __stwb(reinterpret_cast<uint4*>(to), *reinterpret_cast<const uint4*>(staged + i));
+  };
+  write_flat<Config, kChunks>(first, length, write_chunk, [staged](int i) { return staged[i]; });
+}
+
 // kName tells a kernel's arrays of one type apart.
 template <typename Config, typename T, int kTileElements, int kName = 0>
 class ResultWriter {
@@ -48,12 +57,7 @@ class ResultWriter {
 
   // Every thread must call it, after a barrier.
   BARACUDA_INLINE void flush() const {
-    write_flat<Config, kChunks - 1>(
-        array_ + first_, length_,
-        [](T* to, int i) {
-          __stwb(reinterpret_cast<uint4*>(to), *reinterpret_cast<const uint4*>(staged() + i));
-        },
-        [](int i) { return staged()[i]; });
+    copy_flat<Config, kChunks - 1>(array_ + first_, length_, staged());
   }
 
  private:

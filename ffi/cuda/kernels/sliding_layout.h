@@ -28,6 +28,15 @@ struct SlidingAxis {
   }
 };
 
+BARACUDA_INLINE constexpr i64 plane_results(Windows<i64> windows, bool forward) {
+  return SlidingAxis::of(windows.h, forward).results * SlidingAxis::of(windows.w, forward).results;
+}
+
+// Whole vectors, with room to shift the elements to the alignment of their array.
+BARACUDA_INLINE constexpr i64 gathering_bytes(i64 elements, i64 width) {
+  return round_up<i64>(elements * width, 16) + 16;
+}
+
 // A task is a strip of rows, `columns` by `channels` wide. A block walks down `tasks` of them side
 // by side, a band of `rows` at a time. Along a row, a thread takes a `segment` of columns.
 struct Band {
@@ -41,10 +50,11 @@ struct Band {
 struct SlidingLayout {
   Band band;
   int first_loaded, loaded;  // columns; all others are padding, which neighbouring rows share
-  int pitch, result_pitch;   // the latter is 0 where results go straight to global memory
+  int pitch, result_pitch;   // the latter is 0 where a segment finishes its own results
   int totals, run;           // of segments, that a window covers and that are summed up again
   int along;                 // columns of one channel that move together
   bool lanes_along_rows;     // else down the band
+  int gathered_bytes;        // of finished results, after the cells
 
   BARACUDA_INLINE constexpr int segments() const { return ceil_div(band.columns, band.segment); }
   BARACUDA_INLINE constexpr int row_totals() const { return totals ? segments() + totals - 1 : 0; }

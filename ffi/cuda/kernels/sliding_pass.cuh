@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/band_task.cuh"
-#include "cuda/kernels/pool_reduction.cuh"
+#include "cuda/kernels/result_writer.cuh"
 #include "cuda/kernels/winner_key.cuh"
 
 namespace baracuda::cuda {
@@ -31,7 +31,7 @@ class Places {
   BARACUDA_INLINE Index spread(int i) const { return first_ + i * Index(kDilation); }
 
   Index first_;
-  u32 mask_;
+  MaskOf<kCount> mask_;
 };
 
 // Some places of a task's source or result, from (row, column, channel) of the task on. A vector
@@ -74,11 +74,9 @@ class Patch {
     return rows.exists(r) && (kColumns == 1 || columns.exists(c));
   }
 
-  // Place (r, c) is at base(array) + offset(r, c).
-  template <typename T>
-  BARACUDA_INLINE T* base(T* array) const {
-    return pinned(array +
-                  (first_ + planes.base() + planes.offset(0) + rows.base() + columns.base()));
+  // Place (r, c) is at base() + offset(r, c).
+  BARACUDA_INLINE i64 base() const {
+    return first_ + planes.base() + planes.offset(0) + rows.base() + columns.base();
   }
   BARACUDA_INLINE i64 offset(int r, int c) const { return rows.offset(r) + columns.offset(c); }
 
@@ -93,6 +91,47 @@ class Patch {
   i64 first_;
 };
 
+// One array of results. A block of whole planes with unaligned rows gathers them in shared memory.
+template <typename Config, typename T>
+class SlidingSink {
+  static constexpr bool kGathers = Config::kLayout.gathered_bytes > 0;
+  static constexpr i64 kPlane =
+      plane_results(Config::kWindows, Config::kForward) * Config::kChannels;
+  static constexpr int kChunk = 16 / sizeof(T),
+                       kMost = kGathers ? Config::kLayout.band.tasks * kPlane : 0;
+
+ public:
+  static constexpr int kBytes = gathering_bytes(kMost, sizeof(T));
+
+  BARACUDA_INLINE SlidingSink(void* array, void* shared)
+      : array_(static_cast<T*>(array)), shared_(static_cast<T*>(shared)) {}
+
+  BARACUDA_INLINE T* at(i64 element) const {
+    if constexpr (!kGathers) return pinned(array_ + element);
+    return shared_ + past_alignment<kChunk>(array_ + first()) + int(element - first());
+  }
+
+  template <typename Vector>
+  BARACUDA_INLINE static void put(const Vector& vector, T* to) {
+    if constexpr (kGathers) {
+      *to = vector.get(0);
+    } else {
+      vector.store_all(to);
+    }
+  }
+
+  // Every thread must call it, after a barrier.
+  BARACUDA_INLINE void flush(i64 planes) const {
+    copy_flat<Config, ceil_div(kMost, kChunk)>(
+        array_ + first(), least<i64>(planes * kPlane - first(), kMost), shared_);
+  }
+
+ private:
+  BARACUDA_INLINE static i64 first() { return i64(blockIdx.x) * kMost; }
+
+  T *array_, *shared_;
+};
+
 template <typename Config>
 struct SlidingPass {
   using Reduce = Reduction<Config>;
@@ -102,6 +141,7 @@ struct SlidingPass {
   using Cell = typename Config::Cell;
   using Source = If<Config::kForward, typename Config::Input, typename Config::Output>;
   using Result = If<Config::kForward, typename Config::Output, typename Config::Input>;
+  using Offset = typename Config::SavedElement;
   using Key = WinnerKey<If<sizeof(Cell) == 4, i32, i64>, Config::kKeyBits>;
   using Loaded = Strip<Source, Config::kSourceVector, Config::kSourceMove>;
   static constexpr bool kKeyed = Config::kSaves == Saved::kOffsets;
@@ -148,12 +188,11 @@ struct SlidingPass {
   template <int kRows, int kColumns, typename GetTotal>
   BARACUDA_INLINE static void store(const PoolArguments& arguments, const BandTask<Config>& task,
                                     int row, int column, int channel, int wanted, GetTotal total) {
-    using Offset = typename Config::SavedElement;
     constexpr int kLength = Config::kResultVector, kMove = Config::kResultMove;
     const Patch<Config, false, kRows, kColumns> patch(task, 0, row, column, channel);
-    Result* const results = patch.base(static_cast<Result*>(arguments.result));
-    Offset* const offsets = patch.base(static_cast<Offset*>(arguments.saved));
-    const Result* const x = patch.base(static_cast<const Result*>(arguments.x));
+    Result* const results = result_sink(arguments).at(patch.base());
+    Offset* const offsets = offset_sink(arguments).at(patch.base());
+    const Result* const x = pinned(static_cast<const Result*>(arguments.x) + patch.base());
 #pragma unroll
     for (int place = 0; place < kRows * kColumns; ++place) {
       const int r = place / kColumns, c = place % kColumns;
@@ -172,7 +211,7 @@ struct SlidingPass {
           taps.set(i, parts[i].tap);
         }
         result.set_rounded([&](int i) { return parts[i].value; });
-        if (kKeyed && exists) taps.store_all(offsets + patch.offset(r, c));
+        if (kKeyed && exists) SlidingSink<Config, Offset>::put(taps, offsets + patch.offset(r, c));
       } else if constexpr (Reducer::kHasSlope) {
         Strip<Result, kLength, kMove> own;
         own.fill({});
@@ -182,11 +221,29 @@ struct SlidingPass {
       } else {
         result.set_rounded([&](int i) { return totals.of[i]; });
       }
-      if (exists) result.store_all(results + patch.offset(r, c));
+      if (exists) SlidingSink<Config, Result>::put(result, results + patch.offset(r, c));
     }
   }
 
+  BARACUDA_INLINE static void flush(const PoolArguments& arguments) {
+    result_sink(arguments).flush(arguments.strips.tasks);
+    if constexpr (kKeyed) offset_sink(arguments).flush(arguments.strips.tasks);
+  }
+
  private:
+  BARACUDA_INLINE static u8* past_cells() {
+    return reinterpret_cast<u8*>(shared_memory) + Config::kSharedBytes -
+           Config::kLayout.gathered_bytes;
+  }
+
+  BARACUDA_INLINE static SlidingSink<Config, Result> result_sink(const PoolArguments& arguments) {
+    return {arguments.result, past_cells()};
+  }
+
+  BARACUDA_INLINE static SlidingSink<Config, Offset> offset_sink(const PoolArguments& arguments) {
+    return {arguments.saved, past_cells() + SlidingSink<Config, Result>::kBytes};
+  }
+
   BARACUDA_INLINE static Windows<Index> windows() {
     constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
     return kWindows;

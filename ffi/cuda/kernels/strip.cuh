@@ -23,7 +23,7 @@ struct StripPlace {
   // It may wrap where the row does not exist.
   BARACUDA_INLINE Index start() const { return UnsignedOf<Index>(row) + first; }
   BARACUDA_INLINE bool holds(int chunk) const {
-    return row_exists & is_below<Index>(first + chunk * step, row_length);
+    return is_below<Index>(first + chunk * step, row_exists ? row_length : 0);
   }
 };
 
