@@ -45,6 +45,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cuda/kernel_source.cc
   ffi/cuda/launch.cc
   ffi/cuda/nvrtc.cc
+  ffi/cuda/pool_choice.cc
   ffi/cuda/pool_plan.cc
   ffi/cuda/pool_plan_direct.cc
   ffi/cuda/pool_plan_routing.cc

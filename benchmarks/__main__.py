@@ -49,6 +49,7 @@ def main() -> None:
     ]
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         trials = list(threads.map(lambda case: Trial(*case, arguments.passes, libraries), cases))
+        list(threads.map(Trial.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 
     rate = copy_rate(2**26 if on_cpu else 2**28)
     print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:\n{report.table_header(libraries)}")

@@ -112,8 +112,13 @@ class Trial:
                 jax.eval_shape(ours, x, dy),
                 self._wanted(name, self.draw.out_info[1]),
             )
-            # Our GPU kernels are compiled by their first call, whatever its batch.
-            ours(*jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), dtype), (x, dy)))
+        self._ours, self._shapes = ours, (x, y)
+
+    def warm(self) -> None:
+        """Compiles our GPU kernels, which a first call does whatever its batch."""
+        x, dy = (np.zeros((1, *array.shape[1:]), self.dtype) for array in self._shapes)
+        for name in self.passes:
+            jax.block_until_ready(self._ours(x, None if name == "forward" else dy))
 
     @staticmethod
     def _wanted(name: str, expected: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -9,7 +9,8 @@ namespace {
 
 using namespace tuning::band;
 
-constexpr i64 kColumnUnit = 8;  // keeps every task's first column aligned
+constexpr i64 kColumnUnit = 8;        // keeps every task's first column aligned
+constexpr i64 kMostPlaces = 1 << 15;  // keeps the arithmetic within a band in 32 bits
 
 bool is_unpooled(const WindowAxis<i64>& axis) {
   return axis.window == 1 && axis.stride == 1 && axis.pad_low == 0 && axis.outputs == axis.size;
@@ -23,8 +24,14 @@ i64 part_of_pixel(const PoolCall& call, i64 most) {
 
 }  // namespace
 
-PoolCall with_unpooled_axes_folded(PoolCall call) {
+std::optional<PoolCall> as_band_call(PoolCall call) {
   auto& [d, h, w] = call.windows;
+  for (WindowAxis<i64>* axis : {&d, &h, &w}) {
+    if (axis->window == 1) axis->dilation = 1;
+    if (axis->outputs == 1) axis->stride = 1;
+    if (std::max({axis->window, axis->stride, axis->pad_low / axis->dilation}) > kMostPlaces)
+      return {};
+  }
   for (int folds = 0; folds < 2 && is_unpooled(w); ++folds) {
     call.channels *= w.size;
     call.windows = {{}, d, h};
@@ -49,7 +56,8 @@ std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
   const auto fit = [&](i64 channels, i64 cells, i64 least_columns) -> std::optional<Band> {
     const i64 wanted = greatest(room.wanted / channels - room.margin, kHalos * halo);
     if (room.whole_row <= least(cells / channels, 2 * wanted + room.margin)) {
-      const i64 tasks = least(room.wanted, cells) / (room.whole_row * channels);
+      // Tasks share no data, so smaller blocks lose nothing, and wait less at barriers.
+      const i64 tasks = least(room.wanted / 2, cells) / (room.whole_row * channels);
       return Band{int(greatest<i64>(tasks, 1)), 0, int(w.line()), int(channels), 0};
     }
     const i64 units =

@@ -9,8 +9,13 @@ namespace baracuda::cuda {
 
 inline constexpr i64 kSectorBytes = 32;  // the least that the L2 cache moves
 
-// A call whose unpooled axes have joined the batch or the channels. Taps keep their numbers.
-PoolCall with_unpooled_axes_folded(PoolCall call);
+// The call, with its unpooled axes joined to the batch or the channels; taps keep their numbers.
+// Nothing if a window, stride or padding is far past what shared memory holds.
+std::optional<PoolCall> as_band_call(PoolCall call);
+
+// Both take such a call. Nothing if the window does not fit, or is of a kind that the kernel lacks.
+std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit);
+std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit);
 
 // Whether the parts of a pixel would not be whole sectors, so that tasks should take it whole.
 bool is_narrow_pixel(const PoolCall& call);

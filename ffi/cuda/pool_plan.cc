@@ -47,23 +47,6 @@ std::string constants_of(const WindowAxis<i64>& axis) {
          ", Placement(" + std::to_string(int(axis.placement)) + ")}";
 }
 
-// The taps on each position that the windows pass over.
-double overlap(const Windows<i64>& windows) {
-  double taps = 1;
-  for (const WindowAxis<i64>& axis : {windows.d, windows.h, windows.w}) {
-    taps *= 1.0 * axis.window * axis.outputs /
-            greatest(axis.size, (axis.outputs - 1) * axis.stride + 1);
-  }
-  return taps;
-}
-
-std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
-  // A norm's rescue and its gradient's weights belong to whole windows.
-  if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
-  if (call.is_forward() || !call.selects()) return plan_sliding(call, shared_limit);
-  return call.has_winners ? plan_routing(call, shared_limit) : std::nullopt;
-}
-
 }  // namespace
 
 i64 input_alignment(const PoolCall& call, i64 limit) {
@@ -106,19 +89,6 @@ std::string listed(std::initializer_list<i64> values) {
   std::string text;
   for (i64 value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
   return text;
-}
-
-std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
-  std::optional<KernelLaunch> tiled = plan_tiled(call);
-  const i64 enough = !tiled           ? tuning::kOverlapPastDirect
-                     : call.selects() ? tuning::kOverlapPastTiledMaxima
-                                      : tuning::kOverlapPastTiledSums;
-  if (overlap(call.windows) >= enough) {
-    if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
-  }
-  if (tiled) return {std::move(*tiled)};
-  if (call.is_forward()) return plan_direct_forward(call);
-  return {plan_direct_backward(call)};
 }
 
 }  // namespace baracuda::cuda

@@ -18,9 +18,6 @@ constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(
 
 // Nothing if the window does not fit in one thread's registers.
 std::optional<KernelLaunch> plan_tiled(const PoolCall& call);
-// Nothing if the window does not fit in shared memory, or is of a kind that the kernel lacks.
-std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit);
-std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call);
 KernelLaunch plan_direct_backward(const PoolCall& call);
 

@@ -27,8 +27,7 @@ i64 reaching(const WindowAxis<i64>& axis, i64 places, i64 alignment = 1) {
 
 }  // namespace
 
-std::optional<KernelLaunch> plan_routing(const PoolCall& given, i64 shared_limit) {
-  const PoolCall call = with_unpooled_axes_folded(given);
+std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit) {
   const auto& [d, h, w] = call.windows;
   if (!d.is_unit() || h.window > kMostRowTaps || (!h.is_unit() && w.window > kMostColumnTaps) ||
       has_stride_and_dilation(h) || has_stride_and_dilation(w)) {

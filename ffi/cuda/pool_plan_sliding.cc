@@ -40,6 +40,8 @@ bool has_empty_windows(const WindowAxis<i64>& axis) {
   return axis.dilation > 1 || axis.real_taps(0).empty() || axis.real_taps(axis.outputs - 1).empty();
 }
 
+bool is_dense(const SlidingAxis& axis) { return axis.dilation == 1 && axis.result_step == 1; }
+
 class Planner {
  public:
   Planner(const PoolCall& call, Cell cell)
@@ -65,16 +67,16 @@ class Planner {
   i64 cell_bytes() const { return byte_width(cell_.type); }
   i64 bytes() const { return layout_.cells(w_.window) * cell_bytes() + layout_.gathered_bytes; }
 
-  // Elements that a thread could move together without crossing the end of a row.
-  i64 unbroken() const {
-    return call_.channels * (is_narrow_ && w_.is_dense() ? std::gcd(w_.sources, w_.results) : 1);
+  // Elements that a thread could move together, on a side with `size` positions `step` apart.
+  i64 unbroken(i64 size, i64 step) const {
+    return call_.channels * (is_narrow_ && w_.dilation == 1 && step == 1 ? size : 1);
   }
 
   // Single halves fill too little of a sector, so a small plane's results are written flat.
   bool gathers_planes() const {
     const bool is_small = greatest(h_.line(), w_.line()) <= kPlaneSide && keeps_rows_ && !one_row_;
-    return is_small && call_.channels == 1 && unbroken() % 2 == 1 && cell_bytes() == 4 &&
-           byte_width(call_.input_type) <= 2 && h_.dilation == 1 && w_.dilation == 1;
+    return is_small && call_.channels == 1 && w_.results % 2 == 1 && cell_bytes() == 4 &&
+           byte_width(call_.input_type) <= 2 && is_dense(h_) && is_dense(w_);
   }
 
   // A window too tall to keep reloads its head, which is shortest where the rows nearly divide it.
@@ -91,14 +93,17 @@ class Planner {
   bool choose_tasks(i64 shared_bytes) {
     // A thread with one row keeps nothing, so it takes wider vectors, and several.
     const i64 widest = (one_row_ ? kLineCellBytes : kCellBytes) / cell_bytes(), rows = band_rows();
-    const i64 vector = std::gcd(one_row_ ? 2 * widest : widest, unbroken());
+    const i64 most = gathers_planes() ? 1 : one_row_ ? 2 * widest : widest;
+    const i64 vector = std::gcd(most, unbroken(w_.sources, w_.source_step));
+    // The cells of a row for each thread. Where the source is spread out, the results set them.
+    const i64 each = w_.source_skip() > 1 ? most : vector;
     const LoadedColumns loaded(w_, vector / std::gcd(vector, call_.channels));
     const auto room = [&](i64 bytes, i64 threads) {
       const i64 cells = bytes / (cell_bytes() * rows * (is_narrow_ ? 2 : 1)) * 5 / 6;
-      return one_row_ ? cells : least(cells, threads * vector);
+      return one_row_ ? cells : least(cells, threads * each);
     };
     // Keys make the halo dear, so wide pixels get wider tasks.
-    const i64 wanted = kThreads * vector * (cell_.type == ElementType::kI32 && !is_narrow_ ? 2 : 1);
+    const i64 wanted = kThreads * each * (cell_.type == ElementType::kI32 && !is_narrow_ ? 2 : 1);
     std::optional<Band> band = choose_band(
         call_, {one_row_ ? band::kLineCells : wanted,
                 room(least(band::kSharedBytes, shared_bytes), kMostThreads),
@@ -109,10 +114,13 @@ class Planner {
 
     Range<i64> columns{loaded.beside_own.begin, band->columns + loaded.beside_own.end};
     if (band->columns == w_.line()) columns = loaded.of_whole_row;
-    const bool whole_pixels = band->channels == call_.channels;
-    source_vector_ = std::gcd(vector, whole_pixels ? 0 : std::gcd(band->channels, call_.channels));
-    result_vector_ = is_narrow_ ? source_vector_ : std::gcd(source_vector_, widest);
-    const i64 vectors = band->tasks * columns.size() * band->channels / source_vector_;
+    const i64 part =
+        band->channels == call_.channels ? 0 : std::gcd<i64>(band->channels, call_.channels);
+    source_vector_ = std::gcd(vector, part);
+    result_vector_ =
+        std::gcd(std::gcd(is_narrow_ ? most : widest, unbroken(w_.results, w_.result_step)), part);
+    const i64 vectors = ceil_div(band->tasks * columns.size() * band->channels,
+                                 w_.source_skip() > 1 ? each : source_vector_);
     threads_ = whole_warps(
         one_row_ ? std::clamp(vectors / kLineVectors, least(vectors, kThreads), band::kLoneThreads)
                  : even_part(vectors, band::kLoneThreads));
@@ -120,7 +128,7 @@ class Planner {
     layout_.band = *band;
     layout_.first_loaded = columns.begin;
     layout_.loaded = columns.size();
-    layout_.along = call_.channels == 1 ? least(vector, widest) : 1;
+    layout_.along = call_.channels == 1 ? least(greatest(vector, result_vector_), widest) : 1;
     layout_.lanes_along_rows = is_narrow_ || one_row_;
     if (gathers_planes() && band->columns == w_.line()) {
       const i64 results = band->tasks * plane_results(call_.windows, call_.is_forward());
@@ -218,8 +226,7 @@ class Planner {
 
 }  // namespace
 
-std::optional<KernelLaunch> plan_sliding(const PoolCall& given, i64 shared_limit) {
-  const PoolCall call = with_unpooled_axes_folded(given);
+std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit) {
   if (call.saves != Saved::kOffsets)
     return Planner(call, {call.accumulator, 32}).plan(shared_limit);
   if (call.accumulator != ElementType::kF32) return {};

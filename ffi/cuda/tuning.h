@@ -7,7 +7,8 @@ namespace baracuda::cuda::tuning {
 
 // The taps on each element from which windows go one axis at a time, by what they would get else.
 constexpr i64 kOverlapPastTiledSums = 8;
-constexpr i64 kOverlapPastTiledMaxima = 12;
+constexpr i64 kOverlapPastTiledMaxima = 10;
+constexpr i64 kOverlapPastTiledPairs = 32;  // maxima of halves in aligned rows, without offsets
 constexpr i64 kOverlapPastDirect = 3;
 
 namespace tiled {

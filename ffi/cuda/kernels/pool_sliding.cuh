@@ -44,12 +44,23 @@ BARACUDA_INLINE auto total_of(Get get) {
 // The largest power of two, up to `limit`, that divides n.
 BARACUDA_INLINE constexpr int alignment_of(int n, int limit) { return (n | limit) & -(n | limit); }
 
+// Cell `number` of those of a row whose columns hold an element: every kSkip-th, from `position`
+// on.
+template <i64 kSkip, int kChannels, typename Index>
+BARACUDA_INLINE int cell_with_element(int number, Index position) {
+  if constexpr (kSkip == 1) return number;
+  const int channel = split_off<kChannels>(number);
+  return (number * kSkip + round_up<Index>(position, kSkip) - position) * kChannels + channel;
+}
+
 // One vector of columns of a task's source. Rows count from the task's first.
 template <typename Config>
 class SourceColumn {
   using Pass = SlidingPass<Config>;
   static constexpr int kVector = Config::kSourceVector, kChannels = Config::kLayout.band.channels;
-  static constexpr int kInTask = Config::kLayout.loaded * kChannels / kVector;
+  static constexpr i64 kSkip = SlidingAxis::of(Config::kWindows.w, Config::kForward).source_skip();
+  static constexpr i64 kLead = SlidingAxis::of(Config::kWindows.w, Config::kForward).lead;
+  static constexpr int kInTask = ceil_div<i64>(Config::kLayout.loaded, kSkip) * kChannels / kVector;
 
  public:
   using Value = Cells<typename Config::Cell, kVector, alignment_of(Config::kLayout.pitch, kVector)>;
@@ -58,8 +69,14 @@ class SourceColumn {
   BARACUDA_INLINE SourceColumn(const PoolArguments& arguments, int number)
       : source_(static_cast<const typename Pass::Source*>(arguments.source)),
         in_block_(kCount == kInTask ? 0 : u32(number) / kInTask),
-        cell_((number - in_block_ * kInTask) * kVector),
-        task_(arguments.strips, in_block_) {}
+        task_(arguments.strips, in_block_),
+        cell_(cell_with_element<kSkip, kChannels, typename Config::Index>(
+            (number - in_block_ * kInTask) * kVector,
+            task_.column + Config::kLayout.first_loaded - kLead)) {}
+
+  BARACUDA_INLINE bool is_in_band() const {
+    return kSkip == 1 || cell_ < Config::kLayout.loaded * kChannels;
+  }
 
   // In the band's first row.
   BARACUDA_INLINE int cell() const {
@@ -135,8 +152,9 @@ class SourceColumn {
   }
 
   const typename Pass::Source* source_;
-  int in_block_, cell_;
+  int in_block_;
   BandTask<Config> task_;
+  int cell_;
 };
 
 // What a thread keeps of its column from one band to the next: the rows that a short window still
@@ -342,11 +360,15 @@ class RowSlider {
 
   BARACUDA_INLINE void store_results(const PoolArguments& arguments, int row) const {
     constexpr SlidingLayout kLayout = Config::kLayout;
-    constexpr int kLength = Config::kResultVector, kInTask = kLayout.band.width() / kLength;
+    constexpr i64 kSkip = SlidingAxis::of(Config::kWindows.w, Config::kForward).result_skip();
+    constexpr int kLength = Config::kResultVector;
+    constexpr int kInTask = ceil_div<i64>(kLayout.band.columns, kSkip) * kChannels / kLength;
     using Results = Cells<Cell, kLength, alignment_of(kLayout.result_pitch, kLength)>;
     for_each_item<Config, kLayout.band.tasks * kInTask, kLayout.band.rows == 1>([&](int item, int) {
-      const u32 cell = split_off<kInTask>(item) * kLength;
+      const int number = split_off<kInTask>(item) * kLength;
       const BandTask<Config> task(arguments.strips, kLayout.band.tasks == 1 ? 0 : item);
+      const u32 cell = cell_with_element<kSkip, kChannels>(number, task.column);
+      if (kSkip > 1 && cell >= kLayout.band.width()) return;
       const Cell* const from = results_ + item * (kLayout.band.rows * kLayout.result_pitch) + cell;
       Pass::template store<kLayout.band.rows, 1>(
           arguments, task, row, cell / kChannels, cell % kChannels, 1, [&](int r, int) {
@@ -370,13 +392,16 @@ BARACUDA_INLINE void pool_sliding(const PoolArguments& arguments) {
 
   ColumnSlider<Config> sliders[ceil_div(Column::kCount, Config::kBlockThreads)];
   const auto for_each_column = [&](auto visit) {
-    for_each_item<Config, Column::kCount>(
-        [&](int item, int round) { visit(sliders[round], Column(arguments, item)); });
+    for_each_item<Config, Column::kCount>([&](int item, int round) {
+      const Column column(arguments, item);
+      if (column.is_in_band()) visit(sliders[round], column);
+    });
   };
   for_each_column([](auto& slider, const Column& column) { slider.start(column); });
 
   Cell* const band = reinterpret_cast<Cell*>(shared_memory);
-  if constexpr (kLayout.first_loaded > 0 ||
+  if constexpr (SlidingAxis::of(Config::kWindows.w, Config::kForward).source_skip() > 1 ||
+                kLayout.first_loaded > 0 ||
                 kLayout.first_loaded + kLayout.loaded < kLayout.band.columns + kWindow - 1) {
     fill_shared<Config, kLayout.band_cells(kWindow)>(band, SlidingPass<Config>::nothing());
     __syncthreads();

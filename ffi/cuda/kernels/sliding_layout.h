@@ -23,9 +23,10 @@ struct SlidingAxis {
   BARACUDA_INLINE constexpr i64 span() const { return (results - 1) * result_step + 1; }
   BARACUDA_INLINE constexpr i64 phases() const { return least(dilation, span()); }
   BARACUDA_INLINE constexpr i64 line() const { return ceil_div(span(), dilation); }
-  BARACUDA_INLINE constexpr bool is_dense() const {
-    return dilation == 1 && source_step == 1 && result_step == 1;
-  }
+
+  // The places from one element to the next that a thread need look at.
+  BARACUDA_INLINE constexpr i64 source_skip() const { return dilation == 1 ? source_step : 1; }
+  BARACUDA_INLINE constexpr i64 result_skip() const { return dilation == 1 ? result_step : 1; }
 };
 
 BARACUDA_INLINE constexpr i64 plane_results(Windows<i64> windows, bool forward) {

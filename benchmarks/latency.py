@@ -1,0 +1,62 @@
+"""Times a first call, which on a GPU compiles one kernel, and a small call."""
+
+import os
+import time
+from collections.abc import Callable
+
+os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else reuse an earlier run's kernels
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.contenders import Contender, both_passes, in_jax
+from benchmarks.layers import Layer, our_layer, stock_layer
+from benchmarks.measure import seconds_per_call
+from benchmarks.workloads import POOLS, WINDOWS, Pool
+
+
+def first_call(contender: Contender) -> float:
+    start = time.perf_counter()
+    contender.wait(contender.call())
+    return time.perf_counter() - start
+
+
+def first_calls(pool: Pool, channels_last: bool) -> list[float]:
+    """Of the forward pass of training, and of the backward pass."""
+    x = jnp.zeros(pool._replace(batch=1).shape(channels_last), jnp.bfloat16)
+    forward = jax.jit(lambda x: jax.vjp(our_layer(pool, channels_last), x)).lower(x).compile()
+    seconds = first_call(Contender(lambda: forward(x)))
+    y, vjp = forward(x)
+    backward = jax.jit(lambda vjp, dy: vjp(dy)).lower(vjp, y).compile()
+    return [seconds, first_call(Contender(lambda: backward(vjp, y)))]
+
+
+def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer]) -> float:
+    x = jax.random.normal(jax.random.key(0), pool.shape(False), jnp.bfloat16)
+    layer = make_layer(pool, False)
+    contender = in_jax(both_passes(layer), x, layer(x))
+    first_call(contender)
+    return seconds_per_call(contender)
+
+
+def main() -> None:
+    print(jax.devices()[0].device_kind)
+    widest = [pool for pool in WINDOWS if pool.window[0] in (63, 1023)]
+    firsts = {
+        f"{pool.name}, channels {'last' if last else 'first'}": first_calls(pool, last)
+        for pool in POOLS + widest
+        for last in (True, False)
+    }
+    seconds = sorted((each, name) for name, pair in firsts.items() for each in pair)
+    print(f"First call of {len(seconds)} kernels: median {seconds[len(seconds) // 2][0]:.2f} s,")
+    print("slowest {:.2f} s ({})".format(*seconds[-1]))
+
+    print("Forward + backward on 1x64x56x56 in bfloat16, microseconds, ours and stock JAX's:")
+    for op, window, stride in [("max", 3, 2), ("avg", 2, 2), ("avg", 3, 1), ("max", 13, 1)]:
+        pool = Pool("small", op, 1, 64, (56, 56), (window, window), stride, (window - 1) // 2)
+        times = (f"{small_call(pool, layer) * 1e6:.0f}" for layer in (our_layer, stock_layer))
+        print(f"{op} {window}x{window}, stride {stride}:", *times)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+// Picks the family of kernels for a pool. Results differ in their last bits between families, so
+// the choice depends on one sample's shape alone.
+#include <numeric>
+
+#include "cuda/band_plan.h"
+
+namespace baracuda::cuda {
+namespace {
+
+// The taps on each position that the windows pass over.
+double overlap(const Windows<i64>& windows) {
+  double taps = 1;
+  for (const WindowAxis<i64>& axis : {windows.d, windows.h, windows.w}) {
+    taps *= 1.0 * axis.window * axis.outputs /
+            greatest(axis.size, (axis.outputs - 1) * axis.stride + 1);
+  }
+  return taps;
+}
+
+// Going by axes costs the same at any stride, whereas a tile costs less for each element.
+double overlap_past_tiled(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  const bool compares_pairs =
+      call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
+      byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) * 2 % kVectorBytes == 0;
+  return d.stride * h.stride * w.stride *
+         (compares_pairs   ? tuning::kOverlapPastTiledPairs
+          : call.selects() ? tuning::kOverlapPastTiledMaxima
+                           : tuning::kOverlapPastTiledSums);
+}
+
+std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
+  // A norm's rescue and its gradient's weights belong to whole windows.
+  if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
+  const std::optional<PoolCall> folded = as_band_call(call);
+  if (!folded) return {};
+  if (call.is_forward() || !call.selects()) return plan_sliding(*folded, shared_limit);
+  return call.has_winners ? plan_routing(*folded, shared_limit) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
+  std::optional<KernelLaunch> tiled = plan_tiled(call);
+  if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : tuning::kOverlapPastDirect)) {
+    if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
+  }
+  if (tiled) return {std::move(*tiled)};
+  if (call.is_forward()) return plan_direct_forward(call);
+  return {plan_direct_backward(call)};
+}
+
+}  // namespace baracuda::cuda
