@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cuda import pathfinder
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from baracuda_jax._core import nvrtc
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -23,6 +25,20 @@ def implementation(request):
 def autodiff(request):
     with bj.options(autodiff=request.param):
         yield request.param
+
+
+@pytest.fixture
+def gpu():
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    try:
+        nvrtc.load()
+    except pathfinder.DynamicLibNotFoundError:
+        pytest.skip("needs NVRTC: pip install nvidia-cuda-nvrtc")
 
 
 @pytest.fixture

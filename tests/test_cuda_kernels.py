@@ -5,11 +5,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import pytest
-from cuda import pathfinder
 
 import baracuda_jax as bj
 from baracuda_jax import _native
-from baracuda_jax._core import nvrtc
 from tests.support.compare import FLOATS, INTEGERS
 from tests.support.cuda_plans import launches
 
@@ -42,9 +40,42 @@ def test_vectors_are_as_wide_as_alignment_allows(shape, channels_last, chunk, wh
         assert launch.constant("kWholePixels") == whole_pixels
 
 
-def test_wide_windows_get_the_direct_kernels():
-    wide = launches(partial(stem, window=13, stride=1), (2, 40, 40, 8))
-    assert functions(wide) == ["pool_forward_direct", "pool_backward_direct"]
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "window"),
+    [*(((65536,), k) for k in (15, 255, 1023, 4095)), *(((256, 256), k) for k in (5, 13, 63, 127))],
+)
+def test_wide_windows_go_by_axes(sizes, window, channels_last):
+    shape = (2, *sizes, 32) if channels_last else (2, 32, *sizes)
+    keywords = {"window": window, "stride": 1, "padding": "same", "channels_last": channels_last}
+    for op, backward in (("max", "pool_backward_routing"), ("avg", "pool_sliding")):
+        planned = launches(partial(getattr(bj, f"{op}_pool{len(sizes)}d"), **keywords), shape)
+        assert functions(planned) == ["pool_sliding", backward]
+
+
+def test_maxima_of_halves_in_aligned_rows_stay_tiled_for_longer():
+    pool = partial(bj.max_pool2d, window=5, stride=1, padding=2)
+    assert functions(launches(pool, (2, 40, 40), training=False)) == ["pool_forward_tiled"]
+    assert functions(launches(pool, (2, 40, 41), training=False)) == ["pool_sliding"]
+
+
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (3, 1), (13, 1), (56, 1)])
+@pytest.mark.parametrize(
+    ("shape", "channels_last"), [((1, 64, 56, 56), False), ((1, 56, 56, 64), True)]
+)
+def test_a_small_call_is_one_launch_each_way(shape, channels_last, window, stride, op):
+    pool = partial(
+        getattr(bj, f"{op}_pool2d"), window=window, stride=stride, channels_last=channels_last
+    )
+    assert len(launches(pool, shape)) == 2
+
+
+def test_what_goes_to_the_direct_kernels():
+    too_wide = launches(partial(bj.avg_pool1d, window=40001, stride=1, padding="same"), (90000,))
+    assert functions(too_wide) == ["pool_forward_direct", "pool_backward_direct"]
+    norms = launches(partial(bj.lp_pool2d, window=13, stride=1), (2, 40, 40))
+    assert functions(norms) == ["pool_forward_direct", "pool_backward_direct"]
     # Few taps, but unrolling over the gaps between them would take seconds.
     sparse = launches(partial(stem, stride=1, dilation=15), (2, 40, 40, 8))
     assert sparse[1].function == "pool_backward_direct"
@@ -71,7 +102,10 @@ def test_global_pooling_fills_the_gpu(shape, channels_last):
     assert min(forward.blocks, backward.blocks) >= 128
 
 
-@pytest.mark.parametrize("function", [stem, partial(global_average, **LAST)])
+@pytest.mark.parametrize(
+    "function",
+    [stem, partial(stem, window=9, stride=1, padding=4), partial(global_average, **LAST)],
+)
 def test_only_the_index_type_depends_on_the_batch(function):
     small, large, huge = (launches(function, (batch, 32, 32, 64)) for batch in (1, 32000, 32768))
     for one, many, too_many in zip(small, large, huge, strict=True):
@@ -84,14 +118,6 @@ def test_positions_can_need_64_bits_in_a_small_array():
     adaptive = partial(bj.adaptive_avg_pool1d, output_size=50_000)
     for launch in launches(dilated, (2, 8, 8, 1)) + launches(adaptive, (70_001,)):
         assert "Index = i64" in launch.source
-
-
-@pytest.fixture(scope="module")
-def compiler():
-    try:
-        nvrtc.load()
-    except pathfinder.DynamicLibNotFoundError:
-        pytest.skip("needs NVRTC: pip install nvidia-cuda-nvrtc")
 
 
 def unpooled(y):
@@ -115,7 +141,9 @@ FOR_ANY_TYPE = {
     "max, row vectors": (partial(bj.max_pool2d, window=2), (2**26, 8, 16)),
     "average, channel vectors": (partial(bj.avg_pool2d, window=3, padding=1, **LAST), (9, 9, 16)),
     "average, row vectors": (partial(bj.avg_pool2d, window=2), (2**26, 8, 16)),
-    "average, direct": (partial(bj.avg_pool3d, window=9, stride=1, padding=4), (2, 9, 9, 9)),
+    "average, direct": (partial(bj.avg_pool3d, window=9, padding=4), (2, 19, 19, 19)),
+    "average, by axes": (partial(bj.avg_pool2d, window=9, stride=1, padding=4), (2**23, 19, 20)),
+    "max, by axes": (partial(stem, window=9, stride=1), (2**18, 30, 30, 16)),
     "adaptive, staged": (partial(bj.adaptive_max_pool2d, output_size=7), (5, 38, 50)),
     "global, in pieces": (partial(global_average, **LAST), (2, 90, 90, 64)),
     "fractional": (fractional, (2, 20, 20)),

@@ -33,7 +33,7 @@ def test_runs_and_batches_agree(op, dtype):
 
 @pytest.mark.parametrize(
     ("sample", "channels_last"),
-    [((7, 7), False), ((65, 65), False), ((301, 457), False), ((45, 47, 72), True)],
+    [((7, 7), False), ((65, 65), False), ((301, 457), False), ((65, 67, 72), True)],
 )
 @pytest.mark.parametrize("size", [1, 6])
 def test_shared_windows_keep_their_order_in_any_batch(sample, channels_last, size):

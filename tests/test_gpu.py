@@ -10,11 +10,7 @@ import baracuda_jax as bj
 from tests.support.ops import each_op
 from tests.support.programs import with_gradient
 
-
-@pytest.fixture(autouse=True)
-def gpu():
-    if jax.default_backend() != "gpu":
-        pytest.skip("needs a GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture
@@ -54,6 +50,10 @@ def there_and_back(x):
     [
         (bj.max_pool2d, (32, 32, 64), {"window": 3, "stride": 2, "channels_last": True}),
         (bj.avg_pool2d, (256, 256), {"window": 2, "stride": 1}),
+        (bj.max_pool2d, (32, 32, 64), {"window": 7, "stride": 1, "channels_last": True}),
+        (bj.avg_pool2d, (256, 256), {"window": 9, "stride": 1}),
+        (bj.max_pool2d, (257, 255), {"window": 3, "stride": 2}),
+        (bj.max_pool1d, (65536,), {"window": 255, "stride": 1}),
         (bj.max_pool1d, (65536,), {"window": 65, "stride": 64}),
         (bj.lp_pool2d, (32, 32, 64), {"window": 3, "stride": 2, "channels_last": True}),
         (bj.adaptive_max_pool2d, (16, 64, 64), {"output_size": 7}),

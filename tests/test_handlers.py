@@ -46,6 +46,31 @@ def test_offsets_outside_the_window_are_skipped():
     assert call("max_pool_backward", [X], DY, offsets) == [[0, 0, 0, 0, 8]]
 
 
+WIDE = {"window": integers(16), "op": "max", "placement": "strided", "propagate_nan": True}
+
+
+def test_offsets_need_not_come_from_a_forward_pass():
+    rng = np.random.default_rng(0)
+    offsets, dy = rng.integers(0, 16, (1, 85), np.uint8), np.ones((1, 85), np.float32)
+    expected = [np.bincount(np.arange(85) + offsets[0], minlength=100).tolist()]
+    dx = [np.zeros((1, 100), np.float32)]
+    assert call("pool_backward", dx, dy, offsets, **WIDE, saved="offsets") == expected
+    assert call("max_pool_backward", dx, dy, offsets, window=integers(16)) == expected
+
+
+@pytest.mark.parametrize("window", [(16,), (4, 5)])
+def test_false_winners_give_some_result(window):
+    """Which one is unspecified. The point is that compute-sanitizer's memcheck stays silent."""
+    rank, sizes = len(window), (60,) * len(window)
+    outputs = (3, *(size - k + 1 for size, k in zip(sizes, window, strict=True)))
+    offsets = np.random.default_rng(0).integers(0, 256, outputs, np.uint8)
+    geometry = {name: integers(*[1] * rank) for name in ("stride", "dilation")}
+    geometry |= {name: integers(*[0] * rank) for name in ("pad_low", "pad_high")}
+    attributes = WIDE | geometry | {"window": integers(*window), "saved": "winners"}
+    dy, dx = np.zeros(outputs, np.float32), np.zeros((3, *sizes), np.float32)
+    assert not np.any(call("pool_backward", [dx], dy, offsets, **attributes))
+
+
 @pytest.mark.parametrize(
     ("target", "results", "operands", "changes", "message"),
     [

@@ -53,7 +53,7 @@ ADAPTIVE_PROBLEMS = {
     "global, middling planes": ((5, 111, 113), Adaptive((1, 1))),
     "global, large planes": ((3, 301, 457), Adaptive((1, 1))),
     "global, 3 channels": ((2, 301, 257, 3), Adaptive((1, 1), **LAST)),
-    "global, wide pixels": ((2, 45, 47, 80), Adaptive((1, 1), **LAST)),
+    "global, wide pixels": ((2, 65, 67, 80), Adaptive((1, 1), **LAST)),
     "global volume": ((2, 31, 41, 61), Adaptive((1, 1, 1))),
     "few huge windows": ((41, 61, 101, 16), Adaptive((2, 2, 3), **LAST)),
     "tall windows": ((2, 70001, 3), Adaptive((2, 2))),

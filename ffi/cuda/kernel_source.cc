@@ -49,7 +49,9 @@ KernelLaunch KernelSource::launch(const char* header, const char* function, cons
   std::string source = std::string("#include \"cuda/kernels/") + header + ".cuh\"\n";
   source += "using namespace baracuda;\nstruct Config {\n" + config_;
   source += "  static constexpr int kBlockThreads{" + std::to_string(threads) + "};\n};\n";
-  source += "extern \"C\" __global__ void __launch_bounds__(Config::kBlockThreads)\n" + name;
+  source += "extern \"C\" __global__ void __launch_bounds__(Config::kBlockThreads";
+  // Unless told, the compiler may spill registers to fit two large blocks on a multiprocessor.
+  source += (threads > 512 ? ", 1)\n" : ")\n") + name;
   source += pools ? "(const cuda::PoolArguments" : "(const cuda::UnpoolArguments";
   source.append(" arguments) { cuda::").append(function).append("<Config>(arguments); }\n");
   return {name, std::move(source), {unsigned(blocks), unsigned(threads), shared_bytes_}, arguments};

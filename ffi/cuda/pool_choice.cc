@@ -22,7 +22,7 @@ double overlap_past_tiled(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   const bool compares_pairs =
       call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
-      byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) * 2 % kVectorBytes == 0;
+      byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
   return d.stride * h.stride * w.stride *
          (compares_pairs   ? tuning::kOverlapPastTiledPairs
           : call.selects() ? tuning::kOverlapPastTiledMaxima

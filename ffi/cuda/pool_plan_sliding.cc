@@ -51,7 +51,8 @@ class Planner {
         w_(SlidingAxis::of(call.windows.w, call.is_forward())),
         is_narrow_(is_narrow_pixel(call)),
         one_row_(h_.line() == 1 && h_.window == 1),
-        keeps_rows_(h_.window - 1 <= (is_narrow_ ? kNarrowKeptRows : kKeptRows)) {}
+        keeps_rows_(h_.window - 1 <=
+                    (call.channels <= kFewChannels ? kFewChannelsKeptRows : kKeptRows)) {}
 
   std::optional<KernelLaunch> plan(i64 shared_limit) {
     // The room for the band is an estimate, which padding may pass.

@@ -10,11 +10,30 @@ import numpy as np
 
 from baracuda_jax import _native
 
+HOPPER_SHARED_BYTES = 227 * 1024
+BAND = ["tasks", "rows", "columns", "channels", "segment"]
+LAYOUTS = {  # the fields of ffi/cuda/kernels/sliding_layout.h
+    "SlidingLayout": [
+        *BAND,
+        "first_loaded",
+        "loaded",
+        "pitch",
+        "result_pitch",
+        "totals",
+        "run",
+        "along",
+        "lanes_along_rows",
+        "gathered_bytes",
+    ],
+    "RoutingLayout": [*BAND, "segments"],
+}
+
 
 class Launch(NamedTuple):
     source: str
     blocks: int
     threads: int
+    shared_bytes: int
 
     @property
     def function(self):
@@ -23,9 +42,19 @@ class Launch(NamedTuple):
     def constant(self, name):
         return int(re.search(rf"{name}\{{(\d+)\}}", self.source)[1])
 
+    @property
+    def facts(self):
+        """The kernel's name, its types, and its whole-number constants, a layout's among them."""
+        facts = {"kernel": self.function.removeprefix("pool_"), "blocks": self.blocks}
+        facts |= re.findall(r"using (\w+) = (\w+);", self.source)
+        facts |= {name: int(value) for name, value in re.findall(r" k(\w+)\{(\d+)\};", self.source)}
+        if layout := re.search(r"(\w+) kLayout(.*)", self.source):
+            facts |= zip(LAYOUTS[layout[1]], map(int, re.findall(r"-?\d+", layout[2])), strict=True)
+        return facts
 
-def launches(function, shape, dtype="bfloat16"):
-    """Forward and, for floats, backward."""
+
+def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=HOPPER_SHARED_BYTES):
+    """Forward and, for floats in training, backward."""
     planned, ffi_lowering = [], jax.ffi.ffi_lowering
 
     def planning_lowering(target, **options):
@@ -34,13 +63,15 @@ def launches(function, shape, dtype="bfloat16"):
                 [(a.dtype.name, a.shape) for a in side] for side in (ctx.avals_in, ctx.avals_out)
             ]
             plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-            planned.extend(Launch(*each) for each in _native.plan_cuda(target, *types, plain))
+            planned.extend(
+                Launch(*each) for each in _native.plan_cuda(target, *types, plain, shared_limit)
+            )
             return ffi_lowering(target, **options)(ctx, *operands, **attributes)
 
         return lower
 
     def both_ways(x):
-        if not jnp.issubdtype(x.dtype, jnp.floating):
+        if not training or not jnp.issubdtype(x.dtype, jnp.floating):
             return function(x)
         y, vjp = jax.vjp(function, x)
         return vjp(y)

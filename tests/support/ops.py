@@ -62,6 +62,7 @@ OPS = [
     Op("max3d", partial(bj.max_pool3d, window=(2, 3, 2), stride=1, padding="same"), (3, 4, 4)),
     Op("avg1d", partial(bj.avg_pool1d, window=67, stride=3, padding=30, **LAST), (21, 3)),
     Op("avg2d", partial(bj.avg_pool2d, window=3, stride=1, padding=1), (5, 8)),
+    Op("wide_max2d", partial(bj.max_pool2d, window=(3, 5), stride=1, padding="same"), (5, 7)),
     Op("avg3d", partial(bj.avg_pool3d, window=2, divisor=3, **LAST), (2, 4, 5, 2)),
     Op("adaptive_avg2d", partial(bj.adaptive_avg_pool2d, output_size=(3, 7)), (8, 5)),
     Op("adaptive_max3d", partial(bj.adaptive_max_pool3d, output_size=2, **LAST), (3, 2, 5, 2)),

@@ -94,14 +94,19 @@ def random_dtype(rng):
     return jnp.dtype(FLOATS[rng.integers(len(FLOATS))])
 
 
-def random_values(rng, shape, dtype):
-    """Smooth, or rich in ties, or with infinities and NaN too."""
-    kind = rng.integers(3)
-    x = rng.normal(size=shape) if kind == 0 else rng.integers(-2, 3, shape).astype(float)
-    if kind == 2:
+def values_of_kind(rng, shape, kind):
+    """Smooth, rich in ties, with infinities and NaN too, or rising so that each window differs."""
+    if kind == "rising":
+        return np.indices(shape).sum(0) / 4 + rng.normal(size=shape) / 8
+    x = rng.normal(size=shape) if kind == "smooth" else rng.integers(-2, 3, shape).astype(float)
+    if kind == "special":
         special = rng.choice([0, -np.inf, np.inf, np.nan], shape, p=[0.5, 0.46, 0.01, 0.03])
         x = np.where(special == 0, x, special)
-    return x.astype(dtype)
+    return x
+
+
+def random_values(rng, shape, dtype):
+    return values_of_kind(rng, shape, ["smooth", "ties", "special"][rng.integers(3)]).astype(dtype)
 
 
 def random_averaging(rng):

@@ -16,6 +16,7 @@ from baracuda_jax._pooling.twin import derivatives, forward
 # A GPU shares a huge window among blocks, each of which leaves a partial result in scratch.
 _PIECE_ELEMENTS = 2**15
 _PIECE_CHANNELS = 64  # that one block takes at once
+_WHOLE_TAPS = 2**12  # a second launch would cost more than such a window
 _MOST_PIECES = 1024  # over the windows of a plane
 _PARTIAL_WORDS = 4
 
@@ -42,7 +43,7 @@ def _partials(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
     outputs = math.prod(windows.outputs)
     taps = min(windows.taps, math.prod(windows.sizes) // outputs)
     pieces = min(taps * min(channels, _PIECE_CHANNELS) // _PIECE_ELEMENTS, _MOST_PIECES // outputs)
-    if pieces < 2:
+    if pieces < 2 or taps <= _WHOLE_TAPS:
         return []
     shape = windows.spread(windows.outputs, x.shape)
     return [((*shape, 2 ** int(math.log2(pieces)), _PARTIAL_WORDS), np.uint32)]

@@ -1,0 +1,313 @@
+"""One case for each way through the GPU kernels.
+
+Any machine checks that a case takes its path, and compiles it. A GPU also checks its results.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from baracuda_jax import _native
+from tests.support.compare import check_pool, public_function
+from tests.support.cuda_plans import launches
+from tests.support.geometry import Adaptive, Geometry
+from tests.support.programs import with_gradient
+from tests.support.random_cases import values_of_kind
+
+cubic = Geometry.cubic
+LAST = {"channels_last": True}
+
+
+class Path(NamedTuple):
+    """`forward` and `backward` are facts of the kernels that training launches."""
+
+    op: str
+    shape: tuple
+    geometry: object
+    forward: dict
+    backward: dict
+    dtype: str = "bfloat16"
+    extra: dict = {}  # noqa: RUF012
+
+    @property
+    def function(self):
+        return public_function(self.op, self.geometry, **self.extra)
+
+
+def above(bound):
+    return lambda value: value > bound
+
+
+def same(*window, stride=1, dilation=1, **flags):
+    padding = tuple((dilation * ((k - 1) // 2), dilation * (k // 2)) for k in window)
+    return Geometry(window, (stride,) * len(window), padding, (dilation,) * len(window), **flags)
+
+
+def kernel(name):
+    return lambda **facts: {"kernel": name, **facts}
+
+
+sliding, routing = kernel("sliding"), kernel("backward_routing")
+tiled, tiled_back = kernel("forward_tiled"), kernel("backward_tiled")
+direct, direct_back = kernel("forward_direct"), kernel("backward_direct")
+SOME = above(0)
+SEVERAL = above(1)
+
+PATHS = {
+    "tiles of channel vectors": Path(
+        "max",
+        (2, 9, 9, 16),
+        same(3, 3, stride=2, **LAST),
+        tiled(WholePixels=0, InputChunk=8),
+        tiled_back(WholePixels=0, StagesResults=0),
+    ),
+    "tiles of aligned rows": Path(
+        "max",
+        (3, 11, 32),
+        same(3, 3),
+        tiled(TileColumns=8, StagesResults=0),
+        tiled_back(TileColumns=8, StagesResults=0),
+    ),
+    "tiles staged in both passes": Path(
+        "max",
+        (70, 13, 29),
+        same(3, 3),
+        tiled(StagesResults=1, blocks=SEVERAL),
+        tiled_back(StagesResults=1, blocks=SEVERAL),
+    ),
+    "tiles staged along one long row": Path(
+        "avg",
+        (2, 3001, 3),
+        same(3, stride=2, **LAST),
+        tiled(StagesResults=1, TileChannels=3),
+        tiled_back(StagesResults=1, blocks=SEVERAL),
+    ),
+    "tiles of rows too long to stage": Path(
+        "avg",
+        (1, 5, 4501),
+        same(3, 3, stride=2),
+        tiled(StagesResults=0, InputChunk=1),
+        tiled_back(StagesResults=0, InputChunk=1),
+    ),
+    "staged norms": Path(
+        "lp", (40, 15, 24), cubic(2, 3, 2), tiled(StagesResults=1, InputChunk=8), tiled_back()
+    ),
+    "several small planes in a block": Path(
+        "max",
+        (7, 22, 20),
+        same(5, 5),
+        sliding(tasks=SEVERAL, Cell="i32", KeyBits=16, along=2),
+        routing(tasks=SEVERAL, segments=1),
+    ),
+    "small odd planes, written flat": Path(
+        "max",
+        (9, 13, 15),
+        same(5, 5),
+        sliding(gathered_bytes=SOME, blocks=SEVERAL),
+        routing(SourceVector=1),
+    ),
+    "small odd planes of averages": Path(
+        "avg",
+        (5, 35, 35),
+        same(3, 3),
+        sliding(gathered_bytes=SOME, rows=35),
+        sliding(gathered_bytes=SOME, blocks=SEVERAL),
+    ),
+    "wide pixels in parts": Path(
+        "max",
+        (2, 14, 70, 48),
+        same(5, 5, **LAST),
+        sliding(result_pitch=0, channels=32, columns=24),
+        routing(channels=32, columns=8),
+    ),
+    "pixels that are not whole sectors": Path(
+        "avg",
+        (14, 20, 100),
+        same(3, 3, **LAST),
+        sliding(channels=100, result_pitch=SOME),
+        sliding(channels=100),
+    ),
+    "odd channels in parts": Path(
+        "max",
+        (9, 11, 131),
+        same(5, 5, **LAST),
+        sliding(SourceVector=1, result_pitch=0),
+        routing(ResultVector=1),
+    ),
+    "three channels in several tasks": Path(
+        "avg",
+        (26, 300, 3),
+        same(4, 12, **LAST),
+        sliding(first_loaded=-1, columns=SEVERAL, SourceVector=2),
+        sliding(lanes_along_rows=1),
+    ),
+    "keys of float32": Path(
+        "max", (2, 30, 45), same(7, 7), sliding(Cell="i64"), routing(segments=SEVERAL), "float32"
+    ),
+    "keys of float16": Path(
+        "min",
+        (30, 20, 16),
+        same(7, 7, **LAST),
+        sliding(Cell="i32", KeyBits=13),
+        routing(),
+        "float16",
+    ),
+    "positions past a short key": Path(
+        "max", (40, 30), same(61, 61), sliding(Cell="i64"), routing(), "float16"
+    ),
+    "keys of bytes": Path("max", (2, 30, 45), same(7, 7), sliding(), None, "int8"),
+    "sums of float64": Path(
+        "avg", (2, 30, 45), same(7, 7), sliding(Cell="double"), sliding(Cell="double"), "float64"
+    ),
+    "sums of integers": Path(
+        "avg", (30, 45, 8), same(7, 7, **LAST), sliding(Cell="i64"), None, "int32"
+    ),
+    "tall windows keep their rows": Path(
+        "avg", (150, 24), same(31, 3), sliding(BandTotals=0, blocks=SEVERAL), sliding(BandTotals=0)
+    ),
+    "taller windows keep totals": Path(
+        "max", (130, 24), same(47, 3), sliding(BandTotals=SEVERAL), routing(blocks=SEVERAL)
+    ),
+    "totals along both axes": Path(
+        "avg",
+        (24, 60, 8),
+        same(21, 41, **LAST),
+        sliding(BandTotals=SOME, totals=SOME),
+        sliding(BandTotals=SOME, totals=SOME),
+        "float32",
+    ),
+    "one row, with totals": Path(
+        "max",
+        (2, 9000),
+        same(101),
+        sliding(rows=1, totals=SEVERAL, run=1, blocks=above(2)),
+        routing(rows=1, segments=above(100)),
+    ),
+    "one row, with totals of totals": Path(
+        "avg", (4300,), same(701), sliding(run=SEVERAL), sliding(run=SEVERAL), "float32"
+    ),
+    "one row of wide pixels": Path(
+        "max",
+        (700, 16),
+        same(255, **LAST),
+        sliding(rows=1, SourceVector=8, result_pitch=0),
+        routing(rows=1, ResultVector=8),
+    ),
+    "a lone block": Path(
+        "avg",
+        (12, 140, 16),
+        same(2, 63, **LAST),
+        sliding(BlockThreads=above(640)),
+        sliding(BlockThreads=above(640)),
+    ),
+    "columns as channels": Path(
+        "max",
+        (2, 90, 24),
+        Geometry((15, 1), (1, 1), ((7, 7), (0, 0)), (1, 1)),
+        sliding(Channels=24, rows=1),
+        routing(Channels=24, rows=1),
+    ),
+    "strides": Path(
+        "max",
+        (2, 50, 700),
+        same(11, 11, stride=3),
+        sliding(SourceVector=2, ResultVector=1, columns=SEVERAL),
+        routing(),
+    ),
+    "strided averages": Path(
+        "avg", (2, 9001), same(100, stride=7), sliding(), sliding(SourceVector=1, blocks=above(2))
+    ),
+    "dilation": Path("max", (2, 33, 47, 2), same(5, 5, dilation=3, **LAST), sliding(), routing()),
+    "stride and dilation": Path(
+        "max", (2, 40, 47), same(9, 9, stride=2, dilation=2), sliding(), direct_back(UnrollsRows=0)
+    ),
+    "empty windows": Path(
+        "max", (2, 20, 30), cubic(2, 5, 1, 7), sliding(HasEmptyWindows=1), routing()
+    ),
+    "NaN as padding": Path(
+        "abs_max", (2, 20, 30), same(4, 4), sliding(), routing(), extra={"propagate_nan": False}
+    ),
+    "NaN as padding, in one row": Path(
+        "abs_max",
+        (2, 300),
+        same(11),
+        sliding(rows=1),
+        routing(rows=1),
+        extra={"propagate_nan": False},
+    ),
+    "squares": Path("sum_squares", (2, 20, 30), same(5, 5), sliding(), sliding(Forward=0)),
+    "volumes": Path("avg", (2, 7, 14, 9, 16), same(3, 3, 3, **LAST), sliding(), sliding()),
+    "maxima of volumes": Path("max", (2, 7, 14, 10), same(5, 5, 5), sliding(), direct_back()),
+    "winners of float64": Path("max", (2, 20, 30), same(9, 9), direct(), routing(), "float64"),
+    "whole columns in registers": Path(
+        "avg",
+        (3, 65, 65),
+        Adaptive((6, 6)),
+        direct(StagedSamples=SOME),
+        direct_back(UnrollsRows=1, ColumnWindows=2),
+    ),
+    "whole columns of wide pixels": Path(
+        "avg",
+        (33, 9, 72),
+        Adaptive((4, 2), **LAST),
+        direct(Vector=8),
+        direct_back(UnrollsRows=1, Vector=2),
+    ),
+    "whole columns of winners": Path(
+        "max", (7, 38, 50), Adaptive((7, 7)), direct(Team=1), direct_back(UnrollsRows=1)
+    ),
+    "strips of columns": Path(
+        "max",
+        (2, 150, 31),
+        Adaptive((11, 40)),
+        direct(),
+        direct_back(UnrollsRows=0, ColumnWindows=0),
+    ),
+}
+
+each_path = pytest.mark.parametrize("path", PATHS.values(), ids=PATHS)
+
+
+@each_path
+def test_the_case_takes_its_path(path):
+    planned = launches(path.function, path.shape, path.dtype)
+    expected = [facts for facts in (path.forward, path.backward) if facts]
+    for launch, facts in zip(planned, expected, strict=True):
+        for name, wanted in facts.items():
+            actual = launch.facts[name]
+            assert wanted(actual) if callable(wanted) else actual == wanted, (name, launch.facts)
+
+
+@each_path
+@pytest.mark.parametrize(("architecture", "shared_kib"), [(75, 64), (90, 227)])
+def test_the_path_fits_and_compiles(compiler, path, architecture, shared_kib):
+    for launch in launches(path.function, path.shape, path.dtype, shared_limit=shared_kib * 1024):
+        assert launch.shared_bytes <= shared_kib * 1024
+        assert launch.threads <= 1024
+        assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
+
+
+@each_path
+@pytest.mark.parametrize("kind", ["smooth", "ties", "special", "rising"])
+def test_the_path_is_right(gpu, path, kind):
+    x = values_of_kind(np.random.default_rng(0), path.shape, kind)
+    if not jnp.issubdtype(path.dtype, jnp.floating):
+        x = np.nan_to_num(3 * x).clip(-128, 127)
+    with jax.enable_x64(path.dtype == "float64"), np.errstate(invalid="ignore"):
+        check_pool(path.op, x.astype(jnp.dtype(path.dtype)), path.geometry, **path.extra)
+
+
+@each_path
+def test_the_path_gives_the_same_bits_in_any_batch(gpu, path):
+    """A large batch has taller strips, and a slice of one may be at any alignment."""
+    size = int(np.prod(path.shape))
+    function = with_gradient(path.function) if path.backward else lambda x: [path.function(x)]
+    with jax.enable_x64(path.dtype == "float64"):
+        x = jax.random.normal(jax.random.key(0), (max(3, 2**23 // size), *path.shape))
+        x = (9 * x).astype(path.dtype)
+        alone = jax.jit(lambda x: function(x[1]))(x)
+        for one, many in zip(alone, jax.jit(function)(x), strict=True):
+            assert np.asarray(one).tobytes() == np.asarray(many[1]).tobytes()
