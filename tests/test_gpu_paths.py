@@ -139,8 +139,8 @@ PATHS = {
     ),
     "three channels in several tasks": Path(
         "avg",
-        (26, 300, 3),
-        same(4, 12, **LAST),
+        (26, 700, 3),
+        same(4, 11, **LAST),
         sliding(first_loaded=-1, columns=SEVERAL, SourceVector=2),
         sliding(lanes_along_rows=1),
     ),
@@ -198,7 +198,7 @@ PATHS = {
     ),
     "a lone block": Path(
         "avg",
-        (12, 140, 16),
+        (12, 170, 16),
         same(2, 63, **LAST),
         sliding(BlockThreads=above(640)),
         sliding(BlockThreads=above(640)),
