@@ -29,6 +29,15 @@ double overlap_past_tiled(const PoolCall& call) {
                            : tuning::kOverlapPastTiledSums);
 }
 
+// The direct kernels coalesce over a wide pixel, or over a team that shares a long step.
+double overlap_past_direct(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  const bool coalesces =
+      call.channels * byte_width(call.input_type) >= tuning::direct::kNarrowPixelBytes ||
+      1.0 * d.stride * h.stride * w.stride >= tuning::kCoalescedStep;
+  return coalesces ? tuning::kOverlapPastDirect : tuning::kOverlapPastNarrowDirect;
+}
+
 std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
   // A norm's rescue and its gradient's weights belong to whole windows.
   if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
@@ -42,7 +51,7 @@ std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit)
 
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
   std::optional<KernelLaunch> tiled = plan_tiled(call);
-  if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : tuning::kOverlapPastDirect)) {
+  if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
     if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
   }
   if (tiled) return {std::move(*tiled)};

@@ -50,7 +50,8 @@ Team choose_team(const PoolCall& call, const Windows<i64>& windows, i64 vector, 
   const i64 vector_bytes = vector * byte_width(call.input_type);
   const i64 lanes = least(power_of_two_above(call.channels / vector),
                           std::clamp(kLineBytes / vector_bytes, kLineBytes / kVectorBytes, kWarp));
-  const bool is_lone = vector_bytes <= 2 && share < kLoneElements;
+  const bool is_lone = vector_bytes <= 2 && share < kLoneElements &&
+                       windows.inputs() * call.channels * vector_bytes <= kStagedBytes;
   const i64 members =
       is_lone ? 1 : least(power_of_two_below(share / kMemberElements), kBlockThreads / lanes);
   const i64 all = members * call.pieces, rows = windows.d.window * windows.h.window;

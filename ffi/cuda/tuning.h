@@ -9,7 +9,9 @@ namespace baracuda::cuda::tuning {
 constexpr i64 kOverlapPastTiledSums = 8;
 constexpr i64 kOverlapPastTiledMaxima = 10;
 constexpr i64 kOverlapPastTiledPairs = 32;  // maxima of halves in aligned rows, without offsets
-constexpr i64 kOverlapPastDirect = 3;
+constexpr i64 kOverlapPastDirect = 6;
+constexpr double kOverlapPastNarrowDirect = 1.5;
+constexpr i64 kCoalescedStep = 256;  // elements from one window to the next
 
 namespace tiled {
 constexpr i64 kBlockThreads = 128;
@@ -76,7 +78,7 @@ constexpr i64 kLongSum = 512;  // terms added one after another; more would lose
 // Forward.
 constexpr i64 kForwardVector = 8;
 constexpr i64 kMemberElements = 16;  // of the input for each member of a team, at least
-constexpr i64 kLoneElements = 64;    // fewer halves of a narrow pixel get no team
+constexpr i64 kLoneElements = 64;    // a window of fewer staged halves gets no team
 constexpr i64 kLineBytes = 128;      // of a pixel for each member, where there are that many
 constexpr i64 kLoadsInFlight = 12;
 constexpr i64 kVectorLoadsInFlight = 6;
