@@ -1,6 +1,7 @@
 """Times baracuda_jax, stock JAX and PyTorch against the memory floor, on JAX's default device."""
 
 import argparse
+import importlib
 import os
 import shlex
 import sys
@@ -47,6 +48,10 @@ def main() -> None:
         for dtype in pool.dtypes
         if pool.name in arguments.workload and dtype in arguments.dtype
     ]
+    if not cases:
+        sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype")
+    if arguments.write and arguments.suite == "windows":
+        importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         trials = list(threads.map(lambda case: Trial(*case, arguments.passes, libraries), cases))
         list(threads.map(Trial.warm, trials))  # afterwards, so as not to upset XLA's autotuner

@@ -56,7 +56,7 @@ def _summary(rows: list[Row]) -> list[str]:
         return [f"{ours}."]
     losses = [row for row in rows if row.seconds[OURS] > 1.05 * fastest_peer(row)]
     return [
-        f"{ours}, and {mean(fastest_peer):.2f} for the fastest peer of each.",
+        f"{ours}, and {mean(fastest_peer):.2f} for the fastest peer of each, † or not.",
         f"In {len(losses)} of {len(rows)} rows, a peer is more than 5% faster.",
     ]
 

@@ -71,7 +71,16 @@ def test_a_small_call_is_one_launch_each_way(shape, channels_last, window, strid
     assert len(launches(pool, shape)) == 2
 
 
+def test_a_long_stride_leaves_threads_for_the_stores():
+    _, backward = launches(partial(bj.max_pool1d, window=400, stride=100), (2, 48000))
+    assert backward.facts["columns"] / backward.threads <= 32
+
+
 def test_what_goes_to_the_direct_kernels():
+    gaps = partial(
+        bj.avg_pool2d, window=(31, 9), stride=(1, 40), dilation=(1, 9000), padding=(15, 54000)
+    )
+    assert functions(launches(gaps, (12, 40)))[0] == "pool_forward_direct"
     too_wide = launches(partial(bj.avg_pool1d, window=40001, stride=1, padding="same"), (90000,))
     assert functions(too_wide) == ["pool_forward_direct", "pool_backward_direct"]
     norms = launches(partial(bj.lp_pool2d, window=13, stride=1), (2, 40, 40))

@@ -302,7 +302,7 @@ def test_the_path_is_right(gpu, path, kind):
 
 @each_path
 def test_the_path_gives_the_same_bits_in_any_batch(gpu, path):
-    """A large batch has taller strips, and a slice of one may be at any alignment."""
+    """A large batch has taller strips, which must change no bit."""
     size = int(np.prod(path.shape))
     function = with_gradient(path.function) if path.backward else lambda x: [path.function(x)]
     with jax.enable_x64(path.dtype == "float64"):

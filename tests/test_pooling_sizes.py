@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from tests.support import oracle
 from tests.support.compare import check_max_unpool, check_pool
 from tests.support.geometry import Adaptive, Fractional, Geometry
 from tests.support.programs import with_gradient
@@ -211,3 +212,16 @@ def test_what_the_backward_pass_keeps(implementation, autodiff):
     assert kept(bj.max_pool1d, 256) == [((2, 45), np.uint16)]
     assert kept(bj.avg_pool1d, 3) == []
     assert sorted(kept(bj.lp_pool1d, 3)) == [((2, 298), np.float32), ((2, 300), np.float32)]
+
+
+def test_a_deep_overlapping_average_keeps_its_digits():
+    y = bj.avg_pool3d(jnp.full((30010, 1, 3), 0.1), (30000, 1, 2), 1)
+    assert_allclose(y, np.full((11, 1, 2), 0.1), rtol=2e-5)
+
+
+@pytest.mark.parametrize("window", [(2, 7), (3, 2), (3, 6)])
+def test_an_average_of_halves_rounds_its_ties_to_even(window):
+    x = np.random.default_rng(0).integers(0, 256, (4, 64, 64)).astype(jnp.bfloat16)
+    geometry = Geometry(window, (1, 1), ((1, 1), (1, 1)), (1, 1))
+    exact = oracle.pool(x, geometry, "avg").y
+    assert_array_equal(bj.avg_pool2d(x, **vars(geometry)), exact.astype(jnp.bfloat16))

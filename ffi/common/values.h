@@ -80,7 +80,7 @@ BARACUDA_INLINE V square_root(V x) {
   }
 }
 
-// On a GPU, a float and its inverse must be normal, and the last bit may be off.
+// For a float on a GPU, the last bit may be off, and subnormals count as 0, going in and out.
 template <typename V>
 BARACUDA_INLINE V inverse(V x) {
 #ifdef __CUDACC__

@@ -92,16 +92,20 @@ KernelSource band_source(const PoolCall& call, const Band& band) {
       .constant("i64 kChannels", call.channels);
 }
 
-KernelLaunch launch_in_strips(const PoolCall& call, KernelSource source, const char* header,
-                              const char* function, const Band& band, i64 threads, i64 most_rows) {
+std::optional<KernelLaunch> launch_in_strips(const PoolCall& call, KernelSource source,
+                                             const char* header, const char* function,
+                                             const Band& band, i64 threads, i64 most_rows) {
   const auto along = [&](const WindowAxis<i64>& axis) {
     return SlidingAxis::of(axis, call.is_forward());
   };
   const SlidingAxis d = along(call.windows.d), h = along(call.windows.h), w = along(call.windows.w);
-  const i64 across = call.batch * d.results * h.phases() * w.phases() *
-                     ceil_div<i64>(w.line(), band.columns) *
+  const i64 bands = ceil_div<i64>(h.line(), band.rows),
+            tiles = ceil_div<i64>(w.line(), band.columns);
+  // This also keeps the number of a task within the index type.
+  const i64 elements = greatest(call.windows.inputs(), call.windows.outputs());
+  if (1.0 * d.results * h.phases() * bands * w.phases() * tiles > elements) return {};
+  const i64 across = call.batch * d.results * h.phases() * w.phases() * tiles *
                      ceil_div<i64>(call.channels, band.channels);
-  const i64 bands = ceil_div<i64>(h.line(), band.rows);
   const i64 tallest = least(greatest(kStripRows, kStripHalos * (h.window - 1)), most_rows);
   const i64 filling = ceil_div(kBusyCells, across * band.width());
   const i64 fewest = ceil_div(bands, greatest<i64>(tallest / band.rows, 1));

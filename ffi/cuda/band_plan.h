@@ -31,9 +31,11 @@ struct BandRoom {
 // Leaves the rows and the segment to the caller. Nothing if the window is too wide for the room.
 std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room);
 
-// Finishes a source that has all but the constants of its band's geometry.
-KernelLaunch launch_in_strips(const PoolCall& call, KernelSource source, const char* header,
-                              const char* function, const Band& band, i64 threads, i64 most_rows);
+// Cuts the tasks into strips of at most `most_rows`. Nothing if most tasks would hold only padding,
+// or the gaps of a stride.
+std::optional<KernelLaunch> launch_in_strips(const PoolCall& call, KernelSource source,
+                                             const char* header, const char* function,
+                                             const Band& band, i64 threads, i64 most_rows);
 
 // The constants that both kernels have.
 KernelSource band_source(const PoolCall& call, const Band& band);

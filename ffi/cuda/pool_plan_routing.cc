@@ -38,7 +38,7 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
   const i64 rows = even_part(reaching(h, height), is_narrow_pixel(call) ? kNarrowRows : kRows);
   const i64 cell_bytes = byte_width(call.accumulator) + !one_row;
   const auto room = [&](i64 bytes, i64 threads) {
-    const i64 cells = bytes / (cell_bytes * rows) * 4 / 5;
+    const i64 cells = bytes / (cell_bytes * rows) * band::kUsablePercent / 100;
     return one_row ? cells : least(cells, threads * kColumns);
   };
   const std::optional<Band> chosen =
@@ -68,8 +68,9 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
   const i64 bytes = layout.cells() * cell_bytes + round_up(layout.items(), 4) * 4;
   if (bytes > shared_limit) return {};
   const i64 most_threads = bytes > band::kSharedBytes ? band::kLoneThreads : kMostThreads;
-  const i64 threads =
-      whole_warps(even_part(one_row ? layout.items() : band.tasks * band.width(), most_threads));
+  const i64 columns = band.tasks * band.width();
+  const i64 work = one_row ? greatest<i64>(layout.items(), ceil_div(columns, kSegment)) : columns;
+  const i64 threads = whole_warps(even_part(work, most_threads));
 
   KernelSource source = band_source(call, band);
   source

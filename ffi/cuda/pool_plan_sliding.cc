@@ -100,7 +100,8 @@ class Planner {
     const i64 each = w_.source_skip() > 1 ? most : vector;
     const LoadedColumns loaded(w_, vector / std::gcd(vector, call_.channels));
     const auto room = [&](i64 bytes, i64 threads) {
-      const i64 cells = bytes / (cell_bytes() * rows * (is_narrow_ ? 2 : 1)) * 5 / 6;
+      const i64 cells =
+          bytes / (cell_bytes() * rows * (is_narrow_ ? 2 : 1)) * band::kUsablePercent / 100;
       return one_row_ ? cells : least(cells, threads * each);
     };
     // Keys make the halo dear, so wide pixels get wider tasks.
@@ -228,8 +229,11 @@ class Planner {
 }  // namespace
 
 std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit) {
-  if (call.saves != Saved::kOffsets)
+  // Taps along d are added one after another.
+  if (!call.selects() && call.windows.d.window > tuning::direct::kLongSum) return {};
+  if (call.saves != Saved::kOffsets) {
     return Planner(call, {call.accumulator, 32}).plan(shared_limit);
+  }
   if (call.accumulator != ElementType::kF32) return {};
   if (call.input_type != ElementType::kF32) {
     const i64 spare_bits = call.input_type == ElementType::kF16 ? 13 : 16;  // of its f32 value

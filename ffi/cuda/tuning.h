@@ -1,4 +1,4 @@
-// Every tuning constant of the pooling planners, as measured on an H200.
+// The tuning constants of the pooling planners, as measured on an H200.
 #pragma once
 
 #include "common/basics.h"
@@ -33,6 +33,7 @@ constexpr i64 kPowerCalls = 80;
 // For the sliding and the routing kernel. A cell is one element's place in shared memory.
 namespace band {
 constexpr i64 kSharedBytes = 110000;   // two blocks to a multiprocessor
+constexpr i64 kUsablePercent = 83;     // of that, for cells; the rest is for padding and totals
 constexpr i64 kLoneThreads = 1024;     // of a block that has a multiprocessor to itself
 constexpr i64 kPixelBytes = 64;        // of one pixel for each task, at most
 constexpr i64 kWholePixelBytes = 256;  // the same, for a pixel that is not whole sectors

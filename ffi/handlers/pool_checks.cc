@@ -128,13 +128,13 @@ i64 read_scratch(const Array& scratch, Shape prefix, i64 entry_bytes) {
 PoolKind read_pool_kind(const Attributes& attributes) {
   const bool selects =
       attributes.choice("op", {"max", "min", "abs_max", "sum", "sum_squares", "average", "lp"}) < 3;
-  const bool has_winners = attributes.text("saved") == "winners";
+  constexpr int kWinners = 4;
+  const int saved =
+      attributes.choice("saved", {"nothing", "offsets", "indices", "norms", "winners"});
   return {attributes.text("op"),
           Placement(attributes.choice("placement", {"strided", "adaptive", "fractional"})),
-          has_winners
-              ? Saved::kOffsets
-              : Saved(attributes.choice("saved", {"nothing", "offsets", "indices", "norms"})),
-          !selects || attributes.flag("propagate_nan"), has_winners};
+          saved == kWinners ? Saved::kOffsets : Saved(saved),
+          !selects || attributes.flag("propagate_nan"), saved == kWinners};
 }
 
 PoolCall read_pool_call(Pass pass, const PoolKind& kind, Request& request) {

@@ -12,7 +12,7 @@ template <typename Config>
 class StripColumn {
   using Reducer = typename Config::Reducer;
   using Index = typename Config::Index;
-  using Unsigned = If<sizeof(Index) == 4, u32, u64>;
+  using Unsigned = UnsignedOf<Index>;
   using T = typename Config::Input;
   using SavedElement = typename Config::SavedElement;
   using A = typename Config::Accumulator;
@@ -178,7 +178,7 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   using T = typename Config::Input;
   using Sum = typename Config::Sum;
   using Index = typename Config::Index;
-  using Unsigned = If<sizeof(Index) == 4, u32, u64>;
+  using Unsigned = UnsignedOf<Index>;
   using Column = StripColumn<Config>;
   constexpr int kRows = Config::kRows, kStrips = Config::kBlockStrips, kChunk = Config::kChunk;
   constexpr int kLineThreads = Config::kLineThreads, kLine = kLineThreads * Config::kVector;

@@ -22,7 +22,7 @@ struct OutputPlace {
   BARACUDA_INLINE OutputPlace(const PoolArguments& arguments, Index pixel, Index channel)
       : pixel(pixel), channel(channel) {
     constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
-    using Unsigned = If<sizeof(Index) == 4, u32, u64>;
+    using Unsigned = UnsignedOf<Index>;
     const Unsigned row = Unsigned(pixel) / kWindows.w.outputs, plane = row / kWindows.h.outputs;
     ow = Unsigned(pixel) % kWindows.w.outputs;
     oh = row % kWindows.h.outputs;
@@ -224,7 +224,7 @@ BARACUDA_INLINE void merge_team(int member, DirectPart<Config> (&totals)[Config:
 template <typename Config>
 BARACUDA_INLINE void pool_forward_direct(const PoolArguments& arguments) {
   using Index = typename Config::Index;
-  using Unsigned = If<sizeof(Index) == 4, u32, u64>;
+  using Unsigned = UnsignedOf<Index>;
   constexpr int kVector = Config::kVector, kLanes = Config::kLanes, kTeam = Config::kTeam;
   constexpr Index kChannels = Config::kChannels, kSample = Config::kWindows.inputs() * kChannels;
   constexpr Index kGroups = ceil_div<i64>(kChannels, kLanes * kVector);

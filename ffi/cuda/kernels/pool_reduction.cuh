@@ -41,17 +41,17 @@ struct Reduction {
     }
   }
 
-  // A full division costs more than the rest of a small window. The result is rounded to T next.
-  template <typename T, typename Sum>
+  // A full division costs more than the rest of a small window.
+  template <bool kExact, typename Sum>
   BARACUDA_INLINE static Sum averaged(Sum sum, DivisorOf<A> divisor) {
     constexpr double kGiven = Config::kDivisor;
     constexpr bool kIsCount = kGiven == 0 || (1 <= kGiven && kGiven < 0x1p40);
-    if constexpr (!kSame<Sum, float> || kIsInteger<T> || !kIsCount) {
+    if constexpr (!kSame<Sum, float> || kIsInteger<Output> || !kIsCount) {
       return quotient(sum, divisor);
     } else {
       const float share = kGiven == 0 ? inverse(divisor) : 1 / divisor;
       const float estimate = sum * share;
-      if (kIsHalf<T> || (kGiven == i64(kGiven) && is_power_of_two(i64(kGiven)))) return estimate;
+      if (!kExact || (kGiven == i64(kGiven) && is_power_of_two(i64(kGiven)))) return estimate;
       // Markstein's correction rounds as a division does. An infinite sum leaves a NaN remainder.
       return fmaf(fmaxf(fmaf(-estimate, divisor, sum), -0x1p127f), share, estimate);
     }
@@ -61,7 +61,7 @@ struct Reduction {
   BARACUDA_INLINE static Part finished(Partial<Sum, u32> total, const Windows<Index>& windows,
                                        Index od, Index oh, Index ow, double p) {
     if constexpr (Reducer::kAverages) {
-      return {A(averaged<Output>(total.value, divisor(windows, od, oh, ow))), 0};
+      return {A(averaged<true>(total.value, divisor(windows, od, oh, ow))), 0};
     } else if constexpr (kSame<Reducer, Norm2> && kIsHalf<Output> && kSame<A, float>) {
       return {approximate_root(total.value), 0};
     } else {
@@ -115,7 +115,8 @@ struct Reduction {
     if constexpr (Reducer::kScales) {
       return Reducer::share(widened<A>(dy), saved.get(i), p);
     } else if constexpr (Reducer::kAverages) {
-      return averaged<Input>(widened<A>(dy), divisor(windows, od, oh, ow));
+      // A half over a count is no tie between halves, so the last bit of the float does not matter.
+      return averaged<!kIsHalf<Input>>(widened<A>(dy), divisor(windows, od, oh, ow));
     } else {
       return widened<A>(dy);
     }

@@ -280,7 +280,7 @@ BARACUDA_INLINE void gather_tile(const PoolArguments& arguments, const PoolThrea
             if (share.factor != 0) sum += Reducer::term(share, element, arguments.p);
           } else if constexpr (Config::kSaves == Saved::kIndices) {
             // Unsigned, because a position outside dx may wrap. It is never stored.
-            using Position = If<sizeof(Index) == 4, u32, u64>;
+            using Position = UnsignedOf<Index>;
             const Position own = thread.windows.template as<Position>().index(
                 id + plane, ih + row, thread.tile_w * kColumns + column);
             if (saved[r].get(index) == Index(own)) sum += share;
