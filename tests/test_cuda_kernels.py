@@ -78,7 +78,7 @@ def test_a_long_stride_leaves_threads_for_the_stores():
 
 def test_what_goes_to_the_direct_kernels():
     gaps = partial(
-        bj.avg_pool2d, window=(31, 9), stride=(1, 40), dilation=(1, 9000), padding=(15, 54000)
+        bj.avg_pool2d, window=61, stride=(1, 100), dilation=(1, 9000), padding=(30, 288000)
     )
     assert functions(launches(gaps, (12, 40)))[0] == "pool_forward_direct"
     too_wide = launches(partial(bj.avg_pool1d, window=40001, stride=1, padding="same"), (90000,))
