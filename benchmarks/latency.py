@@ -9,7 +9,7 @@ os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else reuse an earlier run'
 import jax
 import jax.numpy as jnp
 
-from benchmarks.contenders import Contender, both_passes, in_jax
+from benchmarks.contenders import Contender, both_passes
 from benchmarks.layers import Layer, our_layer, stock_layer
 from benchmarks.measure import seconds_per_call
 from benchmarks.workloads import POOLS, WINDOWS, Pool
@@ -31,12 +31,16 @@ def first_calls(pool: Pool, channels_last: bool) -> list[float]:
     return [seconds, first_call(Contender(lambda: backward(vjp, y)))]
 
 
-def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer]) -> float:
-    x = jax.random.normal(jax.random.key(0), pool.shape(False), jnp.bfloat16)
+def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer], calls: int) -> float:
+    """For each of several independent calls in one program."""
+    keys = jax.random.split(jax.random.key(0), calls)
+    inputs = [jax.random.normal(key, pool.shape(False), jnp.bfloat16) for key in keys]
     layer = make_layer(pool, False)
-    contender = in_jax(both_passes(layer), x, layer(x))
+    dy, one = layer(inputs[0]), both_passes(layer)
+    program = jax.jit(lambda inputs, dy: [one(x, dy) for x in inputs])
+    contender = Contender(lambda: program(inputs, dy))
     first_call(contender)
-    return seconds_per_call(contender)
+    return seconds_per_call(contender) / calls
 
 
 def main() -> None:
@@ -51,10 +55,15 @@ def main() -> None:
     print(f"First call of {len(seconds)} kernels: median {seconds[len(seconds) // 2][0]:.2f} s,")
     print("slowest {:.2f} s ({})".format(*seconds[-1]))
 
-    print("Forward + backward on 1x64x56x56 in bfloat16, microseconds, ours and stock JAX's:")
+    print("Forward + backward on 1x64x56x56 in bfloat16, in microseconds for each call.")
+    print("Ours and stock JAX's alone in a program, then among 16 calls:")
     for op, window, stride in [("max", 3, 2), ("avg", 2, 2), ("avg", 3, 1), ("max", 13, 1)]:
         pool = Pool("small", op, 1, 64, (56, 56), (window, window), stride, (window - 1) // 2)
-        times = (f"{small_call(pool, layer) * 1e6:.0f}" for layer in (our_layer, stock_layer))
+        times = (
+            f"{small_call(pool, layer, calls) * 1e6:.0f}"
+            for calls in (1, 16)
+            for layer in (our_layer, stock_layer)
+        )
         print(f"{op} {window}x{window}, stride {stride}:", *times)
 
 

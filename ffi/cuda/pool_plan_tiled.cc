@@ -80,11 +80,12 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
              (forward ? kForwardSteps : kBackwardSteps);
 }
 
-// A volume loads many rows for each plane, and a norm's gradient keeps much for each channel.
+// A volume loads many rows for each plane, and a norm keeps much for each channel.
 i64 preferred_vector(const PoolCall& call) {
-  const bool is_heavy =
-      call.is_forward() ? call.windows.d.window > 1 : call.scales() && call.channels > 1;
-  return (is_heavy ? kNarrowBytes : kVectorBytes) / byte_width(call.input_type);
+  const i64 width = byte_width(call.input_type);
+  const bool is_volume = call.is_forward() && call.windows.d.window > 1;
+  const bool is_norm = call.scales() && call.channels > 1 && (!call.is_forward() || width <= 2);
+  return (is_volume || is_norm ? kNarrowBytes : kVectorBytes) / width;
 }
 
 // Windows that overlap share loads within a taller tile, and narrow moves need one to spread the
@@ -92,7 +93,9 @@ i64 preferred_vector(const PoolCall& call) {
 i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   const WindowAxis<i64>& h = call.windows.h;
   const i64 width = byte_width(call.input_type);
-  if (flat.input_chunk * width < kNarrowBytes || h.extent() > 2 * h.stride) return kTallRows;
+  const bool is_narrow =
+      flat.input_chunk * width < kNarrowBytes && (!call.is_forward() || width <= 2);
+  if (is_narrow || h.extent() > 2 * h.stride) return kTallRows;
   if (h.extent() <= h.stride || (call.scales() && !call.is_forward())) return 1;
   const bool keeps_winners = call.saves == Saved::kOffsets && call.channels == 1 && width <= 2;
   return call.is_forward() && (keeps_winners || call.windows.d.window > 1) ? kTallRows : 2;
