@@ -1,7 +1,6 @@
 """Times a first call, which on a GPU compiles one kernel, and a small call."""
 
 import os
-import time
 from collections.abc import Callable
 
 os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else reuse an earlier run's kernels
@@ -11,24 +10,18 @@ import jax.numpy as jnp
 
 from benchmarks.contenders import Contender, both_passes
 from benchmarks.layers import Layer, our_layer, stock_layer
-from benchmarks.measure import seconds_per_call
+from benchmarks.measure import seconds_per_call, time_queue
 from benchmarks.workloads import POOLS, WINDOWS, Pool
-
-
-def first_call(contender: Contender) -> float:
-    start = time.perf_counter()
-    contender.wait(contender.call())
-    return time.perf_counter() - start
 
 
 def first_calls(pool: Pool, channels_last: bool) -> list[float]:
     """Of the forward pass of training, and of the backward pass."""
     x = jnp.zeros(pool._replace(batch=1).shape(channels_last), jnp.bfloat16)
     forward = jax.jit(lambda x: jax.vjp(our_layer(pool, channels_last), x)).lower(x).compile()
-    seconds = first_call(Contender(lambda: forward(x)))
+    seconds = time_queue(Contender(lambda: forward(x)))
     y, vjp = forward(x)
     backward = jax.jit(lambda vjp, dy: vjp(dy)).lower(vjp, y).compile()
-    return [seconds, first_call(Contender(lambda: backward(vjp, y)))]
+    return [seconds, time_queue(Contender(lambda: backward(vjp, y)))]
 
 
 def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer], calls: int) -> float:
@@ -39,7 +32,7 @@ def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer], calls: int
     dy, one = layer(inputs[0]), both_passes(layer)
     program = jax.jit(lambda inputs, dy: [one(x, dy) for x in inputs])
     contender = Contender(lambda: program(inputs, dy))
-    first_call(contender)
+    time_queue(contender)
     return seconds_per_call(contender) / calls
 
 

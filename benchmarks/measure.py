@@ -34,21 +34,22 @@ class Row(NamedTuple):
         return self.errors[library] <= TOLERANCE[self.dtype]
 
 
+def time_queue(contender: Contender, calls: int = 1) -> float:
+    """Wall clock for each of a queue of calls."""
+    start = time.perf_counter()
+    for _ in range(calls - 1):
+        contender.call()
+    contender.wait(contender.call())
+    return (time.perf_counter() - start) / calls
+
+
 def seconds_per_call(contender: Contender) -> float:
-    """Wall clock over a queue of calls, best of three queues. The contender must be warm."""
-
-    def queue(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls - 1):
-            contender.call()
-        contender.wait(contender.call())
-        return (time.perf_counter() - start) / calls
-
-    first = queue(1)
+    """The best of three queues. The contender must be warm."""
+    first = time_queue(contender)
     calls = round(QUEUE_SECONDS / first)
     if calls <= 1:
-        return min(first, queue(1), queue(1))
-    return min(queue(calls) for _ in range(3))
+        return min(first, time_queue(contender), time_queue(contender))
+    return min(time_queue(contender, calls) for _ in range(3))
 
 
 def copy_rate(elements: int) -> float:

@@ -36,8 +36,8 @@ def test_vectors_are_as_wide_as_alignment_allows(shape, channels_last, chunk, wh
     planned = launches(partial(stem, channels_last=channels_last), shape)
     assert functions(planned) == ["pool_forward_tiled", "pool_backward_tiled"]
     for launch in planned:
-        assert launch.constant("kInputChunk") == chunk
-        assert launch.constant("kWholePixels") == whole_pixels
+        assert launch.facts["InputChunk"] == chunk
+        assert launch.facts["WholePixels"] == whole_pixels
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

@@ -39,9 +39,6 @@ class Launch(NamedTuple):
     def function(self):
         return re.search(r"cuda::(\w+)<Config>", self.source)[1]
 
-    def constant(self, name):
-        return int(re.search(rf"{name}\{{(\d+)\}}", self.source)[1])
-
     @property
     def facts(self):
         """The kernel's name, its types, and its whole-number constants, a layout's among them."""
