@@ -9,6 +9,9 @@
 
 namespace baracuda::cuda {
 
+// The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
+constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
+
 // `shared_limit` is the most bytes of shared memory that a block can have.
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);

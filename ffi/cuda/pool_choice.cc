@@ -50,11 +50,11 @@ std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit)
 }  // namespace
 
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit) {
-  std::optional<KernelLaunch> tiled = plan_tiled(call);
+  const bool tiled = fits_a_tile(call);
   if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
     if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
   }
-  if (tiled) return {std::move(*tiled)};
+  if (tiled) return {plan_tiled(call)};
   if (call.is_forward()) return plan_direct_forward(call);
   return {plan_direct_backward(call)};
 }

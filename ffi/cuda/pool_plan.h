@@ -13,11 +13,9 @@ inline constexpr i64 kVectorBytes = 16, kWarp = 32;
 
 constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
 
-// The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
-constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
-
-// Nothing if the window does not fit in one thread's registers.
-std::optional<KernelLaunch> plan_tiled(const PoolCall& call);
+// Whether the window fits in one thread's registers, which plan_tiled needs.
+bool fits_a_tile(const PoolCall& call);
+KernelLaunch plan_tiled(const PoolCall& call);
 std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call);
 KernelLaunch plan_direct_backward(const PoolCall& call);
 

@@ -101,18 +101,11 @@ i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   return call.is_forward() && (keeps_winners || call.windows.d.window > 1) ? kTallRows : 2;
 }
 
-// The widest, then tallest, tile that fits. The direct kernels add in another order, so whether
-// there is one must not depend on alignment: the smallest tile decides.
-std::optional<Tile> choose_tile(const PoolCall& call) {
-  const auto& [d, h, w] = call.windows;
-  if (!call.windows.is_strided() || call.windows.taps() > kTaps) return {};
-  for (const WindowAxis<i64>& axis : {d, h, w}) {
-    if (greatest(axis.extent(), axis.stride) > kSpan) return {};
-  }
-  // A thread with a whole plane to itself would share no cache line with its neighbours.
-  const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;
-  const Tile smallest = tile_for(call, 1, 1);
-  if (is_global || !fits_one_thread(call, smallest)) return {};
+Tile smallest_tile(const PoolCall& call) { return tile_for(call, 1, 1); }
+
+// The widest, then tallest, tile that fits.
+Tile choose_tile(const PoolCall& call) {
+  const WindowAxis<i64>& h = call.windows.h;
   for (i64 vector = preferred_vector(call); vector >= 1; vector /= 2) {
     const i64 tallest = preferred_rows(call, tile_for(call, vector, 1));
     const i64 height = call.is_forward() ? h.outputs : ceil_div(h.size, h.stride);
@@ -121,7 +114,7 @@ std::optional<Tile> choose_tile(const PoolCall& call) {
       if (fits_one_thread(call, tile)) return tile;
     }
   }
-  return smallest;
+  return smallest_tile(call);
 }
 
 // The threads of a block that stages its results; 0 if each thread stores its own. Only whole rows
@@ -151,9 +144,20 @@ Windows<i64> without_extents(Windows<i64> windows) {
 
 }  // namespace
 
-std::optional<KernelLaunch> plan_tiled(const PoolCall& call) {
-  const std::optional<Tile> tile = choose_tile(call);
-  if (!tile) return {};
+// The direct kernels add in another order, so this must not depend on alignment.
+bool fits_a_tile(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  if (!call.windows.is_strided() || call.windows.taps() > kTaps) return false;
+  for (const WindowAxis<i64>& axis : {d, h, w}) {
+    if (greatest(axis.extent(), axis.stride) > kSpan) return false;
+  }
+  // A thread with a whole plane to itself would share no cache line with its neighbours.
+  const bool is_global = call.windows.outputs() == 1 && call.windows.taps() > kGlobalTaps;
+  return !is_global && fits_one_thread(call, smallest_tile(call));
+}
+
+KernelLaunch plan_tiled(const PoolCall& call) {
+  const Tile tile = choose_tile(call);
   const auto& [d, h, w] = call.windows;
   i64 threads = call.batch;
   const auto cut = [&threads](i64 extent, i64 tile_extent) {
@@ -166,28 +170,28 @@ std::optional<KernelLaunch> plan_tiled(const PoolCall& call) {
             call.is_forward() ? cut(axis.outputs, windows) : cut(axis.size, windows * axis.stride)};
   };
   PoolArguments arguments = pool_arguments(call);
-  const i64 staging = staging_threads(call, *tile),
+  const i64 staging = staging_threads(call, tile),
             block_threads = staging ? staging : kBlockThreads;
   arguments.tiled = {0,
                      block_threads,
                      call.channels,
-                     cut(call.channels, tile->channels),
+                     cut(call.channels, tile.channels),
                      extents(d, 1),
-                     extents(h, tile->rows),
-                     extents(w, tile->columns)};
+                     extents(h, tile.rows),
+                     extents(w, tile.columns)};
   arguments.tiled.threads = threads;
 
-  return pool_source(call, without_extents(call.windows), greatest(tile->rows, tile->columns))
+  return pool_source(call, without_extents(call.windows), greatest(tile.rows, tile.columns))
       .constant("int kRank", !d.is_unit()   ? 3
                              : !h.is_unit() ? 2
                                             : 1)
-      .constant("bool kWholePixels", tile->whole_pixels)
+      .constant("bool kWholePixels", tile.whole_pixels)
       .constant("bool kStagesResults", staging > 0)
-      .constant("int kTileRows", tile->rows)
-      .constant("int kTileColumns", tile->columns)
-      .constant("int kTileChannels", tile->channels)
-      .constant("int kInputChunk", tile->input_chunk)
-      .constant("int kOutputChunk", tile->output_chunk)
+      .constant("int kTileRows", tile.rows)
+      .constant("int kTileColumns", tile.columns)
+      .constant("int kTileChannels", tile.channels)
+      .constant("int kInputChunk", tile.input_chunk)
+      .constant("int kOutputChunk", tile.output_chunk)
       .launch("pool_tiled", call.is_forward() ? "pool_forward_tiled" : "pool_backward_tiled",
               label_of(call), ceil_div(threads, block_threads), whole_warps(block_threads),
               arguments);

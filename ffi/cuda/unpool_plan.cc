@@ -12,8 +12,8 @@ constexpr i64 kRunElements = 2048;  // of indices, where scratch has room for ru
 }  // namespace
 
 std::vector<KernelLaunch> plan(const UnpoolCall& call, i64) {
-  const i64 groups = ceil_div(call.channels, kTileChannels),
-            width = ceil_div(call.channels, groups);
+  const i64 width = even_part(call.channels, kTileChannels),
+            groups = ceil_div(call.channels, width);
   i64 tile = kTileElements / width;
   const bool fits = call.positions <= tile;
   if (fits) tile -= tile % call.positions;  // whole planes, so that no index is read twice

@@ -55,9 +55,8 @@ class StripColumn {
     }
     if constexpr (Reducer::kHasSlope) {
       for_each<Config::kRows>(rows_, [&](Index ih) {
-        update(ih, [x = x_at(ih)](Sum sum, int v) {
-          return Reducer::with_slope(sum, widened<Sum>(x.get(v)));
-        });
+        update(ih,
+               [x = x_at(ih)](Sum sum, int v) { return Reduction<Config>::with_slope(sum, x, v); });
       });
     }
   }

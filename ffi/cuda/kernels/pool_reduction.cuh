@@ -121,6 +121,16 @@ struct Reduction {
       return widened<A>(dy);
     }
   }
+
+  // Backward: element i of dx, from the sum of its terms. `x` is read only if there is a slope.
+  template <typename Sum, typename InputStrip>
+  BARACUDA_INLINE static Sum with_slope(Sum sum, const InputStrip& x, int i) {
+    if constexpr (Reducer::kHasSlope) {
+      return Reducer::with_slope(sum, widened<Sum>(x.get(i)));
+    } else {
+      return sum;
+    }
+  }
 };
 
 // The elements from the last address that is aligned to kChunk of them, up to `address`.

@@ -220,7 +220,7 @@ class ColumnRouter {
     const auto sums = *reinterpret_cast<Cells<A, kVector>*>(Shared::sums() + cell_);
     Vector x, dx;
     if constexpr (Reducer::kHasSlope) x.load_all(x_beside(arguments, dx_));
-    dx.set_rounded([&](int i) { return with_slope(sums.of[i], [&] { return x.get(i); }); });
+    dx.set_rounded([&](int i) { return Reduction<Config>::with_slope(sums.of[i], x, i); });
     dx.store_all(dx_);
   }
 
@@ -265,21 +265,12 @@ class ColumnRouter {
     return static_cast<const T*>(arguments.x) + (dx - static_cast<const T*>(arguments.result));
   }
 
-  template <typename GetX>
-  BARACUDA_INLINE static A with_slope(A sum, GetX x) {
-    if constexpr (Reducer::kHasSlope) {
-      return Reducer::with_slope(sum, widened<A>(x()));
-    } else {
-      return sum;
-    }
-  }
-
   BARACUDA_INLINE void store_if(const PoolArguments& arguments, bool ends) const {
     const bool stores = ends & is_below(row_, rows_);
-    Strip<T, 1> sum;
-    sum.set_rounded([&](int) {
-      return with_slope(sum_, [&] { return stores ? *x_beside(arguments, at(row_)) : T{}; });
-    });
+    Strip<T, 1> x, sum;
+    x.fill({});
+    if (Reducer::kHasSlope && stores) x.load_all(x_beside(arguments, at(row_)));
+    sum.set_rounded([&](int) { return Reduction<Config>::with_slope(sum_, x, 0); });
     if (stores) sum.store_all(at(row_));
   }
 

@@ -298,11 +298,7 @@ BARACUDA_INLINE void gather_tile(const PoolArguments& arguments, const PoolThrea
     for (int row = 0; row < kRows; ++row) {
       typename Input::template Of<T> dx;
       dx.set_rounded([&](int i) {
-        if constexpr (Reducer::kHasSlope) {
-          return Reducer::with_slope(sums[plane][row][i], widened<A>(x[plane][row].get(i)));
-        } else {
-          return sums[plane][row][i];
-        }
+        return Reduction<Config>::with_slope(sums[plane][row][i], x[plane][row], i);
       });
       results.put(dx, place_of(plane, row));
     }

@@ -212,14 +212,11 @@ struct SlidingPass {
         }
         result.set_rounded([&](int i) { return parts[i].value; });
         if (kKeyed && exists) SlidingSink<Config, Offset>::put(taps, offsets + patch.offset(r, c));
-      } else if constexpr (Reducer::kHasSlope) {
+      } else {
         Strip<Result, kLength, kMove> own;
         own.fill({});
-        if (exists) own.load_all(x + patch.offset(r, c));
-        result.set_rounded(
-            [&](int i) { return Reducer::with_slope(totals.of[i], widened<A>(own.get(i))); });
-      } else {
-        result.set_rounded([&](int i) { return totals.of[i]; });
+        if (Reducer::kHasSlope && exists) own.load_all(x + patch.offset(r, c));
+        result.set_rounded([&](int i) { return Reduce::with_slope(totals.of[i], own, i); });
       }
       if (exists) SlidingSink<Config, Result>::put(result, results + patch.offset(r, c));
     }

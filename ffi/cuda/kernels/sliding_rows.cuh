@@ -44,9 +44,7 @@ class RowSlider {
   // the banks. The odd factor of a narrow pixel's channels comes last.
   template <int kSegments, typename Visit>
   BARACUDA_INLINE static void for_each_segment(Visit visit) {
-    constexpr int kInner = kStoresDirectly && !Config::kLayout.gathered_bytes
-                               ? kChannels
-                               : alignment_of(kChannels, 32);
+    constexpr int kInner = kStoresDirectly ? kChannels : alignment_of(kChannels, 32);
     for_each_item<Config, kSegments * kLines * kChannels / kVector, false>([&](int item, int) {
       const int channel = split_off<kInner / kVector>(item) * kVector;
       int line, segment;
