@@ -42,8 +42,8 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cpu/unpool.cc
   ffi/cuda/band_plan.cc
   ffi/cuda/driver.cc
+  ffi/cuda/kernel_cache.cc
   ffi/cuda/kernel_source.cc
-  ffi/cuda/launch.cc
   ffi/cuda/nvrtc.cc
   ffi/cuda/pool_choice.cc
   ffi/cuda/pool_plan.cc
@@ -51,6 +51,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cuda/pool_plan_routing.cc
   ffi/cuda/pool_plan_sliding.cc
   ffi/cuda/pool_plan_tiled.cc
+  ffi/cuda/run.cc
   ffi/cuda/unpool_plan.cc)
 target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})

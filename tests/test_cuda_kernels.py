@@ -76,6 +76,27 @@ def test_a_long_stride_leaves_threads_for_the_stores():
     assert backward.facts["columns"] / backward.threads <= 32
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("length", [4001, 4002])
+def test_a_tile_of_one_unaligned_row_is_as_wide_as_a_vector(length, dtype):
+    for launch in launches(partial(bj.max_pool1d, window=2), (8, length), dtype):
+        assert 2 * launch.facts["TileColumns"] * jnp.dtype(dtype).itemsize == 16
+
+
+def test_strided_windows_go_by_axes_where_that_is_faster():
+    def forward(function, shape, dtype):
+        return launches(function, shape, dtype, training=False)[0].facts["kernel"]
+
+    wide = partial(bj.max_pool2d, window=7, stride=2, padding=3)
+    assert forward(partial(wide, **LAST), (60, 60, 64), "bfloat16") == "sliding"
+    assert forward(wide, (64, 60, 60), "bfloat16") == "forward_tiled"
+    frames = partial(bj.avg_pool1d, window=75, stride=15)
+    assert forward(partial(frames, **LAST), (1000, 40), "float32") == "sliding"
+    assert forward(partial(frames, **LAST), (1000, 40), "bfloat16") == "forward_direct"
+    assert forward(frames, (40, 1000), "bfloat16") == "sliding"
+    assert forward(frames, (40, 1001), "bfloat16") == "forward_direct"
+
+
 def test_what_goes_to_the_direct_kernels():
     gaps = partial(
         bj.avg_pool2d, window=61, stride=(1, 100), dilation=(1, 9000), padding=(30, 288000)

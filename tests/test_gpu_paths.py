@@ -75,7 +75,7 @@ PATHS = {
         "max",
         (70, 13, 29),
         same(3, 3),
-        tiled(StagesResults=1, blocks=SEVERAL),
+        tiled(StagedInputs=0, StagesResults=1, blocks=SEVERAL),
         tiled_back(StagesResults=1, blocks=SEVERAL),
     ),
     "tiles staged along one long row": Path(
@@ -90,10 +90,31 @@ PATHS = {
         (1, 5, 4501),
         same(3, 3, stride=2),
         tiled(StagesResults=0, InputChunk=1),
-        tiled_back(StagesResults=0, InputChunk=1),
+        tiled_back(StagesResults=0, InputChunk=1, TileColumns=1),
     ),
     "staged norms": Path(
         "lp", (40, 15, 24), cubic(2, 3, 2), tiled(StagesResults=1, InputChunk=8), tiled_back()
+    ),
+    "tiny planes, read flat": Path(
+        "max",
+        (500, 7, 7),
+        same(3, 3, stride=2),
+        tiled(StagedInputs=SOME, TileColumns=4, blocks=above(3)),
+        tiled_back(StagedInputs=0),
+    ),
+    "tiny planes of several tiles, read flat in pairs": Path(
+        "avg",
+        (130, 15, 14),
+        cubic(2, 2, 2),
+        tiled(StagedInputs=SOME, InputChunk=2, blocks=above(3)),
+        tiled_back(),
+    ),
+    "tiny volumes of norms, read flat": Path(
+        "lp",
+        (90, 5, 3, 5, 3),
+        cubic(3, 2, 1, **LAST),
+        tiled(StagedInputs=SOME, TileChannels=3, blocks=above(3)),
+        tiled_back(),
     ),
     "several small planes in a block": Path(
         "max",
@@ -259,6 +280,28 @@ PATHS = {
     "whole columns of winners": Path(
         "max", (7, 38, 50), Adaptive((7, 7)), direct(Team=1), direct_back(UnrollsRows=1)
     ),
+    "runs along a row, in pieces": Path(
+        "max", (2, 264, 300), Adaptive((1, 1)), direct(Run=8, Pieces=SEVERAL), direct_back()
+    ),
+    "runs of whole pixels": Path(
+        "max",
+        (2, 40, 104, 3),
+        Geometry((13, 24), (13, 24), ((3, 0), (8, 8)), (1, 1), **LAST),
+        direct(Run=8, Vector=3, InputChunk=8),
+        direct_back(),
+    ),
+    "short runs of sums": Path(
+        "avg",
+        (90, 198, 3),
+        cubic(2, 18, 18, **LAST),
+        direct(Run=2, Vector=3, InputChunk=2),
+        direct_back(),
+        "float32",
+    ),
+    "runs of norms": Path(
+        "lp", (3, 4000), cubic(1, 400, 400), direct(Run=8, Team=SEVERAL), direct_back()
+    ),
+    "runs of bytes": Path("min", (3, 64, 96), cubic(2, 32, 32), direct(Run=16), None, "int8"),
     "strips of columns": Path(
         "max",
         (2, 150, 31),
@@ -274,6 +317,7 @@ each_path = pytest.mark.parametrize("path", PATHS.values(), ids=PATHS)
 @each_path
 def test_the_case_takes_its_path(path):
     planned = launches(path.function, path.shape, path.dtype)
+    planned = [launch for launch in planned if launch.function != "pool_merge_pieces"]
     expected = [facts for facts in (path.forward, path.backward) if facts]
     for launch, facts in zip(planned, expected, strict=True):
         for name, wanted in facts.items():

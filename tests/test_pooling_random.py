@@ -72,6 +72,18 @@ def test_overlapping_windows(rng):
         check_pool(op, x, geometry, **({"propagate_nan": False} if op in oracle.SELECTING else {}))
 
 
+@pytest.mark.parametrize("draw", [cases.random_patches, cases.random_tiny_planes])
+@pytest.mark.parametrize("rng", range(SEEDS // 4), indirect=True)
+def test_narrow_pixels(draw, rng):
+    (geometry, shape), dtype = draw(rng), cases.random_dtype(rng)
+    x = cases.random_values(rng, shape, dtype)
+    with allowing(dtype):
+        for op in ("max", "avg", str(rng.choice(["lp", "abs_max", "sum_squares"]))):
+            check_pool(op, x, geometry)
+    integers = cases.random_integers(rng, shape, rng.choice(INTEGERS))
+    check_pool(str(rng.choice(["max", "avg"])), integers, geometry)
+
+
 @each_seed(2)
 def test_lp(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)

@@ -44,7 +44,7 @@ std::optional<PoolCall> as_band_call(PoolCall call) {
 }
 
 bool is_narrow_pixel(const PoolCall& call) {
-  const i64 bytes = call.channels * byte_width(call.input_type);
+  const i64 bytes = pixel_bytes(call);
   return bytes % kSectorBytes != 0 && bytes <= kWholePixelBytes;
 }
 

@@ -16,7 +16,4 @@ struct KernelLaunch {
   Arguments arguments;
 };
 
-// Compiles the kernel at its first use on an architecture. Later calls only enqueue.
-void launch(KernelLaunch& kernel, Stream stream, int device_ordinal);
-
 }  // namespace baracuda::cuda

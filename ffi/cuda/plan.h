@@ -1,7 +1,8 @@
-// The CUDA backend: the kernels that a call launches, in order. A call must have a result.
-// Planning needs no GPU.
+// The kernels that a call launches, in order. A call must have a result. Planning needs no GPU.
 #pragma once
 
+#include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "cuda/launch.h"
@@ -9,10 +10,18 @@
 
 namespace baracuda::cuda {
 
+inline constexpr i64 kVectorBytes = 16;
+
+// All that a plan may know of a buffer's address.
+inline i64 aligned_bytes(const void* buffer) {
+  return std::gcd<u64>(reinterpret_cast<uintptr_t>(buffer), kVectorBytes);
+}
+
 // The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
 constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
 
-// `shared_limit` is the most bytes of shared memory that a block can have.
+// `shared_limit` is the most bytes of shared memory that a block can have. The launches' arguments
+// have no buffers yet.
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);
 

@@ -17,25 +17,33 @@ double overlap(const Windows<i64>& windows) {
   return taps;
 }
 
-// Going by axes costs the same at any stride, whereas a tile costs less for each element.
+// Going by axes costs the same at any stride, whereas a tile costs less for each element. Forward,
+// a tile of wide pixels is one window across, so only a stride between planes counts for it.
 double overlap_past_tiled(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   const bool compares_pairs =
       call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
       byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
-  return d.stride * h.stride * w.stride *
-         (compares_pairs   ? tuning::kOverlapPastTiledPairs
-          : call.selects() ? tuning::kOverlapPastTiledMaxima
-                           : tuning::kOverlapPastTiledSums);
+  const i64 step =
+      call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
+  return step * (compares_pairs   ? tuning::kOverlapPastTiledPairs
+                 : call.selects() ? tuning::kOverlapPastTiledMaxima
+                                  : tuning::kOverlapPastTiledSums);
 }
 
-// The direct kernels coalesce over a wide pixel, or over a team that shares a long step.
+// The direct kernels coalesce over a wide pixel, or over a team that shares a long step. Staged
+// samples beat the single loads that an odd row gets by axes.
 double overlap_past_direct(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
-  const bool coalesces =
-      call.channels * byte_width(call.input_type) >= tuning::direct::kNarrowPixelBytes ||
-      1.0 * d.stride * h.stride * w.stride >= tuning::kCoalescedStep;
-  return coalesces ? tuning::kOverlapPastDirect : tuning::kOverlapPastNarrowDirect;
+  if (call.is_forward() && w.size % 2 == 1 && direct_forward_stages(call)) {
+    return tuning::kOverlapPastDirect;
+  }
+  if (!has_wide_pixels(call) && 1.0 * d.stride * h.stride * w.stride < tuning::kCoalescedStep) {
+    return tuning::kOverlapPastNarrowDirect;
+  }
+  const bool has_words = byte_width(call.input_type) >= 4 && call.saves == Saved::kNothing;
+  return has_words && has_wide_pixels(call) ? tuning::kOverlapPastDirectWords
+                                            : tuning::kOverlapPastDirect;
 }
 
 std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {

@@ -1,8 +1,5 @@
 #include "cuda/pool_plan.h"
 
-#include <cstdint>
-#include <numeric>
-
 namespace baracuda::cuda {
 namespace {
 
@@ -20,7 +17,7 @@ constexpr struct {
 
 i64 aligned_elements(const void* buffer, ElementType type, i64 limit) {
   const i64 width = byte_width(type);
-  const i64 bytes = std::gcd<u64>(reinterpret_cast<uintptr_t>(buffer), kVectorBytes);
+  const i64 bytes = aligned_bytes(buffer);
   return bytes == kVectorBytes ? limit : least(greatest<i64>(bytes / width, 1), limit);
 }
 
@@ -79,8 +76,10 @@ KernelSource pool_source(const PoolCall& call, const Windows<i64>& windows, i64 
 }
 
 PoolArguments pool_arguments(const PoolCall& call) {
-  return {call.source,  call.x, call.result, call.saved, call.partials,
-          call.samples, call.p, call.batch,  {},         {}};
+  PoolArguments arguments{};
+  arguments.p = call.p;
+  arguments.batch = call.batch;
+  return arguments;
 }
 
 const char* label_of(const PoolCall& call) { return kOps[int(call.op)].label; }

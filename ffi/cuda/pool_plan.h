@@ -9,13 +9,18 @@
 
 namespace baracuda::cuda {
 
-inline constexpr i64 kVectorBytes = 16, kWarp = 32;
+inline constexpr i64 kWarp = 32;
 
 constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
+
+inline i64 pixel_bytes(const PoolCall& call) { return call.channels * byte_width(call.input_type); }
+inline bool has_wide_pixels(const PoolCall& call) { return pixel_bytes(call) >= kVectorBytes; }
 
 // Whether the window fits in one thread's registers, which plan_tiled needs.
 bool fits_a_tile(const PoolCall& call);
 KernelLaunch plan_tiled(const PoolCall& call);
+// Whether plan_direct_forward copies x to shared memory.
+bool direct_forward_stages(const PoolCall& call);
 std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call);
 KernelLaunch plan_direct_backward(const PoolCall& call);
 

@@ -41,53 +41,97 @@ Windows<i64> with_whole_axes_joined(Windows<i64> windows) {
   return windows;
 }
 
+// What a thread takes at a time, where buffers are aligned.
+struct Turn {
+  i64 run, channels;  // neighbouring pixels, and how much of each
+};
+
+// Narrow pixels fill a vector only in runs, which every window must be made of.
+Turn widest_turn(const PoolCall& call, const WindowAxis<i64>& w) {
+  const i64 bytes = pixel_bytes(call);
+  if (!has_wide_pixels(call) && call.channels <= kForwardVector && w.is_strided() &&
+      w.dilation == 1) {
+    i64 run =
+        least(kVectorBytes / std::gcd(kVectorBytes, bytes), power_of_two_below(kRunBytes / bytes));
+    for (i64 columns : {w.size, w.window, w.stride, w.pad_low}) run = std::gcd(run, columns);
+    if (run > 1) return {run, call.channels};
+  }
+  return {1, widest_vector(call, kForwardVector)};
+}
+
 struct Team {
   i64 members, pieces, lanes;
   i64 across;  // of all the pieces' members, those side by side along w
 };
 
-Team choose_team(const PoolCall& call, const Windows<i64>& windows, i64 vector, i64 share) {
-  const i64 vector_bytes = vector * byte_width(call.input_type);
-  const i64 lanes = least(power_of_two_above(call.channels / vector),
+Team choose_team(const PoolCall& call, const Windows<i64>& windows, Turn turn, i64 share) {
+  const i64 vector_bytes = turn.channels * byte_width(call.input_type);
+  const i64 lanes = least(power_of_two_above(call.channels / turn.channels),
                           std::clamp(kLineBytes / vector_bytes, kLineBytes / kVectorBytes, kWarp));
   const bool is_lone = vector_bytes <= 2 && share < kLoneElements &&
                        windows.inputs() * call.channels * vector_bytes <= kStagedBytes;
-  const i64 members =
-      is_lone ? 1 : least(power_of_two_below(share / kMemberElements), kBlockThreads / lanes);
+  const i64 each = greatest(kMemberElements, kMemberRuns * turn.run);
+  const i64 members = is_lone ? 1 : least(power_of_two_below(share / each), kBlockThreads / lanes);
   const i64 all = members * call.pieces, rows = windows.d.window * windows.h.window;
   // A few columns each keep the last, partial turn a small part of the work.
-  const i64 across = greatest(least(all, power_of_two_below(windows.w.window / 3)),
-                              all / least(all, power_of_two_below(rows)));
+  const i64 across =
+      greatest(least(all, power_of_two_below(windows.w.window / (turn.run > 1 ? turn.run : 3))),
+               all / least(all, power_of_two_below(rows)));
   return {members, call.pieces, members == 1 ? 1 : lanes, across};
 }
 
 // Samples of narrow pixels that a block copies to shared memory; 0 if it reads x in place.
 i64 staged_samples(const PoolCall& call, const Team& team, i64 share) {
-  const i64 pixel_bytes = call.channels * byte_width(call.input_type);
-  if (pixel_bytes >= kNarrowPixelBytes || team.pieces > 1 || share < kMemberElements / 2) return 0;
-  const i64 samples = kStagedBytes / pixel_bytes / call.windows.inputs();
+  if (has_wide_pixels(call) || team.pieces > 1 || share < kMemberElements / 2) return 0;
+  const i64 samples = kStagedBytes / pixel_bytes(call) / call.windows.inputs();
   const i64 threads = call.windows.outputs() * call.channels * team.members;
   if (threads > kStagedThreads) return 0;
   return least(samples, ceil_div(kBlockThreads, threads));
 }
 
-}  // namespace
+i64 loads_in_flight(const PoolCall& call, Turn turn) {
+  const i64 bytes = turn.run * turn.channels * byte_width(call.input_type);
+  if (bytes <= 8) return kLoadsInFlight;
+  return turn.run > 1 ? kRunBytes / bytes : kVectorLoadsInFlight;
+}
 
-std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call) {
+struct ForwardWork {
+  Windows<i64> windows;
+  Turn turn;
+  Team team;
+  i64 staged_samples;
+};
+
+ForwardWork divide_forward(const PoolCall& call) {
   const Windows<i64> windows = with_whole_axes_joined(call.windows);
   // Overlapping windows have outputs enough to fill the GPU, so only new elements count.
   const i64 share = least(windows.taps(), windows.inputs() / windows.outputs());
-  const i64 widest = widest_vector(call, kForwardVector);
-  Team team = choose_team(call, windows, widest, share);
-  const i64 staged = staged_samples(call, team, share);
-  if (staged) team.lanes = 1;
-  const i64 vector = staged ? 1 : aligned_vector(call, widest);
+  const Turn turn = widest_turn(call, windows.w);
+  if (turn.run < kLongRun) {
+    const Turn single{1, widest_vector(call, kForwardVector)};
+    Team team = choose_team(call, windows, single, share);
+    team.lanes = 1;
+    if (const i64 staged = staged_samples(call, team, share)) {
+      return {windows, single, team, staged};
+    }
+  }
+  return {windows, turn, choose_team(call, windows, turn, share), 0};
+}
+
+}  // namespace
+
+bool direct_forward_stages(const PoolCall& call) { return divide_forward(call).staged_samples > 0; }
+
+std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call) {
+  const auto [windows, turn, team, staged] = divide_forward(call);
+  const bool in_runs = turn.run > 1;
+  const i64 vector = staged ? 1 : in_runs ? turn.channels : aligned_vector(call, turn.channels);
+  const i64 run_chunk = std::gcd(turn.run * vector, kVectorBytes / byte_width(call.input_type));
 
   const i64 down = team.members * team.pieces / team.across;
   const i64 rows = ceil_div(windows.d.window * windows.h.window, down);
-  const i64 columns = ceil_div(windows.w.window, team.across);
-  const i64 loads =
-      widest * byte_width(call.input_type) > 8 ? kVectorLoadsInFlight : kLoadsInFlight;
+  const i64 columns = ceil_div(windows.w.window, team.across * turn.run);
+  const i64 loads = loads_in_flight(call, turn);
   const i64 batch_columns = even_part(columns, loads);
   const i64 batch_rows = batch_columns < columns ? 1 : even_part(rows, loads / batch_columns);
 
@@ -100,6 +144,9 @@ std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call) {
   source.type("Sum", device_name(sum_type(call, rows * ceil_div(columns, batch_columns))))
       .constant("i64 kChannels", call.channels)
       .constant("int kVector", vector)
+      .constant("int kRun", turn.run)
+      .constant("int kInputChunk", in_runs ? input_alignment(call, run_chunk) : vector)
+      .constant("int kOutputChunk", in_runs ? 1 : vector)
       .constant("int kLanes", team.lanes)
       .constant("int kTeam", team.members)
       .constant("int kPieces", team.pieces)

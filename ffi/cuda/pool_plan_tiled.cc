@@ -16,18 +16,20 @@ struct Tile {
   i64 input_chunk = 1, output_chunk = 1;  // elements moved by one instruction
 };
 
-// Narrow moves need a wider tile to spread the index arithmetic. Forward, lanes that are further
-// apart pay only where they share loads.
+// Narrow moves need a wider tile to spread the index arithmetic, the more so where it cannot be
+// tall. Forward, lanes that are further apart otherwise pay only where they share loads.
 i64 unaligned_columns(const PoolCall& call) {
-  const WindowAxis<i64>& w = call.windows.w;
+  const auto& [d, h, w] = call.windows;
   const i64 step = w.stride * call.channels * byte_width(call.input_type);
   const i64 row = call.is_forward() ? w.outputs : ceil_div(w.size, w.stride);
+  if (h.size == 1) return even_part(row, ceil_div(kVectorBytes, step));
   if (call.is_forward() && w.extent() <= w.stride) return 1;
   if (row * step <= kVectorBytes && (!call.is_forward() || w.stride == 1)) return row;
   return kNarrowBytes / step;
 }
 
-Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
+// `narrow_columns` are wanted if moves are narrow.
+Tile tile_for(const PoolCall& call, i64 vector, i64 rows, i64 narrow_columns) {
   const WindowAxis<i64>& w = call.windows.w;
   const i64 channels = call.channels;
   const i64 input_limit = input_alignment(call, vector),
@@ -38,8 +40,8 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows) {
     tile.input_chunk = std::gcd(input_limit, w.size * channels);
     // One chunk of input for each thread: with two, a warp's stores fill half of each sector.
     tile.columns = tile.input_chunk / std::gcd(tile.input_chunk, w.stride * channels);
-    if (tile.input_chunk * byte_width(call.input_type) < kNarrowBytes) {
-      tile.columns *= greatest<i64>(least(unaligned_columns(call), vector) / tile.columns, 1);
+    if (tile.input_chunk * byte_width(call.input_type) < kVectorBytes) {
+      tile.columns = round_up(greatest<i64>(narrow_columns, 1), tile.columns);
     }
     tile.output_chunk = std::gcd(output_limit, std::gcd(tile.columns, w.outputs) * channels);
   } else {
@@ -96,44 +98,100 @@ i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   const bool is_narrow =
       flat.input_chunk * width < kNarrowBytes && (!call.is_forward() || width <= 2);
   if (is_narrow || h.extent() > 2 * h.stride) return kTallRows;
+  if (h.extent() <= h.stride && flat.whole_pixels && flat.input_chunk * width < kVectorBytes)
+    return kPairRows;
   if (h.extent() <= h.stride || (call.scales() && !call.is_forward())) return 1;
+  if (call.scales()) return kNormRows;
   const bool keeps_winners = call.saves == Saved::kOffsets && call.channels == 1 && width <= 2;
   return call.is_forward() && (keeps_winners || call.windows.d.window > 1) ? kTallRows : 2;
 }
 
-Tile smallest_tile(const PoolCall& call) { return tile_for(call, 1, 1); }
+Tile smallest_tile(const PoolCall& call) { return tile_for(call, 1, 1, 1); }
 
 // The widest, then tallest, tile that fits.
-Tile choose_tile(const PoolCall& call) {
+Tile choose_tile(const PoolCall& call, i64 narrow_columns) {
   const WindowAxis<i64>& h = call.windows.h;
   for (i64 vector = preferred_vector(call); vector >= 1; vector /= 2) {
-    const i64 tallest = preferred_rows(call, tile_for(call, vector, 1));
+    const i64 columns = least(narrow_columns, vector);
+    const i64 tallest = preferred_rows(call, tile_for(call, vector, 1, columns));
     const i64 height = call.is_forward() ? h.outputs : ceil_div(h.size, h.stride);
     for (i64 rows = even_part(height, tallest); rows >= 1; rows /= 2) {
-      const Tile tile = tile_for(call, vector, rows);
+      const Tile tile = tile_for(call, vector, rows, columns);
       if (fits_one_thread(call, tile)) return tile;
     }
   }
   return smallest_tile(call);
 }
 
-// The threads of a block that stages its results; 0 if each thread stores its own. Only whole rows
-// of tiles follow each other in memory, unless a tile has one row.
-i64 staging_threads(const PoolCall& call, const Tile& tile) {
+// A warp would read small unaligned samples from many cache lines at once, so a block stages them.
+// That pays only with large tiles.
+std::optional<Tile> tile_for_staged_input(const PoolCall& call, const Tile& plain) {
+  const auto& [d, h, w] = call.windows;
+  const i64 width = byte_width(call.input_type);
+  if (!call.is_forward() || !plain.whole_pixels || plain.input_chunk * width >= kNarrowBytes ||
+      call.windows.inputs() > kSmallSampleBytes / width / call.channels) {
+    return {};
+  }
+  const i64 rows = even_part(h.outputs, kTallRows);
+  for (i64 windows = kStagedWindows; windows >= rows; windows /= 2) {
+    const i64 columns = even_part(w.outputs, ceil_div(windows, rows * call.channels));
+    const Tile tile = tile_for(call, kVectorBytes / width, rows, greatest(columns, plain.columns));
+    if (fits_one_thread(call, tile)) return tile;
+  }
+  return {};
+}
+
+// The threads of a block that stages whole groups of tiles, with `bytes` for each; 0 if none fits.
+i64 staging_threads(i64 group, i64 bytes) {
+  const i64 fitting = least(kStagedBytes / bytes / kWarp * kWarp, kMostStagingThreads);
+  return least(greatest(kBlockThreads, group), fitting) / group * group;
+}
+
+i64 result_bytes(const PoolCall& call, i64 elements) {
+  if (!call.is_forward()) return elements * byte_width(call.input_type);
+  const i64 saved = call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
+  return elements * (byte_width(call.output_type) + saved);
+}
+
+struct Block {
+  Tile tile;
+  i64 staging_threads = 0;  // 0 if each thread stores its own results
+  i64 staged_inputs = 0;    // elements of x
+};
+
+std::optional<Block> block_of_samples(const PoolCall& call, const Tile& tile) {
+  const auto& [d, h, w] = call.windows;
+  const i64 tiles = d.outputs * ceil_div(h.outputs, tile.rows) * ceil_div(w.outputs, tile.columns);
+  const i64 sample = call.windows.inputs() * call.channels;
+  const i64 threads =
+      staging_threads(tiles, ceil_div(sample * byte_width(call.input_type), tiles) +
+                                 result_bytes(call, tile.rows * tile.columns * tile.channels));
+  if (threads == 0) return {};
+  return Block{tile, threads, threads / tiles * sample};
+}
+
+// Only whole rows of tiles follow each other in memory, unless a tile has one row.
+Block block_of_rows(const PoolCall& call, const Tile& tile) {
   const auto& [d, h, w] = call.windows;
   const bool forward = call.is_forward();
   const i64 rows = tile.rows * (forward ? 1 : h.stride),
             columns = tile.columns * (forward ? 1 : w.stride);
-  const i64 chunk = forward ? tile.output_chunk : tile.input_chunk;
-  const i64 width = byte_width(forward ? call.output_type : call.input_type);
-  const bool coalesces = chunk == columns * tile.channels;
-  if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1)) return 0;
-  const i64 saved = forward && call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
-  const i64 fitting =
-      least(kStagedBytes / (rows * columns * tile.channels * (width + saved)) / kWarp * kWarp,
-            kMostStagingThreads);
-  const i64 unit = rows == 1 ? 1 : ceil_div(forward ? w.outputs : w.size, columns);
-  return least(greatest(kBlockThreads, unit), fitting) / unit * unit;
+  const bool coalesces =
+      (forward ? tile.output_chunk : tile.input_chunk) == columns * tile.channels;
+  if (!tile.whole_pixels || coalesces || (!forward && d.stride > 1)) return {tile};
+  const i64 tiles = rows == 1 ? 1 : ceil_div(forward ? w.outputs : w.size, columns);
+  return {tile, staging_threads(tiles, result_bytes(call, rows * columns * tile.channels))};
+}
+
+Block choose_block(const PoolCall& call) {
+  const Tile wide = choose_tile(call, unaligned_columns(call));
+  if (const auto large = tile_for_staged_input(call, wide)) {
+    if (const auto block = block_of_samples(call, *large)) return *block;
+  }
+  const Block block = block_of_rows(call, wide);
+  // Unless they are staged, the stores of a wide tile of dx each fill little of a sector.
+  const bool scatters = !call.is_forward() && call.windows.w.stride > 1 && !block.staging_threads;
+  return scatters ? Block{choose_tile(call, 1)} : block;
 }
 
 // Extents come at launch, so that one kernel serves many shapes.
@@ -157,7 +215,7 @@ bool fits_a_tile(const PoolCall& call) {
 }
 
 KernelLaunch plan_tiled(const PoolCall& call) {
-  const Tile tile = choose_tile(call);
+  const auto [tile, staging, staged_inputs] = choose_block(call);
   const auto& [d, h, w] = call.windows;
   i64 threads = call.batch;
   const auto cut = [&threads](i64 extent, i64 tile_extent) {
@@ -170,11 +228,12 @@ KernelLaunch plan_tiled(const PoolCall& call) {
             call.is_forward() ? cut(axis.outputs, windows) : cut(axis.size, windows * axis.stride)};
   };
   PoolArguments arguments = pool_arguments(call);
-  const i64 staging = staging_threads(call, tile),
-            block_threads = staging ? staging : kBlockThreads;
+  const i64 block_threads = staging ? staging : kBlockThreads;
   arguments.tiled = {0,
                      block_threads,
                      call.channels,
+                     call.input_elements(),
+                     staged_inputs,
                      cut(call.channels, tile.channels),
                      extents(d, 1),
                      extents(h, tile.rows),
@@ -187,6 +246,7 @@ KernelLaunch plan_tiled(const PoolCall& call) {
                                             : 1)
       .constant("bool kWholePixels", tile.whole_pixels)
       .constant("bool kStagesResults", staging > 0)
+      .constant("int kStagedInputs", round_up(staged_inputs, kStagedInputUnit))
       .constant("int kTileRows", tile.rows)
       .constant("int kTileColumns", tile.columns)
       .constant("int kTileChannels", tile.channels)

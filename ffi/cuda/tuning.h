@@ -10,15 +10,21 @@ constexpr i64 kOverlapPastTiledSums = 8;
 constexpr i64 kOverlapPastTiledMaxima = 10;
 constexpr i64 kOverlapPastTiledPairs = 32;  // maxima of halves in aligned rows, without offsets
 constexpr i64 kOverlapPastDirect = 6;
+constexpr i64 kOverlapPastDirectWords = 3;  // elements of 4 bytes or more, without offsets
 constexpr double kOverlapPastNarrowDirect = 1.5;
 constexpr i64 kCoalescedStep = 256;  // elements from one window to the next
 
 namespace tiled {
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kTallRows = 4;
+constexpr i64 kNormRows = 3;
+constexpr i64 kPairRows = 2;
 constexpr i64 kNarrowBytes = 8;  // a tile whose moves are narrower is made taller and wider
 constexpr i64 kMostStagingThreads = 512;
 constexpr i64 kStagedBytes = 32768;
+constexpr i64 kSmallSampleBytes = 640;  // x is staged if its samples are no larger, and unaligned
+constexpr i64 kStagedWindows = 16;      // in a tile of such a sample
+constexpr i64 kStagedInputUnit = 1024;  // room for x comes in these, so that shapes share kernels
 // Limits for one thread. They bound registers and compile time.
 constexpr i64 kTaps = 64;
 constexpr i64 kGlobalTaps = 16;
@@ -83,9 +89,11 @@ constexpr i64 kLoneElements = 64;    // a window of fewer staged halves gets no 
 constexpr i64 kLineBytes = 128;      // of a pixel for each member, where there are that many
 constexpr i64 kLoadsInFlight = 12;
 constexpr i64 kVectorLoadsInFlight = 6;
-constexpr i64 kNarrowPixelBytes = 16;
 constexpr i64 kStagedBytes = 32768;
 constexpr i64 kStagedThreads = 512;
+constexpr i64 kRunBytes = 64;   // of a run at most, and of the runs in flight
+constexpr i64 kMemberRuns = 4;  // for each member of a team, at least
+constexpr i64 kLongRun = 4;     // pixels; such runs beat staging
 // Backward.
 constexpr i64 kBackwardVector = 4;
 constexpr i64 kPartThreads = 128;       // of a block that takes part of a row

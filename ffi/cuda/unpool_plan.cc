@@ -38,8 +38,9 @@ std::vector<KernelLaunch> plan(const UnpoolCall& call, i64) {
       .constant("int kTile", tile)
       .constant("bool kUsesRanges", uses_ranges);
 
-  const UnpoolArguments arguments{call.source, call.indices, call.result,
-                                  call.ranges, call.batch,   run_length};
+  UnpoolArguments arguments{};
+  arguments.batch = call.batch;
+  arguments.run_length = run_length;
   std::vector<KernelLaunch> launches;
   const auto add = [&](const char* function, i64 blocks) {
     launches.push_back(

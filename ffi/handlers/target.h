@@ -1,11 +1,12 @@
 // Makes a Target from a function that reads a request into a call. The call's type picks the
-// overloads of cpu::run and cuda::plan.
+// overloads of cpu::run, cuda::run and cuda::plan.
 #pragma once
 
 #include <functional>
 
 #include "cpu/run.h"
 #include "cuda/plan.h"
+#include "cuda/run.h"
 #include "handlers/handlers.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -36,9 +37,8 @@ struct Handlers {
   static ffi::Error on_cuda(cuda::Stream stream, int32_t device, ffi::RemainingArgs operands,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
     return serve(operands, results, attributes, [&](Request& request) {
-      for (cuda::KernelLaunch& kernel : plan(request, cuda::shared_bytes_of(device))) {
-        cuda::launch(kernel, stream, device);
-      }
+      const auto call = kRead(request);
+      if (call.result_elements() > 0) cuda::run(call, stream, device);
     });
   }
 };

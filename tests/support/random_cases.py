@@ -64,6 +64,33 @@ def random_overlapping(rng):
             return geometry, shape
 
 
+def random_patches(rng):
+    """The same for large windows of few channels, whose widths and steps share a factor."""
+    rank, unit = int(rng.choice([1, 2, 2, 3])), int(rng.choice([2, 4, 8, 8, 16, 16]))
+    widths = [(65, 300), (9, 40), (5, 20)][rank - 1]
+    width = -(-int(rng.integers(*widths)) // unit)
+    heights = rng.integers(4, 10, rank - 1).tolist()
+    window = (*heights, width * unit)
+    stride = (*heights, int(width + rng.integers(2)) * unit)
+    padding = [(int(rng.integers(3)), 0) for _ in heights]
+    padding.append((int(rng.integers(2)) * unit, int(rng.integers(3))))
+    ceil_mode, channels_last = map(bool, rng.integers(2, size=2))
+    geometry = Geometry(window, stride, tuple(padding), (1,) * rank, ceil_mode, channels_last)
+    sizes = [int(k * rng.integers(1, 3)) for k in heights]
+    sizes.append(int(rng.integers(width, 4 * width + 1)) * unit)
+    return geometry, (3, *sizes, *[int(rng.choice([1, 2, 3, 3, 5]))] * channels_last)
+
+
+def random_tiny_planes(rng):
+    """The same for so many small, unaligned samples that they fill several blocks of a GPU."""
+    while True:
+        geometry, shape = random_geometry(rng)
+        sample = shape[-len(geometry.window) - geometry.channels_last :]
+        is_unaligned = np.prod(sample[len(geometry.window) - 1 :]) % 4 != 0
+        if is_unaligned and np.prod(sample) <= 160 and np.prod(geometry.window) <= 30:
+            return geometry, (int(rng.integers(260, 400)), *sample)
+
+
 def _unpooled_axes(rng, channels_last):
     leading = [(), (2,), (3,), (2, 3)][rng.integers(4)]
     return leading, (int(rng.choice([1, 2, 3, 4, 6, 8, 12, 16, 19, 40])),) * channels_last

@@ -24,6 +24,7 @@ struct AxisExtents {
 
 struct TiledExtents {
   i64 threads, block_threads, channels;  // the first two count those that have a tile
+  i64 inputs, block_inputs;              // elements of x, where a block stages them
   Divider channel_tiles;
   AxisExtents d, h, w;
 };

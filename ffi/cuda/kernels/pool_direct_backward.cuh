@@ -4,7 +4,8 @@
 // atomics. Then the block writes its sums out flat, in aligned vectors.
 #pragma once
 
-#include "cuda/kernels/result_writer.cuh"
+#include "cuda/kernels/flat_copy.cuh"
+#include "cuda/kernels/pool_reduction.cuh"
 
 namespace baracuda::cuda {
 

@@ -1,10 +1,12 @@
 // Forward pooling with any window. A team of threads takes one window; its members take turns over
 // the window's columns and rows, and merge their parts in a fixed tree. Each member is kLanes
-// threads side by side, with kVector channels each. Narrow pixels are first staged flat in shared
-// memory, whole samples at a time. A huge window has kPieces teams, whose parts a second kernel
-// merges. The order of a sum depends on one sample's shape alone.
+// threads side by side, with kVector channels each. Narrow pixels are either taken whole, in runs
+// of kRun along the row, or first staged flat in shared memory, whole samples at a time.
+// A huge window has kPieces teams, whose parts a second kernel merges. The order of a sum depends
+// on one sample's shape alone.
 #pragma once
 
+#include "cuda/kernels/flat_copy.cuh"
 #include "cuda/kernels/pool_reduction.cuh"
 
 namespace baracuda::cuda {
@@ -43,7 +45,8 @@ BARACUDA_INLINE void write_results(const PoolArguments& arguments, const OutputP
                                    const DirectPart<Config> (&totals)[kCount]) {
   using Reduce = Reduction<Config>;
   typename Reduce::Part results[kCount];
-  Strip<typename Config::SavedElement, kCount> saved;
+  constexpr int kChunk = least(kCount, Config::kOutputChunk);
+  Strip<typename Config::SavedElement, kCount, kChunk> saved;
   u32 unsafe = 0;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -52,54 +55,16 @@ BARACUDA_INLINE void write_results(const PoolArguments& arguments, const OutputP
         Reduce::finished(totals[i], place.windows, place.od, place.oh, place.ow, arguments.p);
     saved.set(i, Reduce::saved(results[i]));
   }
-  Strip<typename Config::Output, kCount> y;
+  Strip<typename Config::Output, kCount, kChunk> y;
   y.set_rounded([&](int i) { return results[i].value; });
-  y.store_chunk(static_cast<typename Config::Output*>(arguments.result) + place.element());
+  y.store_all(static_cast<typename Config::Output*>(arguments.result) + place.element());
   if constexpr (Config::kSaves != Saved::kNothing) {
-    saved.store_chunk(static_cast<typename Config::SavedElement*>(arguments.saved) +
-                      place.element());
+    saved.store_all(static_cast<typename Config::SavedElement*>(arguments.saved) + place.element());
   }
   for (; unsafe != 0; unsafe &= unsafe - 1) {
     Reduce::rescue(arguments, place.windows, Config::kChannels, place.sample, place.od, place.oh,
                    place.ow, place.channel + __ffs(unsafe) - 1);
   }
-}
-
-// Copies the block's samples to shared memory in aligned vectors, and returns where they start.
-template <typename Config>
-BARACUDA_INLINE const typename Config::Input* stage_samples(const PoolArguments& arguments) {
-  using T = typename Config::Input;
-  using Index = typename Config::Index;
-  constexpr int kChunk = 16 / sizeof(T), kSample = Config::kWindows.inputs() * Config::kChannels;
-  constexpr int kLength = Config::kStagedSamples * kSample;
-  constexpr int kChunks = ceil_div(kLength, kChunk) + 1;
-  constexpr int kRounds = ceil_div(kChunks, Config::kBlockThreads);
-  __shared__ uint4 chunks[kChunks];
-
-  const Index first = Index(blockIdx.x) * kLength, size = Index(arguments.batch) * kSample;
-  const T* const x = static_cast<const T*>(arguments.source);
-  const int lead = past_alignment<kChunk>(x + first);
-  const Index begin = first - lead;
-  if (begin >= 0 && begin <= size - kChunks * kChunk) {
-    uint4 loaded[kRounds];
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int i = round * Config::kBlockThreads + threadIdx.x;
-      if (i < kChunks) loaded[round] = __ldg(reinterpret_cast<const uint4*>(x + begin) + i);
-    }
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int i = round * Config::kBlockThreads + threadIdx.x;
-      if (i < kChunks) chunks[i] = loaded[round];
-    }
-  } else {  // at an end of the array, a vector could reach outside it
-#pragma unroll 8
-    for (int i = threadIdx.x; i < least<Index>(kLength, size - first); i += Config::kBlockThreads) {
-      reinterpret_cast<T*>(chunks)[lead + i] = x[first + i];
-    }
-  }
-  __syncthreads();
-  return reinterpret_cast<const T*>(chunks) + lead;
 }
 
 // Reduces one member's taps. `x` points at its first channel, in the first pixel of its sample.
@@ -110,12 +75,13 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
   using Reduce = Reduction<Config>;
   using Reducer = typename Config::Reducer;
   using Index = typename Config::Index;
-  constexpr int kVector = Config::kVector, kAcross = Config::kMembersAcross;
+  constexpr int kVector = Config::kVector, kRun = Config::kRun, kAcross = Config::kMembersAcross;
   constexpr int kDown = Config::kTeam * Config::kPieces / kAcross;
   constexpr int kRows = Config::kBatchRows, kColumns = Config::kBatchColumns;
-  constexpr i64 kColumnStep = kAcross * Config::kWindows.w.dilation * Config::kChannels;
+  constexpr int kTurn = kAcross * kRun;  // columns from one run of a member to its next
+  constexpr i64 kColumnStep = kTurn * Config::kWindows.w.dilation * Config::kChannels;
   constexpr bool kOnePlane = Config::kWindows.d.window == 1;
-  constexpr bool kOneBatchWide = kAcross * kColumns >= Config::kWindows.w.window;
+  constexpr bool kOneBatchWide = kTurn * kColumns >= Config::kWindows.w.window;
   static_assert(kRows == 1 || kOneBatchWide, "taps must be met in rising order");
 
   const WindowAxis<Index>&d = place.windows.d, &h = place.windows.h, &w = place.windows.w;
@@ -123,7 +89,7 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
   const Range<Index> columns = w.real_taps(place.ow);
   const Index id = d.start(place.od), ih = h.start(place.oh), iw = w.start(place.ow);
   const Index row_count = planes.size() * rows.size();
-  const Index first_row = member / kAcross, first_column = columns.begin + member % kAcross;
+  const Index first_row = member / kAcross, first_column = columns.begin + member % kAcross * kRun;
   if (first_row >= row_count || first_column >= columns.end) return;
 
   // Rows are numbered through all of the window's planes.
@@ -136,7 +102,7 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
 
   const auto reduce_batch = [&](Index row, Index kw, auto is_whole) {
     // All loads come first, so that they are in flight together.
-    Strip<typename Config::Input, kVector> loaded[kRows][kColumns];
+    Strip<typename Config::Input, kRun * kVector, Config::kInputChunk> loaded[kRows][kColumns];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const bool exists = r == 0 || row + r * kDown < row_count;
@@ -148,11 +114,11 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
         loaded[r][c].fill(Reduce::outside());
-        if (!exists || (!is_whole() && kw + c * kAcross >= columns.end)) continue;
+        if (!exists || (!is_whole() && kw + c * kTurn >= columns.end)) continue;
         if constexpr (Config::kStagedSamples > 0) {
           loaded[r][c].set(0, from[c * kColumnStep]);
         } else {
-          loaded[r][c].load_chunk(from + c * kColumnStep);
+          loaded[r][c].load_all(from + c * kColumnStep);
         }
       }
     }
@@ -164,11 +130,15 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
       for (int v = 0; v < kVector; ++v) {
         typename Reduce::Part part{Reduce::lifted(loaded[r][0].get(v), p), 0};
 #pragma unroll
-        for (int c = 1; c < kColumns; ++c) {
+        for (int i = 1; i < kColumns * kRun; ++i) {
+          const int c = i / kRun, in_run = i % kRun;
           part = merge_in_order<Reducer>(
-              part, {Reduce::lifted(loaded[r][c].get(v), p), u32(c * kAcross)});
+              part,
+              {Reduce::lifted(loaded[r][c].get(in_run * kVector + v), p), u32(c * kTurn + in_run)});
         }
         totals[v] = merge_in_order<Reducer>(totals[v], {part.value, first_tap + part.tap});
+        // Parts pass through memory, where the compiler cannot see that no one reads their taps.
+        if (Config::kSaves != Saved::kOffsets) totals[v].tap = 0;
       }
     }
   };
@@ -178,7 +148,7 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
     Index kw = first_column;
     if constexpr (!kOneBatchWide) {  // a long row checks bounds in its last batch alone
 #pragma unroll 1
-      for (; kw + (kColumns - 1) * kAcross < columns.end; kw += kColumns * kAcross) {
+      for (; kw + (kColumns - 1) * kTurn < columns.end; kw += kColumns * kTurn) {
         reduce_batch(row, kw, [] { return true; });
       }
     }
@@ -242,7 +212,9 @@ BARACUDA_INLINE void pool_forward_direct(const PoolArguments& arguments) {
   const auto* x = static_cast<const typename Config::Input*>(arguments.source);
   Index sample = place.sample;
   if constexpr (Config::kStagedSamples > 0) {
-    x = stage_samples<Config>(arguments);
+    constexpr int kStaged = Config::kStagedSamples * kSample;
+    x = stage_flat<Config, kStaged>(x, Index(arguments.batch) * kSample,
+                                    Index(blockIdx.x) * kStaged, kStaged);
     sample -= Index(blockIdx.x) * Config::kStagedSamples;
   }
 
@@ -277,8 +249,10 @@ BARACUDA_INLINE void pool_merge_pieces(const PoolArguments& arguments) {
 
   const auto* partials = static_cast<const DirectPart<Config>*>(arguments.partials);
   DirectPart<Config> total[1] = {{Reduction<Config>::nothing(), kNoTap}};
-#pragma unroll 8
-  for (int piece = threadIdx.x % 32; piece < Config::kPieces; piece += 32) {
+#pragma unroll
+  for (int first = 0; first < Config::kPieces; first += 32) {
+    const int piece = first + threadIdx.x % 32;
+    if (Config::kPieces < 32 && piece >= Config::kPieces) break;
     total[0] =
         merge<typename Config::Reducer>(total[0], partials[element * Config::kPieces + piece]);
   }

@@ -133,10 +133,4 @@ struct Reduction {
   }
 };
 
-// The elements from the last address that is aligned to kChunk of them, up to `address`.
-template <int kChunk, typename T>
-BARACUDA_INLINE int past_alignment(const T* address) {
-  return reinterpret_cast<u64>(address) / sizeof(T) % kChunk;
-}
-
 }  // namespace baracuda::cuda

@@ -4,8 +4,7 @@
 #pragma once
 
 #include "cuda/kernels/pool_reduction.cuh"
-#include "cuda/kernels/pool_thread.cuh"
-#include "cuda/kernels/result_writer.cuh"
+#include "cuda/kernels/tile_staging.cuh"
 
 namespace baracuda::cuda {
 
@@ -54,7 +53,8 @@ struct Span {
 // Returns a bit for each output that needs a rescue.
 template <typename Config, typename Writer, typename SavedWriter>
 BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread<Config>& thread,
-                                const Writer& results, const SavedWriter& saved_results) {
+                                const InputReader<Config>& x, const Writer& results,
+                                const SavedWriter& saved_results) {
   using T = typename Config::Input;
   using A = typename Config::Accumulator;
   using Reduce = Reduction<Config>;
@@ -105,7 +105,7 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
     for (int row = 0; row < kInputRows; ++row) {
       const Index id = thread.windows.d.position(od, kd),
                   ih = thread.windows.h.position(oh, 0) + row;
-      rows[row].load(arguments.source, Input::in_input(thread, id, ih), outside);
+      x.get(rows[row], Input::in_input(thread, id, ih), outside);
     }
 #pragma unroll
     for (int row = 0; row < kInputRows; ++row) {
@@ -176,6 +176,7 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
   constexpr int kRows = Config::kTileRows, kColumns = Config::kTileColumns;
   constexpr int kChannels = Config::kTileChannels, kOutputs = kColumns * kChannels;
   using Thread = PoolThread<Config>;
+  const InputReader<Config> x(arguments);
   const auto elements = Thread::elements_of_block(arguments.tiled, [](const Thread& own) {
     return own.output_row(own.tile_d, own.tile_h * kRows) + own.tile_w * kOutputs;
   });
@@ -185,7 +186,7 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
       arguments.saved, elements);
 
   const Thread thread(arguments.tiled);
-  u32 unsafe = thread.idle ? 0 : reduce_tile(arguments, thread, y, saved);
+  u32 unsafe = thread.idle ? 0 : reduce_tile(arguments, thread, x, y, saved);
   if constexpr (Config::kStagesResults) {
     __syncthreads();
     y.flush();

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "cuda/kernels/band_task.cuh"
-#include "cuda/kernels/result_writer.cuh"
+#include "cuda/kernels/flat_copy.cuh"
+#include "cuda/kernels/pool_reduction.cuh"
 #include "cuda/kernels/winner_key.cuh"
 
 namespace baracuda::cuda {

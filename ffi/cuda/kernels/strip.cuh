@@ -91,7 +91,17 @@ class Strip {
     }
   }
 
-  // `first` stands for the place's start. Chunks must follow each other.
+  // In both, `first` stands for the place's start. Chunks must follow each other.
+  template <typename Index>
+  BARACUDA_INLINE void load_shared(const T* first, StripPlace<Index> place, T outside) {
+    fill(outside);
+#pragma unroll
+    for (int move = 0; move < kChunks * kMoves; ++move) {
+      if (!place.holds(move / kMoves)) continue;
+      unpack(reinterpret_cast<const Moved*>(first)[move], words_ + move * (kChunkWords / kMoves));
+    }
+  }
+
   template <typename Index>
   BARACUDA_INLINE void store_shared(T* first, StripPlace<Index> place) const {
 #pragma unroll

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cuda/launch.h"
+
+namespace baracuda::cuda {
+
+// The kernel, ready to launch on the device. It is compiled at its first use on an architecture.
+LoadedKernel prepared(const KernelLaunch& kernel, int device_ordinal);
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,107 @@
+// Planning takes longer than launching, so a plan is kept for all calls that differ only in where
+// their buffers are.
+#include "cuda/run.h"
+
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "cuda/kernel_cache.h"
+#include "cuda/plan.h"
+
+namespace baracuda::cuda {
+namespace {
+
+// The keys unpack every field, so that a new one cannot be left out.
+auto key_of(const WindowAxis<i64>& axis) {
+  const auto& [size, outputs, window, stride, dilation, pad_low, pad_high, placement, sample] =
+      axis;
+  return std::tuple(size, outputs, window, stride, dilation, pad_low, pad_high, placement, sample);
+}
+
+template <typename... Buffers>
+auto alignments_of(Buffers... buffers) {
+  return std::tuple(aligned_bytes(buffers)...);
+}
+
+auto key_of(const PoolCall& call) {
+  const auto& [op, pass, batch, channels, windows, input_type, output_type, accumulator, skips_nan,
+               count_padding, divisor, p, source, result, x, samples, saves, saved_type, saved,
+               has_winners, pieces, partials] = call;
+  return std::tuple(op, pass, batch, channels, key_of(windows.d), key_of(windows.h),
+                    key_of(windows.w), input_type, output_type, accumulator, skips_nan,
+                    count_padding, divisor, p, saves, saved_type, has_winners, pieces,
+                    alignments_of(source, result, x, samples, saved, partials));
+}
+
+auto key_of(const UnpoolCall& call) {
+  const auto& [pass, batch, channels, positions, outputs, type, index_type, source, indices, result,
+               range_count, ranges] = call;
+  return std::tuple(pass, batch, channels, positions, outputs, type, index_type, range_count,
+                    alignments_of(source, indices, result, ranges));
+}
+
+PoolArguments with_buffers(const Arguments& planned, const PoolCall& call) {
+  PoolArguments arguments = std::get<PoolArguments>(planned);
+  arguments.source = call.source;
+  arguments.x = call.x;
+  arguments.result = call.result;
+  arguments.saved = call.saved;
+  arguments.partials = call.partials;
+  arguments.samples = call.samples;
+  return arguments;
+}
+
+UnpoolArguments with_buffers(const Arguments& planned, const UnpoolCall& call) {
+  UnpoolArguments arguments = std::get<UnpoolArguments>(planned);
+  arguments.source = call.source;
+  arguments.indices = call.indices;
+  arguments.result = call.result;
+  arguments.ranges = call.ranges;
+  return arguments;
+}
+
+struct Step {
+  LoadedKernel kernel;
+  Grid grid;
+  Arguments arguments;
+};
+
+template <typename Call>
+const std::vector<Step>& steps_of(const Call& call, int device_ordinal) {
+  using Key = std::pair<int, decltype(key_of(call))>;
+  static std::mutex mutex;
+  // Leaked, because XLA's threads may outlive static destructors.
+  static auto& plans = *new std::map<Key, const std::vector<Step>>;
+  const Key key{device_ordinal, key_of(call)};
+  std::unique_lock lock(mutex);
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+
+  lock.unlock();  // compiling must not hold up other calls
+  std::vector<Step> steps;
+  for (const KernelLaunch& launch : plan(call, shared_bytes_of(device_ordinal))) {
+    steps.push_back({prepared(launch, device_ordinal), launch.grid, launch.arguments});
+  }
+  lock.lock();
+  return plans.emplace(key, std::move(steps)).first->second;
+}
+
+template <typename Call>
+void run_steps(const Call& call, Stream stream, int device_ordinal) {
+  for (const Step& step : steps_of(call, device_ordinal)) {
+    auto arguments = with_buffers(step.arguments, call);
+    enqueue(step.kernel, step.grid, &arguments, stream);
+  }
+}
+
+}  // namespace
+
+void run(const PoolCall& call, Stream stream, int device_ordinal) {
+  run_steps(call, stream, device_ordinal);
+}
+
+void run(const UnpoolCall& call, Stream stream, int device_ordinal) {
+  run_steps(call, stream, device_ordinal);
+}
+
+}  // namespace baracuda::cuda
