@@ -52,6 +52,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cuda/pool_plan_sliding.cc
   ffi/cuda/pool_plan_tiled.cc
   ffi/cuda/run.cc
+  ffi/cuda/tile_plan.cc
   ffi/cuda/unpool_plan.cc)
 target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cuda/band_plan.h"
+#include "cuda/tile_plan.h"
 
 namespace baracuda::cuda {
 namespace {

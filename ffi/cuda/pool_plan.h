@@ -16,8 +16,7 @@ constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
 inline i64 pixel_bytes(const PoolCall& call) { return call.channels * byte_width(call.input_type); }
 inline bool has_wide_pixels(const PoolCall& call) { return pixel_bytes(call) >= kVectorBytes; }
 
-// Whether the window fits in one thread's registers, which plan_tiled needs.
-bool fits_a_tile(const PoolCall& call);
+// The call must fit a tile.
 KernelLaunch plan_tiled(const PoolCall& call);
 // Whether plan_direct_forward copies x to shared memory.
 bool direct_forward_stages(const PoolCall& call);

@@ -18,7 +18,7 @@ namespace tiled {
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kTallRows = 4;
 constexpr i64 kNormRows = 3;
-constexpr i64 kPairRows = 2;
+constexpr i64 kShortRows = 2;
 constexpr i64 kNarrowBytes = 8;  // a tile whose moves are narrower is made taller and wider
 constexpr i64 kMostStagingThreads = 512;
 constexpr i64 kStagedBytes = 32768;
