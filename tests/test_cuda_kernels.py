@@ -150,6 +150,20 @@ def test_positions_can_need_64_bits_in_a_small_array():
         assert "Index = i64" in launch.source
 
 
+def test_a_row_just_within_32_bits_leaves_room_to_look_ahead():
+    forward = launches(partial(bj.adaptive_avg_pool2d, output_size=1), (1, 46250, 46250))[0]
+    assert forward.facts["Index"] == "i64"
+
+
+def test_a_tile_that_would_compile_slowly_is_made_smaller():
+    def outputs_of_a_tile(**keywords):
+        function = partial(bj.max_pool2d, window=(8, 5), stride=(17, 1), **LAST, **keywords)
+        facts = launches(function, (4, 98, 24, 3), "uint8")[0].facts
+        return facts["TileRows"] * facts["TileColumns"] * facts["TileChannels"]
+
+    assert outputs_of_a_tile(return_indices=True) < outputs_of_a_tile()
+
+
 def unpooled(y):
     return bj.max_unpool1d(y, jnp.zeros(y.shape, int), 4 * y.shape[-2], **LAST)
 

@@ -5,8 +5,10 @@
 // Always inlined: an out-of-line copy built for AVX-512 could be linked into baseline code.
 #ifdef __CUDACC__
 #define BARACUDA_INLINE __forceinline__
+#define BARACUDA_COLD_LOOP _Pragma("unroll 1")  // unrolling would only cost compile time
 #else
 #define BARACUDA_INLINE inline __attribute__((always_inline))
+#define BARACUDA_COLD_LOOP
 #endif
 
 namespace baracuda {

@@ -149,8 +149,11 @@ struct Windows {
   template <typename Visit>
   BARACUDA_INLINE void for_each_index(I od, I oh, I ow, Visit visit) const {
     const Range<I> planes = d.real_taps(od), rows = h.real_taps(oh), columns = w.real_taps(ow);
+    BARACUDA_COLD_LOOP
     for (I kd = planes.begin; kd < planes.end; ++kd) {
+      BARACUDA_COLD_LOOP
       for (I kh = rows.begin; kh < rows.end; ++kh) {
+        BARACUDA_COLD_LOOP
         for (I kw = columns.begin; kw < columns.end; ++kw) {
           visit(index(d.position(od, kd), h.position(oh, kh), w.position(ow, kw)));
         }

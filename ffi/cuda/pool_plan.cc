@@ -23,7 +23,8 @@ i64 aligned_elements(const void* buffer, ElementType type, i64 limit) {
 
 // Whether 32 bits hold every index, and every position that a thread reaches outside the arrays.
 bool fits_32_bits(const PoolCall& call, i64 overhang) {
-  constexpr double kLimit = (1LL << 31) - (1 << 22);
+  // A direct kernel looks up to 12 * 2^21 columns past the end of a row.
+  constexpr double kLimit = (1LL << 31) - (1 << 25);
   const auto& [d, h, w] = call.windows;
   for (const WindowAxis<i64>& axis : {d, h, w}) {
     const double reach = 1.0 * axis.size + axis.pad_low + axis.pad_high + axis.extent() +

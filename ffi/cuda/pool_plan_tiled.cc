@@ -28,9 +28,8 @@ std::optional<Block> block_of_samples(const PoolCall& call, const Tile& tile) {
   const auto& [d, h, w] = call.windows;
   const i64 tiles = d.outputs * ceil_div(h.outputs, tile.rows) * ceil_div(w.outputs, tile.columns);
   const i64 sample = call.windows.inputs() * call.channels;
-  const i64 threads =
-      staging_threads(tiles, ceil_div(sample * byte_width(call.input_type), tiles) +
-                                 result_bytes(call, tile.rows * tile.columns * tile.channels));
+  const i64 threads = staging_threads(tiles, ceil_div(sample * byte_width(call.input_type), tiles) +
+                                                 result_bytes(call, tile.outputs()));
   if (threads == 0) return {};
   return Block{tile, threads, threads / tiles * sample};
 }

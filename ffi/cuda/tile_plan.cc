@@ -44,21 +44,25 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows, i64 narrow_columns) {
   return tile;
 }
 
+// The positions of the source under `windows` of a tile, dilation gaps included.
+i64 span(const PoolCall& call, const WindowAxis<i64>& axis, i64 windows) {
+  return call.is_forward() ? (windows - 1) * axis.stride + axis.extent()
+                           : windows - 1 + ceil_div(axis.extent(), axis.stride);
+}
+
+i64 loaded_from_a_plane(const PoolCall& call, const Tile& tile) {
+  const auto read = [&](const WindowAxis<i64>& axis, i64 windows) {
+    return least(span(call, axis, windows), windows * axis.window);
+  };
+  return read(call.windows.h, tile.rows) * read(call.windows.w, tile.columns) * tile.channels;
+}
+
 bool fits_one_thread(const PoolCall& call, const Tile& tile) {
   const auto& [d, h, w] = call.windows;
   const bool forward = call.is_forward();
-  // The positions of the source under a tile, dilation gaps included.
-  const auto span = [&](const WindowAxis<i64>& axis, i64 windows) {
-    return forward ? (windows - 1) * axis.stride + axis.extent()
-                   : windows - 1 + ceil_div(axis.extent(), axis.stride);
-  };
-  const auto read = [&](const WindowAxis<i64>& axis, i64 windows) {
-    return least(span(axis, windows), windows * axis.window);
-  };
-  const i64 taps = call.windows.taps();
-  const i64 outputs = tile.rows * tile.columns * tile.channels;
-  const i64 patch = span(d, 1) * span(h, tile.rows) * span(w, tile.columns);
-  const i64 loaded = read(h, tile.rows) * read(w, tile.columns) * tile.channels;
+  const i64 taps = call.windows.taps(), outputs = tile.outputs();
+  const i64 patch = span(call, d, 1) * span(call, h, tile.rows) * span(call, w, tile.columns);
+  const i64 loaded = loaded_from_a_plane(call, tile);
   const i64 sums = forward ? outputs : outputs * d.stride * h.stride * w.stride;
   const auto words_of = [&](i64 elements, ElementType type) {
     const i64 width = byte_width(type);
@@ -68,11 +72,24 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
               words_of(sums, call.accumulator);
   if (call.reads_x()) words += words_of(sums, call.input_type);
   if (!forward && call.saves >= Saved::kIndices) words += words_of(loaded, call.saved_type);
-  const i64 calls = call.op == PoolOp::kNormP ? outputs * taps : 0;
+  const i64 calls = call.op == PoolOp::kNormP ? outputs * taps + (forward ? 0 : sums) : 0;
   return words <= kWords && patch <= kPatch && calls <= kPowerCalls &&
          (!call.scales() || outputs <= kRescueBits) &&
          (forward ? outputs : patch * tile.channels) * taps <=
              (forward ? kForwardSteps : kBackwardSteps);
+}
+
+// A tile may fit in registers and still unroll to more code than compiles in a second.
+bool is_practical(const PoolCall& call, const Tile& tile, i64 move_cost) {
+  if (!fits_one_thread(call, tile)) return false;
+  const i64 taps = call.windows.taps();
+  if (!call.is_forward()) {
+    return tile.outputs() * taps * (call.scales() ? kNormTermCost : 1) <= kCodeCost;
+  }
+  const i64 loaded = call.windows.d.window * loaded_from_a_plane(call, tile);
+  const i64 output_cost =
+      call.saves == Saved::kOffsets ? greatest(kWinnerCost, taps / 2) : kOutputCost;
+  return loaded + loaded / tile.input_chunk * move_cost + tile.outputs() * output_cost <= kCodeCost;
 }
 
 // A volume loads many rows for each plane, and a norm keeps much for each channel.
@@ -110,7 +127,7 @@ Tile choose_tile(const PoolCall& call, i64 narrow_columns) {
     const i64 height = call.is_forward() ? h.outputs : ceil_div(h.size, h.stride);
     for (i64 rows = even_part(height, tallest); rows >= 1; rows /= 2) {
       const Tile tile = tile_for(call, vector, rows, columns);
-      if (fits_one_thread(call, tile)) return tile;
+      if (is_practical(call, tile, kMoveCost)) return tile;
     }
   }
   return smallest_tile(call);
@@ -145,7 +162,7 @@ std::optional<Tile> tile_for_staged_input(const PoolCall& call, const Tile& plai
   for (i64 windows = kStagedWindows; windows >= rows; windows /= 2) {
     const i64 columns = even_part(w.outputs, ceil_div(windows, rows * call.channels));
     const Tile tile = tile_for(call, kVectorBytes / width, rows, greatest(columns, plain.columns));
-    if (fits_one_thread(call, tile)) return tile;
+    if (is_practical(call, tile, kStagedMoveCost)) return tile;
   }
   return {};
 }

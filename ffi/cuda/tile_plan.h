@@ -10,6 +10,8 @@ struct Tile {
   bool whole_pixels = false;
   i64 rows = 1, columns = 1, channels = 1;
   i64 input_chunk = 1, output_chunk = 1;  // elements moved by one instruction
+
+  i64 outputs() const { return rows * columns * channels; }
 };
 
 // Whether the window fits in one thread's registers. The others need it to.

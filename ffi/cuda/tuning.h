@@ -34,6 +34,13 @@ constexpr i64 kForwardSteps = 1024;   // taps times outputs
 constexpr i64 kBackwardSteps = 4096;  // taps times the patch's elements; most are optimised away
 constexpr i64 kWords = 128;           // of loaded values and sums
 constexpr i64 kPowerCalls = 80;
+// Compile time, where a loaded element or a term of a gradient costs 1, or about a millisecond.
+constexpr i64 kCodeCost = 780;
+constexpr i64 kMoveCost = 2;
+constexpr i64 kStagedMoveCost = 5;
+constexpr i64 kOutputCost = 4;
+constexpr i64 kWinnerCost = 16;  // or half the taps, if that is more
+constexpr i64 kNormTermCost = 4;
 }  // namespace tiled
 
 // For the sliding and the routing kernel. A cell is one element's place in shared memory.

@@ -1,7 +1,7 @@
 // Forward pooling with any window. A team of threads takes one window; its members take turns over
 // the window's columns and rows, and merge their parts in a fixed tree. Each member is kLanes
-// threads side by side, with kVector channels each. Narrow pixels are either taken whole, in runs
-// of kRun along the row, or first staged flat in shared memory, whole samples at a time.
+// threads side by side, with kVector channels each. Where the shape allows, narrow pixels are taken
+// whole, in runs of kRun along the row, or first staged flat in shared memory, by whole samples.
 // A huge window has kPieces teams, whose parts a second kernel merges. The order of a sum depends
 // on one sample's shape alone.
 #pragma once
