@@ -32,6 +32,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/module.cc
   ffi/handlers/pool_checks.cc
   ffi/handlers/pool_handlers.cc
+  ffi/handlers/reduce_handlers.cc
   ffi/handlers/request.cc
   ffi/handlers/target.cc
   ffi/handlers/window_checks.cc
@@ -39,6 +40,8 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cpu/parallel.cc
   ffi/cpu/pool.cc
   ffi/cpu/pool_plan.cc
+  ffi/cpu/reduce_backward.cc
+  ffi/cpu/reduce_forward.cc
   ffi/cpu/unpool.cc
   ffi/cuda/band_plan.cc
   ffi/cuda/driver.cc
@@ -51,6 +54,9 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cuda/pool_plan_routing.cc
   ffi/cuda/pool_plan_sliding.cc
   ffi/cuda/pool_plan_tiled.cc
+  ffi/cuda/reduce_plan.cc
+  ffi/cuda/reduce_plan_backward.cc
+  ffi/cuda/reduce_plan_forward.cc
   ffi/cuda/run.cc
   ffi/cuda/tile_plan.cc
   ffi/cuda/unpool_plan.cc)
@@ -59,7 +65,7 @@ target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})
 
 # The CPU kernels are compiled once for each instruction set; cpu/instruction_set.cc picks one.
 function(add_cpu_kernels instruction_set)
-  add_library(${instruction_set} OBJECT ffi/cpu/kernels.cc)
+  add_library(${instruction_set} OBJECT ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
   target_compile_definitions(${instruction_set} PRIVATE BARACUDA_INSTRUCTION_SET=${instruction_set})
   target_compile_options(${instruction_set} PRIVATE ${ARGN})
   target_link_libraries(${instruction_set} PRIVATE settings)

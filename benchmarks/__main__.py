@@ -11,8 +11,9 @@ from pathlib import Path
 import jax
 
 from benchmarks import report
-from benchmarks.measure import LIBRARIES, OURS, PASSES, STOCK, TOLERANCE, Trial, copy_rate
-from benchmarks.workloads import SUITES
+from benchmarks.measure import BY_AXES, LIBRARIES, OURS, PASSES, STOCK, TOLERANCE, Trial, copy_rate
+from benchmarks.reductions import OPS, ReductionTrial
+from benchmarks.workloads import SUITES, Pool, Reduce
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,6 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workload", nargs="+", help="names from the suite; default: all")
     for flag, choices in (
         ("--layout", ["last", "first"]),
+        ("--op", list(OPS)),
         ("--dtype", list(TOLERANCE)),
         ("--passes", list(PASSES)),
     ):
@@ -28,36 +30,46 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
     parser.add_argument("--write", action="store_true", help="rewrite this suite's page in docs/")
     arguments = parser.parse_args()
-    names = [pool.name for pool in SUITES[arguments.suite]]
+    names = [workload.name for workload in SUITES[arguments.suite]]
     arguments.workload = arguments.workload or names
     if not set(arguments.workload) <= set(names):
         parser.error(f"the workloads of the suite {arguments.suite} are {', '.join(names)}")
     return arguments
 
 
+def variants_of(workload: Pool | Reduce, arguments: argparse.Namespace) -> list[str]:
+    if isinstance(workload, Pool):
+        return arguments.layout
+    ops = [op for op in workload.ops if op in arguments.op]
+    return [op for op in ops if op != "argmax" or len(workload.axes) == 1]
+
+
 def main() -> None:
     arguments = parse_arguments()
     on_cpu = jax.default_backend() == "cpu"
-    libraries = [OURS, STOCK] if arguments.suite == "edges" else list(LIBRARIES)
-    if arguments.no_peers:
-        libraries = [OURS]
+    reduces = isinstance(SUITES[arguments.suite][0], Reduce)
+    libraries = [library for library in LIBRARIES if not (reduces and library == BY_AXES)]
+    if arguments.no_peers or arguments.suite.endswith("edges"):
+        libraries = [OURS] if arguments.no_peers else [OURS, STOCK]
     cases = [
-        (pool.for_cpu() if on_cpu else pool, layout, dtype)
-        for pool in SUITES[arguments.suite]
-        for layout in arguments.layout
-        for dtype in pool.dtypes
-        if pool.name in arguments.workload and dtype in arguments.dtype
+        (workload.for_cpu() if on_cpu else workload, variant, dtype)
+        for workload in SUITES[arguments.suite]
+        for variant in variants_of(workload, arguments)
+        for dtype in workload.dtypes
+        if workload.name in arguments.workload and dtype in arguments.dtype
     ]
     if not cases:
-        sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype")
+        sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype and op")
     if arguments.write and arguments.suite == "windows":
         importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        trials = list(threads.map(lambda case: Trial(*case, arguments.passes, libraries), cases))
-        list(threads.map(Trial.warm, trials))  # afterwards, so as not to upset XLA's autotuner
+        kind = ReductionTrial if reduces else Trial
+        trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
+        list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 
     rate = copy_rate(2**26 if on_cpu else 2**28)
-    print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:\n{report.table_header(libraries)}")
+    print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:")
+    print(report.table_header(arguments.suite, libraries))
     rows = []
     for trial in trials:
         for row in trial.measure(rate):
@@ -66,7 +78,7 @@ def main() -> None:
 
     wrong = [row for row in rows if not row.agrees(OURS)]
     if wrong:
-        sys.exit(f"{OURS} disagrees with stock JAX in float32: {wrong}")
+        sys.exit(f"{OURS} disagrees with stock JAX in a wider type: {wrong}")
     if arguments.write:
         command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
         docs = Path(__file__).parents[1] / "docs"

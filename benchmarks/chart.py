@@ -25,7 +25,7 @@ def draw_windows(rows: list[Row], path: Path) -> None:
             pool.window[0]: row
             for row in rows
             for pool in [pools[row.workload]]
-            if title == f"{pool.op}, {len(pool.window)}-D, channels {row.layout}"
+            if title == f"{pool.op}, {len(pool.window)}-D, channels {row.variant}"
         }
         for library, style in STYLES.items():
             if own and all(library in row.seconds for row in own.values()):

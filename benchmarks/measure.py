@@ -1,4 +1,4 @@
-"""Times the contenders on one workload, and checks their results."""
+"""Times the contenders on one pooling workload, and checks their results."""
 
 import importlib.util
 import time
@@ -23,7 +23,7 @@ TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
 
 class Row(NamedTuple):
     workload: str
-    layout: str
+    variant: str  # a pool's layout, or a reduction's op
     dtype: str
     passes: str
     floor: float
@@ -32,6 +32,13 @@ class Row(NamedTuple):
 
     def agrees(self, library: str) -> bool:
         return self.errors[library] <= TOLERANCE[self.dtype]
+
+    def record(self, library: str, contender: Contender, error_of: Any, expected: Any) -> None:
+        results = contender.call()
+        contender.wait(results)
+        self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
+        del results
+        self.seconds[library] = seconds_per_call(contender)
 
 
 def time_queue(contender: Contender, calls: int = 1) -> float:
@@ -71,7 +78,7 @@ def _relative_error(actual: jax.Array, expected: jax.Array) -> jax.Array:
     return jnp.linalg.vector_norm(_ends(actual) - expected) / jnp.linalg.vector_norm(expected)
 
 
-def _compiled(function: Any, *arguments: Any) -> Any:
+def compiled(function: Any, *arguments: Any) -> Any:
     return jax.jit(function).lower(*arguments).compile()
 
 
@@ -102,13 +109,13 @@ class Trial:
             # Without the barrier, XLA may skip the rounding for the reference.
             return arrays, reference(*map(_ends, jax.lax.optimization_barrier(arrays)))
 
-        self.draw = _compiled(draw, jax.random.key(0))
+        self.draw = compiled(draw, jax.random.key(0))
         self.runs, self.errors = {}, {}
         for name in passes:
             dy = None if name == "forward" else y
             for library in set(libraries) & set(layers):
                 self.runs[name, library] = both_passes(layers[library]).lower(x, dy).compile()
-            self.errors[name] = _compiled(
+            self.errors[name] = compiled(
                 lambda *sides: jnp.max(jnp.stack(jax.tree.map(_relative_error, *sides))),
                 jax.eval_shape(ours, x, dy),
                 self._wanted(name, self.draw.out_info[1]),
@@ -140,12 +147,5 @@ class Trial:
                     contender = in_jax(self.runs[name, library], x, cotangent)
                 else:
                     continue
-                results = contender.call()
-                contender.wait(results)
-                results = tuple(map(contender.to_jax, results))
-                row.errors[library] = float(
-                    self.errors[name](results, self._wanted(name, expected))
-                )
-                del results
-                row.seconds[library] = seconds_per_call(contender)
+                row.record(library, contender, self.errors[name], self._wanted(name, expected))
             yield row

@@ -13,11 +13,18 @@ import jax
 from baracuda_jax import _native
 from benchmarks.measure import OURS, TORCH, Row
 
-TITLES = {"layers": "benchmark", "windows": "benchmark: window sizes", "edges": "benchmark: edges"}
+TITLES = {
+    "layers": "benchmark",
+    "windows": "benchmark: window sizes",
+    "edges": "benchmark: edges",
+    "reductions": "benchmark: reductions",
+    "reduction-edges": "benchmark: edges of reductions",
+}
 
 
-def table_header(libraries: list[str]) -> str:
-    names = ["Workload", "Channels", "Type", f"{libraries[0]}, ms", *libraries]
+def table_header(suite: str, libraries: list[str]) -> str:
+    variant = "Op" if suite.startswith("reduction") else "Channels"
+    names = ["Workload", variant, "Type", f"{libraries[0]}, ms", *libraries]
     return f"| {' | '.join(names)} |\n|---|---|---|{'--:|' * (len(names) - 3)}"
 
 
@@ -31,7 +38,7 @@ def table_line(row: Row, libraries: list[str]) -> str:
         return text if row.agrees(library) else f"{text} †"
 
     milliseconds = f"{next(iter(row.seconds.values())) * 1e3:.3f}"
-    cells = [row.workload, row.layout, row.dtype, milliseconds, *map(cell, libraries)]
+    cells = [row.workload, row.variant, row.dtype, milliseconds, *map(cell, libraries)]
     return f"| {' | '.join(cells)} |"
 
 
@@ -86,7 +93,7 @@ def write(
         draw_windows([row for row in rows if row.passes == all_passes[0]], docs / f"{name}.svg")
         lines += ["", f"![Time against window size, {all_passes[0]}]({name}.svg)"]
     for passes in all_passes:
-        lines += ["", f"## {passes.capitalize()}", "", table_header(libraries)]
+        lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries)]
         lines += [table_line(row, libraries) for row in rows if row.passes == passes]
     path = docs / f"{name}.md"
     path.write_text("\n".join(lines) + "\n")

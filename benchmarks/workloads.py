@@ -100,4 +100,54 @@ EDGES = [
     Pool("8192_max_15s1", "max", 1, 1, (8192, 8192), (15, 15), 1, 7),
 ]
 
-SUITES = {"layers": POOLS, "windows": WINDOWS, "edges": EDGES}
+
+class Reduce(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    ops: tuple[str, ...] = ("sum", "max", "norm2", "var", "logsumexp", "argmax")
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+
+    def for_cpu(self) -> "Reduce":
+        """The first extent that is long enough is divided by 8."""
+        axis = next(axis for axis, size in enumerate(self.shape) if size >= 8)
+        shape = (*self.shape[:axis], self.shape[axis] // 8, *self.shape[axis + 1 :])
+        return self._replace(shape=shape)
+
+
+REDUCTIONS = [
+    Reduce("rows", (32768, 4096), (1,)),
+    Reduce("short_rows", (4194304, 24), (1,)),
+    Reduce("vocabulary", (2048, 50257), (1,)),
+    Reduce("columns", (32768, 4096), (0,)),
+    Reduce("batchnorm_nhwc", (256, 56, 56, 128), (0, 1, 2)),
+    Reduce("batchnorm_nchw", (256, 128, 56, 56), (0, 2, 3)),
+    Reduce("everything", (134217728,), (0,)),
+]
+
+_FEW = {"ops": ("sum", "var", "argmax")}
+REDUCTION_EDGES = [
+    Reduce("short_leading", (2, 256, 256, 256), (0,), **_FEW),
+    Reduce("few_long_rows", (4, 33554433), (1,), **_FEW),
+    Reduce("rows_of_3", (33554432, 3), (1,), **_FEW),
+    Reduce("rows_of_49", (2097152, 49), (1,), **_FEW),
+    Reduce("rows_of_768", (131072, 768), (1,), **_FEW),
+    Reduce("rows_of_1001", (131072, 1001), (1,), **_FEW),
+    Reduce("3_columns", (33554432, 3), (0,), **_FEW),
+    Reduce("odd_columns", (2048, 50257), (0,), **_FEW),
+    Reduce("middle_axis", (1024, 49, 2048), (1,), **_FEW),
+    Reduce("batchnorm_7x7", (1024, 2048, 7, 7), (0, 2, 3), **_FEW),
+    Reduce("batchnorm_27x27", (512, 256, 27, 27), (0, 2, 3), **_FEW),
+    Reduce("groupnorm_nhwc", (64, 4096, 32, 16), (1, 3), **_FEW),
+    Reduce("other_ops", (32768, 4096), (1,), ("prod", "moments", "count_nonzero")),
+    # A producer that XLA fuses into its own sum: sum((a - b) ** 2).
+    Reduce("producer", (32768, 4096), (1,), ("squared_error",)),
+]
+
+SUITES = {
+    "layers": POOLS,
+    "windows": WINDOWS,
+    "edges": EDGES,
+    "reductions": REDUCTIONS,
+    "reduction-edges": REDUCTION_EDGES,
+}

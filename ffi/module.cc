@@ -19,9 +19,15 @@ namespace nb = nanobind;
 using namespace nb::literals;
 using Types = std::vector<std::pair<std::string, Shape>>;
 
+std::vector<Target> all_targets() {
+  std::vector<Target> targets = pool_targets();
+  for (const Target& target : reduce_targets()) targets.push_back(target);
+  return targets;
+}
+
 nb::dict handlers() {
   nb::dict by_name;
-  for (const Target& target : pool_targets()) {
+  for (const Target& target : all_targets()) {
     nb::dict by_platform;
     by_platform["cpu"] = nb::capsule(reinterpret_cast<void*>(target.cpu));
     by_platform["CUDA"] = nb::capsule(reinterpret_cast<void*>(target.cuda));
@@ -63,7 +69,7 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
   const DictAttributes given(std::move(attributes));
   Request request{given, without_data(operands), without_data(results)};
   nb::list launches;
-  for (const Target& target : pool_targets()) {
+  for (const Target& target : all_targets()) {
     if (name != target.name) continue;
     for (const cuda::KernelLaunch& kernel : target.plan(request, shared_limit)) {
       const auto [blocks, threads, shared_bytes] = kernel.grid;

@@ -41,6 +41,18 @@ def test_cuda_graph_capture(op, tmp_path):
         jax.tree.map(assert_array_equal, result, function(x))
 
 
+def assert_periodic(function, sample):
+    """Three samples, repeated past 2**31 elements, give their own results again."""
+    both = jax.jit(with_gradient(function))
+    period = np.random.default_rng(0).normal(size=(3, *sample)).astype(jnp.bfloat16)
+    repeats = 11_100
+    x = jax.jit(lambda period: jnp.broadcast_to(period, (repeats, *period.shape)))(period)
+    assert x.size > 2**31
+    for result, expected in zip(both(x), both(period), strict=True):
+        for i in (0, repeats // 2, repeats - 2, repeats - 1):
+            assert_array_equal(result[i], expected)
+
+
 def there_and_back(x):
     return bj.max_unpool2d(*bj.max_pool2d(x, 3, 2, return_indices=True), x.shape[-2:])
 
@@ -62,14 +74,7 @@ def there_and_back(x):
     ],
 )
 def test_more_than_2_to_the_31_elements(function, sample, keywords, large_gpu):
-    both = jax.jit(with_gradient(lambda x: function(x, **keywords)))
-    period = np.random.default_rng(0).normal(size=(3, *sample)).astype(jnp.bfloat16)
-    repeats = 11_100
-    x = jax.jit(lambda period: jnp.broadcast_to(period, (repeats, *period.shape)))(period)
-    assert x.size > 2**31
-    for result, expected in zip(both(x), both(period), strict=True):
-        for i in (0, repeats // 2, repeats - 2, repeats - 1):
-            assert_array_equal(result[i], expected)
+    assert_periodic(lambda x: function(x, **keywords), sample)
 
 
 @pytest.mark.parametrize(
@@ -86,3 +91,30 @@ def test_a_global_average_of_more_than_2_to_the_31_elements(large_gpu):
     x = jax.jit(lambda: jnp.pad(jnp.array([2.0**31], jnp.bfloat16), (2**31 + 7, 0)))()
     y, dx = jax.jit(with_gradient(lambda x: bj.adaptive_avg_pool1d(x, 1)))(x)
     assert (y.tolist(), dx.min(), dx.max()) == ([1], 2.0**-31, 2.0**-31)
+
+
+@pytest.mark.parametrize(
+    ("op", "sample", "axes"),
+    [
+        ("logsumexp", (65537,), (-1,)),
+        ("max", (2731, 24), (-1,)),
+        ("var", (1024, 64), (-2,)),
+        ("norm2", (4, 335, 49), (-3, -1)),
+    ],
+)
+def test_reducing_a_batch_of_more_than_2_to_the_31_elements(op, sample, axes, large_gpu):
+    assert_periodic(lambda x: getattr(bj, op)(x, axes), sample)
+
+
+@pytest.mark.parametrize("columns", [(), (2,)])
+def test_reducing_an_axis_of_more_than_2_to_the_31_elements(columns, large_gpu, x64):
+    length = 2**31 + 9
+    ends = jnp.full((2, *columns), 2.0**16, jnp.bfloat16)
+    x = jax.jit(lambda: jnp.pad(ends, [(length - 2, 0), *[(0, 0)] * len(columns)]))()
+    assert_array_equal(bj.argmax(x, 0), length - 2)
+    assert_array_equal(bj.count_nonzero(x == 0, 0), length - 2)
+    assert_array_equal(bj.sum(x, 0), 2**17)
+    assert_array_equal(bj.var(x, 0), 4)
+    dx = jax.grad(lambda x: bj.max(x, 0).sum())(x)
+    tail = jax.jit(lambda dx: jax.lax.slice_in_dim(dx, -3, None).reshape(3, -1)[:, 0])
+    assert (tail(dx).tolist(), bj.count_nonzero(dx)) == ([0, 0.5, 0.5], ends.size)

@@ -68,13 +68,14 @@ def test_jacobians_and_hessian(op, implementation, x64):
     y = np.asarray(op.function(x)).ravel()
     jacobian = jax.jit(jax.jacfwd(op.function))(x)
     assert_close(jax.jit(jax.jacrev(op.function))(x), jacobian)
-    # Every op is homogeneous, so Euler's theorem gives its derivatives along x.
+    # Where an op is homogeneous, Euler's theorem gives its derivatives along x.
     matrix, degree = np.asarray(jacobian).reshape(y.size, x.size), op.curvature or 1
-    assert_close(matrix @ x.ravel(), degree * y)
+    direction, slope = (np.ones(x.size), np.ones(y.size)) if op.shifts else (x.ravel(), degree * y)
+    assert_close(matrix @ direction, slope)
     hessian = np.reshape(jax.jit(jax.hessian(loss_of(op)))(x), (x.size, x.size))
     of_sine = matrix.T * -np.sin(y) @ matrix
-    if op.curvature:
-        assert_close((hessian - of_sine) @ x.ravel(), (degree - 1) * np.cos(y) @ matrix)
+    if op.curvature or op.shifts:
+        assert_close((hessian - of_sine) @ direction, (degree - 1) * np.cos(y) @ matrix)
     else:
         assert_close(hessian, of_sine)
 

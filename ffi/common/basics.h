@@ -6,9 +6,11 @@
 #ifdef __CUDACC__
 #define BARACUDA_INLINE __forceinline__
 #define BARACUDA_COLD_LOOP _Pragma("unroll 1")  // unrolling would only cost compile time
+#define BARACUDA_UNROLL _Pragma("unroll")
 #else
 #define BARACUDA_INLINE inline __attribute__((always_inline))
 #define BARACUDA_COLD_LOOP
+#define BARACUDA_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace baracuda {
@@ -18,6 +20,7 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using i8 = signed char;
+using i16 = short;
 using i32 = int;
 using i64 = long long;
 

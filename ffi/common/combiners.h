@@ -54,6 +54,27 @@ struct Addition {
   }
 };
 
+struct Multiplication {
+  template <typename V>
+  BARACUDA_INLINE static V combine(V a, V b) {
+    return a * b;
+  }
+};
+
+struct BitwiseAnd {
+  template <typename V>
+  BARACUDA_INLINE static V combine(V a, V b) {
+    return a & b;
+  }
+};
+
+struct BitwiseOr {
+  template <typename V>
+  BARACUDA_INLINE static V combine(V a, V b) {
+    return a | b;
+  }
+};
+
 // Some of a window's taps, reduced. `tap` names the winner if the combiner selects one.
 template <typename V, typename Tap>
 struct Partial {

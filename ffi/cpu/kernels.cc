@@ -81,6 +81,9 @@ void backward(const PoolCall& call, const BackwardPlan& plan, Range<i64> tasks, 
 
 }  // namespace
 
-extern const Kernels kKernels{BARACUDA_NAME_OF(BARACUDA_INSTRUCTION_SET), forward, backward};
+ReduceSteps reduce_steps(const ReduceCall& call);
+
+extern const Kernels kKernels{BARACUDA_NAME_OF(BARACUDA_INSTRUCTION_SET), forward, backward,
+                              reduce_steps};
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

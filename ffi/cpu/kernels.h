@@ -1,6 +1,7 @@
 // The boundary between planning, compiled once, and kernels, compiled per instruction set.
 #pragma once
 
+#include "cpu/reduce_steps.h"
 #include "handlers/pool_call.h"
 
 namespace baracuda::cpu {
@@ -37,6 +38,7 @@ struct Kernels {
   const char* instruction_set;
   void (*pool_forward)(const PoolCall&, const ForwardPlan&, Range<i64> tasks, void* scratch);
   void (*pool_backward)(const PoolCall&, const BackwardPlan&, Range<i64> tasks, void* scratch);
+  ReduceSteps (*reduce_steps)(const ReduceCall&);
 };
 
 // Those of the widest instruction set that the processor has and BARACUDA_JAX_MAX_ISA allows.

@@ -51,15 +51,26 @@ BARACUDA_INLINE void store(void* to, V vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// Lanes of `low` followed by `high`, by their numbers.
+template <typename T, size_t... kChosen>
+BARACUDA_INLINE Vector<T> shuffled(Vector<T> low, Vector<T> high) {
+#ifdef __clang__
+  return __builtin_shufflevector(low, high, kChosen...);
+#else
+  return __builtin_shuffle(low, high, Vector<If<sizeof(T) == 8, i64, i32>>{kChosen...});
+#endif
+}
+
 // from[0], from[2], ...
 template <typename T, size_t... kLane>
 BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>) {
-  const auto low = load<Vector<T>>(from), high = load<Vector<T>>(from + kLanes<T>);
-#ifdef __clang__
-  return __builtin_shufflevector(low, high, 2 * kLane...);
-#else
-  return __builtin_shuffle(low, high, Vector<If<sizeof(T) == 8, i64, i32>>{2 * kLane...});
-#endif
+  return shuffled<T, 2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
+}
+
+// Takes lanes from `a` and `b` in turn, out of their first or their second halves.
+template <size_t kHalf, typename T, size_t... kLane>
+BARACUDA_INLINE Vector<T> interleaved(Vector<T> a, Vector<T> b, std::index_sequence<kLane...>) {
+  return shuffled<T, (kHalf * kLanes<T> + kLane) / 2 + kLane % 2 * kLanes<T>...>(a, b);
 }
 
 template <typename T, typename Index, size_t... kLane>

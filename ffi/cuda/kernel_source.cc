@@ -8,6 +8,12 @@
 
 namespace baracuda::cuda {
 
+std::string listed(std::initializer_list<i64> values) {
+  std::string text;
+  for (i64 value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+  return text;
+}
+
 KernelSource& KernelSource::type(const char* alias, const char* name) {
   config_.append("  using ").append(alias).append(" = ").append(name).append(";\n");
   return *this;
@@ -45,14 +51,13 @@ KernelLaunch KernelSource::launch(const char* header, const char* function, cons
                                   i64 blocks, i64 threads, const Arguments& arguments) const {
   if (blocks > INT32_MAX) throw std::invalid_argument("the result is too large for one launch");
   const std::string name = std::string("baracuda_") + label + "_" + function;
-  const bool pools = std::holds_alternative<PoolArguments>(arguments);
   std::string source = std::string("#include \"cuda/kernels/") + header + ".cuh\"\n";
   source += "using namespace baracuda;\nstruct Config {\n" + config_;
   source += "  static constexpr int kBlockThreads{" + std::to_string(threads) + "};\n};\n";
   source += "extern \"C\" __global__ void __launch_bounds__(Config::kBlockThreads";
   // Unless told, the compiler may spill registers to fit two large blocks on a multiprocessor.
   source += (threads > 512 ? ", 1)\n" : ")\n") + name;
-  source += pools ? "(const cuda::PoolArguments" : "(const cuda::UnpoolArguments";
+  source.append("(const cuda::").append(kArgumentsNames[arguments.index()]);
   source.append(" arguments) { cuda::").append(function).append("<Config>(arguments); }\n");
   return {name, std::move(source), {unsigned(blocks), unsigned(threads), shared_bytes_}, arguments};
 }

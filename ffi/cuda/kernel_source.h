@@ -6,6 +6,8 @@
 
 namespace baracuda::cuda {
 
+std::string listed(std::initializer_list<i64> values);
+
 // Writes a kernel that calls a device function template with a struct of constants, its Config.
 // Text arguments must be literals or made from checked numbers.
 class KernelSource {

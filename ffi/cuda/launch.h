@@ -8,7 +8,9 @@
 
 namespace baracuda::cuda {
 
-using Arguments = std::variant<PoolArguments, UnpoolArguments>;
+using Arguments = std::variant<PoolArguments, UnpoolArguments, ReduceArguments>;
+inline constexpr const char* kArgumentsNames[] = {"PoolArguments", "UnpoolArguments",
+                                                  "ReduceArguments"};
 
 struct KernelLaunch {
   std::string name, source;

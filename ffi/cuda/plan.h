@@ -7,10 +7,14 @@
 
 #include "cuda/launch.h"
 #include "handlers/pool_call.h"
+#include "handlers/reduce_call.h"
 
 namespace baracuda::cuda {
 
 inline constexpr i64 kVectorBytes = 16;
+inline constexpr i64 kWarp = 32;
+
+constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
 
 // All that a plan may know of a buffer's address.
 inline i64 aligned_bytes(const void* buffer) {
@@ -24,5 +28,6 @@ constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(
 // have no buffers yet.
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);
+std::vector<KernelLaunch> plan(const ReduceCall& call, i64 shared_limit);
 
 }  // namespace baracuda::cuda

@@ -85,10 +85,4 @@ PoolArguments pool_arguments(const PoolCall& call) {
 
 const char* label_of(const PoolCall& call) { return kOps[int(call.op)].label; }
 
-std::string listed(std::initializer_list<i64> values) {
-  std::string text;
-  for (i64 value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
-  return text;
-}
-
 }  // namespace baracuda::cuda

@@ -5,13 +5,9 @@
 
 #include "cuda/kernel_source.h"
 #include "cuda/plan.h"
-#include "cuda/tuning.h"
+#include "cuda/pool_tuning.h"
 
 namespace baracuda::cuda {
-
-inline constexpr i64 kWarp = 32;
-
-constexpr i64 whole_warps(i64 threads) { return round_up(threads, kWarp); }
 
 inline i64 pixel_bytes(const PoolCall& call) { return call.channels * byte_width(call.input_type); }
 inline bool has_wide_pixels(const PoolCall& call) { return pixel_bytes(call) >= kVectorBytes; }
@@ -32,6 +28,5 @@ i64 output_alignment(const PoolCall& call, i64 limit);
 KernelSource pool_source(const PoolCall& call, const Windows<i64>& windows, i64 overhang);
 PoolArguments pool_arguments(const PoolCall& call);
 const char* label_of(const PoolCall& call);
-std::string listed(std::initializer_list<i64> values);
 
 }  // namespace baracuda::cuda

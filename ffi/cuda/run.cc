@@ -41,6 +41,18 @@ auto key_of(const UnpoolCall& call) {
                     alignments_of(source, indices, result, ranges));
 }
 
+auto key_of(const ReduceCall& call) {
+  const auto& [op, pass, batch, axes, input_type, output_type, accumulator, tests_nonzero, ddof, x,
+               y, has_stats, stats, dx, scratch_bytes, scratch] = call;
+  std::vector<i64> extents{axes.inner};
+  for (int p = 0; p < axes.pairs; ++p) {
+    extents.insert(extents.end(), {axes.pair[p].reduced, axes.pair[p].kept});
+  }
+  return std::tuple(op, pass, batch, extents, input_type, output_type, accumulator, tests_nonzero,
+                    ddof, has_stats, scratch_bytes,
+                    alignments_of(x, y[0], y[1], stats, dx, scratch));
+}
+
 PoolArguments with_buffers(const Arguments& planned, const PoolCall& call) {
   PoolArguments arguments = std::get<PoolArguments>(planned);
   arguments.source = call.source;
@@ -59,6 +71,10 @@ UnpoolArguments with_buffers(const Arguments& planned, const UnpoolCall& call) {
   arguments.result = call.result;
   arguments.ranges = call.ranges;
   return arguments;
+}
+
+ReduceArguments with_buffers(const Arguments&, const ReduceCall& call) {
+  return {call.x, {call.y[0], call.y[1]}, call.stats, call.dx, call.scratch, call.batch};
 }
 
 struct Step {
@@ -101,6 +117,10 @@ void run(const PoolCall& call, Stream stream, int device_ordinal) {
 }
 
 void run(const UnpoolCall& call, Stream stream, int device_ordinal) {
+  run_steps(call, stream, device_ordinal);
+}
+
+void run(const ReduceCall& call, Stream stream, int device_ordinal) {
   run_steps(call, stream, device_ordinal);
 }
 

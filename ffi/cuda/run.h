@@ -3,10 +3,12 @@
 
 #include "cuda/driver.h"
 #include "handlers/pool_call.h"
+#include "handlers/reduce_call.h"
 
 namespace baracuda::cuda {
 
 void run(const PoolCall& call, Stream stream, int device_ordinal);
 void run(const UnpoolCall& call, Stream stream, int device_ordinal);
+void run(const ReduceCall& call, Stream stream, int device_ordinal);
 
 }  // namespace baracuda::cuda

@@ -4,17 +4,32 @@
 
 namespace baracuda {
 
-enum class ElementType { kF16, kBF16, kF32, kF64, kI8, kU8, kI32, kI64, kU16, kU32 };
+enum class ElementType {
+  kF16,
+  kBF16,
+  kF32,
+  kF64,
+  kI8,
+  kU8,
+  kI32,
+  kI64,
+  kU16,
+  kU32,
+  kI16,
+  kU64,
+  kBool
+};
 
 // In the enum's order.
 inline constexpr struct {
   const char *numpy_name, *device_name;
   int bytes;
-} kElementTypes[] = {{"float16", "Float16", 2}, {"bfloat16", "BFloat16", 2},
-                     {"float32", "float", 4},   {"float64", "double", 8},
-                     {"int8", "i8", 1},         {"uint8", "u8", 1},
-                     {"int32", "i32", 4},       {"int64", "i64", 8},
-                     {"uint16", "u16", 2},      {"uint32", "u32", 4}};
+} kElementTypes[] = {
+    {"float16", "Float16", 2}, {"bfloat16", "BFloat16", 2}, {"float32", "float", 4},
+    {"float64", "double", 8},  {"int8", "i8", 1},           {"uint8", "u8", 1},
+    {"int32", "i32", 4},       {"int64", "i64", 8},         {"uint16", "u16", 2},
+    {"uint32", "u32", 4},      {"int16", "i16", 2},         {"uint64", "u64", 8},
+    {"bool", "u8", 1}};
 
 BARACUDA_INLINE constexpr int byte_width(ElementType type) {
   return kElementTypes[int(type)].bytes;

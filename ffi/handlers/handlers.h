@@ -18,5 +18,6 @@ struct Target {
 };
 
 std::vector<Target> pool_targets();
+std::vector<Target> reduce_targets();
 
 }  // namespace baracuda

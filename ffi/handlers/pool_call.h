@@ -4,11 +4,11 @@
 
 #include "common/window.h"
 #include "handlers/element_type.h"
+#include "handlers/pass.h"
 
 namespace baracuda {
 
 enum class PoolOp { kMax, kMin, kAbsMax, kAverage, kSumSquares, kNorm1, kNorm2, kNormP };
-enum class Pass { kForward, kBackward };
 
 inline constexpr i64 kPartialBytes = 16, kRangeBytes = 16;  // of an entry of GPU scratch
 

@@ -41,7 +41,8 @@ class FfiAttributes final : public Attributes {
 Array array_of(ffi::AnyBuffer buffer) {
   // In the order of ElementType.
   constexpr ffi::DataType kTypes[] = {ffi::F16, ffi::BF16, ffi::F32, ffi::F64, ffi::S8,
-                                      ffi::U8,  ffi::S32,  ffi::S64, ffi::U16, ffi::U32};
+                                      ffi::U8,  ffi::S32,  ffi::S64, ffi::U16, ffi::U32,
+                                      ffi::S16, ffi::U64,  ffi::PRED};
   const auto type = std::find(std::begin(kTypes), std::end(kTypes), buffer.element_type());
   require(type != std::end(kTypes), "a buffer has an element type that no kernel takes");
   const auto shape = buffer.dimensions();

@@ -1,7 +1,8 @@
-"""Fast, deterministic pooling for JAX, with native CPU and CUDA kernels."""
+"""Fast, deterministic pooling and reductions for JAX, with native CPU and CUDA kernels."""
 
 from importlib.metadata import version as _version
 
+from baracuda_jax import lax
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
 from baracuda_jax._pooling.adaptive import (
@@ -27,6 +28,11 @@ from baracuda_jax._pooling.scatter import (
     max_unpool2d,
     max_unpool3d,
 )
+from baracuda_jax._reduction.arithmetic import mean, prod, sum
+from baracuda_jax._reduction.extremes import argmax, argmin, max, min
+from baracuda_jax._reduction.logical import all, any, count_nonzero
+from baracuda_jax._reduction.shaped import reduce_to, trace
+from baracuda_jax._reduction.statistics import logsumexp, moments, norm2, std, var
 
 __version__ = _version("baracuda-jax")
 
@@ -38,15 +44,23 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "count_nonzero",
     "fractional_max_pool1d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
+    "lax",
+    "logsumexp",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "max",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -54,6 +68,16 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "mean",
+    "min",
+    "moments",
+    "norm2",
     "options",
     "pool",
+    "prod",
+    "reduce_to",
+    "std",
+    "sum",
+    "trace",
+    "var",
 ]

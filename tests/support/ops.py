@@ -17,6 +17,7 @@ class Op(NamedTuple):
     sample: tuple  # the shape of one sample; tests put batch axes in front
     calls: tuple = ("pool", "pool_backward")  # the FFI targets, forward and then backward
     curvature: int = 0  # 0 if piecewise linear; else the degree to which it is homogeneous
+    shifts: bool = False  # not homogeneous, but adding to x adds as much to y
 
     @property
     def targets(self):
@@ -56,6 +57,16 @@ def _max_pool_backward(dy):
     return bj.max_pool_backward(dy, indices, 11, [3], 2)
 
 
+def _reduction(name, sample, function=None, curvature=0, shifts=False, **keywords):
+    function = function or partial(getattr(bj, name), **keywords)
+    return Op(name, function, sample, ("reduce", "reduce_backward"), curvature, shifts)
+
+
+def _mean_squared_plus_variance(x):
+    mean, variance = bj.moments(x, -2)
+    return mean * mean + variance
+
+
 OPS = [
     Op("max1d", partial(bj.max_pool1d, window=3, stride=2, dilation=2, ceil_mode=True), (13,)),
     Op("max2d", partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST), (6, 5, 4)),
@@ -78,6 +89,18 @@ OPS = [
     Op("sum_squares", partial(bj.pool, op="sum_squares", window=[2], stride=1), (7,), curvature=2),
     Op("unpool2d", _unpool, (2, 3), ("unpool", "unpool_backward")),
     Op("max_pool_backward", _max_pool_backward, (5,), ("pool_backward",)),
+    _reduction("sum", (3, 4, 5), axis=(-3, -1)),
+    _reduction("mean", (5, 4), axis=-2, keepdims=True),
+    _reduction("prod", (3, 5), curvature=3, axis=-2),
+    _reduction("max", (3, 11), axis=-1),
+    _reduction("min", (4, 3, 2), axis=(-3, -2)),
+    _reduction("norm2", (13,), curvature=1, axis=-1, keepdims=True),
+    _reduction("logsumexp", (2, 19), shifts=True, axis=-1),
+    _reduction("var", (4, 3, 3), curvature=2, axis=(-3, -1), ddof=1),
+    _reduction("std", (9, 3), curvature=1, axis=-2),
+    _reduction("moments", (6, 4), _mean_squared_plus_variance, curvature=2),
+    _reduction("trace", (4, 2, 5), offset=1, axis1=-3, axis2=-1),
+    _reduction("reduce_to", (5, 3), lambda x: bj.reduce_to(x, (*x.shape[:-2], 1, 3), "max")),
 ]
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)

@@ -52,4 +52,11 @@ struct UnpoolArguments {
   i64 run_length;  // in pixels of the indices
 };
 
+struct ReduceArguments {
+  const void* x;
+  void* y[2];  // backward, their cotangents
+  void *stats, *dx, *partials;
+  i64 batch;
+};
+
 }  // namespace baracuda::cuda

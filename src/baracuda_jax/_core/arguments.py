@@ -49,15 +49,18 @@ class Argument:
                 self.must_be("known while tracing, so close over it or list it in static_argnames")
             )
 
-    def size(self, part: Any, least: int, allowed: str) -> int:
+    def integer(self, part: Any, allowed: str = "an int") -> int:
         """`part` is the value or an entry of it."""
         self._require_static(part)
         try:
             if isinstance(part, (bool, np.bool_)):
                 raise TypeError
-            size = operator.index(part)
+            return operator.index(part)
         except TypeError:
             raise TypeError(self.must_be(allowed)) from None
+
+    def size(self, part: Any, least: int, allowed: str) -> int:
+        size = self.integer(part, allowed)
         if not least <= size <= MAX_SIZE:
             raise ValueError(self.must_be(f"from {least} to 2**31 - 1 on every axis"))
         return size

@@ -13,33 +13,52 @@ Arrays = Sequence[jax.Array]
 Function = Callable[..., Arrays]
 
 
-def define_transpose(primitive: Primitive, transposed: Function) -> None:
-    """`primitive` is linear in its first operand. The two share parameters and other operands."""
+def _one(spec: Any) -> int:
+    return 1
 
-    def transpose(cotangents: Sequence[Any], _: Any, *others: Any, **params: Any) -> Any:
-        if isinstance(cotangents[0], ad.Zero):
-            return [None] * (1 + len(others))
-        return [*transposed(cotangents[0], *others, **params), *[None] * len(others)]
+
+def define_transpose(
+    primitive: Primitive, transposed: Function, linear: Callable[[Any], int] = _one
+) -> None:
+    """`primitive` is linear in its first `linear(spec)` operands.
+
+    The two share parameters and other operands.
+    """
+
+    def transpose(cotangents: Sequence[Any], *operands: Any, **params: Any) -> Any:
+        if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
+            return [None] * len(operands)
+        others = operands[linear(params["spec"]) :]
+        results = transposed(*map(ad.instantiate_zeros, cotangents), *others, **params)
+        return [results[i] if ad.is_undefined_primal(o) else None for i, o in enumerate(operands)]
 
     ad.primitive_transposes[primitive] = transpose
 
 
-def define_linear(primitive: Primitive, transposed: Function, twin: Function) -> None:
+def define_linear(
+    primitive: Primitive, transposed: Function, twin: Function, linear: Callable[[Any], int] = _one
+) -> None:
     """Defines the transpose, and a JVP in which `twin` differentiates the other operands."""
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+        count = linear(params["spec"])
         varying = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
-        terms = primitive.bind(varying.pop(0), *primals[1:], **params) if 0 in varying else []
+        others = {i: t for i, t in varying.items() if i >= count}
 
-        def of_others(others: dict[int, Any]) -> jax.Array:
-            return twin(params["spec"], *(others.get(i, p) for i, p in enumerate(primals)))[0]
+        def of_others(others: dict[int, Any]) -> Arrays:
+            return twin(params["spec"], *(others.get(i, p) for i, p in enumerate(primals)))
 
-        if varying:
-            terms = [*terms, jax.jvp(of_others, [{i: primals[i] for i in varying}], [varying])[1]]
-        return primitive.bind(*primals, **params), [sum(terms[1:], terms[0])]
+        terms = []
+        if len(others) < len(varying):
+            own = map(ad.instantiate_zeros, tangents[:count])
+            terms.append(primitive.bind(*own, *primals[count:], **params))
+        if others:
+            terms.append(jax.jvp(of_others, [{i: primals[i] for i in others}], [others])[1])
+        sums = [sum(rest, first) for first, *rest in zip(*terms, strict=True)]
+        return primitive.bind(*primals, **params), sums
 
     ad.primitive_jvps[primitive] = jvp
-    define_transpose(primitive, transposed)
+    define_transpose(primitive, transposed, linear)
 
 
 def apply_differentiably(
@@ -47,11 +66,13 @@ def apply_differentiably(
     primal: Function,
     backward: Function,
     forward: Callable[..., tuple[Arrays, Arrays]] | None = None,
+    differentiable: int = 1,
 ) -> Arrays:
     """Returns `primal(*operands)`, under `jax.custom_vjp` if the options ask for it.
 
-    Only the first operand and the first result are differentiable. `forward(*operands)` gives the
-    results and what `backward(dy, *kept)` needs; by default, that is the other operands.
+    Only the first operand and the first `differentiable` results have derivatives.
+    `forward(*operands)` gives the results and what `backward(*dy, *kept)` needs; by default, that
+    is the other operands.
     """
     if not options.uses_custom_vjp():
         return primal(*operands)
@@ -63,6 +84,6 @@ def apply_differentiably(
     wrapped = jax.custom_vjp(primal)
     wrapped.defvjp(
         forward or keep_operands,
-        lambda kept, cotangents: (*backward(cotangents[0], *kept), *constants),
+        lambda kept, cotangents: (*backward(*cotangents[:differentiable], *kept), *constants),
     )
     return wrapped(*operands)

@@ -1,0 +1,165 @@
+// The parts of a float, and the exponential and logarithm that a CPU builds from them.
+// V is a scalar or a CPU vector.
+#pragma once
+
+#include "common/values.h"
+
+namespace baracuda {
+
+template <typename To, typename From>
+BARACUDA_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  BARACUDA_MATH(memcpy)(&to, &from, sizeof to);
+  return to;
+}
+
+// Signed integers as wide as the lanes of V.
+template <typename V>
+using IntegersLike = If<kIsVector<V>, decltype(V{} < V{}), If<sizeof(V) == 4, i32, i64>>;
+
+template <typename V>
+struct FloatFormat {
+  using Bits = IntegersLike<V>;
+  static constexpr bool kSingle = kSame<Lane<V>, float>;
+  static constexpr int kFractionBits = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
+  static constexpr Lane<Bits> kOne = Lane<Bits>(kBias) << kFractionBits;
+  static constexpr Lane<Bits> kExponentMask = Lane<Bits>(2 * kBias + 1) << kFractionBits;
+  static constexpr double kSmallestNormal = kSingle ? 0x1p-126 : 0x1p-1022;
+  static constexpr double kLargest = kSingle ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+  // A sum with this is a whole number, which stands in its low bits.
+  static constexpr double kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
+};
+
+// One instruction. If either is NaN, it may give either.
+template <typename V>
+BARACUDA_INLINE V maximum(V a, V b) {
+#ifdef __CUDACC__
+  return fmax(a, b);
+#else
+  return select(a < b, b, a);
+#endif
+}
+
+template <typename V>
+BARACUDA_INLINE V minimum(V a, V b) {
+  return -maximum(-a, -b);
+}
+
+template <typename V>
+BARACUDA_INLINE auto is_finite(V x) {
+  return magnitude(x) < constant<V>(infinity());
+}
+
+template <typename Mask, typename V>
+BARACUDA_INLINE V one_if(Mask mask, V) {
+  return select(mask, constant<V>(1), V{});
+}
+
+template <typename V>
+BARACUDA_INLINE V nearest_whole(V x) {
+  const V rounder = constant<V>(FloatFormat<V>::kRounder);
+  return (x + rounder) - rounder;
+}
+
+// A normal x is mantissa_of(x) * 2^exponent_of(x), with a mantissa from 1 to 2 in magnitude.
+template <typename V>
+BARACUDA_INLINE V mantissa_of(V x) {
+  using F = FloatFormat<V>;
+  return bit_cast<V>((bit_cast<typename F::Bits>(x) & ~F::kExponentMask) | F::kOne);
+}
+
+template <typename V>
+BARACUDA_INLINE V exponent_of(V x) {
+  using F = FloatFormat<V>;
+  const auto biased = (bit_cast<typename F::Bits>(x) & F::kExponentMask) >> F::kFractionBits;
+  const auto rounder = bit_cast<typename F::Bits>(constant<V>(F::kRounder));
+  return bit_cast<V>(biased | rounder) - constant<V>(F::kRounder + F::kBias);
+}
+
+// The largest power of two that is at most |x|.
+template <typename V>
+BARACUDA_INLINE V binade_of(V x) {
+  using F = FloatFormat<V>;
+  return bit_cast<V>(bit_cast<typename F::Bits>(x) & F::kExponentMask);
+}
+
+// Exact, for a power of two whose reciprocal is normal.
+template <typename V>
+BARACUDA_INLINE V inverse_of_binade(V binade) {
+  using F = FloatFormat<V>;
+  return bit_cast<V>(2 * F::kOne - bit_cast<typename F::Bits>(binade));
+}
+
+// For a whole n up to the bias in magnitude. The lowest gives 0.
+template <typename V>
+BARACUDA_INLINE V two_to_the(V n) {
+  using F = FloatFormat<V>;
+  const auto biased = bit_cast<typename F::Bits>(n + constant<V>(F::kRounder + F::kBias));
+  return bit_cast<V>((biased & (2 * F::kBias + 1)) << F::kFractionBits);
+}
+
+// For a mantissa near 1, and any whole exponent.
+template <typename V>
+BARACUDA_INLINE V from_parts(V mantissa, V exponent) {
+  const V limit = constant<V>(2 * FloatFormat<V>::kBias - 2);
+  exponent = minimum(maximum(exponent, -limit), limit);
+  const V half = nearest_whole(exponent * constant<V>(0.5));
+  return mantissa * two_to_the(half) * two_to_the(exponent - half);
+}
+
+inline constexpr double kLog2OfE = 1.4426950408889634;
+
+#ifdef __CUDACC__
+
+BARACUDA_INLINE float exponential(float x) {
+  x *= float(kLog2OfE);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+BARACUDA_INLINE double exponential(double x) { return exp(x); }
+BARACUDA_INLINE float logarithm(float x) { return logf(x); }
+BARACUDA_INLINE double logarithm(double x) { return log(x); }
+
+#else
+
+// The first part has so few bits that its product with an exponent is exact.
+inline constexpr double kLogOf2[] = {0.693359375, -2.1219444005469058277e-4};
+
+BARACUDA_INLINE constexpr double factorial(int n) {
+  double product = 1;
+  while (n > 1) product *= n--;
+  return product;
+}
+
+// For x at most 0, infinite or NaN.
+template <typename V>
+BARACUDA_INLINE V exponential(V x) {
+  using F = FloatFormat<V>;
+  constexpr int kDegree = F::kSingle ? 6 : 13;
+  const V floor = constant<V>(-F::kBias / kLog2OfE), within = select(x < floor, floor, x);
+  const V n = nearest_whole(within * constant<V>(kLog2OfE));
+  const V rest = within - n * constant<V>(kLogOf2[0]) - n * constant<V>(kLogOf2[1]);
+  V series = constant<V>(1 / factorial(kDegree));
+#pragma GCC unroll 13
+  for (int k = kDegree - 1; k >= 0; --k) series = series * rest + constant<V>(1 / factorial(k));
+  return select(x > V{}, x, series * two_to_the(n));
+}
+
+// For x that is 0, normal and positive, infinite or NaN. It sums the series of 2 artanh(z).
+template <typename V>
+BARACUDA_INLINE V logarithm(V x) {
+  constexpr int kTerms = FloatFormat<V>::kSingle ? 5 : 11;
+  const V one = constant<V>(1), high = one_if(mantissa_of(x) > constant<V>(1.4142), x);
+  const V mantissa = mantissa_of(x) * (one - high * constant<V>(0.5)), n = exponent_of(x) + high;
+  const V z = (mantissa - one) / (mantissa + one);
+  V series{};
+#pragma GCC unroll 11
+  for (int k = kTerms - 1; k >= 0; --k) series = series * (z * z) + constant<V>(2.0 / (2 * k + 1));
+  const V sum = n * constant<V>(kLogOf2[0]) + (n * constant<V>(kLogOf2[1]) + series * z);
+  return select(x == V{}, constant<V>(-infinity()), select(is_finite(x), sum, x));
+}
+
+#endif
+
+}  // namespace baracuda

@@ -1,0 +1,295 @@
+// A total is what a reduction knows of some of its elements. It starts empty(), absorbs them a
+// bunch at a time, and merges with the total of other elements. V is a scalar, or a CPU vector
+// whose lanes are separate totals. Every field is as wide as V, so kernels may move a total as
+// words.
+#pragma once
+
+#include "common/combiners.h"
+#include "common/floats.h"
+
+namespace baracuda {
+
+// Elements in order of position. Where has(i) fails, values[i] is arbitrary; if any is there, the
+// first is. Element i is at first_position + distance(i).
+template <typename V, int kSize, typename Has, typename Distance>
+struct Bunch {
+  static constexpr int kCount = kSize;
+  const V (&values)[kSize];
+  int present;
+  Has has;
+  IntegersLike<V> first_position;
+  Distance distance;
+
+  // Combines term(element) pairwise. `absent` stands for a missing term.
+  template <typename Combiner, int kBegin = 0, int kEnd = kSize, typename Term>
+  BARACUDA_INLINE V reduce(V absent, Term term) const {
+    if constexpr (kEnd - kBegin == 1) {
+      const V value = term(values[kBegin]);
+      return has(kBegin) ? value : absent;
+    } else {
+      constexpr int kMiddle = (kBegin + kEnd) / 2;
+      return Combiner::combine(reduce<Combiner, kBegin, kMiddle>(absent, term),
+                               reduce<Combiner, kMiddle, kEnd>(absent, term));
+    }
+  }
+
+  template <typename Term>
+  BARACUDA_INLINE V sum(Term term) const {
+    return reduce<Addition>(V{}, term);
+  }
+};
+
+template <typename V, int kSize, typename Has, typename Distance>
+BARACUDA_INLINE Bunch<V, kSize, Has, Distance> bunch_of(const V (&values)[kSize], int present,
+                                                        Has has, IntegersLike<V> first_position,
+                                                        Distance distance) {
+  return {values, present, has, first_position, distance};
+}
+
+template <typename V, typename Combiner, int kIdentity>
+struct PlainTotal {
+  V value;
+
+  BARACUDA_INLINE static PlainTotal empty() { return {V{} + Lane<V>(kIdentity)}; }
+  BARACUDA_INLINE void merge(PlainTotal other) { value = Combiner::combine(value, other.value); }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    merge({bunch.template reduce<Combiner>(empty().value, [](V x) { return x; })});
+  }
+};
+
+// A minimum is a maximum in the reverse order. Negation would overflow on the lowest integer.
+template <bool kReversed, typename V>
+BARACUDA_INLINE V ranked(V x) {
+  if constexpr (!kReversed) {
+    return x;
+  } else if constexpr (kIsInteger<Lane<V>>) {
+    return ~x;
+  } else {
+    return -x;
+  }
+}
+
+template <typename V>
+BARACUDA_INLINE V lowest_rank() {
+  using L = Lane<V>;
+  if constexpr (kIsInteger<L>) {
+    return V{} + L(kSame<L, i32> || kSame<L, i64> ? 1ULL << (8 * sizeof(L) - 1) : 0);
+  } else {
+    return constant<V>(-infinity());
+  }
+}
+
+template <bool kReversed, typename V, typename Bunch>
+BARACUDA_INLINE V top_rank(const Bunch& bunch) {
+  return bunch.template reduce<Largest>(lowest_rank<V>(), [](V x) { return ranked<kReversed>(x); });
+}
+
+template <typename V, bool kReversed>
+struct ExtremeTotal {
+  V rank;
+
+  BARACUDA_INLINE static ExtremeTotal empty() { return {lowest_rank<V>()}; }
+  BARACUDA_INLINE void merge(ExtremeTotal other) { rank = larger(rank, other.rank); }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    merge({top_rank<kReversed, V>(bunch)});
+  }
+};
+
+// No element ties with NaN.
+template <typename V, bool kReversed>
+struct TiedTotal {
+  V rank, ties;
+
+  BARACUDA_INLINE static TiedTotal empty() { return {lowest_rank<V>(), V{}}; }
+
+  BARACUDA_INLINE void merge(TiedTotal other) {
+    const V top = larger(rank, other.rank);
+    *this = {top, select(rank == top, ties, V{}) + select(other.rank == top, other.ties, V{})};
+  }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    const V top = top_rank<kReversed, V>(bunch);
+    merge({top, bunch.sum([top](V x) { return one_if(ranked<kReversed>(x) == top, x); })});
+  }
+};
+
+template <typename V, bool kReversed>
+struct WinnerTotal {
+  using Position = IntegersLike<V>;
+  Partial<V, Position> winner;
+
+  BARACUDA_INLINE static WinnerTotal empty() {
+    return {{lowest_rank<V>(), ~lowest_rank<Position>()}};
+  }
+
+  BARACUDA_INLINE void merge(WinnerTotal other) {
+    winner = baracuda::merge<Largest>(winner, other.winner);
+  }
+
+  // A missing element may be chosen only if all are missing, and then lies past the last one.
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    const V top = top_rank<kReversed, V>(bunch);
+    Position distance{};
+    BARACUDA_UNROLL
+    for (int i = Bunch::kCount - 1; i >= 0; --i) {
+      const Position here = Position{} + Lane<Position>(bunch.distance(i));
+      distance = select(exceeds(top, ranked<kReversed>(bunch.values[i])), distance, here);
+    }
+    merge({{top, bunch.first_position + distance}});
+  }
+};
+
+// Counts the factors that have no mantissa apart, so that any one factor can be divided out.
+// Nothing overflows on the way.
+template <typename V>
+struct ProductTotal {
+  V mantissa, exponent, zeros, infinities, nans;
+
+  BARACUDA_INLINE static ProductTotal empty() { return {constant<V>(1), V{}, V{}, V{}, V{}}; }
+
+  BARACUDA_INLINE static ProductTotal of(V x) {
+    return {mantissa_of(x), exponent_of(x),
+            one_if(magnitude(x) < constant<V>(FloatFormat<V>::kSmallestNormal), x),
+            one_if(magnitude(x) == constant<V>(infinity()), x), one_if(x != x, x)};
+  }
+
+  BARACUDA_INLINE void merge(ProductTotal other) {
+    const V product = mantissa * other.mantissa;
+    *this = {mantissa_of(product), exponent + other.exponent + exponent_of(product),
+             zeros + other.zeros, infinities + other.infinities, nans + other.nans};
+  }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    static_assert(Bunch::kCount < FloatFormat<V>::kBias);
+    merge(
+        {bunch.template reduce<Multiplication>(constant<V>(1), [](V x) { return of(x).mantissa; }),
+         bunch.sum([](V x) { return of(x).exponent; }), bunch.sum([](V x) { return of(x).zeros; }),
+         bunch.sum([](V x) { return of(x).infinities; }),
+         bunch.sum([](V x) { return of(x).nans; })});
+  }
+
+  BARACUDA_INLINE ProductTotal without(ProductTotal factor) const {
+    return {mantissa / factor.mantissa, exponent - factor.exponent, zeros - factor.zeros,
+            infinities - factor.infinities, nans - factor.nans};
+  }
+
+  BARACUDA_INLINE V value() const {
+    V product = select(zeros + infinities > V{}, mantissa, from_parts(mantissa, exponent));
+    product = select(zeros > V{}, product * V{}, product);
+    product = select(infinities > V{}, product * constant<V>(infinity()), product);
+    return select(nans > V{}, constant<V>(not_a_number()), product);
+  }
+};
+
+// The largest of some numbers, where a NaN among them reaches the result another way.
+struct Peak {
+  template <typename V>
+  BARACUDA_INLINE static V combine(V a, V b) {
+    return maximum(a, b);
+  }
+};
+
+// Squares in units of a power of two near the largest element. The scaling is exact.
+template <typename V>
+struct SquaresTotal {
+  V unit, squares;
+
+  static constexpr double kSmallestUnit = FloatFormat<V>::kSmallestNormal;
+
+  BARACUDA_INLINE static SquaresTotal empty() { return {constant<V>(kSmallestUnit), V{}}; }
+
+  BARACUDA_INLINE void raise_to(V other_unit) {
+    const V raised = maximum(unit, other_unit), ratio = unit * inverse_of_binade(raised);
+    *this = {raised, squares * ratio * ratio};
+  }
+
+  BARACUDA_INLINE void merge(SquaresTotal other) {
+    raise_to(other.unit);
+    other.raise_to(unit);
+    squares += other.squares;
+  }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    const V size = bunch.template reduce<Peak>(V{}, [](V x) { return magnitude(x); });
+    raise_to(minimum(binade_of(size), constant<V>(1 / kSmallestUnit)));
+    const V scale = inverse_of_binade(unit);
+    squares += bunch.sum([scale](V x) { return (x * scale) * (x * scale); });
+  }
+};
+
+// The sum of exp(x - peak). The peak stays finite, so infinite elements need no case of their own.
+template <typename V>
+struct ExponentialsTotal {
+  V peak, sum;
+
+  static constexpr double kLargest = FloatFormat<V>::kLargest;
+
+  BARACUDA_INLINE static ExponentialsTotal empty() { return {constant<V>(-kLargest), V{}}; }
+
+  BARACUDA_INLINE void raise_to(V other_peak) {
+    const V raised = maximum(peak, other_peak);
+    *this = {raised, sum * exponential(peak - raised)};
+  }
+
+  BARACUDA_INLINE void merge(ExponentialsTotal other) {
+    raise_to(other.peak);
+    other.raise_to(peak);
+    sum += other.sum;
+  }
+
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    const V top = bunch.template reduce<Peak>(peak, [](V x) { return x; });
+    raise_to(select(top > constant<V>(kLargest), constant<V>(kLargest), top));
+    sum += bunch.sum([peak = peak](V x) { return exponential(x - peak); });
+  }
+};
+
+// The sums of x - centre and of its square. The centre follows the mean, as in Welford's and Chan's
+// updates, and `offsets` keeps what rounding takes from it. So a large mean costs no digits.
+template <typename V>
+struct MomentsTotal {
+  V count, centre, offsets, squares;
+
+  BARACUDA_INLINE static MomentsTotal empty() { return {V{}, V{}, V{}, V{}}; }
+
+  // The centre stays finite, so an infinite element gives an infinite mean.
+  BARACUDA_INLINE void move_to(V wanted) {
+    wanted = select(is_finite(wanted), wanted, centre);
+    const V step = wanted - centre, moved = offsets - count * step;
+    *this = {count, wanted, moved, squares - step * (offsets + moved)};
+  }
+
+  BARACUDA_INLINE void merge(MomentsTotal other) {
+    const V excess = offsets + other.offsets + other.count * (other.centre - centre);
+    move_to(select(count == V{}, other.centre, centre + excess * inverse(count + other.count)));
+    other.move_to(centre);
+    *this = {count + other.count, centre, offsets + other.offsets, squares + other.squares};
+  }
+
+  // Either all lanes are empty or none is.
+  template <typename Bunch>
+  BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    const V present = V{} + Lane<V>(bunch.present);
+    if (first_lane(count) == 0) {
+      const V first = bunch.values[0];
+      const V mean = first + bunch.sum([first](V x) { return x - first; }) * inverse(present);
+      centre = select(is_finite(mean), mean, V{});
+    } else {
+      move_to(centre + offsets * inverse(count));
+    }
+    count += present;
+    offsets += bunch.sum([centre = centre](V x) { return x - centre; });
+    squares += bunch.sum([centre = centre](V x) { return (x - centre) * (x - centre); });
+  }
+};
+
+}  // namespace baracuda

@@ -1,0 +1,126 @@
+// Reduces outputs whose elements lie in runs. A task is one piece of one output, and a team of
+// threads takes kTasks of them. An output's runs are cut into vectors, counted from the start of
+// each run whatever its alignment. The members take the vectors in turn, kBunch at a time.
+#pragma once
+
+#include "cuda/kernels/reduction.cuh"
+
+namespace baracuda::cuda {
+
+template <typename Config>
+class RowTask {
+  using R = Reduction<Config>;
+  using Index = typename Config::Index;
+  using Position = IntegersLike<typename R::A>;
+  static constexpr int kVector = Config::kVector, kBunch = Config::kBunch, kTeam = Config::kTeam;
+  static constexpr Index kRun = Config::kAxes.inner, kLines = Config::kAxes.lines();
+  static constexpr Index kRunVectors = (kRun + kVector - 1) / kVector;
+
+ public:
+  static constexpr Index kVectors = kLines * kRunVectors, kRoundVectors = kTeam * kBunch;
+  // Rounds of an output in which every member gets whole vectors.
+  static constexpr Index kWholeRounds =
+      kLines > 1 && kRun % kVector ? 0 : kLines * (kRun / kVector) / kRoundVectors;
+
+  typename R::Total total = R::Total::empty();
+
+  BARACUDA_INLINE void start(Index output) {
+    constexpr auto kAxes = Config::kAxes;
+    first_element_ = kAxes.first_element_of(output);
+  }
+
+  template <bool kWhole>
+  BARACUDA_INLINE void load(const ReduceArguments& arguments, Index round,
+                            typename R::Fetch& fetch) const {
+    const auto offset = [&](int v) {
+      constexpr auto kAxes = Config::kAxes;
+      const Index vector = vector_at(round, v);
+      return first_element_ + kAxes.offset_of(vector / kRunVectors) + place_in_run(vector);
+    };
+    fetch.load(arguments, offset, [&](int v) { return kWhole || vector_at(round, v) < kVectors; });
+  }
+
+  template <bool kWhole>
+  BARACUDA_INLINE void absorb(Index round, const typename R::Fetch& fetch) {
+    typename R::A values[kBunch * kVector];
+    int lengths[kBunch], present = 0;
+    BARACUDA_UNROLL
+    for (int v = 0; v < kBunch; ++v) {
+      const Index vector = vector_at(round, v);
+      const bool is_last = place_in_run(vector) == (kRunVectors - 1) * kVector;
+      const int length = is_last ? kRun - (kRunVectors - 1) * kVector : kVector;
+      present += lengths[v] = kWhole ? kVector : vector < kVectors ? length : 0;
+      BARACUDA_UNROLL
+      for (int i = 0; i < kVector; ++i) values[v * kVector + i] = fetch.value(v, i);
+    }
+    total.absorb(bunch_of(
+        values, present, [&](int i) { return i % kVector < lengths[i / kVector]; },
+        Position(vector_at(round, 0) * kVector),
+        [](int i) { return i / kVector * kTeam * kVector + i % kVector; }));
+  }
+
+ private:
+  BARACUDA_INLINE static Index vector_at(Index round, int v) {
+    return round * kRoundVectors + threadIdx.x % kTeam + v * kTeam;
+  }
+
+  BARACUDA_INLINE static Index place_in_run(Index vector) {
+    return (kLines > 1 ? vector % kRunVectors : vector) * kVector;
+  }
+
+  Index first_element_;
+};
+
+template <typename Config, bool kWhole, typename Index>
+BARACUDA_INLINE void reduce_round(const ReduceArguments& arguments, Index round,
+                                  RowTask<Config> (&tasks)[Config::kTasks]) {
+  typename Reduction<Config>::Fetch fetches[Config::kTasks];
+  BARACUDA_UNROLL
+  for (int t = 0; t < Config::kTasks; ++t)
+    tasks[t].template load<kWhole>(arguments, round, fetches[t]);
+  BARACUDA_UNROLL
+  for (int t = 0; t < Config::kTasks; ++t) tasks[t].template absorb<kWhole>(round, fetches[t]);
+}
+
+template <typename Config>
+BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
+  using R = Reduction<Config>;
+  using Index = typename Config::Index;
+  using Task = RowTask<Config>;
+  constexpr int kTeam = Config::kTeam, kTasks = Config::kTasks;
+  constexpr Index kTeams = Config::kBlockThreads / kTeam, kPieces = Config::kPieces;
+  constexpr Index kOutputs = Config::kAxes.outputs();
+  constexpr Index kRounds = (Task::kVectors + Task::kRoundVectors - 1) / Task::kRoundVectors;
+  static_assert(kTasks == 1 || (kPieces == 1 && kTeam <= 32));
+
+  const Index outputs = arguments.batch * kOutputs;
+  const Index first_task = blockIdx.x * (kTeams * kTasks) + threadIdx.x / kTeam;
+  const Index piece = first_task % kPieces;
+  const auto output_of = [&](int t) { return (first_task + t * kTeams) / kPieces; };
+  Task tasks[kTasks];
+  BARACUDA_UNROLL
+  for (int t = 0; t < kTasks; ++t) tasks[t].start(least(output_of(t), outputs - 1));
+
+  Index round = piece * Config::kPieceRounds;
+  const Index end = least<Index>(round + Config::kPieceRounds, kRounds);
+  if constexpr (Task::kWholeRounds > 0) {
+#pragma unroll 1
+    for (; round < least(end, Task::kWholeRounds); ++round) {
+      reduce_round<Config, true>(arguments, round, tasks);
+    }
+  }
+  if constexpr (Task::kWholeRounds < kRounds) {
+#pragma unroll 1
+    for (; round < end; ++round) reduce_round<Config, false>(arguments, round, tasks);
+  }
+
+  BARACUDA_UNROLL
+  for (int t = 0; t < kTasks; ++t) {
+    const auto total = R::template merged_in_team<kTeam>(tasks[t].total);
+    if (threadIdx.x % kTeam == 0 && output_of(t) < outputs) {
+      R::deliver(arguments, output_of(t), piece, total);
+    }
+  }
+}
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace baracuda {
+
+enum class Pass { kForward, kBackward };
+
+}  // namespace baracuda

@@ -1,0 +1,40 @@
+"""What the reductions call once their arguments are checked."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from baracuda_jax._core import options
+from baracuda_jax._core.arguments import DType
+from baracuda_jax._core.autodiff import apply_differentiably
+from baracuda_jax._core.sharding import align_operands
+from baracuda_jax._reduction.primitives import bind_backward, reduce_and_keep, reduce_p
+from baracuda_jax._reduction.specs import ReduceSpec
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+def run_reduction(
+    x: jax.Array,
+    op: str,
+    axes: tuple[int, ...],
+    dtype: DType,
+    keepdims: bool = False,
+    ddof: float = 0,
+) -> list[jax.Array]:
+    """`axes` are sorted and not negative. `dtype` is that of the results."""
+    sample = x.shape[axes[0] :] if axes else ()
+    # A kernel's accumulator follows its result, and must hold the input.
+    is_narrowed = x.dtype == jnp.float64 and jnp.issubdtype(dtype, jnp.floating)
+    backwards = tuple(axis - x.ndim for axis in axes)
+    spec = ReduceSpec(op, sample, backwards, x.dtype, x.dtype if is_narrowed else dtype, ddof)
+    native = options.uses_native_kernels() and 0 not in sample  # nothing to read otherwise
+    [x] = align_operands([x], spec.core_rank)
+    primal = functools.partial(reduce_p.bind, spec=spec, native=native)
+    if spec.is_differentiable:
+        backward = functools.partial(bind_backward, spec=spec, native=native)
+        forward = functools.partial(reduce_and_keep, spec=spec, native=native)
+        results = apply_differentiably([x], primal, backward, forward, spec.results)
+    else:
+        results = primal(jax.lax.stop_gradient(x))
+    return [jax.lax.expand_dims(y, axes if keepdims else ()).astype(dtype) for y in results]

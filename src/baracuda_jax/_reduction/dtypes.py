@@ -1,0 +1,28 @@
+"""The types that reductions take, and the result types of `jax.numpy`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_jax._core.arguments import FLOAT_TYPES, DType
+
+BOOL = np.dtype(bool)
+WHOLE_TYPES = tuple(np.dtype(f"{kind}int{bits}") for kind in ("", "u") for bits in (8, 16, 32, 64))
+REDUCIBLE_TYPES = (*FLOAT_TYPES, *WHOLE_TYPES, BOOL)
+
+
+def default_integer() -> DType:
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+
+
+def widened(dtype: DType) -> DType:
+    """That of a sum or a product."""
+    if dtype in FLOAT_TYPES:
+        return dtype
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.uint64 if dtype.kind == "u" else np.int64))
+
+
+def inexact(dtype: DType) -> DType:
+    if dtype in FLOAT_TYPES:
+        return dtype
+    return np.dtype(jnp.float64 if dtype.itemsize == 8 else jnp.float32)

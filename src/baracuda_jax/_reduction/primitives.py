@@ -1,0 +1,96 @@
+"""The reduction primitives and their derivatives."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import ad
+
+from baracuda_jax._core.autodiff import define_linear, define_transpose
+from baracuda_jax._core.primitive import ResultType, define_primitive
+from baracuda_jax._reduction import twin
+from baracuda_jax._reduction.specs import CotangentSpec, ReduceSpec
+
+# A GPU shares a long reduction among blocks, whose totals meet in scratch.
+_BYTES_FOR_EACH_WORD = 512  # of the input, which keeps scratch under 1% of it
+_SMALL_SAMPLE_BYTES = 2**16
+_SHORT_REDUCTION_BYTES = 2**10  # would not earn room for two totals
+
+
+def _like_output(spec: ReduceSpec, x: Any, *_: Any) -> list[ResultType]:
+    return [(spec.output_shape(x.shape), spec.output_dtype)] * spec.results
+
+
+def _like_input(spec: CotangentSpec, dy: Any, *_: Any) -> list[ResultType]:
+    return [(spec.forward.input_shape(dy.shape), spec.forward.input_dtype)]
+
+
+def _reduce_results(spec: ReduceSpec, x: Any) -> list[ResultType]:
+    results = _like_output(spec, x)
+    if spec.saves_stats:
+        results.append(((*spec.output_shape(x.shape), spec.stats), spec.float_accumulator))
+    return results
+
+
+def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
+    """Its size bounds the pieces of a sum, so it never depends on the batch."""
+    width = spec.input_dtype.itemsize
+    size = math.prod(spec.sample) * width
+    if isinstance(size, int) and (
+        size < _SMALL_SAMPLE_BYTES or spec.count * width < _SHORT_REDUCTION_BYTES
+    ):
+        return []
+    return [((*x.shape[: x.ndim - spec.core_rank], size // _BYTES_FOR_EACH_WORD), np.uint32)]
+
+
+reduce_p = define_primitive(
+    "reduce",
+    results=_reduce_results,
+    twin=twin.reduce,
+    target="baracuda_reduce_v1",
+    cuda_scratch=_scratch,
+)
+reduce_backward_p = define_primitive(
+    "reduce_backward", results=_like_input, twin=twin.backward, target="baracuda_reduce_backward_v1"
+)
+# Runs only in forward mode and in higher derivatives.
+reduce_tangent_p = define_primitive(
+    "reduce_tangent", results=_like_output, twin=twin.tangent, target=None
+)
+
+
+def bind_backward(*operands: Any, spec: ReduceSpec, native: bool) -> Any:
+    return reduce_backward_p.bind(*operands, spec=CotangentSpec(spec), native=native)
+
+
+def _bind_tangent(*operands: Any, spec: CotangentSpec, native: bool) -> Any:
+    """A sum or a mean is its own tangent."""
+    primitive = reduce_tangent_p if spec.forward.stats else reduce_p
+    return primitive.bind(*operands, spec=spec.forward, native=native)
+
+
+def reduce_and_keep(
+    x: jax.Array, *, spec: ReduceSpec, native: bool
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """The results of `reduce_p`, and the further operands of its derivatives."""
+    results = reduce_p.bind(x, spec=spec._replace(saves_stats=spec.stats > 0), native=native)
+    kept = [x, results[-1]] if spec.stats else []
+    return results if spec.saves_stats else results[: spec.results], kept
+
+
+def _reduce_jvp(
+    primals: Sequence[Any], tangents: Sequence[Any], *, spec: ReduceSpec, native: bool
+) -> Any:
+    """Stats have no tangent: higher derivatives come from the twin, which reads only `x`."""
+    results, kept = reduce_and_keep(*primals, spec=spec, native=native)
+    derivative = CotangentSpec(spec._replace(saves_stats=False))
+    of_stats = [ad.Zero(jax.typeof(stats)) for stats in results[spec.results :]]
+    return results, [*_bind_tangent(*tangents, *kept, spec=derivative, native=native), *of_stats]
+
+
+ad.primitive_jvps[reduce_p] = _reduce_jvp
+define_transpose(reduce_p, bind_backward)
+define_linear(reduce_tangent_p, bind_backward, twin.tangent)
+define_linear(reduce_backward_p, _bind_tangent, twin.backward, lambda spec: spec.forward.results)

@@ -1,0 +1,80 @@
+"""`trace` and `reduce_to`, whose axes follow from shapes."""
+
+import functools
+from typing import SupportsIndex
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
+from baracuda_jax._core.sharding import align_operands
+from baracuda_jax._reduction.arithmetic import accumulate
+from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
+from baracuda_jax._reduction.extremes import extreme
+from baracuda_jax._reduction.request import Request, one_axis
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _diagonal_sum(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
+    """XLA fuses the steps before the sum into one gather of the diagonal."""
+    [x] = align_operands([jnp.moveaxis(x, (axis1, axis2), (-2, -1))], 2)
+    *others, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    length = jax.core.max_dim(jax.core.min_dim(rows - row, columns - column), 0)
+    start = 0 if length == 0 else row * columns + column
+    end = 0 if length == 0 else start + (length - 1) * (columns + 1) + 1
+    flat = x.reshape(*others, rows * columns)
+    diagonal = jax.lax.slice_in_dim(flat, start, end, columns + 1, axis=-1)
+    return accumulate(Request("trace", diagonal, -1, False), "sum")
+
+
+def trace(
+    x: ArrayLike, offset: SupportsIndex = 0, axis1: SupportsIndex = 0, axis2: SupportsIndex = 1
+) -> jax.Array:
+    """Sums a diagonal, like `jax.numpy.trace`, and reads nothing else.
+
+    Args:
+      x: floats, integers or bools, with at least two axes.
+      offset: how far the diagonal lies above the main one.
+      axis1: the axis of the rows.
+      axis2: the axis of the columns.
+    """
+    x = Argument("trace", "x", x).array(REDUCIBLE_TYPES)
+    if x.ndim < 2:
+        raise ValueError(f"trace: x must have at least 2 axes; got shape {x.shape}")
+    rows = one_axis(Argument("trace", "axis1", axis1), axis1, x.shape)
+    second = Argument("trace", "axis2", axis2)
+    columns = one_axis(second, axis2, x.shape)
+    if rows == columns:
+        raise ValueError(second.must_be(f"another axis than axis1, which is {axis1!r}"))
+    total: jax.Array = _diagonal_sum(
+        x, Argument("trace", "offset", offset).integer(offset), rows, columns
+    )
+    return total
+
+
+def reduce_to(x: ArrayLike, shape: Sizes, op: str = "sum") -> jax.Array:
+    """Undoes `jax.numpy.broadcast_to`, by reducing the axes that it would add or stretch.
+
+    Args:
+      x: floats, integers or bools.
+      shape: the result's. It must broadcast to that of `x`.
+      op: "sum", "max", "min" or "prod". Result types and gradients are those of that function.
+    """
+    x = Argument("reduce_to", "x", x).array(REDUCIBLE_TYPES)
+    op = Argument("reduce_to", "op", op).choice(("sum", "max", "min", "prod"))
+    argument, parts = Argument("reduce_to", "shape", shape), as_sequence(shape)
+    sizes = [
+        part
+        if jax.export.is_symbolic_dim(part)
+        else argument.integer(part, "an int or a sequence of ints")
+        for part in ([shape] if parts is None else parts)
+    ]
+    added = x.ndim - len(sizes)
+    if added < 0 or any(size not in (1, x.shape[i]) for i, size in enumerate(sizes, added)):
+        raise ValueError(argument.must_be(f"a shape that broadcasts to that of x, {x.shape}"))
+    stretched = [i for i, size in enumerate(sizes, added) if size != x.shape[i]]
+    request = Request("reduce_to", x, [*range(added), *stretched], False)
+    y = extreme(request, op) if op in ("max", "min") else accumulate(request, op)
+    return jax.lax.expand_dims(y, [axis - added for axis in stretched])

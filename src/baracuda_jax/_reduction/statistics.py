@@ -1,0 +1,64 @@
+"""`norm2`, `logsumexp`, `var`, `std` and `moments`. Each reads its input once."""
+
+import math
+
+import jax
+from jax.typing import ArrayLike
+
+from baracuda_jax._core.arguments import Argument
+from baracuda_jax._reduction.dtypes import inexact, widened
+from baracuda_jax._reduction.request import Axes, Request
+
+
+def norm2(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
+    """The Euclidean norm along some axes, like `jax.numpy.linalg.vector_norm`.
+
+    Nothing overflows or underflows where the answer fits. The gradient at 0 is 0.
+    """
+    request = Request("norm2", x, axis, keepdims)
+    return request.run("norm2", inexact(widened(request.x.dtype)))[0]
+
+
+def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
+    """`log(sum(exp(x)))` along some axes without overflow, like `jax.nn.logsumexp`.
+
+    Where every element is `-inf`, so is the result, and the gradient is 0.
+    """
+    request = Request("logsumexp", x, axis, keepdims)
+    return request.run("logsumexp", inexact(request.x.dtype))[0]
+
+
+def _spread(op: str, x: ArrayLike, axis: Axes, keepdims: bool, ddof: float) -> list[jax.Array]:
+    request, argument = Request(op, x, axis, keepdims), Argument(op, "ddof", ddof)
+    correction = argument.real(ddof)
+    if not math.isfinite(correction):
+        raise ValueError(argument.must_be("finite"))
+    return request.run(op, inexact(request.x.dtype), correction)
+
+
+def var(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0) -> jax.Array:
+    """The variance along some axes, like `jax.numpy.var`.
+
+    It stays accurate when the mean dwarfs the spread.
+
+    Args:
+      x: floats, integers or bools.
+      axis: an axis, any set of axes, or None for all.
+      keepdims: whether reduced axes stay, with size 1.
+      ddof: the divisor is the number of elements less this. If that is not above 0, the result is
+        NaN.
+    """
+    return _spread("var", x, axis, keepdims, ddof)[0]
+
+
+def std(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0) -> jax.Array:
+    """The square root of `var`, like `jax.numpy.std`. For a constant, the gradient is 0."""
+    return _spread("std", x, axis, keepdims, ddof)[0]
+
+
+def moments(
+    x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0
+) -> tuple[jax.Array, jax.Array]:
+    """The mean and the variance, from one pass each way. The arguments are `var`'s."""
+    mean, variance = _spread("moments", x, axis, keepdims, ddof)
+    return mean, variance

@@ -1,0 +1,167 @@
+"""The reduction primitives in `jax.lax` operations.
+
+The derivatives work from `x` alone, so that they can be differentiated again. Their stats are zeros
+that nothing reads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from baracuda_jax._reduction.specs import CotangentSpec, ReduceSpec
+
+
+class _Rows:
+    """An input as floats of the accumulator's type. Its reductions keep their axes."""
+
+    def __init__(self, spec: ReduceSpec, x: jax.Array) -> None:
+        self.x = x.astype(spec.float_accumulator)
+        self.axes = tuple(x.ndim + axis for axis in spec.axes)
+        self.count = jnp.asarray(spec.count, self.x.dtype)
+        self.freedom = jnp.where(self.count > spec.ddof, self.count - spec.ddof, jnp.nan)
+
+    def sum(self, terms: jax.Array) -> jax.Array:
+        return terms.sum(self.axes, keepdims=True)
+
+    def _peak(self, values: jax.Array, low: Any, high: Any) -> jax.Array:
+        peak = lax.stop_gradient(values).max(self.axes, keepdims=True, initial=-jnp.inf)
+        return peak.clip(low, high)
+
+    def extreme(self, op: str) -> jax.Array:
+        """On a CPU, XLA's own maximum of a long axis can lose a NaN."""
+        extreme = jnp.expand_dims(_EXACT[op](self.x, self.axes), self.axes)
+        return jnp.where(jnp.isnan(self.x).any(self.axes, keepdims=True), jnp.nan, extreme)
+
+    def product(self) -> jax.Array:
+        """Carries the exponent apart, so that nothing overflows on the way."""
+
+        def times(a: Any, b: Any) -> Any:
+            mantissa = a[0] * b[0]
+            doublings = (abs(mantissa) < 0.5).astype(mantissa.dtype)
+            return mantissa * (1 + doublings), a[1] + b[1] - doublings
+
+        info, number = jnp.finfo(self.x.dtype), self.x.dtype.type
+        mantissas, exponents = jnp.frexp(self.x)
+        parts = mantissas, exponents.astype(self.x.dtype)
+        mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
+        limit = 2 * info.maxexp - 4
+        exponent = exponent.clip(-limit, limit).astype(jnp.int32)
+        product = jnp.ldexp(jnp.ldexp(mantissa, exponent // 2), exponent - exponent // 2)
+        return jnp.expand_dims(product, self.axes)
+
+    def norm(self) -> tuple[jax.Array, jax.Array]:
+        """The norm and its gradient."""
+        tiny = jnp.finfo(self.x.dtype).tiny
+        unit = self._peak(abs(self.x), tiny, 1 / tiny)
+        root, slope = _root(self.sum((self.x / unit) ** 2))
+        return root * unit, self.x / unit * slope
+
+    def log_sum_exp(self) -> tuple[jax.Array, jax.Array]:
+        """The result and its gradient."""
+        info = jnp.finfo(self.x.dtype)
+        peak = self._peak(self.x, info.min, info.max)
+        powers = jnp.exp(self.x - peak)
+        total = self.sum(powers)
+        return peak + jnp.log(total), powers / jnp.where(total == 0, 1, total)
+
+    def deviations(self) -> jax.Array:
+        """From the mean. They are taken from an element first, so a constant's are exactly 0."""
+        shifted = self.x - self._peak(self.x, None, None)
+        return shifted - self.sum(shifted) / self.count
+
+    def variance(self) -> jax.Array:
+        return self.sum(self.deviations() ** 2) / self.freedom
+
+
+def _root(square: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The square root and one over it. At 0, both are 0 and have no gradient."""
+    is_zero = square == 0
+    root = jnp.sqrt(jnp.where(is_zero, 1, square))
+    return jnp.where(is_zero, 0, root), jnp.where(is_zero, 0, 1 / root)
+
+
+_OF_FLOATS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
+    "sum": lambda rows: [rows.sum(rows.x)],
+    "mean": lambda rows: [rows.sum(rows.x) / rows.count],
+    "prod": lambda rows: [rows.product()],
+    "max": lambda rows: [rows.extreme("max")],
+    "min": lambda rows: [rows.extreme("min")],
+    "norm2": lambda rows: [rows.norm()[0]],
+    "logsumexp": lambda rows: [rows.log_sum_exp()[0]],
+    "var": lambda rows: [rows.variance()],
+    "std": lambda rows: [jnp.sqrt(rows.variance())],
+    "moments": lambda rows: [rows.sum(rows.x) / rows.count, rows.variance()],
+}
+_EXACT: dict[str, Callable[..., jax.Array]] = {
+    "sum": lax.reduce_sum,
+    "prod": lax.reduce_prod,
+    "max": lax.reduce_max,
+    "min": lax.reduce_min,
+    "and": lax.reduce_and,
+    "or": lax.reduce_or,
+}
+_OF_TESTS = {"all": "and", "any": "or", "count_nonzero": "sum"}
+
+
+def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
+    if spec.op in _OF_FLOATS and jnp.issubdtype(spec.output_dtype, jnp.floating):
+        return [y.squeeze(spec.axes) for y in _OF_FLOATS[spec.op](_Rows(spec, x))]
+    axes = [x.ndim + axis for axis in spec.axes]
+    if spec.op in ("argmax", "argmin"):
+        first = x.ndim - spec.core_rank
+        line = x.reshape(*x.shape[:first], spec.count, *spec.kept)
+        return [getattr(lax, spec.op)(line, first, spec.output_dtype)]
+    if spec.op in _OF_TESTS:
+        x = x != x.dtype.type(0)
+    return [_EXACT[_OF_TESTS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)]
+
+
+def reduce(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
+    results = [y.astype(spec.output_dtype) for y in _results(spec, x)]
+    if spec.saves_stats:
+        zeros = jnp.zeros_like(results[0], spec.float_accumulator)
+        results.append(jnp.stack([zeros] * spec.stats, -1))
+    return results
+
+
+def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
+    """The derivative of each result by each of its elements."""
+    rows = _Rows(spec, x)
+    if spec.op in ("max", "min"):
+        extreme = _Rows(spec, lax.stop_gradient(x)).extreme(spec.op)
+        ties = (rows.x == extreme).astype(rows.x.dtype)
+        return [jnp.where(jnp.isnan(extreme), jnp.nan, ties / rows.sum(ties))]
+    if spec.op == "prod":
+        return [jax.grad(lambda x: lax.reduce_prod(x, rows.axes).sum())(rows.x)]
+    if spec.op == "norm2":
+        return [rows.norm()[1]]
+    if spec.op == "logsumexp":
+        return [rows.log_sum_exp()[1]]
+    halved = rows.deviations() / rows.freedom
+    if spec.op == "std":
+        return [halved * _root(rows.variance())[1]]
+    return [1 / rows.count, 2 * halved][-spec.results :]
+
+
+def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
+    t = t.astype(spec.float_accumulator)
+    return [(weights * t).sum(spec.axes).astype(spec.output_dtype) for weights in _weights(spec, x)]
+
+
+def backward(cotangent_spec: CotangentSpec, *operands: jax.Array) -> list[jax.Array]:
+    spec = cotangent_spec.forward
+    dy = [
+        jnp.expand_dims(each.astype(spec.float_accumulator), spec.axes)
+        for each in operands[: spec.results]
+    ]
+    if spec.stats:
+        weights = _weights(spec, operands[spec.results])
+        first, *others = map(jnp.multiply, dy, weights)
+        dx = sum(others, first)
+    else:
+        share = dy[0] / jnp.asarray(spec.count if spec.op == "mean" else 1, dy[0].dtype)
+        dx = jnp.broadcast_to(share, spec.input_shape(operands[0].shape))
+    return [dx.astype(spec.input_dtype)]

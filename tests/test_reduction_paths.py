@@ -1,0 +1,148 @@
+"""A case for each way through the reduction kernels.
+
+Any machine checks that a case takes its path on a GPU and compiles, and runs it on its own device.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import baracuda_jax as bj
+from baracuda_jax import _native
+from tests.support.compare import FLOATS
+from tests.support.cuda_plans import launches
+from tests.support.reductions import DISCRETE, SMOOTH, WHOLE, check_reduction, values_for
+
+
+def several(count):
+    return count > 1
+
+
+class Path(NamedTuple):
+    shape: tuple
+    axes: tuple
+    forward: dict  # facts of the first kernel of inference, for a variance
+    backward: str
+    dtype: str = "bfloat16"
+
+
+def rows(**facts):
+    return {"kernel": "reduce_rows", **facts}
+
+
+def columns(**facts):
+    return {"kernel": "reduce_columns", **facts}
+
+
+PATHS = {
+    "single elements": Path((1031, 1), (1,), rows(Vector=1, Tasks=several), "rows"),
+    "tiny rows": Path((1031, 3), (1,), rows(Vector=3, Aligned=2, Tasks=several), "rows"),
+    "a thread for a row": Path((301, 24), (1,), rows(Team=1, Aligned=16), "rows"),
+    "rows of pairs of words": Path(
+        (301, 46), (1,), rows(Aligned=8, Team=several), "rows", "float32"
+    ),
+    "odd rows": Path((37, 1001), (1,), rows(Aligned=2, Overhangs=1), "rows"),
+    "odd rows of words": Path(
+        (5, 9001), (1,), rows(Aligned=4, Team=lambda n: n > 32), "rows", "float32"
+    ),
+    "long rows": Path((3, 300_001), (1,), rows(Pieces=several), "rows", "float16"),
+    "long rows of doubles": Path((2, 100_001), (1,), rows(Pieces=several), "rows", "float64"),
+    "several runs": Path((40, 3, 4096), (0, 2), rows(Pieces=several, Overhangs=0), "rows"),
+    "several odd runs": Path((2, 9, 5, 7, 3, 67), (1, 3, 5), rows(Overhangs=1), "rows", "float32"),
+    "few lines": Path((2, 5, 1000), (0,), columns(Mergers=0), "columns"),
+    "few odd lines": Path((3, 3, 1001), (1,), columns(Down=1, Mergers=1, Aligned=2), "columns"),
+    "small samples": Path((301, 5, 6), (1,), columns(Teams=several), "columns", "float32"),
+    "deep teams": Path((3, 333, 264), (1,), columns(Down=several, Pieces=1), "columns"),
+    "long columns": Path(
+        (9001, 41), (0,), columns(Pieces=several, Overhangs=1), "columns", "float32"
+    ),
+    "narrow columns": Path((2, 100_003, 3), (1,), columns(Across=1, Mergers=32), "columns"),
+    "columns of doubles": Path((700, 35), (0,), columns(Vector=2), "columns", "float64"),
+    "short runs": Path((77, 21, 7, 7), (0, 2, 3), columns(Mergers=several), "columns"),
+    "short whole runs": Path((2, 90, 12, 16), (1, 3), columns(), "rows"),
+    "interleaved axes": Path((2, 5, 3, 7, 2, 9, 4), (1, 3, 5), columns(), "columns", "float16"),
+}
+each_path = pytest.mark.parametrize("path", PATHS.values(), ids=PATHS)
+
+
+def planned(op, shape, axes, dtype, training=True):
+    axis = axes[0] if "arg" in op else axes
+    training = training and op in SMOOTH
+    return launches(functools.partial(getattr(bj, op), axis=axis), shape, dtype, training=training)
+
+
+def assert_compiles(kernels, architecture):
+    for launch in kernels:
+        assert launch.threads <= 1024
+        assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
+
+
+@each_path
+def test_the_case_takes_its_path(path):
+    facts = planned("var", path.shape, path.axes, path.dtype, training=False)[0].facts
+    for name, wanted in path.forward.items():
+        assert wanted(facts[name]) if callable(wanted) else facts[name] == wanted, (name, facts)
+    assert (
+        planned("var", path.shape, path.axes, path.dtype)[-1].function == f"spread_{path.backward}"
+    )
+
+
+@each_path
+def test_the_path_compiles(compiler, path):
+    assert_compiles(planned("moments", path.shape, path.axes, path.dtype), 90)
+
+
+@pytest.mark.parametrize(("number", "op"), list(enumerate(SMOOTH + DISCRETE)))
+def test_every_op_and_type_compiles(compiler, number, op):
+    types = [FLOATS[number % 4], [*WHOLE, "bool"][number % 9]]
+    for i, (shape, dtype) in enumerate(zip([(3, 300_001), (3, 9001, 41)], types, strict=True)):
+        assert_compiles(planned(op, shape, (1,), dtype), [75, 80, 90, 100][(number + i) % 4])
+
+
+@each_path
+@pytest.mark.parametrize("op", ["mean", "prod", "min", "norm2", "logsumexp", "moments", "argmax"])
+def test_the_path_is_right(path, op):
+    kind = "ties" if op in ("min", "argmax") else "offset" if op == "moments" else "smooth"
+    x = values_for(op, np.random.default_rng(0), path.shape, jnp.dtype(path.dtype), kind)
+    with jax.enable_x64(path.dtype == "float64"):
+        check_reduction(op, x, path.axes)
+
+
+@each_path
+def test_the_path_is_right_for_bytes(path):
+    x = np.random.default_rng(0).integers(-128, 128, path.shape, np.int8)
+    results = jax.jit(lambda x: [f(x, path.axes) for f in (bj.sum, bj.min, bj.count_nonzero)])(x)
+    for actual, function in zip(results, (np.sum, np.min, np.count_nonzero), strict=True):
+        np.testing.assert_array_equal(actual, function(x, path.axes))
+
+
+@each_path
+def test_the_batch_changes_no_kernel(path):
+    axes = tuple(axis - len(path.shape) for axis in path.axes)
+    sources = [
+        [launch.source for launch in planned("var", (*batch, *path.shape), axes, path.dtype)]
+        for batch in ((), (3, 501))
+    ]
+    assert sources[0] == sources[1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 200_000), 1), ((2, 256, 256, 256), 0), ((9999, 512), 0)]
+)
+@pytest.mark.parametrize("op", ["sum", "var"])
+def test_one_sample_is_spread_over_many_blocks(op, shape, axis):
+    assert planned(op, shape, (axis,), "float32", training=False)[0].blocks >= 128
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((2**27,), (0,)), ((32768, 4096), (0,)), ((600, 2**18), (0,)), ((2048, 50257), (1,))],
+)
+def test_scratch_is_under_a_hundredth_of_the_input(gpu, shape, axes):
+    x = jax.ShapeDtypeStruct(shape, jnp.bfloat16)
+    memory = jax.jit(lambda x: bj.moments(x, axes)).lower(x).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < memory.argument_size_in_bytes / 100
