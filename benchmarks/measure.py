@@ -33,12 +33,18 @@ class Row(NamedTuple):
     def agrees(self, library: str) -> bool:
         return self.errors[library] <= TOLERANCE[self.dtype]
 
-    def record(self, library: str, contender: Contender, error_of: Any, expected: Any) -> None:
-        results = contender.call()
-        contender.wait(results)
-        self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
-        del results
-        self.seconds[library] = seconds_per_call(contender)
+    def record(
+        self, contenders: dict[str, Contender], error_of: Any, expected: Any, turns: int = 1
+    ) -> None:
+        """The contenders take `turns` turns, and each keeps its best."""
+        for library, contender in contenders.items():
+            results = contender.call()
+            contender.wait(results)
+            self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
+            del results
+        for library, contender in [*contenders.items()] * turns:
+            seconds = seconds_per_call(contender)
+            self.seconds[library] = min(seconds, self.seconds.get(library, seconds))
 
 
 def time_queue(contender: Contender, calls: int = 1) -> float:
@@ -140,12 +146,11 @@ class Trial:
             if cotangent is not None:
                 moved += self.bytes_moved + x.nbytes * (self.pool.op == "lp")
             row = Row(self.pool.name, self.layout, self.dtype, PASSES[name], moved / rate, {}, {})
+            contenders = {}
             for library in self.libraries:
                 if library == TORCH:
-                    contender = in_torch(self.pool, self.layout == "last", x, cotangent)
+                    contenders[library] = in_torch(self.pool, self.layout == "last", x, cotangent)
                 elif (name, library) in self.runs:
-                    contender = in_jax(self.runs[name, library], x, cotangent)
-                else:
-                    continue
-                row.record(library, contender, self.errors[name], self._wanted(name, expected))
+                    contenders[library] = in_jax(self.runs[name, library], x, cotangent)
+            row.record(contenders, self.errors[name], self._wanted(name, expected))
             yield row

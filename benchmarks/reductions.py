@@ -12,6 +12,9 @@ from benchmarks.contenders import Contender
 from benchmarks.measure import OURS, PASSES, STOCK, TORCH, Row, compiled
 from benchmarks.workloads import Reduce
 
+# On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts.
+_TURNS = 3
+
 
 class Op(NamedTuple):
     ours: Callable[..., Any]  # of the operands and the axes
@@ -159,10 +162,11 @@ class ReductionTrial:
                 moved += self.op.backward_moves * self.x_bytes + self.y_bytes
             row = Row(self.workload.name, self.name, self.dtype, PASSES[name], moved / rate, {}, {})
             wanted = expected[:-1] if dy is None and self.op.backward_moves else expected
-            for library in self.libraries:
-                if library == TORCH:
-                    contender = _in_torch(self.op, self.workload.axes, *operands, dy)
-                else:
-                    contender = Contender(partial(self.runs[name, library], operands, dy))
-                row.record(library, contender, self.errors[name], wanted)
+            contenders = {
+                library: _in_torch(self.op, self.workload.axes, *operands, dy)
+                if library == TORCH
+                else Contender(partial(self.runs[name, library], operands, dy))
+                for library in self.libraries
+            }
+            row.record(contenders, self.errors[name], wanted, _TURNS if dy is None else 1)
             yield row

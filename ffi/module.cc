@@ -72,8 +72,8 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
   for (const Target& target : all_targets()) {
     if (name != target.name) continue;
     for (const cuda::KernelLaunch& kernel : target.plan(request, shared_limit)) {
-      const auto [blocks, threads, shared_bytes] = kernel.grid;
-      launches.append(nb::make_tuple(kernel.source, blocks, threads, shared_bytes));
+      const cuda::Grid grid = kernel.grid;
+      launches.append(nb::make_tuple(kernel.source, grid.blocks, grid.threads, grid.shared_bytes));
     }
     return launches;
   }

@@ -134,8 +134,9 @@ def test_the_batch_changes_no_kernel(path):
     ("shape", "axis"), [((1, 200_000), 1), ((2, 256, 256, 256), 0), ((9999, 512), 0)]
 )
 @pytest.mark.parametrize("op", ["sum", "var"])
-def test_one_sample_is_spread_over_many_blocks(op, shape, axis):
-    assert planned(op, shape, (axis,), "float32", training=False)[0].blocks >= 128
+def test_one_sample_is_spread_over_many_warps(op, shape, axis):
+    first = planned(op, shape, (axis,), "float32", training=False)[0]
+    assert first.blocks >= 32 and first.blocks * first.threads >= 128 * 32
 
 
 @pytest.mark.parametrize(

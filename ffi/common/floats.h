@@ -16,7 +16,7 @@ BARACUDA_INLINE To bit_cast(const From& from) {
 
 // Signed integers as wide as the lanes of V.
 template <typename V>
-using IntegersLike = If<kIsVector<V>, decltype(V{} < V{}), If<sizeof(V) == 4, i32, i64>>;
+using IntegersLike = If<kIsVector<V>, decltype(V{} == 1), If<sizeof(V) == 4, i32, i64>>;
 
 template <typename V>
 struct FloatFormat {
@@ -44,6 +44,16 @@ BARACUDA_INLINE V maximum(V a, V b) {
 template <typename V>
 BARACUDA_INLINE V minimum(V a, V b) {
   return -maximum(-a, -b);
+}
+
+// A GPU rounds once. A CPU rounds twice, because not all of its instruction sets can do otherwise.
+template <typename V>
+BARACUDA_INLINE V multiply_add(V a, V b, V c) {
+#ifdef __CUDACC__
+  return fma(a, b, c);
+#else
+  return a * b + c;
+#endif
 }
 
 template <typename V>
@@ -123,27 +133,42 @@ BARACUDA_INLINE double logarithm(double x) { return log(x); }
 
 #else
 
-// The first part has so few bits that its product with an exponent is exact.
-inline constexpr double kLogOf2[] = {0.693359375, -2.1219444005469058277e-4};
+inline constexpr double kLogOf2 = 0.6931471805599453;
 
-BARACUDA_INLINE constexpr double factorial(int n) {
-  double product = 1;
-  while (n > 1) product *= n--;
-  return product;
+// The coefficient of f^k in a polynomial for 2^f, from -1/2 to 1/2. A float's is a minimax fit.
+template <bool kSingle>
+BARACUDA_INLINE constexpr double coefficient(int k) {
+  constexpr double kFit[] = {
+      1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272};
+  if (kSingle) return kFit[k];
+  double taylor = 1;
+  while (k > 0) taylor *= kLogOf2 / k--;
+  return taylor;
+}
+
+// The terms from kFirst on, over f^kFirst. Taking two at a time halves the chain of dependencies.
+template <int kFirst, typename V>
+BARACUDA_INLINE V power_series(V f) {
+  constexpr bool kSingle = FloatFormat<V>::kSingle;
+  constexpr double kEven = coefficient<kSingle>(kFirst), kOdd = coefficient<kSingle>(kFirst + 1);
+  const V pair = constant<V>(kEven) + constant<V>(kOdd) * f;
+  if constexpr (kFirst + 2 == (kSingle ? 6 : 14)) {
+    return pair;
+  } else {
+    return pair + (f * f) * power_series<kFirst + 2>(f);
+  }
 }
 
 // For x at most 0, infinite or NaN.
 template <typename V>
 BARACUDA_INLINE V exponential(V x) {
   using F = FloatFormat<V>;
-  constexpr int kDegree = F::kSingle ? 6 : 13;
-  const V floor = constant<V>(-F::kBias / kLog2OfE), within = select(x < floor, floor, x);
-  const V n = nearest_whole(within * constant<V>(kLog2OfE));
-  const V rest = within - n * constant<V>(kLogOf2[0]) - n * constant<V>(kLogOf2[1]);
-  V series = constant<V>(1 / factorial(kDegree));
-#pragma GCC unroll 13
-  for (int k = kDegree - 1; k >= 0; --k) series = series * rest + constant<V>(1 / factorial(k));
-  return select(x > V{}, x, series * two_to_the(n));
+  const V floor = constant<V>(-F::kBias), rounder = constant<V>(F::kRounder + F::kBias);
+  const V unbounded = x * constant<V>(kLog2OfE),
+          exponent = select(unbounded < floor, floor, unbounded);
+  const V biased = exponent + rounder;
+  const V scale = bit_cast<V>(bit_cast<typename F::Bits>(biased) << F::kFractionBits);
+  return select(x > V{}, x, power_series<0>(exponent - (biased - rounder)) * scale);
 }
 
 // For x that is 0, normal and positive, infinite or NaN. It sums the series of 2 artanh(z).
@@ -156,7 +181,7 @@ BARACUDA_INLINE V logarithm(V x) {
   V series{};
 #pragma GCC unroll 11
   for (int k = kTerms - 1; k >= 0; --k) series = series * (z * z) + constant<V>(2.0 / (2 * k + 1));
-  const V sum = n * constant<V>(kLogOf2[0]) + (n * constant<V>(kLogOf2[1]) + series * z);
+  const V sum = n * constant<V>(kLogOf2) + series * z;
   return select(x == V{}, constant<V>(-infinity()), select(is_finite(x), sum, x));
 }
 

@@ -37,6 +37,22 @@ struct Bunch {
   BARACUDA_INLINE V sum(Term term) const {
     return reduce<Addition>(V{}, term);
   }
+
+  // Pairwise, down to short chains of multiply-adds.
+  template <int kBegin = 0, int kEnd = kSize, typename Term>
+  BARACUDA_INLINE V sum_of_squares(Term term) const {
+    if constexpr (kEnd - kBegin > 4) {
+      constexpr int kMiddle = (kBegin + kEnd) / 2;
+      return sum_of_squares<kBegin, kMiddle>(term) + sum_of_squares<kMiddle, kEnd>(term);
+    } else {
+      const V first = reduce<Addition, kBegin, kBegin + 1>(V{}, term);
+      if constexpr (kEnd - kBegin == 1) {
+        return first * first;
+      } else {
+        return multiply_add(first, first, sum_of_squares<kBegin + 1, kEnd>(term));
+      }
+    }
+  }
 };
 
 template <typename V, int kSize, typename Has, typename Distance>
@@ -135,13 +151,21 @@ struct WinnerTotal {
   template <typename Bunch>
   BARACUDA_INLINE void absorb(const Bunch& bunch) {
     const V top = top_rank<kReversed, V>(bunch);
-    Position distance{};
-    BARACUDA_UNROLL
-    for (int i = Bunch::kCount - 1; i >= 0; --i) {
-      const Position here = Position{} + Lane<Position>(bunch.distance(i));
-      distance = select(exceeds(top, ranked<kReversed>(bunch.values[i])), distance, here);
+    const auto first_where = [&bunch](auto wins) {
+      Position distance{};
+      BARACUDA_UNROLL
+      for (int i = Bunch::kCount - 1; i >= 0; --i) {
+        const Position here = Position{} + Lane<Position>(bunch.distance(i));
+        distance = select(wins(ranked<kReversed>(bunch.values[i])), here, distance);
+      }
+      return bunch.first_position + distance;
+    };
+    // A scalar can branch, to spare a test of each element.
+    if (kIsVector<V> || first_lane(top) != first_lane(top)) {
+      merge({{top, first_where([top](V x) { return x == top || x != x; })}});
+    } else {
+      merge({{top, first_where([top](V x) { return x == top; })}});
     }
-    merge({{top, bunch.first_position + distance}});
   }
 };
 
@@ -221,7 +245,7 @@ struct SquaresTotal {
     const V size = bunch.template reduce<Peak>(V{}, [](V x) { return magnitude(x); });
     raise_to(minimum(binade_of(size), constant<V>(1 / kSmallestUnit)));
     const V scale = inverse_of_binade(unit);
-    squares += bunch.sum([scale](V x) { return (x * scale) * (x * scale); });
+    squares += bunch.sum_of_squares([scale](V x) { return x * scale; });
   }
 };
 
@@ -264,13 +288,14 @@ struct MomentsTotal {
   // The centre stays finite, so an infinite element gives an infinite mean.
   BARACUDA_INLINE void move_to(V wanted) {
     wanted = select(is_finite(wanted), wanted, centre);
-    const V step = wanted - centre, moved = offsets - count * step;
-    *this = {count, wanted, moved, squares - step * (offsets + moved)};
+    const V step = wanted - centre, moved = multiply_add(-count, step, offsets);
+    *this = {count, wanted, moved, multiply_add(-step, offsets + moved, squares)};
   }
 
   BARACUDA_INLINE void merge(MomentsTotal other) {
-    const V excess = offsets + other.offsets + other.count * (other.centre - centre);
-    move_to(select(count == V{}, other.centre, centre + excess * inverse(count + other.count)));
+    const V excess = multiply_add(other.count, other.centre - centre, offsets + other.offsets);
+    move_to(select(count == V{}, other.centre,
+                   multiply_add(excess, inverse(count + other.count), centre)));
     other.move_to(centre);
     *this = {count + other.count, centre, offsets + other.offsets, squares + other.squares};
   }
@@ -284,11 +309,12 @@ struct MomentsTotal {
       const V mean = first + bunch.sum([first](V x) { return x - first; }) * inverse(present);
       centre = select(is_finite(mean), mean, V{});
     } else {
-      move_to(centre + offsets * inverse(count));
+      move_to(multiply_add(offsets, inverse(count), centre));
     }
     count += present;
-    offsets += bunch.sum([centre = centre](V x) { return x - centre; });
-    squares += bunch.sum([centre = centre](V x) { return (x - centre) * (x - centre); });
+    const auto offset = [centre = centre](V x) { return x - centre; };
+    offsets += bunch.sum(offset);
+    squares += bunch.sum_of_squares(offset);
   }
 };
 

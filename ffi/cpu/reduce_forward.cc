@@ -18,9 +18,11 @@ namespace {
 constexpr i64 kBlockLines = 128;  // added one bunch after another; more would lose digits in f32
 constexpr i64 kStagedWords = 4096;
 constexpr i64 kMostLanes = kStagedWords / kBunchLines;
+constexpr i64 kPrefetchedWords = 1024;
 constexpr i64 kFold = 16;
-constexpr i64 kShortRun = kStagedWords / kReach;
-constexpr i64 kLongRun = 2048;  // folded twice as wide, to have two chains of work in flight
+constexpr i64 kShortRun = 128;
+constexpr i64 kTransposedWords = kStagedWords - kReach * kShortRun;
+
 constexpr i64 kPieceElements = 1 << 16;
 constexpr i64 kSampleTasks = 64;    // that keep all cores busy on one sample
 constexpr i64 kScratchShare = 128;  // of the input's bytes, for the totals of pieces
@@ -85,7 +87,7 @@ class Forward : ReducePass {
     height_ = has_columns ? lines_in_strip_ : inner;
     if (has_columns ? kept < kFold && height_ >= 4 * kFold : inner > kShortRun) {
       width_ = neighbours_ = has_columns ? kept : 1;
-      fold_ = !has_columns && inner >= kLongRun ? 2 * kFold : kFold;
+      fold_ = kFold;
       stride_ = width_ * fold_;
       tail_ = height_ % fold_ * width_;
       height_ /= fold_;
@@ -93,7 +95,7 @@ class Forward : ReducePass {
       width_ = least(kept, kMostLanes);
       stride_ = kept;
     } else {
-      width_ = least(kept, least(kMostLanes, kStagedWords / inner / kReach * kReach));
+      width_ = least(kept, least(kMostLanes, round_up(kTransposedWords / inner, kReach)));
       transposes_ = true;
     }
     row_groups_ = ceil_div(neighbours_, width_);
@@ -165,7 +167,8 @@ class Forward : ReducePass {
                        height_ * word_};
       const Table lines{scratch.transposed, pitch_};
       steps_.transpose(runs, group.outputs, height_, lines);
-      return steps_.absorb(totals, group.outputs, lines, height_, {0, 1, scratch.lane_positions});
+      return steps_.absorb(totals, group.outputs, lines, height_, {0, 1, scratch.lane_positions},
+                           upcoming(strip, height_, group.outputs));
     }
     const i64 begin = block % strip_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
@@ -188,8 +191,17 @@ class Forward : ReducePass {
       } else {
         for (i64 i = 0; i < count; ++i) steps_.widen_x(x_at(first + i * stride_), lanes, words[i]);
       }
-      steps_.absorb(totals, lanes, words, count, {line * fold_, fold_, scratch.lane_positions});
+      steps_.absorb(
+          totals, lanes, words, count, {line * fold_, fold_, scratch.lane_positions},
+          upcoming(first, in_place ? round_up(kPrefetchedWords / lanes, i64(kBunchLines)) : count,
+                   stride_));
     }
+  }
+
+  Upcoming upcoming(i64 first, i64 lines_ahead, i64 stride) const {
+    const i64 bytes = byte_width(call_.input_type);
+    return {reinterpret_cast<u64>(x_at(first)) + lines_ahead * stride * bytes, stride * bytes,
+            bytes};
   }
 
   void write(const Group& group, Table totals, const Scratch& scratch) const {

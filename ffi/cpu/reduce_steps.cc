@@ -5,6 +5,8 @@
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
 
+constexpr int kIntoL2 = 2;
+
 // A struct of vectors, from one place in each row of a table.
 template <typename Record, typename V>
 BARACUDA_INLINE Record load_fields(Table table, i64 byte) {
@@ -48,13 +50,19 @@ struct TotalSteps {
   }
 
   __attribute__((flatten)) static void absorb(Table totals, i64 lanes, Table lines, i64 count,
-                                              Positions where) {
+                                              Positions where, Upcoming upcoming) {
     for (; count >= kBunchLines; count -= kBunchLines) {
       for (i64 at = 0; at < lanes * kWord; at += sizeof(V)) {
+        const u64 ahead = upcoming.address + at / kWord * upcoming.element_bytes;
+        BARACUDA_UNROLL
+        for (int i = 0; i < kBunchLines; ++i) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + i * upcoming.pitch), 0, kIntoL2);
+        }
         const Total before = load_fields<Total, V>(totals, at);
         store_fields<V>(totals, at, absorbed<true>(before, lines, at, kBunchLines, where));
       }
       lines = lines.from_row(kBunchLines);
+      upcoming.address += kBunchLines * upcoming.pitch;
       where.first += kBunchLines * where.step;
     }
     if (count == 0) return;

@@ -26,6 +26,12 @@ struct Positions {
   const char* of_lanes;
 };
 
+// Where in x the lines of a later call lie, to prefetch them. It may point past the end of x.
+struct Upcoming {
+  u64 address;
+  i64 pitch, element_bytes;
+};
+
 struct ReduceSteps {
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen_x)(const void* from, i64 count, void* to);
@@ -38,7 +44,7 @@ struct ReduceSteps {
 
   void (*clear)(Table totals, i64 lanes);
   // A call of fewer than kBunchLines lines leaves the totals past `lanes` as they are.
-  void (*absorb)(Table totals, i64 lanes, Table lines, i64 count, Positions);
+  void (*absorb)(Table totals, i64 lanes, Table lines, i64 count, Positions, Upcoming);
   void (*merge)(Table totals, i64 lanes, Table others);
   void (*finish)(Table totals, i64 lanes, Counts, Table outcome);
   void (*differentiate)(Table given, i64 lanes, Counts, const void* x, void* dx);

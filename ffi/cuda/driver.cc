@@ -5,7 +5,19 @@
 namespace baracuda::cuda {
 namespace {
 
-// The signatures of cuda.h, with enums as int and handles as pointers.
+// The layouts and signatures of cuda.h, with enums as int and handles as pointers.
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  Stream stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 struct Driver {
   SharedLibrary library{"libcuda.so.1"};
   BARACUDA_IMPORT(cuDriverGetVersion, int*);
@@ -16,12 +28,12 @@ struct Driver {
                   unsigned);
   BARACUDA_IMPORT(cuLibraryGetKernel, LoadedKernel*, void*, const char*);
   BARACUDA_IMPORT(cuKernelSetAttribute, int, int, LoadedKernel, int);
-  BARACUDA_IMPORT(cuLaunchKernel, LoadedKernel, unsigned, unsigned, unsigned, unsigned, unsigned,
-                  unsigned, unsigned, Stream, void**, void**);
+  BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, void**, void**);
 };
 
 constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
 constexpr int kMaxSharedMemoryPerBlockOptIn = 97, kMaxDynamicSharedSizeBytes = 8;
+constexpr int kProgrammaticStreamSerialization = 6;
 
 const Driver& driver() {
   static const Driver opened;
@@ -66,6 +78,11 @@ int shared_bytes_of(int device_ordinal) {
   return attribute_of(device_ordinal, kMaxSharedMemoryPerBlockOptIn);
 }
 
+// Graphs can capture such a launch from CUDA 12.3 on.
+bool can_start_early(int device_ordinal) {
+  return architecture_of(device_ordinal) >= 90 && driver_version() >= 12030;
+}
+
 LoadedKernel load_kernel(const std::string& cubin, const std::string& name) {
   void* library;
   check(
@@ -83,9 +100,11 @@ void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal)
 }
 
 void enqueue(LoadedKernel kernel, Grid grid, void* argument, Stream stream) {
-  check(driver().cuLaunchKernel(kernel, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes,
-                                stream, &argument, nullptr),
-        "launch a kernel");
+  LaunchAttribute early{kProgrammaticStreamSerialization, {1}};
+  const LaunchConfig config{
+      {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &early,
+      grid.starts_early};
+  check(driver().cuLaunchKernelEx(&config, kernel, &argument, nullptr), "launch a kernel");
 }
 
 }  // namespace baracuda::cuda

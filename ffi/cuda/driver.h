@@ -17,6 +17,9 @@ int architecture_of(int device_ordinal);
 // The most shared memory that a block can have.
 int shared_bytes_of(int device_ordinal);
 
+// Whether Grid::starts_early may be set.
+bool can_start_early(int device_ordinal);
+
 // The kernel belongs to no context, so it serves every device of its architecture.
 LoadedKernel load_kernel(const std::string& cubin, const std::string& name);
 
@@ -25,6 +28,8 @@ void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal)
 
 struct Grid {
   unsigned blocks, threads, shared_bytes;
+  // The kernel may start before the previous one ends, and waits for that itself.
+  bool starts_early = false;
 };
 
 // The kernel takes one parameter, at `argument`.

@@ -36,10 +36,10 @@ KernelLaunch plan_columns(const ReduceCall& call, i64 widest) {
       least(ceil_div(tuned::kAcross * vector, repeat), ceil_div(slab, repeat * most_bunch));
   const i64 step = repeat * repeats, steps = ceil_div(slab, step);
   const i64 bunch = even_part(steps, most_bunch);
-  const i64 rounds = even_part(ceil_div(steps, bunch), tuned::kColumnRounds);
-  const i64 slab_threads = step / vector * ceil_div(steps, bunch * rounds);
+
+  const i64 slab_threads = step / vector * ceil_div(steps, bunch);
   KernelSource source = reduce_source(call);
-  source.constant("i64 kStep", step).constant("int kRounds", rounds);
+  source.constant("i64 kStep", step);
   return launch(call, source, "spread_columns", vector, bunch,
                 call.input_elements() / slab * slab_threads);
 }

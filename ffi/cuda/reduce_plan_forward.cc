@@ -22,6 +22,11 @@ i64 total_bytes(const ReduceCall& call) {
   return reducer_facts(call).total_words * byte_width(call.accumulator);
 }
 
+// Whether instructions, rather than memory, may set the pace. Then merges must be few.
+bool is_heavy(const ReduceCall& call) {
+  return byte_width(call.input_type) <= 2 && reducer_facts(call).total_words > 1;
+}
+
 i64 most_pieces(const ReduceCall& call) {
   return greatest<i64>(call.scratch_bytes / call.axes.outputs() / total_bytes(call), 1);
 }
@@ -58,18 +63,20 @@ FirstLaunch plan_rows(const ReduceCall& call) {
   const i64 width = byte_width(call.input_type);
   const Vectors vectors(call.axes.inner, kVectorBytes / width, true);
   const i64 count = call.axes.lines() * vectors.count;
-  const i64 most_bunch = least(tuned::kBunch, kMostBunchElements / vectors.elements);
+  const bool heavy = is_heavy(call), is_aligned = vectors.length * width % kVectorBytes == 0;
+  const i64 most_bunch = least(heavy && is_aligned ? tuned::kHeavyBunch : tuned::kBunch,
+                               kMostBunchElements / vectors.elements);
+  const i64 member_vectors = heavy ? tuned::kHeavyMemberVectors : tuned::kMemberVectors;
 
-  i64 team = least(power_of_two_from(ceil_div(count, most_bunch)), kWarp);
+  i64 team = least(power_of_two_from(ceil_div(count, tuned::kBunch)), tuned::kCoalescingMembers);
+  team = std::clamp(power_of_two_from(count / member_vectors), team, tuned::kMostMembers);
   i64 piece_vectors = count;
   if (count > tuned::kWholeVectors && most_pieces(call) > 1) {
-    team = std::clamp(power_of_two_to(count / (tuned::kMemberVectors * tuned::kFewPieces)), kWarp,
-                      tuned::kPieceMembers);
+    team = std::clamp(power_of_two_to(count / (member_vectors * tuned::kFewPieces)), kWarp,
+                      tuned::kMostMembers);
     piece_vectors =
-        std::clamp(count / tuned::kManyPieces, team * tuned::kMemberVectors, tuned::kPieceVectors);
+        std::clamp(count / tuned::kManyPieces, team * member_vectors, tuned::kPieceVectors);
     piece_vectors = greatest(piece_vectors, ceil_div(count, most_pieces(call)));
-  } else {
-    team = std::clamp(power_of_two_from(count / tuned::kMemberVectors), team, tuned::kMostMembers);
   }
   const i64 bunch = even_part(ceil_div(count, team), most_bunch);
   const i64 piece_rounds = ceil_div(piece_vectors, team * bunch);
@@ -77,7 +84,7 @@ FirstLaunch plan_rows(const ReduceCall& call) {
   const i64 tasks =
       count > team * bunch || team > kWarp
           ? 1
-          : least(ceil_div(tuned::kBunchBytes, bunch * vectors.elements * width), tuned::kBunch);
+          : least(ceil_div(tuned::kThreadBytes, bunch * vectors.elements * width), tuned::kBunch);
   const i64 threads = greatest(team, tuned::kBlockThreads);
   const i64 blocks = ceil_div(call.output_elements() * pieces, threads / team * tasks);
   return {
@@ -112,8 +119,10 @@ struct ColumnTeam {
 
   i64 piece_rounds(const ReduceCall& call) const {
     namespace tuned = tuning::columns;
-    if (rounds <= tuned::kWholeRounds) return rounds;
-    const i64 wanted = std::clamp<i64>(rounds * tiles / tuned::kBusyTasks, 1, tuned::kPieceRounds);
+    if (rounds * bunch <= tuned::kWholeLines) return rounds;
+    const i64 wanted =
+        std::clamp(ceil_div(rounds * tiles, tuned::kBusyTasks),
+                   ceil_div(tuned::kFewestPieceLines, bunch), tuned::kMostPieceLines / bunch);
     return even_part(rounds, greatest(wanted, ceil_div(rounds, most_pieces(call))));
   }
 };
@@ -121,15 +130,19 @@ struct ColumnTeam {
 FirstLaunch plan_columns(const ReduceCall& call) {
   namespace tuned = tuning::columns;
   const i64 run = call.axes.inner;
-  const i64 widest = least(kVectorBytes / byte_width(call.input_type),
-                           power_of_two_to(tuned::kTotalsBytes / total_bytes(call)));
+  i64 widest = least(kVectorBytes / byte_width(call.input_type),
+                     power_of_two_to(tuned::kTotalsBytes / total_bytes(call)));
+  if (is_heavy(call) && call.axes.lines() >= tuned::kBunch)
+    widest = least(widest, tuned::kHeavyVector);
   const Vectors vectors(call.axes.pair[0].kept * run, widest, run == 1);
 
   // Narrower tiles make more tasks.
   ColumnTeam team(call, vectors, tuned::kWideAcross);
   const auto pieces = [&] { return ceil_div(team.rounds, team.piece_rounds(call)); };
   for (i64 across = tuned::kWideAcross / 2;
-       across >= tuned::kNarrowAcross && team.tiles * pieces() < tuned::kBusyTasks; across /= 2) {
+       across * vectors.elements * byte_width(call.input_type) >= tuned::kNarrowBytes &&
+       2 * team.tiles * pieces() <= tuned::kBusyTasks;
+       across /= 2) {
     team = ColumnTeam(call, vectors, across);
   }
 
@@ -174,7 +187,9 @@ KernelLaunch plan_merging(const ReduceCall& call, i64 pieces) {
 std::vector<KernelLaunch> plan_reduce_forward(const ReduceCall& call) {
   const auto [first, pieces] = takes_columns(call) ? plan_columns(call) : plan_rows(call);
   if (pieces == 1) return {first};
-  return {first, plan_merging(call, pieces)};
+  KernelLaunch merging = plan_merging(call, pieces);
+  merging.grid.starts_early = true;
+  return {first, merging};
 }
 
 }  // namespace baracuda::cuda

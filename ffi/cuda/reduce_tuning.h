@@ -10,11 +10,13 @@ constexpr i64 kShortRun = 64;  // elements; such runs of neighbouring outputs ar
 namespace rows {
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kBunch = 4;          // vectors
-constexpr i64 kBunchBytes = 48;    // a thread with less to load takes several outputs
-constexpr i64 kMemberVectors = 8;  // for each member of a team of several warps
-constexpr i64 kMostMembers = 512;
+constexpr i64 kHeavyBunch = 8;     // of aligned vectors
+constexpr i64 kMemberVectors = 8;  // for each member of a team
+constexpr i64 kHeavyMemberVectors = 16;
+constexpr i64 kCoalescingMembers = 4;  // a team has this many, if each gets a bunch
+constexpr i64 kMostMembers = 256;
+constexpr i64 kThreadBytes = 48;      // a thread with less to load takes several outputs
 constexpr i64 kWholeVectors = 16384;  // a second launch would cost more than such a row
-constexpr i64 kPieceMembers = 256;
 constexpr i64 kFewPieces = 128;       // teams shrink to make this many
 constexpr i64 kManyPieces = 2048;     // pieces grow to stay this few
 constexpr i64 kPieceVectors = 16384;  // up to this, since longer chains of sums lose digits
@@ -22,14 +24,17 @@ constexpr i64 kPieceVectors = 16384;  // up to this, since longer chains of sums
 
 namespace columns {
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kBunch = 8;          // lines
+constexpr i64 kBunch = 8;  // lines
+
+constexpr i64 kHeavyVector = 4;
 constexpr i64 kTotalsBytes = 128;  // for each thread
-constexpr i64 kThreadLines = 16;   // at least, before a team grows deeper
+constexpr i64 kThreadLines = 32;   // at least, before a team grows deeper
 constexpr i64 kWideAcross = 32;
-constexpr i64 kNarrowAcross = 4;
-constexpr i64 kBusyTasks = 512;  // of one sample, that fill a large GPU
-constexpr i64 kWholeRounds = 4;  // a second launch would cost more
-constexpr i64 kPieceRounds = 8;  // at most, where scratch has room
+constexpr i64 kNarrowBytes = 128;  // of a tile; narrower ones read memory badly
+constexpr i64 kBusyTasks = 256;    // of one sample, that fill a large GPU
+constexpr i64 kWholeLines = 32;    // for each thread; a second launch would cost more
+constexpr i64 kFewestPieceLines = 16;
+constexpr i64 kMostPieceLines = 256;  // longer chains of sums lose digits
 }  // namespace columns
 
 namespace pieces {
@@ -43,7 +48,7 @@ constexpr i64 kBlockThreads = 128;
 constexpr i64 kRowBunch = 2;      // vectors
 constexpr i64 kColumnBytes = 64;  // in flight for each thread
 constexpr i64 kColumnBunch = 16;  // vectors, at most
-constexpr i64 kColumnRounds = 2;
+
 constexpr i64 kAcross = 128;  // threads on neighbouring vectors, where a slab has that many
 }  // namespace spread
 

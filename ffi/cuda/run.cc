@@ -97,6 +97,7 @@ const std::vector<Step>& steps_of(const Call& call, int device_ordinal) {
   std::vector<Step> steps;
   for (const KernelLaunch& launch : plan(call, shared_bytes_of(device_ordinal))) {
     steps.push_back({prepared(launch, device_ordinal), launch.grid, launch.arguments});
+    steps.back().grid.starts_early &= can_start_early(device_ordinal);
   }
   lock.lock();
   return plans.emplace(key, std::move(steps)).first->second;

@@ -27,19 +27,18 @@ void read_op(const Attributes& attributes, ReduceCall& call) {
   }
 }
 
-// Returns the shape of a result.
+// Returns the shape of a result, in which reduced axes have size 1.
 Shape read_axes(const Attributes& attributes, const Shape& shape, ReduceCall& call) {
   const i64 rank = shape.size();
   std::vector<bool> is_reduced(rank);
+  Shape kept = shape;
   for (const i64 axis : attributes.integers("axes")) {
     require(-rank <= axis && axis < 0, "axes must count back from the end of the input's shape");
     require(!is_reduced[rank + axis], "axes must be distinct");
     is_reduced[rank + axis] = true;
+    kept[rank + axis] = 1;
   }
-  Shape kept;
-  for (i64 axis = 0; axis < rank; ++axis) {
-    if (!is_reduced[axis]) kept.push_back(shape[axis]);
-  }
+
   FoldedAxes<>& axes = call.axes = {1, 0, {}};
   if (product(shape) == 0) {
     require(product(kept) == 0 || !call.is_forward(), "a reduced axis must not be empty");

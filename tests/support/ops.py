@@ -62,9 +62,9 @@ def _reduction(name, sample, function=None, curvature=0, shifts=False, **keyword
     return Op(name, function, sample, ("reduce", "reduce_backward"), curvature, shifts)
 
 
-def _mean_squared_plus_variance(x):
+def _mean_times_variance(x):
     mean, variance = bj.moments(x, -2)
-    return mean * mean + variance
+    return mean * variance
 
 
 OPS = [
@@ -98,7 +98,7 @@ OPS = [
     _reduction("logsumexp", (2, 19), shifts=True, axis=-1),
     _reduction("var", (4, 3, 3), curvature=2, axis=(-3, -1), ddof=1),
     _reduction("std", (9, 3), curvature=1, axis=-2),
-    _reduction("moments", (6, 4), _mean_squared_plus_variance, curvature=2),
+    _reduction("moments", (6, 4), _mean_times_variance, curvature=3),
     _reduction("trace", (4, 2, 5), offset=1, axis1=-3, axis2=-1),
     _reduction("reduce_to", (5, 3), lambda x: bj.reduce_to(x, (*x.shape[:-2], 1, 3), "max")),
 ]

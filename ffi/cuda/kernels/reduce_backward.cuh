@@ -135,7 +135,7 @@ BARACUDA_INLINE void spread_columns(const ReduceArguments& arguments) {
   constexpr Index kRun = Config::kAxes.inner, kKept = Config::kAxes.pair[0].kept;
   constexpr Index kPeriod = kKept * kRun, kSlab = kPeriod * Config::kAxes.pair[0].reduced;
   constexpr Index kStep = Config::kStep, kAcross = kStep / kVector;
-  constexpr Index kBand = kStep * kBunch * Config::kRounds, kBands = (kSlab + kBand - 1) / kBand;
+  constexpr Index kBand = kStep * kBunch, kBands = (kSlab + kBand - 1) / kBand;
   constexpr Index kSlabs = Config::kAxes.elements() / kSlab;
   constexpr auto kAxes = Config::kAxes;
 
@@ -143,34 +143,27 @@ BARACUDA_INLINE void spread_columns(const ReduceArguments& arguments) {
   const Index slab = thread / kAcross / kBands, column = thread % kAcross * kVector;
   if (slab >= Index(arguments.batch) * kSlabs) return;
   const Index start = slab * kSlab, first_output = kAxes.output_of(start);
-  Index place = thread / kAcross % kBands * kBand + column;
+  const Index place = thread / kAcross % kBands * kBand + column;
 
   typename S::template Vector<kVector> x[kBunch];
-  const auto load = [&] {
-    BARACUDA_UNROLL
-    for (int v = 0; v < kBunch; ++v) {
-      const Index at = place + v * kStep;
-      if (at < kSlab) S::template load<kVector>(arguments, start + at, x[v]);
-    }
-  };
-  load();
+
+  BARACUDA_UNROLL
+  for (int v = 0; v < kBunch; ++v) {
+    const Index at = place + v * kStep;
+    if (at < kSlab) S::template load<kVector>(arguments, start + at, x[v]);
+  }
   typename S::Share shares[kVector];
   BARACUDA_UNROLL
   for (int i = 0; i < kVector; ++i) {
     const Index in_period = kPeriod % kVector ? (column + i) % kPeriod : column % kPeriod + i;
     shares[i] = S::share_of(arguments, first_output + in_period / kRun);
   }
-#pragma unroll 1
-  for (int round = 1;; ++round) {
-    BARACUDA_UNROLL
-    for (int v = 0; v < kBunch; ++v) {
-      const Index at = place + v * kStep;
-      if (at >= kSlab) return;
-      S::template store<kVector>(arguments, start + at, x[v], [&](int i) { return shares[i]; });
-    }
-    if (round == Config::kRounds) return;
-    place += kStep * kBunch;
-    load();
+
+  BARACUDA_UNROLL
+  for (int v = 0; v < kBunch; ++v) {
+    const Index at = place + v * kStep;
+    if (at >= kSlab) return;
+    S::template store<kVector>(arguments, start + at, x[v], [&](int i) { return shares[i]; });
   }
 }
 

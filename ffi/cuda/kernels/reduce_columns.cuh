@@ -38,6 +38,7 @@ class ColumnReduction {
 
  public:
   BARACUDA_INLINE static void run(const ReduceArguments& arguments) {
+    if (kPieces > 1) let_next_kernel_start();
     const Task task(arguments, threadIdx.x / kTeam);
     const int column = threadIdx.x % kAcross * kVector;
     Total totals[kVector];

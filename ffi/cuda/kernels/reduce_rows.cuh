@@ -93,6 +93,7 @@ BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
   constexpr Index kRounds = (Task::kVectors + Task::kRoundVectors - 1) / Task::kRoundVectors;
   static_assert(kTasks == 1 || (kPieces == 1 && kTeam <= 32));
 
+  if (kPieces > 1) let_next_kernel_start();
   const Index outputs = arguments.batch * kOutputs;
   const Index first_task = blockIdx.x * (kTeams * kTasks) + threadIdx.x / kTeam;
   const Index piece = first_task % kPieces;

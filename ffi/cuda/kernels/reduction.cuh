@@ -9,6 +9,20 @@
 
 namespace baracuda::cuda {
 
+// Lets the kernel that merges pieces start, so that its launch costs no time.
+BARACUDA_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Until that has ended and its writes are visible. Later loads must not be the read-only kind.
+BARACUDA_INLINE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 template <typename Config>
 struct Reduction {
   using Reducer = typename Config::Reducer;
@@ -48,7 +62,8 @@ struct Reduction {
       } else {
         BARACUDA_UNROLL
         for (int v = 0; v < Config::kBunch; ++v) {
-          if (is_wanted(v)) vectors_[v].load(x + offset(v));
+          // The difference is often a constant, which then costs no instruction.
+          if (is_wanted(v)) vectors_[v].load(x + offset(0) + Index(offset(v) - offset(0)));
         }
       }
     }
@@ -146,6 +161,7 @@ BARACUDA_INLINE void reduce_pieces(const ReduceArguments& arguments) {
   const Index output = blockIdx.x * Index(Config::kBlockThreads / kTeam) + threadIdx.x / kTeam;
   const auto* const partials = R::partials_of(arguments, least(output, outputs - 1));
 
+  wait_for_previous_kernel();
   Total total = Total::empty();
   for (Index first = threadIdx.x % kTeam; first < Config::kPieces; first += kTeam * kBunch) {
     Total loaded[kBunch];

@@ -3,6 +3,7 @@
 
 #include "common/floats.h"
 #include "cuda/kernels/elements.cuh"
+#include "cuda/kernels/indices.cuh"
 
 namespace baracuda::cuda {
 
@@ -31,13 +32,7 @@ class LoadedVector {
         reinterpret_cast<const BitsOf<kGranule>*>(reinterpret_cast<const u8*>(from) - skipped_);
     BARACUDA_UNROLL
     for (int i = 0; i < kGranules; ++i) {
-      auto granule = __ldg(granules + i);
-#ifdef LDMODE
-      if constexpr (kGranule == 16)
-        asm("ld.global.nc" LDMODE ".v4.u32 {%0,%1,%2,%3}, [%4];"
-            : "=r"(granule.x), "=r"(granule.y), "=r"(granule.z), "=r"(granule.w)
-            : "l"(granules + i));
-#endif
+      const auto granule = __ldg(granules + i);
       if constexpr (kGranule < 4) {
         words_[0] = granule;
       } else {
@@ -78,7 +73,10 @@ class LoadedVector {
  private:
   BARACUDA_INLINE u32 word(int i) const {
     const auto whole = [this](int w) {
-      return kGranule == 8 && skipped_ & 4 ? words_[w + 1] : words_[w];
+      // Unpinned, the choice would become an index, and put the words in local memory.
+      return kShifts && kGranule == 8
+                 ? select(skipped_ & 4, pinned(words_[w + 1]), pinned(words_[w]))
+                 : words_[w];
     };
     return kShifts && kAligned < 4 ? __funnelshift_r(whole(i), whole(i + 1), skipped_ * 8)
                                    : whole(i);

@@ -53,8 +53,9 @@ def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) 
         f"{_factor_name(i)}={min(size, _LARGEST_FACTOR)}" for i, size in enumerate(sizes)
     )
     whole = ", ".join(map(_factor_name, range(leading, len(sizes))))
-    replication = f" need_replication={{{whole}}}" if whole else ""
-    return f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}}{replication}, custom>"
+    return (
+        f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}} need_replication={{{whole}}}, custom>"
+    )
 
 
 def call_attributes(
@@ -65,8 +66,7 @@ def call_attributes(
     batch_dims: Any = {"num_batch_dims": str(leading)}
     attributes = {"mhlo.frontend_attributes": mlir.ir_attribute(batch_dims)}
     sizes = [size for aval in (*operands, *results) for size in aval.shape]
-    # A rule can state no other sizes.
-    if sizes and all(isinstance(size, int) and size > 0 for size in sizes):
+    if all(isinstance(size, int) and size > 0 for size in sizes):  # all that a rule can state
         rule = _shardy_rule(operands, results, leading)
         attributes["sdy.sharding_rule"] = ir.Attribute.parse(rule)
     return attributes

@@ -9,7 +9,7 @@ from baracuda_jax._core import options
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
 from baracuda_jax._core.sharding import align_operands
-from baracuda_jax._reduction.primitives import bind_backward, reduce_and_keep, reduce_p
+from baracuda_jax._reduction.primitives import reduce_and_keep, reduce_backward_p, reduce_p
 from baracuda_jax._reduction.specs import ReduceSpec
 
 
@@ -23,7 +23,9 @@ def run_reduction(
     ddof: float = 0,
 ) -> list[jax.Array]:
     """`axes` are sorted and not negative. `dtype` is that of the results."""
-    sample = x.shape[axes[0] :] if axes else ()
+    if not axes:
+        x, axes, keepdims = x[..., None], (x.ndim,), False
+    sample = x.shape[axes[0] :]
     # A kernel's accumulator follows its result, and must hold the input.
     is_narrowed = x.dtype == jnp.float64 and jnp.issubdtype(dtype, jnp.floating)
     backwards = tuple(axis - x.ndim for axis in axes)
@@ -32,9 +34,9 @@ def run_reduction(
     [x] = align_operands([x], spec.core_rank)
     primal = functools.partial(reduce_p.bind, spec=spec, native=native)
     if spec.is_differentiable:
-        backward = functools.partial(bind_backward, spec=spec, native=native)
+        backward = functools.partial(reduce_backward_p.bind, spec=spec, native=native)
         forward = functools.partial(reduce_and_keep, spec=spec, native=native)
         results = apply_differentiably([x], primal, backward, forward, spec.results)
     else:
         results = primal(jax.lax.stop_gradient(x))
-    return [jax.lax.expand_dims(y, axes if keepdims else ()).astype(dtype) for y in results]
+    return [y.squeeze(() if keepdims else axes).astype(dtype) for y in results]

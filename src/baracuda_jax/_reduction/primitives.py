@@ -8,23 +8,23 @@ import jax
 import numpy as np
 from jax.interpreters import ad
 
+from baracuda_jax import _native
 from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.primitive import ResultType, define_primitive
 from baracuda_jax._reduction import twin
-from baracuda_jax._reduction.specs import CotangentSpec, ReduceSpec
+from baracuda_jax._reduction.specs import ReduceSpec
 
 # A GPU shares a long reduction among blocks, whose totals meet in scratch.
 _BYTES_FOR_EACH_WORD = 512  # of the input, which keeps scratch under 1% of it
-_SMALL_SAMPLE_BYTES = 2**16
-_SHORT_REDUCTION_BYTES = 2**10  # would not earn room for two totals
+_TARGET = "baracuda_reduce_v1"
 
 
 def _like_output(spec: ReduceSpec, x: Any, *_: Any) -> list[ResultType]:
     return [(spec.output_shape(x.shape), spec.output_dtype)] * spec.results
 
 
-def _like_input(spec: CotangentSpec, dy: Any, *_: Any) -> list[ResultType]:
-    return [(spec.forward.input_shape(dy.shape), spec.forward.input_dtype)]
+def _like_input(spec: ReduceSpec, dy: Any, *_: Any) -> list[ResultType]:
+    return [(spec.input_shape(dy.shape), spec.input_dtype)]
 
 
 def _reduce_results(spec: ReduceSpec, x: Any) -> list[ResultType]:
@@ -34,22 +34,28 @@ def _reduce_results(spec: ReduceSpec, x: Any) -> list[ResultType]:
     return results
 
 
+def _uses_scratch(spec: ReduceSpec, words: int) -> bool:
+    """Whether a GPU would, for one sample. An unused buffer costs microseconds on every call."""
+    x = jax.ShapeDtypeStruct(spec.sample, spec.input_dtype)
+    results = [(np.dtype(dtype).name, shape) for shape, dtype in _reduce_results(spec, x)]
+    buffers = [(x.dtype.name, x.shape)], [*results, ("uint32", (words,))]
+    attributes = spec.attributes() | {"axes": spec.axes}
+    return len(_native.plan_cuda(_TARGET, *buffers, attributes, 0)) > 1
+
+
 def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
     """Its size bounds the pieces of a sum, so it never depends on the batch."""
-    width = spec.input_dtype.itemsize
-    size = math.prod(spec.sample) * width
-    if isinstance(size, int) and (
-        size < _SMALL_SAMPLE_BYTES or spec.count * width < _SHORT_REDUCTION_BYTES
-    ):
+    words = math.prod(spec.sample) * spec.input_dtype.itemsize // _BYTES_FOR_EACH_WORD
+    if isinstance(words, int) and not _uses_scratch(spec, words):
         return []
-    return [((*x.shape[: x.ndim - spec.core_rank], size // _BYTES_FOR_EACH_WORD), np.uint32)]
+    return [((*x.shape[: -spec.core_rank], words), np.uint32)]
 
 
 reduce_p = define_primitive(
     "reduce",
     results=_reduce_results,
     twin=twin.reduce,
-    target="baracuda_reduce_v1",
+    target=_TARGET,
     cuda_scratch=_scratch,
 )
 reduce_backward_p = define_primitive(
@@ -61,14 +67,10 @@ reduce_tangent_p = define_primitive(
 )
 
 
-def bind_backward(*operands: Any, spec: ReduceSpec, native: bool) -> Any:
-    return reduce_backward_p.bind(*operands, spec=CotangentSpec(spec), native=native)
-
-
-def _bind_tangent(*operands: Any, spec: CotangentSpec, native: bool) -> Any:
+def _bind_tangent(*operands: Any, spec: ReduceSpec, native: bool) -> Any:
     """A sum or a mean is its own tangent."""
-    primitive = reduce_tangent_p if spec.forward.stats else reduce_p
-    return primitive.bind(*operands, spec=spec.forward, native=native)
+    primitive = reduce_tangent_p if spec.stats else reduce_p
+    return primitive.bind(*operands, spec=spec, native=native)
 
 
 def reduce_and_keep(
@@ -85,12 +87,12 @@ def _reduce_jvp(
 ) -> Any:
     """Stats have no tangent: higher derivatives come from the twin, which reads only `x`."""
     results, kept = reduce_and_keep(*primals, spec=spec, native=native)
-    derivative = CotangentSpec(spec._replace(saves_stats=False))
+    derivative = spec._replace(saves_stats=False)
     of_stats = [ad.Zero(jax.typeof(stats)) for stats in results[spec.results :]]
     return results, [*_bind_tangent(*tangents, *kept, spec=derivative, native=native), *of_stats]
 
 
 ad.primitive_jvps[reduce_p] = _reduce_jvp
-define_transpose(reduce_p, bind_backward)
-define_linear(reduce_tangent_p, bind_backward, twin.tangent)
-define_linear(reduce_backward_p, _bind_tangent, twin.backward, lambda spec: spec.forward.results)
+define_transpose(reduce_p, reduce_backward_p.bind)
+define_linear(reduce_tangent_p, reduce_backward_p.bind, twin.tangent)
+define_linear(reduce_backward_p, _bind_tangent, twin.backward, lambda spec: spec.results)

@@ -26,7 +26,10 @@ _STATS = {
 
 
 class ReduceSpec(NamedTuple):
-    """`sample` is the input's shape from its first reduced axis on. `axes` count from the end."""
+    """`sample` is the input's shape from its first reduced axis on. `axes` count from the end.
+
+    Results keep the reduced axes, because XLA gathers an operand that has only leading ones.
+    """
 
     op: str
     sample: Shape
@@ -39,11 +42,6 @@ class ReduceSpec(NamedTuple):
     @property
     def core_rank(self) -> int:
         return len(self.sample)
-
-    @property
-    def kept(self) -> Shape:
-        sizes = enumerate(self.sample, -self.core_rank)
-        return tuple(size for axis, size in sizes if axis not in self.axes)
 
     @property
     def count(self) -> int:
@@ -66,10 +64,11 @@ class ReduceSpec(NamedTuple):
         return np.dtype(np.float64 if self.output_dtype == np.float64 else np.float32)
 
     def output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[: len(input_shape) - self.core_rank], *self.kept)
+        sizes = enumerate(input_shape, -len(input_shape))
+        return tuple(1 if axis in self.axes else size for axis, size in sizes)
 
     def input_shape(self, output_shape: Shape) -> Shape:
-        return (*output_shape[: len(output_shape) - len(self.kept)], *self.sample)
+        return (*output_shape[: -self.core_rank], *self.sample)
 
     def attributes(self) -> dict[str, Any]:
         return {
@@ -78,16 +77,3 @@ class ReduceSpec(NamedTuple):
             "ddof": np.float64(self.ddof),
             "stats": self.saves_stats,
         }
-
-
-class CotangentSpec(NamedTuple):
-    """The backward pass, whose first operand has only the kept axes of a sample."""
-
-    forward: ReduceSpec
-
-    @property
-    def core_rank(self) -> int:
-        return len(self.forward.kept)
-
-    def attributes(self) -> dict[str, Any]:
-        return self.forward.attributes()

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from baracuda_jax._reduction.specs import CotangentSpec, ReduceSpec
+from baracuda_jax._reduction.specs import ReduceSpec
 
 
 class _Rows:
@@ -51,6 +51,16 @@ class _Rows:
         exponent = exponent.clip(-limit, limit).astype(jnp.int32)
         product = jnp.ldexp(jnp.ldexp(mantissa, exponent // 2), exponent - exponent // 2)
         return jnp.expand_dims(product, self.axes)
+
+    def products_of_the_others(self) -> jax.Array:
+        """It never divides, so its own derivatives are right at zeros too."""
+        last = range(self.x.ndim - len(self.axes), self.x.ndim)
+        moved = jnp.moveaxis(self.x, self.axes, last)
+        padding = [(0, 0)] * last[0] + [(1, 1)]
+        line = jnp.pad(lax.collapse(moved, last[0]), padding, constant_values=1)
+        before, after = lax.cumprod(line, last[0]), lax.cumprod(line, last[0], reverse=True)
+        others = (before[..., :-2] * after[..., 2:]).reshape(moved.shape)
+        return jnp.moveaxis(others, last, self.axes)
 
     def norm(self) -> tuple[jax.Array, jax.Array]:
         """The norm and its gradient."""
@@ -108,15 +118,15 @@ _OF_TESTS = {"all": "and", "any": "or", "count_nonzero": "sum"}
 
 def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
     if spec.op in _OF_FLOATS and jnp.issubdtype(spec.output_dtype, jnp.floating):
-        return [y.squeeze(spec.axes) for y in _OF_FLOATS[spec.op](_Rows(spec, x))]
+        return _OF_FLOATS[spec.op](_Rows(spec, x))
     axes = [x.ndim + axis for axis in spec.axes]
     if spec.op in ("argmax", "argmin"):
-        first = x.ndim - spec.core_rank
-        line = x.reshape(*x.shape[:first], spec.count, *spec.kept)
-        return [getattr(lax, spec.op)(line, first, spec.output_dtype)]
-    if spec.op in _OF_TESTS:
-        x = x != x.dtype.type(0)
-    return [_EXACT[_OF_TESTS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)]
+        line = lax.collapse(x, axes[0], axes[-1] + 1)
+        y = getattr(lax, spec.op)(line, axes[0], spec.output_dtype)
+    else:
+        x = x != x.dtype.type(0) if spec.op in _OF_TESTS else x
+        y = _EXACT[_OF_TESTS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)
+    return [lax.expand_dims(y, axes)]
 
 
 def reduce(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
@@ -135,7 +145,7 @@ def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
         ties = (rows.x == extreme).astype(rows.x.dtype)
         return [jnp.where(jnp.isnan(extreme), jnp.nan, ties / rows.sum(ties))]
     if spec.op == "prod":
-        return [jax.grad(lambda x: lax.reduce_prod(x, rows.axes).sum())(rows.x)]
+        return [rows.products_of_the_others()]
     if spec.op == "norm2":
         return [rows.norm()[1]]
     if spec.op == "logsumexp":
@@ -148,15 +158,12 @@ def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
 
 def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
     t = t.astype(spec.float_accumulator)
-    return [(weights * t).sum(spec.axes).astype(spec.output_dtype) for weights in _weights(spec, x)]
+    sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in _weights(spec, x)]
+    return [each.astype(spec.output_dtype) for each in sums]
 
 
-def backward(cotangent_spec: CotangentSpec, *operands: jax.Array) -> list[jax.Array]:
-    spec = cotangent_spec.forward
-    dy = [
-        jnp.expand_dims(each.astype(spec.float_accumulator), spec.axes)
-        for each in operands[: spec.results]
-    ]
+def backward(spec: ReduceSpec, *operands: jax.Array) -> list[jax.Array]:
+    dy = [each.astype(spec.float_accumulator) for each in operands[: spec.results]]
     if spec.stats:
         weights = _weights(spec, operands[spec.results])
         first, *others = map(jnp.multiply, dy, weights)
