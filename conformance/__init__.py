@@ -1,1 +1,1 @@
-"""Checks the pooling ops against cases that ONNX and PyTorch ship. Run by `make conformance`."""
+"""Checks our ops against cases that ONNX and PyTorch ship. Run by `make conformance`."""

@@ -57,6 +57,17 @@ EXCLUSIONS = [
         lambda sample: _overwritten(sample).any(),
         gradient_elements=_overwritten,
     ),
+    Exclusion(
+        "linalg.vector_norm",
+        "norm2 is the norm of order 2, and we have no other",
+        lambda sample: sample.kwargs["ord"] != 2,
+    ),
+    Exclusion(
+        "sum_to_size",
+        "with no axis to reduce, PyTorch returns narrow integers and bools as they are, "
+        "where jax.numpy's sum and ours widen them",
+        lambda sample: sample.oracle(sample.input, *sample.args).element_size() < 4,
+    ),
 ]
 
 

@@ -1,6 +1,7 @@
 """ONNX's node cases, against their stored outputs. None is left out."""
 
 import functools
+import re
 import warnings
 
 import jax
@@ -9,21 +10,29 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.backend.test.case.node import collect_testcases
 from onnx.helper import get_attribute_value
 
+from conformance import onnx_nodes, onnx_reductions
 from conformance.execution import run_on
-from conformance.onnx_nodes import OPERATORS
+
+OPERATORS = onnx_nodes.OPERATORS | onnx_reductions.OPERATORS
 
 
 def operator_of(case):
     return case.model.graph.node[0].op_type
 
 
-def pooling_cases():
+def is_ours(case):
+    """An "expanded" case repeats another one as a graph of simpler operators."""
+    is_one_node = len(case.model.graph.node) == 1
+    return is_one_node and re.search("[Pp]ool|^Reduce|^Arg", operator_of(case))
+
+
+def our_cases():
     # ONNX builds the cases of every operator; some overflow on purpose or use deprecated NumPy.
     with warnings.catch_warnings(action="ignore"):
-        return [case for case in collect_testcases() if "pool" in operator_of(case).lower()]
+        return list(filter(is_ours, collect_testcases()))
 
 
-CASES = pooling_cases()
+CASES = our_cases()
 
 
 def test_every_operator_has_cases():
@@ -38,15 +47,19 @@ def test_node(case, implementation):
     attributes = {each.name: get_attribute_value(each) for each in node.attribute}
     if node.op_type == "MaxPool":
         attributes["outputs"] = len(node.output)
-    if len(inputs) == 3:  # MaxUnpool's third input is a shape, which JAX must know while tracing
-        attributes["output_shape"] = inputs[2].tolist()
+    # JAX must know a shape or axes while tracing.
+    if node.op_type == "MaxUnpool" and len(inputs) == 3:
+        inputs, attributes["output_shape"] = inputs[:2], inputs[2].tolist()
+    if node.op_type.startswith("Reduce") and len(inputs) == 2:
+        inputs, attributes["axes"] = inputs[:1], inputs[1].tolist()
+    kernels = 1 if inputs[0].size else 0  # an empty input needs none
 
     with jax.enable_x64(True):  # ONNX's indices are int64
         operator = functools.partial(OPERATORS[node.op_type], **attributes)
-        results = run_on(implementation, operator, *inputs[:2])
+        results = run_on(implementation, operator, *inputs, kernels=kernels)
 
     for actual, expected in zip(jax.tree.leaves(results), stored, strict=True):
-        if "Max" in node.op_type:
+        if re.search("Max|Min", node.op_type):
             assert_array_equal(actual, expected, strict=True)
         else:
             assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol, strict=True)

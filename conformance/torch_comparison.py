@@ -1,4 +1,4 @@
-"""Computes one sample's values, indices and gradient with PyTorch and with us."""
+"""Computes one pooling sample's values, indices and gradient with PyTorch and with us."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,6 @@ import torch
 
 from conformance.execution import run_on
 from conformance.torch_functions import counterpart
-
-torch.set_num_threads(1)  # the samples are tiny, and every core has a worker
 
 
 class Results(NamedTuple):

@@ -1,6 +1,7 @@
-"""PyTorch's own samples for its pooling ops, in float64 on the CPU."""
+"""PyTorch's own samples for its pooling ops and reductions, on the CPU."""
 
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Callable
@@ -8,15 +9,22 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
+from conformance.torch_reductions import COUNTERPARTS as REDUCTIONS
+
 # PyTorch's test helpers probe for optional packages, which warn when absent or out of date.
 with warnings.catch_warnings(action="ignore"):
     from torch.testing._internal.common_methods_invocations import op_db
     from torch.testing._internal.common_modules import module_db
 
+torch.set_num_threads(1)  # the samples are tiny, and every core has a worker
+
+# Unsigned sums are signed in PyTorch alone, so no unsigned type is here.
+_REDUCTION_TYPES = "float64", "float32", "int32", "int8", "bool"
+
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """The call `oracle(input, *args, **kwargs)`, which is differentiable in `input`."""
+    """The call `oracle(input, *args, **kwargs)`. A gradient is with respect to `input`."""
 
     op: str
     label: str
@@ -57,15 +65,24 @@ def _with_random_cotangent(sample):
     return Sample(sample.op, sample.label, _max_pool2d_backward, dy, args, geometry)
 
 
-def _op_samples(info):
+def _centered_logsumexp(x, dim, keepdim):
+    """PyTorch's gradient is `exp(x - result)`, which is off by 300 epsilons for `x` near 1000."""
+    peak = x.detach().amax(dim, keepdim=True)
+    y = torch.logsumexp(x - peak, dim, keepdim)
+    return y + peak.reshape(y.shape)
+
+
+def _op_samples(info, dtype, prefix=""):
     op = info.name.removeprefix("nn.functional.")
-    for number, given in enumerate(info.sample_inputs_func(info, "cpu", torch.float64, False)):
-        label = f"{info.variant_test_name}{number}"
+    for number, given in enumerate(info.sample_inputs_func(info, "cpu", dtype, False)):
+        label = f"{prefix}{info.variant_test_name}{number}"
         sample = Sample(op, label, info.op, given.input, given.args, given.kwargs)
         if op.startswith("fractional"):
             sample = _with_random_samples(sample)
         elif op.endswith("backward"):
             sample = _with_random_cotangent(sample)
+        elif op == "logsumexp" and dtype == torch.float64:
+            sample = dataclasses.replace(sample, oracle=_centered_logsumexp)
         yield sample
 
 
@@ -85,9 +102,28 @@ def _lp_module_samples(info):
         yield Sample(op, f"magnitudes{number}", oracle_of_magnitudes, *call, keywords)
 
 
-def all_samples():
-    sources = [(_op_samples, info) for info in op_db if "pool" in info.name]
-    sources += [(_lp_module_samples, info) for info in module_db if "LPPool" in info.name]
-    for samples_of, info in sources:
+def _seeded(generators):
+    samples = []
+    for generator in generators:
         torch.manual_seed(0)
-        yield from samples_of(info)
+        samples += generator
+    return samples
+
+
+@functools.cache
+def pooling_samples():
+    """In float64, which a run casts to its own type."""
+    ops = [_op_samples(info, torch.float64) for info in op_db if "pool" in info.name]
+    modules = [_lp_module_samples(info) for info in module_db if "LPPool" in info.name]
+    return _seeded(ops + modules)
+
+
+@functools.cache
+def reduction_samples():
+    """In each type that PyTorch's op takes, since its samples depend on the type."""
+    return _seeded(
+        _op_samples(info, getattr(torch, name), f"{name}-")
+        for info in op_db
+        for name in _REDUCTION_TYPES
+        if info.name in REDUCTIONS and getattr(torch, name) in info.dtypes
+    )

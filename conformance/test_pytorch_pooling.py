@@ -1,25 +1,17 @@
 """PyTorch's samples for its pooling ops: values, indices and gradients."""
 
 import jax
-import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from conformance.exclusions import EXCLUSIONS, gradient_elements_left_out, is_left_out
-from conformance.selection import choose_runs
+from conformance.exclusions import gradient_elements_left_out, is_left_out
+from conformance.rounding import assert_within_rounding
+from conformance.selection import choose_pooling_runs
 from conformance.torch_comparison import run_ours, run_pytorch
 from conformance.torch_functions import OPS
-from conformance.torch_samples import all_samples
+from conformance.torch_samples import pooling_samples
 
-SAMPLES = list(all_samples())
-RUNS = list(choose_runs(sample for sample in SAMPLES if not is_left_out(sample)))
-
-
-def assert_within_rounding(actual, exact, terms):
-    """A sum that cancels has an error relative to its terms, not to itself."""
-    tolerance = 4 * np.finfo(actual.dtype).eps
-    scale = np.abs(terms).max(initial=0)
-    assert_allclose(actual, exact, rtol=tolerance, atol=tolerance * scale, equal_nan=False)
+RUNS = list(choose_pooling_runs(each for each in pooling_samples() if not is_left_out(each)))
 
 
 def only_copies_values(op):
@@ -28,13 +20,6 @@ def only_copies_values(op):
 
 def test_every_op_runs():
     assert {sample.op for sample, _ in RUNS} == OPS
-
-
-@pytest.mark.parametrize("exclusion", EXCLUSIONS, ids=lambda exclusion: exclusion.op_prefix)
-def test_left_out(exclusion):
-    matches = sum(map(exclusion.matches, SAMPLES))
-    assert matches, "this exclusion matches no sample; remove it"
-    pytest.skip(f"{matches} of the {exclusion.op_prefix} samples: {exclusion.reason}")
 
 
 @pytest.mark.parametrize(
