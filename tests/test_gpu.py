@@ -1,5 +1,7 @@
 """What only a GPU can show."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
-from tests.support.ops import each_op
+from tests.support.ops import OPS, Op
 from tests.support.programs import with_gradient
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -19,7 +21,13 @@ def large_gpu(gpu):
         pytest.skip("needs 24 GiB of GPU memory")
 
 
-@each_op
+LONG_SUMS = [  # of two kernels, the second of which starts early
+    Op("long_rows", partial(bj.mean, axis=-1), (300_001,)),
+    Op("long_columns", partial(bj.var, axis=-2), (9001, 40)),
+]
+
+
+@pytest.mark.parametrize("op", OPS + LONG_SUMS, ids=lambda op: op.name)
 def test_cuda_graph_capture(op, tmp_path):
     # float16 here alone, so that the kernels are first compiled during the capture.
     function, inputs = (

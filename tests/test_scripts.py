@@ -5,8 +5,8 @@ import re
 import jax
 import pytest
 
-from benchmarks import layers, measure, report
-from benchmarks.workloads import EDGES, POOLS, WINDOWS
+from benchmarks import layers, measure, reductions, report
+from benchmarks.workloads import EDGES, POOLS, REDUCTIONS, WINDOWS
 from tests.support.programs import output_of
 
 
@@ -64,3 +64,25 @@ def test_the_benchmark_notices_a_wrong_result(monkeypatch):
     for row in small_rows(POOLS[0], "last"):
         assert not row.agrees(measure.OURS)
         assert "† |" in report.table_line(row, LIBRARIES)
+
+
+def reduction_rows(op):
+    small = REDUCTIONS[0]._replace(shape=(9, 33))
+    trial = reductions.ReductionTrial(small, op, "float32", list(measure.PASSES), LIBRARIES[:2])
+    trial.warm()
+    return list(trial.measure(1e9))
+
+
+@pytest.mark.parametrize("op", reductions.OPS)
+def test_each_reduction_agrees_with_stock_jax(op, tmp_path):
+    rows = reduction_rows(op)
+    assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
+    page = report.write(tmp_path, "reductions", rows, LIBRARIES[:2], 1e9, "a command").read_text()
+    assert page.count(f"| rows | {op} |") == 1 + bool(reductions.OPS[op].backward_moves)
+
+
+def test_the_benchmark_notices_a_wrong_reduction(monkeypatch):
+    variance = reductions.OPS["var"]
+    wrong = variance._replace(ours=lambda x, axes: variance.ours(x, axes, ddof=0.01))
+    monkeypatch.setitem(reductions.OPS, "var", wrong)
+    assert not any(row.agrees(measure.OURS) for row in reduction_rows("var"))

@@ -150,22 +150,25 @@ struct WinnerTotal {
   // A missing element may be chosen only if all are missing, and then lies past the last one.
   template <typename Bunch>
   BARACUDA_INLINE void absorb(const Bunch& bunch) {
-    const V top = top_rank<kReversed, V>(bunch);
-    const auto first_where = [&bunch](auto wins) {
-      Position distance{};
+    const auto candidate = [&bunch](int i) {
+      const V rank = ranked<kReversed>(bunch.values[i]);
+      return Partial<V, Position>{bunch.has(i) ? rank : lowest_rank<V>(),
+                                  Position{} + Lane<Position>(bunch.distance(i))};
+    };
+    Partial<V, Position> best{top_rank<kReversed, V>(bunch), Position{}};
+    // Without a NaN, one test of each element will do. Only a scalar can branch on that.
+    if (!kIsVector<V> && first_lane(best.value) == first_lane(best.value)) {
       BARACUDA_UNROLL
       for (int i = Bunch::kCount - 1; i >= 0; --i) {
-        const Position here = Position{} + Lane<Position>(bunch.distance(i));
-        distance = select(wins(ranked<kReversed>(bunch.values[i])), here, distance);
+        best.tap =
+            select(ranked<kReversed>(bunch.values[i]) == best.value, candidate(i).tap, best.tap);
       }
-      return bunch.first_position + distance;
-    };
-    // A scalar can branch, to spare a test of each element.
-    if (kIsVector<V> || first_lane(top) != first_lane(top)) {
-      merge({{top, first_where([top](V x) { return x == top || x != x; })}});
     } else {
-      merge({{top, first_where([top](V x) { return x == top; })}});
+      best = candidate(0);
+      BARACUDA_UNROLL
+      for (int i = 1; i < Bunch::kCount; ++i) best = merge_in_order<Largest>(best, candidate(i));
     }
+    merge({{best.value, bunch.first_position + best.tap}});
   }
 };
 

@@ -55,30 +55,46 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   });
 }
 
-// Squares of vectors are turned in registers, by interleaving their halves again and again.
+// Turns kColumns columns of as many rows as a vector has lanes, by interleaving halves again and
+// again. With half as many columns as that, a vector starts with two rows.
+template <typename A, int kColumns>
+BARACUDA_INLINE void transpose_block(Table from, i64 rows, Table to) {
+  constexpr int kPacked = kLanes<A> / kColumns;
+  constexpr auto kEachLane = std::make_index_sequence<kLanes<A>>{};
+  const auto row = [=](int i) { return load<Vector<A>>(from[least<i64>(i, rows - 1)]); };
+  Vector<A> block[kColumns], next[kColumns];
+  BARACUDA_UNROLL
+  for (int i = 0; i < kColumns; ++i) {
+    block[i] = kPacked == 1 ? row(i) : first_halves<A>(row(2 * i), row(2 * i + 1), kEachLane);
+  }
+  BARACUDA_UNROLL
+  for (int done = 1; done < kLanes<A>; done *= 2) {
+    BARACUDA_UNROLL
+    for (int i = 0; i < kColumns / 2; ++i) {
+      next[2 * i] = interleaved<0, A>(block[i], block[i + kColumns / 2], kEachLane);
+      next[2 * i + 1] = interleaved<1, A>(block[i], block[i + kColumns / 2], kEachLane);
+    }
+    BARACUDA_UNROLL
+    for (int i = 0; i < kColumns; ++i) block[i] = next[i];
+  }
+  BARACUDA_UNROLL
+  for (int i = 0; i < kColumns; ++i) store(to[i], block[i]);
+}
+
 template <typename A>
-void transpose(Table from, i64 rows, i64 length, Table to) {
-  constexpr int kSide = kLanes<A>;
-  constexpr auto kEachLane = std::make_index_sequence<kSide>{};
+__attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table to) {
+  constexpr int kSide = kLanes<A>, kHalf = greatest(kSide / 2, 2);
   for (i64 row = 0; row < rows; row += kSide) {
     for (i64 column = 0; column < length; column += kSide) {
-      Vector<A> square[kSide], next[kSide];
-      BARACUDA_UNROLL
-      for (int i = 0; i < kSide; ++i) {
-        square[i] = load<Vector<A>>(from[least(row + i, rows - 1)] + column * sizeof(A));
+      const Table source{from[row] + column * sizeof(A), from.pitch},
+          target{to[column] + row * sizeof(A), to.pitch};
+      if (rows - row < kSide) {
+        transpose_block<A, kSide>(source, rows - row, target);
+      } else if (length - column > kHalf) {
+        transpose_block<A, kSide>(source, kSide, target);
+      } else {
+        transpose_block<A, kHalf>(source, kSide, target);
       }
-      BARACUDA_UNROLL
-      for (int done = 1; done < kSide; done *= 2) {
-        BARACUDA_UNROLL
-        for (int i = 0; i < kSide / 2; ++i) {
-          next[2 * i] = interleaved<0, A>(square[i], square[i + kSide / 2], kEachLane);
-          next[2 * i + 1] = interleaved<1, A>(square[i], square[i + kSide / 2], kEachLane);
-        }
-        BARACUDA_UNROLL
-        for (int i = 0; i < kSide; ++i) square[i] = next[i];
-      }
-      BARACUDA_UNROLL
-      for (int i = 0; i < kSide; ++i) store(to[column + i] + row * sizeof(A), square[i]);
     }
   }
 }

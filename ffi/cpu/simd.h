@@ -67,6 +67,11 @@ BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>
   return shuffled<T, 2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
 }
 
+template <typename T, size_t... kLane>
+BARACUDA_INLINE Vector<T> first_halves(Vector<T> a, Vector<T> b, std::index_sequence<kLane...>) {
+  return shuffled<T, kLane + 2 * kLane / kLanes<T> * kLanes<T> / 2 ...>(a, b);
+}
+
 // Takes lanes from `a` and `b` in turn, out of their first or their second halves.
 template <size_t kHalf, typename T, size_t... kLane>
 BARACUDA_INLINE Vector<T> interleaved(Vector<T> a, Vector<T> b, std::index_sequence<kLane...>) {

@@ -1,7 +1,6 @@
 """The types that reductions take, and the result types of `jax.numpy`."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, DType
@@ -25,4 +24,4 @@ def widened(dtype: DType) -> DType:
 def inexact(dtype: DType) -> DType:
     if dtype in FLOAT_TYPES:
         return dtype
-    return np.dtype(jnp.float64 if dtype.itemsize == 8 else jnp.float32)
+    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)

@@ -1,7 +1,8 @@
 """`trace` and `reduce_to`, whose axes follow from shapes."""
 
 import functools
-from typing import SupportsIndex
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
@@ -65,11 +66,12 @@ def reduce_to(x: ArrayLike, shape: Sizes, op: str = "sum") -> jax.Array:
     x = Argument("reduce_to", "x", x).array(REDUCIBLE_TYPES)
     op = Argument("reduce_to", "op", op).choice(("sum", "max", "min", "prod"))
     argument, parts = Argument("reduce_to", "shape", shape), as_sequence(shape)
+    given: Sequence[Any] = [shape] if parts is None else parts
     sizes = [
         part
         if jax.export.is_symbolic_dim(part)
         else argument.integer(part, "an int or a sequence of ints")
-        for part in ([shape] if parts is None else parts)
+        for part in given
     ]
     added = x.ndim - len(sizes)
     if added < 0 or any(size not in (1, x.shape[i]) for i, size in enumerate(sizes, added)):

@@ -44,7 +44,7 @@ class ReduceSpec(NamedTuple):
         return len(self.sample)
 
     @property
-    def count(self) -> int:
+    def reduced(self) -> int:
         return math.prod(self.sample[axis] for axis in self.axes)
 
     @property

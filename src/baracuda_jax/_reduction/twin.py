@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from baracuda_jax._reduction.specs import ReduceSpec
@@ -20,7 +21,7 @@ class _Rows:
     def __init__(self, spec: ReduceSpec, x: jax.Array) -> None:
         self.x = x.astype(spec.float_accumulator)
         self.axes = tuple(x.ndim + axis for axis in spec.axes)
-        self.count = jnp.asarray(spec.count, self.x.dtype)
+        self.count = jnp.asarray(spec.reduced, self.x.dtype)
         self.freedom = jnp.where(self.count > spec.ddof, self.count - spec.ddof, jnp.nan)
 
     def sum(self, terms: jax.Array) -> jax.Array:
@@ -43,7 +44,7 @@ class _Rows:
             doublings = (abs(mantissa) < 0.5).astype(mantissa.dtype)
             return mantissa * (1 + doublings), a[1] + b[1] - doublings
 
-        info, number = jnp.finfo(self.x.dtype), self.x.dtype.type
+        info, number = np.finfo(self.x.dtype), self.x.dtype.type
         mantissas, exponents = jnp.frexp(self.x)
         parts = mantissas, exponents.astype(self.x.dtype)
         mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
@@ -64,14 +65,14 @@ class _Rows:
 
     def norm(self) -> tuple[jax.Array, jax.Array]:
         """The norm and its gradient."""
-        tiny = jnp.finfo(self.x.dtype).tiny
+        tiny = np.finfo(self.x.dtype).tiny
         unit = self._peak(abs(self.x), tiny, 1 / tiny)
         root, slope = _root(self.sum((self.x / unit) ** 2))
         return root * unit, self.x / unit * slope
 
     def log_sum_exp(self) -> tuple[jax.Array, jax.Array]:
         """The result and its gradient."""
-        info = jnp.finfo(self.x.dtype)
+        info = np.finfo(self.x.dtype)
         peak = self._peak(self.x, info.min, info.max)
         powers = jnp.exp(self.x - peak)
         total = self.sum(powers)
@@ -169,6 +170,6 @@ def backward(spec: ReduceSpec, *operands: jax.Array) -> list[jax.Array]:
         first, *others = map(jnp.multiply, dy, weights)
         dx = sum(others, first)
     else:
-        share = dy[0] / jnp.asarray(spec.count if spec.op == "mean" else 1, dy[0].dtype)
+        share = dy[0] / jnp.asarray(spec.reduced if spec.op == "mean" else 1, dy[0].dtype)
         dx = jnp.broadcast_to(share, spec.input_shape(operands[0].shape))
     return [dx.astype(spec.input_dtype)]
