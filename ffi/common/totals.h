@@ -245,6 +245,10 @@ struct SquaresTotal {
 
   template <typename Bunch>
   BARACUDA_INLINE void absorb(const Bunch& bunch) {
+    if constexpr (!kIsVector<V>) {  // a scalar can branch, and plain squares are nearly always safe
+      const V plain = bunch.sum_of_squares([](V x) { return x; });
+      if (V(0x1p-70) < plain && plain < V(0x1p70)) return merge({1, plain});
+    }
     const V size = bunch.template reduce<Peak>(V{}, [](V x) { return magnitude(x); });
     raise_to(minimum(binade_of(size), constant<V>(1 / kSmallestUnit)));
     const V scale = inverse_of_binade(unit);

@@ -21,7 +21,7 @@ constexpr i64 kMostLanes = kStagedWords / kBunchLines;
 constexpr i64 kPrefetchedWords = 1024;
 constexpr i64 kFold = 16;
 constexpr i64 kShortRun = 128;
-constexpr i64 kTransposedWords = kStagedWords - kReach * kShortRun;
+constexpr i64 kTransposedWords = 512;
 
 constexpr i64 kPieceElements = 1 << 16;
 constexpr i64 kSampleTasks = 64;    // that keep all cores busy on one sample
@@ -95,7 +95,7 @@ class Forward : ReducePass {
       width_ = least(kept, kMostLanes);
       stride_ = kept;
     } else {
-      width_ = least(kept, least(kMostLanes, round_up(kTransposedWords / inner, kReach)));
+      width_ = least(kept, kMostLanes);
       transposes_ = true;
     }
     row_groups_ = ceil_div(neighbours_, width_);
@@ -123,7 +123,8 @@ class Forward : ReducePass {
     const i64 outcome = levels * facts_.total_words;
     const i64 positions = outcome + facts_.results + facts_.stats;
     const i64 staged = room_for(least(kStagedWords, elements_));
-    const i64 turned = transposes_ ? round_up(height_, kReach) * pitch_ : 0;
+    const i64 turned =
+        transposes_ ? round_up(height_, kReach) * room_for(kTransposedWords / height_) : 0;
     const i64 bytes = (positions + 1) * pitch_ + staged + turned;
     parallel_for(threads, tasks, work, bytes, [&](Range<i64> own, void* memory) {
       const Table rows{static_cast<char*>(memory), pitch_};
@@ -162,18 +163,25 @@ class Forward : ReducePass {
   void absorb_block(const Group& group, i64 block, Table totals, const Scratch& scratch) const {
     const i64 strip =
         group.first_element + axes_.offset_of(block / strip_blocks_ * lines_in_strip_);
-    if (transposes_) {
-      const Table runs{words_of_x(strip, group.outputs * height_, scratch.staging),
-                       height_ * word_};
-      const Table lines{scratch.transposed, pitch_};
-      steps_.transpose(runs, group.outputs, height_, lines);
-      return steps_.absorb(totals, group.outputs, lines, height_, {0, 1, scratch.lane_positions},
-                           upcoming(strip, height_, group.outputs));
-    }
+    if (transposes_) return absorb_runs(strip, group.outputs, totals, scratch);
     const i64 begin = block % strip_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
     absorb_lines(strip, {begin, end}, group.outputs * fold_, totals, scratch);
     if (end == height_ && tail_ > 0) absorb_lines(strip, {end, end + 1}, tail_, totals, scratch);
+  }
+
+  // A few at a time, so that the prefetches are spread over the work.
+  void absorb_runs(i64 strip, i64 runs, Table totals, const Scratch& scratch) const {
+    const i64 step = round_up(kTransposedWords / height_, kReach),
+              ahead = ceil_div(kPrefetchedWords, step);
+    const Table lines{scratch.transposed, step * word_};
+    for (i64 run = 0; run < runs; run += step) {
+      const i64 count = least(step, runs - run), first = strip + run * height_;
+      steps_.transpose({words_of_x(first, count * height_, scratch.staging), height_ * word_},
+                       count, height_, lines);
+      steps_.absorb({totals.words + run * word_, pitch_}, count, lines, height_,
+                    {0, 1, scratch.lane_positions}, upcoming(first, ahead, count));
+    }
   }
 
   void absorb_lines(i64 strip, Range<i64> lines, i64 lanes, Table totals,

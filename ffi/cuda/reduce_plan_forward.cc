@@ -22,9 +22,10 @@ i64 total_bytes(const ReduceCall& call) {
   return reducer_facts(call).total_words * byte_width(call.accumulator);
 }
 
-// Whether instructions, rather than memory, may set the pace. Then merges must be few.
+// Whether instructions, rather than memory, may set the pace.
 bool is_heavy(const ReduceCall& call) {
-  return byte_width(call.input_type) <= 2 && reducer_facts(call).total_words > 1;
+  return byte_width(call.input_type) <= 2 && reducer_facts(call).total_words > 1 &&
+         call.op != ReduceOp::kNorm2;
 }
 
 i64 most_pieces(const ReduceCall& call) {
@@ -66,7 +67,9 @@ FirstLaunch plan_rows(const ReduceCall& call) {
   const bool heavy = is_heavy(call), is_aligned = vectors.length * width % kVectorBytes == 0;
   const i64 most_bunch = least(heavy && is_aligned ? tuned::kHeavyBunch : tuned::kBunch,
                                kMostBunchElements / vectors.elements);
-  const i64 member_vectors = heavy ? tuned::kHeavyMemberVectors : tuned::kMemberVectors;
+  const i64 member_vectors = heavy                                 ? tuned::kHeavyMemberVectors
+                             : reducer_facts(call).total_words > 1 ? tuned::kMemberVectors
+                                                                   : tuned::kPlainMemberVectors;
 
   i64 team = least(power_of_two_from(ceil_div(count, tuned::kBunch)), tuned::kCoalescingMembers);
   team = std::clamp(power_of_two_from(count / member_vectors), team, tuned::kMostMembers);

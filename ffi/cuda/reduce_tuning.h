@@ -9,9 +9,11 @@ constexpr i64 kShortRun = 64;  // elements; such runs of neighbouring outputs ar
 
 namespace rows {
 constexpr i64 kBlockThreads = 128;
-constexpr i64 kBunch = 4;          // vectors
-constexpr i64 kHeavyBunch = 8;     // of aligned vectors
-constexpr i64 kMemberVectors = 8;  // for each member of a team
+constexpr i64 kBunch = 4;       // vectors
+constexpr i64 kHeavyBunch = 8;  // of aligned vectors
+// For each member of a team. Fewer end a launch more evenly, and more make fewer merges.
+constexpr i64 kPlainMemberVectors = 4;  // for totals of one word
+constexpr i64 kMemberVectors = 8;
 constexpr i64 kHeavyMemberVectors = 16;
 constexpr i64 kCoalescingMembers = 4;  // a team has this many, if each gets a bunch
 constexpr i64 kMostMembers = 256;
