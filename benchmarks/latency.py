@@ -1,7 +1,7 @@
 """Times a first call, which on a GPU compiles one kernel, and a small call."""
 
 import os
-from collections.abc import Callable
+from itertools import product
 
 os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else reuse an earlier run's kernels
 
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from benchmarks.contenders import Contender, both_passes
 from benchmarks.layers import Layer, our_layer, stock_layer
 from benchmarks.measure import seconds_per_call, time_queue
+from benchmarks.reductions import OPS
 from benchmarks.workloads import POOLS, WINDOWS, Pool
 
 
@@ -24,12 +25,11 @@ def first_calls(pool: Pool, channels_last: bool) -> list[float]:
     return [seconds, time_queue(Contender(lambda: backward(vjp, y)))]
 
 
-def small_call(pool: Pool, make_layer: Callable[[Pool, bool], Layer], calls: int) -> float:
+def small_call(layer: Layer, shape: tuple[int, ...], calls: int, backward: bool = True) -> float:
     """For each of several independent calls in one program."""
     keys = jax.random.split(jax.random.key(0), calls)
-    inputs = [jax.random.normal(key, pool.shape(False), jnp.bfloat16) for key in keys]
-    layer = make_layer(pool, False)
-    dy, one = layer(inputs[0]), both_passes(layer)
+    inputs = [jax.random.normal(key, shape, jnp.bfloat16) for key in keys]
+    dy, one = layer(inputs[0]) if backward else None, both_passes(layer)
     program = jax.jit(lambda inputs, dy: [one(x, dy) for x in inputs])
     contender = Contender(lambda: program(inputs, dy))
     time_queue(contender)
@@ -53,11 +53,17 @@ def main() -> None:
     for op, window, stride in [("max", 3, 2), ("avg", 2, 2), ("avg", 3, 1), ("max", 13, 1)]:
         pool = Pool("small", op, 1, 64, (56, 56), (window, window), stride, (window - 1) // 2)
         times = (
-            f"{small_call(pool, layer, calls) * 1e6:.0f}"
+            f"{small_call(layer(pool, False), pool.shape(False), calls) * 1e6:.0f}"
             for calls in (1, 16)
             for layer in (our_layer, stock_layer)
         )
         print(f"{op} {window}x{window}, stride {stride}:", *times)
+
+    print("Forward reductions of few long rows in bfloat16, among 16 calls. Ours and stock JAX's:")
+    for shape, op in product([(1, 200_000), (8, 50_257)], ["sum", "var", "logsumexp", "argmax"]):
+        layers = (lambda x, function=function: function(x, (1,)) for function in OPS[op][:2])
+        times = (f"{small_call(layer, shape, 16, backward=False) * 1e6:.1f}" for layer in layers)
+        print(f"{op} of {shape}:", *times)
 
 
 if __name__ == "__main__":
