@@ -66,7 +66,9 @@ def test_an_index_has_the_type_asked_for(name, index_dtype):
 
 
 def test_an_index_that_would_wrap_is_refused():
-    with pytest.raises(ValueError, match="argmax: the result must fit in int8"):
+    with pytest.raises(
+        ValueError, match="argmax: the result must fit in int8, which is index_dtype"
+    ):
         bj.lax.argmax(np.zeros(129), 0, np.int8)
 
 

@@ -12,7 +12,16 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
 @pytest.mark.parametrize(
-    "axis", [(0, 2), [2, 0], (-1, np.int8(0)), np.array([0, -1]), jnp.array([0, 2]), range(0, 3, 2)]
+    "axis",
+    [
+        (0, 2),
+        [2, 0],
+        {2, 0},
+        (-1, np.int8(0)),
+        np.array([0, -1]),
+        jnp.array([0, 2]),
+        range(0, 3, 2),
+    ],
 )
 def test_axes_as_people_type_them(axis):
     assert jax.jit(lambda x: bj.sum(x, axis))(X).tolist() == [60, 92, 124]
@@ -26,6 +35,7 @@ def test_inputs_as_people_type_them():
         1,
         2,
     )
+    assert bj.argmax(X, 1, keepdims=None).shape == (2, 4)
     assert bj.sum(X, dtype=int).dtype == bj.prod([True], dtype="int32").dtype == np.int32
     assert (
         bj.reduce_to(X, 4).tolist() == bj.reduce_to(X, np.array([4])).tolist() == [60, 66, 72, 78]
@@ -43,7 +53,7 @@ def test_every_reduction_checks_what_they_share(op):
         (TypeError, {"keepdims": "no"}, "keepdims must be True or False; got 'no'"),
         (TypeError, {"x": X * 1j}, "x must have dtype float16.*bool; got complex64"),
         (TypeError, {"x": "text"}, "x must be an array"),
-        (ValueError, {"x": 1.0, "axis": 0}, r"axis must be None or \(\)"),
+        (ValueError, {"x": 1.0, "axis": 0}, r"axis must be None, for x of shape \(\)"),
     ]:
         with pytest.raises(error, match=f"^{op}: {message}"):
             function(**{"x": X, **arguments})
@@ -106,7 +116,8 @@ def test_an_index_or_count_must_fit(function, most):
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_a_reduced_axis_may_be_symbolic(platform, implementation):
     def loss(x):
-        return bj.mean(x) + bj.sum(bj.var(x, 0)) + bj.reduce_to(x, (x.shape[0], 1)).sum()
+        shaped = bj.reduce_to(x, (x.shape[0], 1)).sum() + bj.trace(x, -1) + bj.trace(x, 3)
+        return bj.mean(x) + bj.sum(bj.var(x, 0)) + bj.prod(x, 0).sum() + shaped
 
     function = jax.jit(jax.value_and_grad(loss))
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 12"), np.float32)
@@ -117,7 +128,7 @@ def test_a_reduced_axis_may_be_symbolic(platform, implementation):
         implementation == "native"
     )
     if (platform == "cuda") == (jax.default_backend() == "gpu"):
-        for batch in (2, 9001):
+        for batch in (1, 2, 9001):
             x = np.random.default_rng(0).random((batch, 12), np.float32)
             for actual, expected in zip(exported.call(x), function(x), strict=True):
                 np.testing.assert_allclose(actual, expected, rtol=1e-5)

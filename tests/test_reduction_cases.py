@@ -52,6 +52,7 @@ def reduced(request, implementation):
         (bj.prod, [2, NAN, 3], NAN, [NAN, 6, NAN]),
         (bj.prod, [2, INF, 0], NAN, [NAN, 0, INF]),
         (bj.prod, [1e-30, 1e-30, 5], 0, [5e-30, 5e-30, 0]),
+        (bj.prod, [1e20, 1e20, 1e-20, 1e-20], 1, [1e-20, 1e-20, 1e20, 1e20]),
         (bj.norm2, [3e20, 4e20], 5e20, [0.6, 0.8]),
         (bj.norm2, [3e-20, -4e-20], 5e-20, [0.6, -0.8]),
         (bj.norm2, [1.8e38, 2.4e38], 3e38, [0.6, 0.8]),
@@ -153,3 +154,25 @@ def test_second_derivatives_at_zeros(implementation):
     assert hessian.tolist() == [[0, 0, 0], [0, 0, 2], [0, 2, 0]]
     for function in (bj.norm2, bj.std):
         assert np.isfinite(jax.hessian(function)(np.zeros(3, np.float32))).all()
+
+
+def test_a_subnormal_factor_counts_as_zero(reduced):
+    assert reduced(bj.prod, [1e-40, 1e30])[0] == 0
+
+
+def test_the_tangent_of_a_product_overflows_nowhere_on_the_way(implementation):
+    x = np.exp(np.linspace(-2, 2, 200)).astype(np.float32)
+    exact = x.astype(np.float64)
+    assert_allclose(jax.jit(jax.jacfwd(bj.prod))(x), exact.prod() / exact, rtol=1e-5)
+    hessian = exact.prod() / np.outer(exact, exact) * (1 - np.eye(200))
+    assert_allclose(jax.jit(jax.hessian(bj.prod))(x), hessian, rtol=1e-5)
+
+
+def test_the_tangent_of_a_maximum_ignores_the_losers(implementation):
+    assert jax.jvp(bj.max, [np.float32([0, 4])], [np.float32([INF, 3])]) == (4, 3)
+
+
+def test_an_outlier_costs_the_tangent_of_a_variance_no_digits(implementation):
+    x = np.r_[1e6, np.random.default_rng(0).normal(size=99_999)].astype(np.float32)
+    tangent = jax.jvp(bj.var, [x], [np.float32(np.arange(x.size) == 5)])[1]
+    assert_allclose(tangent, 2 * (x[5] - x.mean(dtype=np.float64)) / x.size, rtol=1e-4)

@@ -57,6 +57,19 @@ def test_other_axes_may_be_sharded_too(spec, mesh, implementation, autodiff):
     assert results[1].shape == (4, *op.sample)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_lax_reduction_keeps_the_sharding_of_the_original(axis, mesh):
+    def through(module):
+        return with_gradient(lambda x: module.reduce_max(x, [axis]))
+
+    x = np.random.default_rng(0).random((2, 6, 8), np.float32)
+    ours, stock = (
+        run_sharded(through(module), x, mesh, LEADING, through(jax.lax))[0]
+        for module in (bj.lax, jax.lax)
+    )
+    assert jax.tree.map(jax.typeof, ours) == jax.tree.map(jax.typeof, stock)
+
+
 def test_a_single_sample_may_be_sharded(mesh, implementation):
     function = with_gradient(lambda x: bj.avg_pool2d(x, 3, 1))
     x = np.arange(48, dtype=np.float32).reshape(6, 8)

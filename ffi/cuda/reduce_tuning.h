@@ -27,7 +27,6 @@ constexpr i64 kPieceVectors = 16384;  // up to this, since longer chains of sums
 namespace columns {
 constexpr i64 kBlockThreads = 256;
 constexpr i64 kBunch = 8;  // lines
-
 constexpr i64 kHeavyVector = 4;
 constexpr i64 kTotalsBytes = 128;  // for each thread
 constexpr i64 kThreadLines = 32;   // at least, before a team grows deeper
@@ -50,8 +49,7 @@ constexpr i64 kBlockThreads = 128;
 constexpr i64 kRowBunch = 2;      // vectors
 constexpr i64 kColumnBytes = 64;  // in flight for each thread
 constexpr i64 kColumnBunch = 16;  // vectors, at most
-
-constexpr i64 kAcross = 128;  // threads on neighbouring vectors, where a slab has that many
+constexpr i64 kAcross = 128;      // threads on neighbouring vectors, where a slab has that many
 }  // namespace spread
 
 }  // namespace baracuda::cuda::tuning

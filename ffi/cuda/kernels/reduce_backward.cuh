@@ -146,7 +146,6 @@ BARACUDA_INLINE void spread_columns(const ReduceArguments& arguments) {
   const Index place = thread / kAcross % kBands * kBand + column;
 
   typename S::template Vector<kVector> x[kBunch];
-
   BARACUDA_UNROLL
   for (int v = 0; v < kBunch; ++v) {
     const Index at = place + v * kStep;

@@ -30,7 +30,8 @@ def run_reduction(
     is_narrowed = x.dtype == jnp.float64 and jnp.issubdtype(dtype, jnp.floating)
     backwards = tuple(axis - x.ndim for axis in axes)
     spec = ReduceSpec(op, sample, backwards, x.dtype, x.dtype if is_narrowed else dtype, ddof)
-    native = options.uses_native_kernels() and 0 not in sample  # nothing to read otherwise
+    may_be_empty = any(jax.core.min_dim(size, 1) != 1 for size in sample)  # as a symbolic b - 1 may
+    native = options.uses_native_kernels() and not may_be_empty
     [x] = align_operands([x], spec.core_rank)
     primal = functools.partial(reduce_p.bind, spec=spec, native=native)
     if spec.is_differentiable:

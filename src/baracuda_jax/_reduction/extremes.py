@@ -16,15 +16,15 @@ def extreme(request: Request, op: str) -> jax.Array:
 
 
 def position(
-    op: str, x: ArrayLike, axis: SupportsIndex | None, keepdims: bool, dtype: DType
+    op: str, x: ArrayLike, axis: SupportsIndex | None, keepdims: bool | None, dtype: DType
 ) -> jax.Array:
     """`dtype` is any integer type."""
     if axis is not None:
         axis = Argument(op, "axis", axis).integer(axis, "None or one int")
-    request = Request(op, x, axis, keepdims)
+    request = Request(op, x, axis, False if keepdims is None else keepdims)  # as in jax.numpy
     request.require_elements()
-    request.require_room(request.count - 1, dtype)
     request.require_room(request.count - 1, default_integer())
+    request.require_room(request.count - 1, dtype, "which is index_dtype")
     [index] = request.run(op, default_integer())
     return index if index.dtype == dtype else index.astype(dtype)
 

@@ -1,7 +1,7 @@
 """The arguments that all reductions share, checked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, SupportsIndex
 
 import jax
@@ -12,14 +12,14 @@ from baracuda_jax._core.arguments import Argument, DType, as_sequence
 from baracuda_jax._reduction.core import run_reduction
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 
-Axes = SupportsIndex | Sequence[SupportsIndex] | None
+Axes = SupportsIndex | Sequence[SupportsIndex] | Set[SupportsIndex] | None
 
 
 def one_axis(argument: Argument, part: Any, shape: tuple[int, ...], allowed: str = "an int") -> int:
     """`part` is the value or an entry of it."""
     axis, rank = argument.integer(part, allowed), len(shape)
     if not -rank <= axis < rank:
-        limits = f"from {-rank} to {rank - 1}" if rank else "None or ()"
+        limits = f"from {-rank} to {rank - 1}" if rank else "None"
         raise ValueError(argument.must_be(f"{limits}, for x of shape {shape}"))
     return axis % rank
 
@@ -27,7 +27,7 @@ def one_axis(argument: Argument, part: Any, shape: tuple[int, ...], allowed: str
 def _axes(argument: Argument, shape: tuple[int, ...]) -> tuple[int, ...]:
     if argument.value is None:
         return tuple(range(len(shape)))
-    parts = as_sequence(argument.value)
+    parts = argument.value if isinstance(argument.value, Set) else as_sequence(argument.value)
     axes = [
         one_axis(argument, part, shape, "None, an int or a sequence of ints")
         for part in ([argument.value] if parts is None else parts)
@@ -57,11 +57,13 @@ class Request:
                 f"reduction has no identity; got shape {self.x.shape} and axes {self.axes}"
             )
 
-    def require_room(self, largest: Any, dtype: DType) -> None:
+    def require_room(
+        self, largest: Any, dtype: DType, why: str = "and int64 needs jax_enable_x64"
+    ) -> None:
         """`largest` is the highest index or count. The handler checks a symbolic one."""
         if isinstance(largest, int) and largest > np.iinfo(dtype).max:
             raise ValueError(
-                f"{self.name}: the result must fit in {dtype}, and int64 needs jax_enable_x64; "
+                f"{self.name}: the result must fit in {dtype}, {why}; "
                 f"got {self.count} elements along the axes {self.axes} of x"
             )
 

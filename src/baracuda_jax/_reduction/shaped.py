@@ -16,18 +16,24 @@ from baracuda_jax._reduction.extremes import extreme
 from baracuda_jax._reduction.request import Request, one_axis
 
 
+def _diagonal(x: jax.Array, offset: int) -> jax.Array:
+    """Of the last two axes. A slice keeps any sharding, but its bounds cannot be symbolic."""
+    *others, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    length = jax.core.max_dim(jax.core.min_dim(rows - row, columns - column), 0)
+    if jax.export.is_symbolic_dim(rows * columns):
+        return x[..., jnp.arange(length) + row, jnp.arange(length) + column]
+    start = 0 if length == 0 else row * columns + column
+    end = 0 if length == 0 else start + (length - 1) * (columns + 1) + 1
+    flat = x.reshape(*others, rows * columns)
+    return jax.lax.slice_in_dim(flat, start, end, columns + 1, axis=-1)
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _diagonal_sum(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
     """XLA fuses the steps before the sum into one gather of the diagonal."""
     [x] = align_operands([jnp.moveaxis(x, (axis1, axis2), (-2, -1))], 2)
-    *others, rows, columns = x.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    length = jax.core.max_dim(jax.core.min_dim(rows - row, columns - column), 0)
-    start = 0 if length == 0 else row * columns + column
-    end = 0 if length == 0 else start + (length - 1) * (columns + 1) + 1
-    flat = x.reshape(*others, rows * columns)
-    diagonal = jax.lax.slice_in_dim(flat, start, end, columns + 1, axis=-1)
-    return accumulate(Request("trace", diagonal, -1, False), "sum")
+    return accumulate(Request("trace", _diagonal(x, offset), -1, False), "sum")
 
 
 def trace(

@@ -45,13 +45,10 @@ class _Rows:
             return mantissa * (1 + doublings), a[1] + b[1] - doublings
 
         info, number = np.finfo(self.x.dtype), self.x.dtype.type
-        mantissas, exponents = jnp.frexp(self.x)
+        mantissas, exponents = jnp.frexp(jnp.where(abs(self.x) < info.tiny, 0 * self.x, self.x))
         parts = mantissas, exponents.astype(self.x.dtype)
         mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
-        limit = 2 * info.maxexp - 4
-        exponent = exponent.clip(-limit, limit).astype(jnp.int32)
-        product = jnp.ldexp(jnp.ldexp(mantissa, exponent // 2), exponent - exponent // 2)
-        return jnp.expand_dims(product, self.axes)
+        return jnp.expand_dims(_doubled(mantissa, exponent), self.axes)
 
     def products_of_the_others(self) -> jax.Array:
         """It never divides, so its own derivatives are right at zeros too."""
@@ -59,9 +56,15 @@ class _Rows:
         moved = jnp.moveaxis(self.x, self.axes, last)
         padding = [(0, 0)] * last[0] + [(1, 1)]
         line = jnp.pad(lax.collapse(moved, last[0]), padding, constant_values=1)
+        # Powers of two are taken out so that every running product stays near 1.
+        logs = jnp.nan_to_num(jnp.log2(abs(lax.stop_gradient(line))), posinf=0, neginf=0)
+        running = lax.cumsum(logs, last[0]).round()
+        exponents = running - jnp.pad(running, padding)[..., :-2]
+        line = _doubled(line, -exponents)
         before, after = lax.cumprod(line, last[0]), lax.cumprod(line, last[0], reverse=True)
-        others = (before[..., :-2] * after[..., 2:]).reshape(moved.shape)
-        return jnp.moveaxis(others, last, self.axes)
+        others = before[..., :-2] * after[..., 2:]
+        others = _doubled(others, running[..., -1:] - exponents[..., 1:-1])
+        return jnp.moveaxis(others.reshape(moved.shape), last, self.axes)
 
     def norm(self) -> tuple[jax.Array, jax.Array]:
         """The norm and its gradient."""
@@ -79,12 +82,22 @@ class _Rows:
         return peak + jnp.log(total), powers / jnp.where(total == 0, 1, total)
 
     def deviations(self) -> jax.Array:
-        """From the mean. They are taken from an element first, so a constant's are exactly 0."""
-        shifted = self.x - self._peak(self.x, None, None)
+        """From a rough mean first. That lies among the elements, so a constant's are exactly 0."""
+        rough = self.sum(lax.stop_gradient(self.x)) / self.count
+        low, high = -self._peak(-self.x, None, None), self._peak(self.x, None, None)
+        shifted = self.x - jnp.fmin(jnp.fmax(rough, low), high)
         return shifted - self.sum(shifted) / self.count
 
     def variance(self) -> jax.Array:
         return self.sum(self.deviations() ** 2) / self.freedom
+
+
+def _doubled(x: jax.Array, times: jax.Array) -> jax.Array:
+    """x * 2**times, for any whole `times`. It is linear in x, at 0 too."""
+    limit = 2 * np.finfo(x.dtype).maxexp - 4
+    times = times.clip(-limit, limit).astype(jnp.int32)
+    one = jnp.ones((), x.dtype)
+    return x * jnp.ldexp(one, times // 2) * jnp.ldexp(one, times - times // 2)
 
 
 def _root(square: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -158,8 +171,10 @@ def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
 
 
 def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
-    t = t.astype(spec.float_accumulator)
-    sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in _weights(spec, x)]
+    t, all_weights = t.astype(spec.float_accumulator), _weights(spec, x)
+    if spec.op in ("max", "min"):  # a loser's tangent may be infinite
+        t = jnp.where(all_weights[0] == 0, 0, t)
+    sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in all_weights]
     return [each.astype(spec.output_dtype) for each in sums]
 
 
