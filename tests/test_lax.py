@@ -31,9 +31,19 @@ def assert_same(name, operand, *arguments, calls):
 def test_the_signature_is_the_original(name):
     def parameters(module):
         given = inspect.signature(getattr(module, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in given]
+        return [(each.name, each.default) for each in given if each.kind < each.KEYWORD_ONLY]
 
     assert parameters(bj.lax) == parameters(lax)
+
+
+@pytest.mark.parametrize("name", [name for name in bj.lax.__all__ if name.startswith("reduce_")])
+def test_keywords_go_to_the_original(name, monkeypatch):
+    x, ours = X.astype(np.int32), getattr(bj.lax, name)
+    assert native_calls(lambda x: ours(x, [0], out_sharding=None), x) == REDUCE
+    with pytest.raises(TypeError, match="unexpected keyword argument 'unknown'"):
+        ours(x, [0], unknown=None)
+    monkeypatch.setattr(lax, name, lambda operand, axes, **keywords: keywords)
+    assert ours(x, [0], out_sharding=jax.P()) == {"out_sharding": jax.P()}
 
 
 @pytest.mark.parametrize("axes", [[2, 0], (np.int64(1),), ()], ids=str)

@@ -1,6 +1,7 @@
 """Reductions with the signatures, shapes and dtypes of `jax.lax`, on the native kernels.
 
-What has no kernel goes to `jax.lax`, and so does a bad argument, for its error.
+What has no kernel goes to `jax.lax`, and so does a bad argument, for its error. So does a call with
+an `out_sharding` or another of the `keywords`, which vary with JAX's version.
 """
 
 import operator
@@ -57,46 +58,46 @@ def _has_kernel(op: str, operand: Any, axes: Sequence[Any]) -> bool:
     return len(set(axes)) == len(axes) and not any(gathered)
 
 
-def _reduce(op: str, operand: Any, axes: Sequence[int]) -> jax.Array:
+def _reduce(op: str, operand: Any, axes: Sequence[int], **keywords: Any) -> jax.Array:
     axes = tuple(axes)
+    if keywords.get("out_sharding") is None:
+        keywords.pop("out_sharding", None)
     # A kernel's result is never weakly typed.
-    if not _has_kernel(op, operand, axes) or jax.typeof(operand).weak_type:
-        y: jax.Array = getattr(jax.lax, f"reduce_{op}")(operand, axes)
+    if keywords or not _has_kernel(op, operand, axes) or jax.typeof(operand).weak_type:
+        y: jax.Array = getattr(jax.lax, f"reduce_{op}")(operand, axes, **keywords)
     else:
         [y] = run_reduction(operand, op, tuple(sorted(map(int, axes))), jax.typeof(operand).dtype)
     return y
 
 
-def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> jax.Array:
-    """`jax.lax.reduce_sum`. With an `out_sharding`, it is that function."""
-    if out_sharding is not None:
-        return jax.lax.reduce_sum(operand, axes, out_sharding=out_sharding)
-    return _reduce("sum", operand, axes)
+def reduce_sum(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
+    """`jax.lax.reduce_sum`."""
+    return _reduce("sum", operand, axes, **keywords)
 
 
-def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> jax.Array:
+def reduce_prod(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
     """`jax.lax.reduce_prod`."""
-    return _reduce("prod", operand, axes)
+    return _reduce("prod", operand, axes, **keywords)
 
 
-def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> jax.Array:
+def reduce_max(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
     """`jax.lax.reduce_max`."""
-    return _reduce("max", operand, axes)
+    return _reduce("max", operand, axes, **keywords)
 
 
-def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> jax.Array:
+def reduce_min(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
     """`jax.lax.reduce_min`."""
-    return _reduce("min", operand, axes)
+    return _reduce("min", operand, axes, **keywords)
 
 
-def reduce_and(operand: ArrayLike, axes: Sequence[int]) -> jax.Array:
+def reduce_and(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
     """`jax.lax.reduce_and`."""
-    return _reduce("and", operand, axes)
+    return _reduce("and", operand, axes, **keywords)
 
 
-def reduce_or(operand: ArrayLike, axes: Sequence[int]) -> jax.Array:
+def reduce_or(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
     """`jax.lax.reduce_or`."""
-    return _reduce("or", operand, axes)
+    return _reduce("or", operand, axes, **keywords)
 
 
 def _position(op: str, operand: Any, axis: int, index_dtype: DTypeLike) -> jax.Array:

@@ -137,6 +137,8 @@ def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
     if spec.op in ("argmax", "argmin"):
         line = lax.collapse(x, axes[0], axes[-1] + 1)
         y = getattr(lax, spec.op)(line, axes[0], spec.output_dtype)
+        is_nan = jnp.isnan(line)  # on a GPU, XLA may pick any of them
+        y = lax.select(is_nan.any(axes[0]), lax.argmax(is_nan, axes[0], spec.output_dtype), y)
     else:
         x = x != x.dtype.type(0) if spec.op in _OF_TESTS else x
         y = _EXACT[_OF_TESTS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)
