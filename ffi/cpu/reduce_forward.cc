@@ -18,8 +18,10 @@ namespace {
 constexpr i64 kBlockLines = 128;  // added one bunch after another; more would lose digits in f32
 constexpr i64 kStagedWords = 4096;
 constexpr i64 kMostLanes = kStagedWords / kBunchLines;
-constexpr i64 kPrefetchedWords = 1024;
+constexpr i64 kPrefetchedWords = 2048;
 constexpr i64 kFold = 16;
+constexpr i64 kTwiceFolded = 1024;  // such a run repays more merges with shorter chains of steps
+static_assert(kFold * 2 * kFold <= kMostLanes);
 constexpr i64 kShortRun = 128;
 constexpr i64 kTransposedWords = 512;
 
@@ -87,7 +89,7 @@ class Forward : ReducePass {
     height_ = has_columns ? lines_in_strip_ : inner;
     if (has_columns ? kept < kFold && height_ >= 4 * kFold : inner > kShortRun) {
       width_ = neighbours_ = has_columns ? kept : 1;
-      fold_ = kFold;
+      fold_ = height_ >= kTwiceFolded ? 2 * kFold : kFold;
       stride_ = width_ * fold_;
       tail_ = height_ % fold_ * width_;
       height_ /= fold_;
@@ -201,7 +203,8 @@ class Forward : ReducePass {
       }
       steps_.absorb(
           totals, lanes, words, count, {line * fold_, fold_, scratch.lane_positions},
-          upcoming(first, in_place ? round_up(kPrefetchedWords / lanes, i64(kBunchLines)) : count,
+          upcoming(first,
+                   in_place ? round_up(kPrefetchedWords / lanes, i64(kBunchLines)) : 2 * count,
                    stride_));
     }
   }
