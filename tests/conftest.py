@@ -1,4 +1,6 @@
+import collections
 import os
+import random
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 
@@ -13,6 +15,24 @@ import baracuda_jax as bj
 from baracuda_jax._core import nvrtc
 
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--max-cases", type=int, help="run a seeded sample of each test's cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    limit = config.getoption("max_cases")
+    if limit is None:
+        return
+    tests = collections.defaultdict(list)
+    for item in items:
+        tests[item.path.name, item.originalname].append(item)
+    kept = set()
+    for (_, name), cases in tests.items():
+        kept.update(random.Random(name).sample(cases, min(limit, len(cases))))
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(params=["native", "lax"])
