@@ -35,7 +35,7 @@ def test_inputs_as_people_type_them():
         1,
         2,
     )
-    assert bj.argmax(X, 1, keepdims=None).shape == (2, 4)
+    assert bj.argmax(X, 1, keepdims=None).shape == bj.sum(X, 1, keepdims=None).shape == (2, 4)
     assert bj.sum(X, dtype=int).dtype == bj.prod([True], dtype="int32").dtype == np.int32
     assert (
         bj.reduce_to(X, 4).tolist() == bj.reduce_to(X, np.array([4])).tolist() == [60, 66, 72, 78]

@@ -21,7 +21,7 @@ def position(
     """`dtype` is any integer type."""
     if axis is not None:
         axis = Argument(op, "axis", axis).integer(axis, "None or one int")
-    request = Request(op, x, axis, False if keepdims is None else keepdims)  # as in jax.numpy
+    request = Request(op, x, axis, keepdims)
     request.require_elements()
     request.require_room(request.count - 1, default_integer())
     request.require_room(request.count - 1, dtype, "which is index_dtype")

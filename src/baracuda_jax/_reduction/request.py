@@ -40,11 +40,11 @@ def _axes(argument: Argument, shape: tuple[int, ...]) -> tuple[int, ...]:
 class Request:
     """One call of the public function `name`."""
 
-    def __init__(self, name: str, x: ArrayLike, axis: Axes, keepdims: bool) -> None:
+    def __init__(self, name: str, x: ArrayLike, axis: Axes, keepdims: bool | None) -> None:
         self.name = name
         self.x = Argument(name, "x", x).array(REDUCIBLE_TYPES)
         self.axes = _axes(Argument(name, "axis", axis), self.x.shape)
-        self.keepdims = Argument(name, "keepdims", keepdims).flag()
+        self.keepdims = keepdims is not None and Argument(name, "keepdims", keepdims).flag()
 
     @property
     def count(self) -> int:
