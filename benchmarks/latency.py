@@ -1,6 +1,8 @@
 """Times a first call, which on a GPU compiles one kernel, and a small call."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would else reuse an earlier run's kernels
@@ -14,6 +16,9 @@ from benchmarks.measure import seconds_per_call, time_queue
 from benchmarks.reductions import OPS
 from benchmarks.workloads import POOLS, WINDOWS, Pool
 
+FEW_LONG_ROWS = [(8, 50_257), (8, 128_256), (1, 200_000)]
+CHAINED_CALLS = 64
+
 
 def first_calls(pool: Pool, channels_last: bool) -> list[float]:
     """Of the forward pass of training, and of the backward pass."""
@@ -25,15 +30,30 @@ def first_calls(pool: Pool, channels_last: bool) -> list[float]:
     return [seconds, time_queue(Contender(lambda: backward(vjp, y)))]
 
 
-def small_call(layer: Layer, shape: tuple[int, ...], calls: int, backward: bool = True) -> float:
+def small_call(layer: Layer, shape: tuple[int, ...], calls: int) -> float:
     """For each of several independent calls in one program."""
     keys = jax.random.split(jax.random.key(0), calls)
     inputs = [jax.random.normal(key, shape, jnp.bfloat16) for key in keys]
-    dy, one = layer(inputs[0]) if backward else None, both_passes(layer)
+    dy, one = layer(inputs[0]), both_passes(layer)
     program = jax.jit(lambda inputs, dy: [one(x, dy) for x in inputs])
     contender = Contender(lambda: program(inputs, dy))
     time_queue(contender)
     return seconds_per_call(contender) / calls
+
+
+def chained_call(function: Callable[..., jax.Array], x: jax.Array) -> float:
+    """For each of so many reductions in turn that the program's dispatch is hidden."""
+
+    def chain(x: jax.Array) -> jax.Array:
+        results = []
+        for _ in range(CHAINED_CALLS):
+            x, y = jax.lax.optimization_barrier((x, function(x, (1,))))
+            results.append(y)
+        return jnp.stack(results)
+
+    contender = Contender(partial(jax.jit(chain), x))
+    time_queue(contender)
+    return seconds_per_call(contender) / CHAINED_CALLS
 
 
 def main() -> None:
@@ -59,11 +79,12 @@ def main() -> None:
         )
         print(f"{op} {window}x{window}, stride {stride}:", *times)
 
-    print("Forward reductions of few long rows in bfloat16, among 16 calls. Ours and stock JAX's:")
-    for shape, op in product([(1, 200_000), (8, 50_257)], ["sum", "var", "logsumexp", "argmax"]):
-        layers = (lambda x, function=function: function(x, (1,)) for function in OPS[op][:2])
-        times = (f"{small_call(layer, shape, 16, backward=False) * 1e6:.1f}" for layer in layers)
-        print(f"{op} of {shape}:", *times)
+    print("Forward reductions of few long rows, in microseconds. Ours and stock JAX's:")
+    for shape, dtype in product(FEW_LONG_ROWS, ["float32", "bfloat16"]):
+        x = jax.random.normal(jax.random.key(0), shape).astype(dtype)
+        for op in ("sum", "var", "logsumexp", "argmax"):
+            times = (f"{chained_call(function, x) * 1e6:.1f}" for function in OPS[op][:2])
+            print(f"{op} of {shape} in {dtype}:", *times)
 
 
 if __name__ == "__main__":

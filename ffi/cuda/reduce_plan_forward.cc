@@ -65,18 +65,24 @@ FirstLaunch plan_rows(const ReduceCall& call) {
   const Vectors vectors(call.axes.inner, kVectorBytes / width, true);
   const i64 count = call.axes.lines() * vectors.count;
   const bool heavy = is_heavy(call), is_aligned = vectors.length * width % kVectorBytes == 0;
-  const i64 most_bunch = least(heavy && is_aligned ? tuned::kHeavyBunch : tuned::kBunch,
-                               kMostBunchElements / vectors.elements);
-  const i64 member_vectors = heavy                                 ? tuned::kHeavyMemberVectors
-                             : reducer_facts(call).total_words > 1 ? tuned::kMemberVectors
-                                                                   : tuned::kPlainMemberVectors;
+  i64 most_bunch = least(heavy && is_aligned ? tuned::kHeavyBunch : tuned::kBunch,
+                         kMostBunchElements / vectors.elements);
+  i64 member_vectors = heavy                                 ? tuned::kHeavyMemberVectors
+                       : reducer_facts(call).total_words > 1 ? tuned::kMemberVectors
+                                                             : tuned::kPlainMemberVectors;
 
   i64 team = least(power_of_two_from(ceil_div(count, tuned::kBunch)), tuned::kCoalescingMembers);
   team = std::clamp(power_of_two_from(count / member_vectors), team, tuned::kMostMembers);
   i64 piece_vectors = count;
-  if (count > tuned::kWholeVectors && most_pieces(call) > 1) {
-    team = std::clamp(power_of_two_to(count / (member_vectors * tuned::kFewPieces)), kWarp,
-                      tuned::kMostMembers);
+  const i64 most_whole =
+      call.axes.outputs() < tuned::kFewPieces ? tuned::kWholeVectors : tuned::kBusyWholeVectors;
+  if (count > most_whole && most_pieces(call) > 1) {
+    team = std::clamp(power_of_two_to(count / (member_vectors * tuned::kFewPieces)),
+                      heavy ? kWarp : tuned::kBlockThreads, tuned::kMostMembers);
+    if (team == kWarp) {  // the pieces are still few, and shorter ones end sooner
+      most_bunch = least(most_bunch, tuned::kBunch);
+      member_vectors = tuned::kWarpMemberVectors;
+    }
     piece_vectors =
         std::clamp(count / tuned::kManyPieces, team * member_vectors, tuned::kPieceVectors);
     piece_vectors = greatest(piece_vectors, ceil_div(count, most_pieces(call)));

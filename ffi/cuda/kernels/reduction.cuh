@@ -57,7 +57,7 @@ struct Reduction {
         BARACUDA_UNROLL
         for (int v = 0; v < Config::kBunch; ++v) {
           const int count = is_wanted(v) ? least<Index>(size - offset(v), Config::kVector) : 0;
-          vectors_[v].load_slowly(x + offset(v), count);
+          vectors_[v].load_singly(x + offset(v), count);
         }
       } else {
         BARACUDA_UNROLL

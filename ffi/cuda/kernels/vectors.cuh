@@ -41,16 +41,15 @@ class LoadedVector {
     }
   }
 
-  // Touches only the first `count` elements.
-  BARACUDA_INLINE void load_slowly(const T* from, int count) {
-    u64 halves[2] = {};
-    BARACUDA_COLD_LOOP
-    for (int i = 0; i < count * int(sizeof(T)); ++i) {
-      const u64 byte = u64(reinterpret_cast<const u8*>(from)[i]) << i % 8 * 8;
-      halves[0] |= i < 8 ? byte : 0;
-      halves[1] |= i < 8 ? 0 : byte;
+  // Touches only the first `count` elements. The whole launch waits for the thread at the edge of a
+  // buffer, so these loads too must be in flight together.
+  BARACUDA_INLINE void load_singly(const T* from, int count) {
+    BitsOf<sizeof(T)> elements[kCount] = {};
+    BARACUDA_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (i < count) elements[i] = __ldg(reinterpret_cast<const BitsOf<sizeof(T)>*>(from) + i);
     }
-    memcpy(words_, halves, round_up(kBytes, 4));
+    memcpy(words_, elements, kBytes);
   }
 
   BARACUDA_INLINE T operator[](int i) const {
