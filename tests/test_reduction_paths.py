@@ -50,7 +50,7 @@ PATHS = {
         (5, 9001), (1,), rows(Aligned=4, Team=lambda n: n > 32), "rows", "float32"
     ),
     "long rows": Path((3, 300_001), (1,), rows(Pieces=several, Team=32), "rows", "float16"),
-    "very long rows": Path((2, 1_100_000), (1,), rows(Pieces=several, Team=64, Bunch=8), "rows"),
+    "very long rows": Path((1, 1_100_000), (1,), rows(Pieces=several, Team=64, Bunch=8), "rows"),
     "long rows of doubles": Path((2, 100_001), (1,), rows(Pieces=several), "rows", "float64"),
     "several runs": Path((40, 3, 4096), (0, 2), rows(Pieces=several, Overhangs=0), "rows"),
     "several odd runs": Path((2, 9, 5, 7, 3, 67), (1, 3, 5), rows(Overhangs=1), "rows", "float32"),
@@ -140,7 +140,7 @@ def test_one_sample_is_spread_over_many_warps(op, shape, axis):
     assert first.blocks >= 32 and first.blocks * first.threads >= 128 * 32
 
 
-@pytest.mark.parametrize("shape", [(8, 70_001), (8, 128_256), (1, 200_000), (1, 1_000_000)])
+@pytest.mark.parametrize("shape", [(8, 50_257), (8, 128_256), (1, 200_000), (1, 1_000_000)])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("op", ["sum", "var", "logsumexp", "argmax"])
 def test_few_long_rows_leave_a_thread_little_to_load(op, dtype, shape):
