@@ -50,7 +50,9 @@ PATHS = {
         (5, 9001), (1,), rows(Aligned=4, Team=lambda n: n > 32), "rows", "float32"
     ),
     "long rows": Path((3, 300_001), (1,), rows(Pieces=several, Team=32), "rows", "float16"),
-    "very long rows": Path((1, 1_100_000), (1,), rows(Pieces=several, Team=64, Bunch=8), "rows"),
+    "very long rows": Path(
+        (1, 1_100_000), (1,), rows(Pieces=several, Team=64, Bunch=8), "rows", "float16"
+    ),
     "long rows of doubles": Path((2, 100_001), (1,), rows(Pieces=several), "rows", "float64"),
     "several runs": Path((40, 3, 4096), (0, 2), rows(Pieces=several, Overhangs=0), "rows"),
     "several odd runs": Path((2, 9, 5, 7, 3, 67), (1, 3, 5), rows(Overhangs=1), "rows", "float32"),
