@@ -79,6 +79,8 @@ def main() -> None:
         )
         print(f"{op} {window}x{window}, stride {stride}:", *times)
 
+    if jax.default_backend() == "cpu":  # there XLA drops the barriers, and merges the calls
+        return
     print("Forward reductions of few long rows, in microseconds. Ours and stock JAX's:")
     for shape, dtype in product(FEW_LONG_ROWS, ["float32", "bfloat16"]):
         x = jax.random.normal(jax.random.key(0), shape).astype(dtype)
