@@ -6,8 +6,9 @@
 
 namespace baracuda {
 
+// By value, because NVRTC copies from a reference into device memory one byte at a time.
 template <typename To, typename From>
-BARACUDA_INLINE To bit_cast(const From& from) {
+BARACUDA_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   BARACUDA_MATH(memcpy)(&to, &from, sizeof to);

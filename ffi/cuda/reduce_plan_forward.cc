@@ -42,16 +42,22 @@ struct Vectors {
         count(ceil_div(length, elements)) {}
 };
 
+// What both kernels know of where totals go.
+KernelSource delivery_source(const ReduceCall& call, i64 pieces) {
+  return reduce_source(call)
+      .constant("bool kHasStats", call.has_stats)
+      .constant("i64 kPieces", pieces)
+      .constant("int kTotalAligned", std::gcd(total_bytes(call), aligned_bytes(call.scratch)));
+}
+
 KernelSource forward_source(const ReduceCall& call, const Vectors& vectors, i64 bunch, i64 pieces) {
   const i64 step = std::gcd(vectors.length, vectors.elements) * byte_width(call.input_type);
-  return reduce_source(call)
+  return delivery_source(call, pieces)
       .constant("bool kTestsNonzero", call.tests_nonzero)
-      .constant("bool kHasStats", call.has_stats)
       .constant("int kVector", vectors.elements)
       .constant("int kAligned", std::gcd(step, aligned_bytes(call.x)))
       .constant("bool kOverhangs", vectors.length % vectors.elements > 0)
-      .constant("int kBunch", bunch)
-      .constant("i64 kPieces", pieces);
+      .constant("int kBunch", bunch);
 }
 
 struct FirstLaunch {
@@ -182,9 +188,7 @@ KernelLaunch plan_merging(const ReduceCall& call, i64 pieces) {
   namespace tuned = tuning::pieces;
   const i64 team = least(power_of_two_from(ceil_div(pieces, tuned::kBunch)), tuned::kMostMembers);
   const i64 threads = greatest(team, tuned::kBlockThreads);
-  return reduce_source(call)
-      .constant("bool kHasStats", call.has_stats)
-      .constant("i64 kPieces", pieces)
+  return delivery_source(call, pieces)
       .constant("int kTeam", team)
       .constant("int kBunch", even_part(ceil_div(pieces, team), tuned::kBunch))
       .launch("reduction", "reduce_pieces", label_of(call),

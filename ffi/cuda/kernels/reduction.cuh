@@ -32,7 +32,9 @@ struct Reduction {
   using Total = typename Reducer::template Total<A>;
   using Result = If<Reducer::kFindsPosition, IntegersLike<A>, A>;
   static constexpr int kTotalWords = sizeof(Total) / 4;
-  using Words = Fields<u32, kTotalWords>;
+  struct alignas(Config::kTotalAligned) Words {
+    u32 at[kTotalWords];
+  };
 
   // A thread's kBunch vectors, which it loads at once.
   class Fetch {
