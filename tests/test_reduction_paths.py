@@ -15,7 +15,7 @@ import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.support.compare import FLOATS
 from tests.support.cuda_plans import launches
-from tests.support.reductions import DISCRETE, SMOOTH, WHOLE, check_reduction, values_for
+from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
 
 
 def several(count):
@@ -50,9 +50,8 @@ PATHS = {
         (5, 9001), (1,), rows(Aligned=4, Team=lambda n: n > 32), "rows", "float32"
     ),
     "long rows": Path((3, 300_001), (1,), rows(Pieces=several, Team=32), "rows", "float16"),
-    "very long rows": Path(
-        (1, 1_100_000), (1,), rows(Pieces=several, Team=64, Bunch=8), "rows", "float16"
-    ),
+    "very long rows": Path((1, 1_100_000), (1,), rows(Pieces=several, Team=64), "rows", "float16"),
+    "large bunches": Path((9, 4072), (1,), rows(Bunch=8, Pieces=1), "rows"),
     "long rows of doubles": Path((2, 100_001), (1,), rows(Pieces=several), "rows", "float64"),
     "several runs": Path((40, 3, 4096), (0, 2), rows(Pieces=several, Overhangs=0), "rows"),
     "several odd runs": Path((2, 9, 5, 7, 3, 67), (1, 3, 5), rows(Overhangs=1), "rows", "float32"),
@@ -121,6 +120,20 @@ def test_the_path_is_right_for_bytes(path):
     results = jax.jit(lambda x: [f(x, path.axes) for f in (bj.sum, bj.min, bj.count_nonzero)])(x)
     for actual, function in zip(results, (np.sum, np.min, np.count_nonzero), strict=True):
         np.testing.assert_array_equal(actual, function(x, path.axes))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("op", ["sum", "min", "norm2", "logsumexp", "var", "argmax"])
+def test_long_pieces_are_right_in_large_bunches(gpu, op, dtype):
+    shape = ((2**24 + 777) * 16 // jnp.dtype(dtype).itemsize,)  # the last round is not whole
+    facts = planned(op, shape, (0,), dtype, training=False)[0].facts
+    assert facts["Bunch"] == 8 and several(facts["Pieces"])
+    x = (jax.random.normal(jax.random.key(0), shape) + 1).astype(dtype).at[-1].set(30)
+    actual = getattr(bj, op)(x)
+    with jax.enable_x64(True):
+        expected = np.float64(jax.jit(lambda x: STOCK[op](x.astype(jnp.float64)))(x))
+    tolerance = 0 if op in ("min", "argmax") else 2e-6 if dtype == "float32" else 2**-8
+    np.testing.assert_allclose(np.float64(actual), expected, rtol=tolerance)
 
 
 @each_path

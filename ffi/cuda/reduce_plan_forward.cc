@@ -65,34 +65,54 @@ struct FirstLaunch {
   i64 pieces;
 };
 
+// How the `count` vectors of one output are shared.
+struct RowDivision {
+  i64 team, piece_vectors;
+  bool takes_large_bunches;
+};
+
+i64 member_vectors(const ReduceCall& call) {
+  namespace tuned = tuning::rows;
+  if (is_heavy(call)) return tuned::kHeavyMemberVectors;
+  return reducer_facts(call).total_words > 1 ? tuned::kMemberVectors : tuned::kPlainMemberVectors;
+}
+
+RowDivision whole_row(const ReduceCall& call, i64 count) {
+  namespace tuned = tuning::rows;
+  const i64 fewest =
+      least(power_of_two_from(ceil_div(count, tuned::kBunch)), tuned::kCoalescingMembers);
+  const i64 team =
+      std::clamp(power_of_two_from(count / member_vectors(call)), fewest, tuned::kMostMembers);
+  return {team, count, is_heavy(call)};
+}
+
+RowDivision row_in_pieces(const ReduceCall& call, i64 count) {
+  namespace tuned = tuning::rows;
+  const i64 each = least(member_vectors(call), tuned::kPieceMemberVectors);
+  // One warp spares a heavy op the instructions of merging between warps.
+  const i64 fewest = is_heavy(call) ? kWarp : tuned::kBlockThreads;
+  const i64 team =
+      std::clamp(power_of_two_to(count / (each * tuned::kFewPieces)), fewest, tuned::kMostMembers);
+  const i64 wanted = std::clamp(count / tuned::kManyPieces, team * each, tuned::kPieceVectors);
+  const i64 piece_vectors = greatest(wanted, ceil_div(count, most_pieces(call)));
+  return {team, piece_vectors, piece_vectors >= 2 * team * tuned::kLargeBunch};
+}
+
 FirstLaunch plan_rows(const ReduceCall& call) {
   namespace tuned = tuning::rows;
   const i64 width = byte_width(call.input_type);
   const Vectors vectors(call.axes.inner, kVectorBytes / width, true);
   const i64 count = call.axes.lines() * vectors.count;
-  const bool heavy = is_heavy(call), is_aligned = vectors.length * width % kVectorBytes == 0;
-  i64 most_bunch = least(heavy && is_aligned ? tuned::kHeavyBunch : tuned::kBunch,
-                         kMostBunchElements / vectors.elements);
-  i64 member_vectors = heavy                                 ? tuned::kHeavyMemberVectors
-                       : reducer_facts(call).total_words > 1 ? tuned::kMemberVectors
-                                                             : tuned::kPlainMemberVectors;
-
-  i64 team = least(power_of_two_from(ceil_div(count, tuned::kBunch)), tuned::kCoalescingMembers);
-  team = std::clamp(power_of_two_from(count / member_vectors), team, tuned::kMostMembers);
-  i64 piece_vectors = count;
   const i64 most_whole =
       call.axes.outputs() < tuned::kFewPieces ? tuned::kWholeVectors : tuned::kBusyWholeVectors;
-  if (count > most_whole && most_pieces(call) > 1) {
-    team = std::clamp(power_of_two_to(count / (member_vectors * tuned::kFewPieces)),
-                      heavy ? kWarp : tuned::kBlockThreads, tuned::kMostMembers);
-    if (team == kWarp) {  // the pieces are still few, and shorter ones end sooner
-      most_bunch = least(most_bunch, tuned::kBunch);
-      member_vectors = tuned::kWarpMemberVectors;
-    }
-    piece_vectors =
-        std::clamp(count / tuned::kManyPieces, team * member_vectors, tuned::kPieceVectors);
-    piece_vectors = greatest(piece_vectors, ceil_div(count, most_pieces(call)));
-  }
+  const auto [team, piece_vectors, takes_large_bunches] =
+      count > most_whole && most_pieces(call) > 1 ? row_in_pieces(call, count)
+                                                  : whole_row(call, count);
+
+  const bool is_aligned = vectors.length * width % kVectorBytes == 0;
+  const i64 most_bunch =
+      least(takes_large_bunches && is_aligned ? tuned::kLargeBunch : tuned::kBunch,
+            kMostBunchElements / vectors.elements);
   const i64 bunch = even_part(ceil_div(count, team), most_bunch);
   const i64 piece_rounds = ceil_div(piece_vectors, team * bunch);
   const i64 pieces = ceil_div(count, piece_rounds * team * bunch);
@@ -106,7 +126,6 @@ FirstLaunch plan_rows(const ReduceCall& call) {
       forward_source(call, vectors, bunch, pieces)
           .constant("int kTeam", team)
           .constant("int kTasks", tasks)
-          .constant("i64 kPieceRounds", piece_rounds)
           .launch("reduce_rows", "reduce_rows", label_of(call), blocks, threads, ReduceArguments{}),
       pieces};
 }

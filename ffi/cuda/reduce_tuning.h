@@ -10,19 +10,19 @@ constexpr i64 kShortRun = 64;  // elements; such runs of neighbouring outputs ar
 namespace rows {
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kBunch = 4;       // vectors
-constexpr i64 kHeavyBunch = 8;  // of aligned vectors
+constexpr i64 kLargeBunch = 8;  // of aligned vectors
 // For each member of a team. Fewer end a launch more evenly, and more make fewer merges.
 constexpr i64 kPlainMemberVectors = 4;  // for totals of one word
 constexpr i64 kMemberVectors = 8;
 constexpr i64 kHeavyMemberVectors = 16;
-constexpr i64 kWarpMemberVectors = 12;  // where a piece gets one warp
-constexpr i64 kCoalescingMembers = 4;   // a team has this many, if each gets a bunch
+constexpr i64 kPieceMemberVectors = 12;  // at most, until the pieces are many
+constexpr i64 kCoalescingMembers = 4;    // a team has this many, if each gets a bunch
 constexpr i64 kMostMembers = 256;
 constexpr i64 kThreadBytes = 48;          // a thread with less to load takes several outputs
 constexpr i64 kWholeVectors = 5120;       // a second launch would cost more than such a row
 constexpr i64 kBusyWholeVectors = 16384;  // where one sample's outputs fill the GPU
 constexpr i64 kFewPieces = 128;           // teams shrink to make this many
-constexpr i64 kManyPieces = 2048;         // pieces grow to stay this few
+constexpr i64 kManyPieces = 4096;         // pieces grow to stay this few
 constexpr i64 kPieceVectors = 16384;      // up to this, since longer chains of sums lose digits
 }  // namespace rows
 

@@ -1,6 +1,7 @@
 // Reduces outputs whose elements lie in runs. A task is one piece of one output, and a team of
 // threads takes kTasks of them. An output's runs are cut into vectors, counted from the start of
-// each run whatever its alignment. The members take the vectors in turn, kBunch at a time.
+// each run whatever its alignment. The members take the vectors in turn, kBunch at a time, which
+// makes a round. The pieces take the rounds in turn, so that none is much shorter than the others.
 #pragma once
 
 #include "cuda/kernels/reduction.cuh"
@@ -102,17 +103,16 @@ BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
   BARACUDA_UNROLL
   for (int t = 0; t < kTasks; ++t) tasks[t].start(least(output_of(t), outputs - 1));
 
-  Index round = piece * Config::kPieceRounds;
-  const Index end = least<Index>(round + Config::kPieceRounds, kRounds);
+  Index round = piece;
   if constexpr (Task::kWholeRounds > 0) {
 #pragma unroll 1
-    for (; round < least(end, Task::kWholeRounds); ++round) {
+    for (; round < Task::kWholeRounds; round += kPieces) {
       reduce_round<Config, true>(arguments, round, tasks);
     }
   }
   if constexpr (Task::kWholeRounds < kRounds) {
 #pragma unroll 1
-    for (; round < end; ++round) reduce_round<Config, false>(arguments, round, tasks);
+    for (; round < kRounds; round += kPieces) reduce_round<Config, false>(arguments, round, tasks);
   }
 
   BARACUDA_UNROLL
