@@ -122,12 +122,31 @@ def test_the_path_is_right_for_bytes(path):
         np.testing.assert_array_equal(actual, function(x, path.axes))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("winner", [9, np.nan])
+def test_the_first_tie_wins_from_a_later_piece(winner):
+    shape = (1, 300_001)
+    facts = planned("argmax", shape, (1,), "float16")[0].facts
+    round_elements = facts["Team"] * facts["Bunch"] * facts["Vector"]
+    first = (facts["Pieces"] - 1) * round_elements + 5  # the next round is the first piece's
+    x = np.zeros(shape, np.float16)
+    x[0, [first, first + round_elements]] = winner
+    assert several(facts["Pieces"]) and bj.argmax(x, 1) == first
+
+
+# The last round of each is not whole.
+HUGE_ROWS = [((2**26 + 3108,), "float32"), ((2**27 + 6216,), "bfloat16")]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), HUGE_ROWS)
+def test_a_huge_row_takes_large_bunches(compiler, shape, dtype):
+    kernels = planned("var", shape, (0,), dtype, training=False)
+    assert kernels[0].facts["Bunch"] == 8 and 1 < kernels[0].facts["Pieces"] <= 4096
+    assert_compiles(kernels, 90)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), HUGE_ROWS)
 @pytest.mark.parametrize("op", ["sum", "min", "norm2", "logsumexp", "var", "argmax"])
-def test_long_pieces_are_right_in_large_bunches(gpu, op, dtype):
-    shape = ((2**24 + 777) * 16 // jnp.dtype(dtype).itemsize,)  # the last round is not whole
-    facts = planned(op, shape, (0,), dtype, training=False)[0].facts
-    assert facts["Bunch"] == 8 and several(facts["Pieces"])
+def test_a_huge_row_is_right(gpu, op, shape, dtype):
     x = (jax.random.normal(jax.random.key(0), shape) + 1).astype(dtype).at[-1].set(30)
     actual = getattr(bj, op)(x)
     with jax.enable_x64(True):

@@ -93,7 +93,8 @@ RowDivision row_in_pieces(const ReduceCall& call, i64 count) {
   const i64 fewest = is_heavy(call) ? kWarp : tuned::kBlockThreads;
   const i64 team =
       std::clamp(power_of_two_to(count / (each * tuned::kFewPieces)), fewest, tuned::kMostMembers);
-  const i64 wanted = std::clamp(count / tuned::kManyPieces, team * each, tuned::kPieceVectors);
+  const i64 wanted =
+      std::clamp(ceil_div(count, tuned::kManyPieces), team * each, tuned::kPieceVectors);
   const i64 piece_vectors = greatest(wanted, ceil_div(count, most_pieces(call)));
   return {team, piece_vectors, piece_vectors >= 2 * team * tuned::kLargeBunch};
 }

@@ -1,4 +1,4 @@
-// Turns requests into reduction calls. docs/design.md lists each target's buffers and attributes.
+// Turns requests into reduction calls. docs/design-reductions.md describes the targets.
 #include <algorithm>
 #include <cmath>
 #include <utility>

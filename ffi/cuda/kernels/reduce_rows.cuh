@@ -1,7 +1,7 @@
 // Reduces outputs whose elements lie in runs. A task is one piece of one output, and a team of
 // threads takes kTasks of them. An output's runs are cut into vectors, counted from the start of
 // each run whatever its alignment. The members take the vectors in turn, kBunch at a time, which
-// makes a round. The pieces take the rounds in turn, so that none is much shorter than the others.
+// makes a round. The pieces take the rounds in turn, so they differ by at most one.
 #pragma once
 
 #include "cuda/kernels/reduction.cuh"
