@@ -133,26 +133,50 @@ def test_the_first_tie_wins_from_a_later_piece(winner):
     assert several(facts["Pieces"]) and bj.argmax(x, 1) == first
 
 
-# The last round of each is not whole.
-HUGE_ROWS = [((2**26 + 3108,), "float32"), ((2**27 + 6216,), "bfloat16")]
+def huge_row(dtype):
+    """A shape of just over 256 MiB, whose last round is not whole."""
+    return ((2**28 + 12432) // jnp.dtype(dtype).itemsize,)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), HUGE_ROWS)
-def test_a_huge_row_takes_large_bunches(compiler, shape, dtype):
-    kernels = planned("var", shape, (0,), dtype, training=False)
+HUGE_TOLERANCES = {"float32": 2e-6, "bfloat16": 2**-8, "float64": 1e-12}
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [*(("var", dtype) for dtype in HUGE_TOLERANCES), ("prod", "float32"), ("sum", "int64")],
+)
+def test_a_huge_row_takes_large_bunches(compiler, op, dtype):
+    kernels = planned(op, huge_row(dtype), (0,), dtype, training=False)
     assert kernels[0].facts["Bunch"] == 8 and 1 < kernels[0].facts["Pieces"] <= 4096
     assert_compiles(kernels, 90)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), HUGE_ROWS)
+@pytest.mark.parametrize("dtype", HUGE_TOLERANCES)
 @pytest.mark.parametrize("op", ["sum", "min", "norm2", "logsumexp", "var", "argmax"])
-def test_a_huge_row_is_right(gpu, op, shape, dtype):
-    x = (jax.random.normal(jax.random.key(0), shape) + 1).astype(dtype).at[-1].set(30)
-    actual = getattr(bj, op)(x)
+def test_a_huge_row_is_right(gpu, op, dtype):
+    with jax.enable_x64(dtype == "float64"):
+        x = (jax.random.normal(jax.random.key(0), huge_row(dtype)) + 1).astype(dtype).at[-1].set(30)
+        actual = getattr(bj, op)(x)
     with jax.enable_x64(True):
         expected = np.float64(jax.jit(lambda x: STOCK[op](x.astype(jnp.float64)))(x))
-    tolerance = 0 if op in ("min", "argmax") else 2e-6 if dtype == "float32" else 2**-8
+    tolerance = 0 if op in ("min", "argmax") else HUGE_TOLERANCES[dtype]
     np.testing.assert_allclose(np.float64(actual), expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_huge_row_of_integers_is_right(gpu, dtype):
+    x = np.random.default_rng(0).integers(-(2**30), 2**30, huge_row(dtype), dtype) | 1
+    with jax.enable_x64(dtype == "int64"):
+        results = jax.jit(lambda x: [f(x) for f in (bj.sum, bj.prod, bj.min, bj.argmax)])(x)
+    expected = [x.sum(dtype=dtype), x.prod(dtype=dtype), x.min(), x.argmax()]
+    np.testing.assert_array_equal(jax.device_get(results), expected)
+
+
+def test_the_product_of_a_huge_row_is_right(gpu):
+    rng = np.random.default_rng(0)
+    x = rng.choice(np.float32([-1, 1]), huge_row("float32"))
+    x[[*rng.integers(x.size, size=100), -1]] = 2
+    assert bj.prod(x) == x.prod(dtype=np.float64)
 
 
 @each_path
