@@ -30,19 +30,25 @@ file(CONFIGURE OUTPUT device_headers.inc CONTENT "@embedded@" @ONLY)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/module.cc
+  ffi/handlers/chain_handlers.cc
   ffi/handlers/pool_checks.cc
   ffi/handlers/pool_handlers.cc
   ffi/handlers/reduce_handlers.cc
   ffi/handlers/request.cc
   ffi/handlers/target.cc
   ffi/handlers/window_checks.cc
+  ffi/cpu/apply.cc
+  ffi/cpu/chain.cc
   ffi/cpu/instruction_set.cc
+  ffi/cpu/matmul.cc
+  ffi/cpu/multiplier.cc
   ffi/cpu/parallel.cc
   ffi/cpu/pool.cc
   ffi/cpu/pool_plan.cc
   ffi/cpu/reduce_backward.cc
   ffi/cpu/reduce_forward.cc
   ffi/cpu/unpool.cc
+  ffi/cuda/apply_plan.cc
   ffi/cuda/band_plan.cc
   ffi/cuda/driver.cc
   ffi/cuda/kernel_cache.cc
@@ -64,18 +70,25 @@ target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})
 
 # The CPU kernels are compiled once for each instruction set; cpu/instruction_set.cc picks one.
-function(add_cpu_kernels instruction_set)
-  add_library(${instruction_set} OBJECT ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
+function(add_cpu_kernels instruction_set sources)
+  add_library(${instruction_set} OBJECT ${${sources}})
   target_compile_definitions(${instruction_set} PRIVATE BARACUDA_INSTRUCTION_SET=${instruction_set})
   target_compile_options(${instruction_set} PRIVATE ${ARGN})
   target_link_libraries(${instruction_set} PRIVATE settings)
   target_link_libraries(_native PRIVATE ${instruction_set})
 endfunction()
 
-add_cpu_kernels(baseline)
+set(products ffi/cpu/product_loops.cc)
+set(all_kernels ${products} ffi/cpu/chain_loops.cc ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
+add_cpu_kernels(baseline all_kernels)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
-  add_cpu_kernels(avx2 -mavx2)
-  add_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_cpu_kernels(avx2 all_kernels ${avx2_flags})
+  add_cpu_kernels(avx2_vnni products ${avx2_flags} -mavxvnni)
+  add_cpu_kernels(avx512 all_kernels ${avx512_flags})
+  add_cpu_kernels(avx512_vnni products ${avx512_flags} -mavx512vnni)
+  add_cpu_kernels(avx512_amx products ${avx512_flags} -mavx512vnni -mamx-tile -mamx-int8)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION baracuda_jax)

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.backend.test.case.node import collect_testcases
 from onnx.helper import get_attribute_value
 
-from conformance import onnx_nodes, onnx_reductions
+from conformance import onnx_nodes, onnx_quant, onnx_reductions
 from conformance.execution import run_on
 
-OPERATORS = onnx_nodes.OPERATORS | onnx_reductions.OPERATORS
+OPERATORS = onnx_nodes.OPERATORS | onnx_reductions.OPERATORS | onnx_quant.OPERATORS
 
 
 def operator_of(case):
@@ -23,7 +23,9 @@ def operator_of(case):
 def is_ours(case):
     """An "expanded" case repeats another one as a graph of simpler operators."""
     is_one_node = len(case.model.graph.node) == 1
-    return is_one_node and re.search("[Pp]ool|^Reduce|^Arg", operator_of(case))
+    return is_one_node and re.search(
+        "[Pp]ool|^Reduce|^Arg|QLinearMatMul|MatMulInteger", operator_of(case)
+    )
 
 
 def our_cases():
@@ -52,6 +54,9 @@ def test_node(case, implementation):
         inputs, attributes["output_shape"] = inputs[:2], inputs[2].tolist()
     if node.op_type.startswith("Reduce") and len(inputs) == 2:
         inputs, attributes["axes"] = inputs[:1], inputs[1].tolist()
+    if node.op_type == "QLinearMatMul":  # and scales
+        attributes["scales"] = inputs[1], inputs[4], inputs[6]
+        inputs = [inputs[i] for i in (0, 2, 3, 5, 7)]
     kernels = 1 if inputs[0].size else 0  # an empty input needs none
 
     with jax.enable_x64(True):  # ONNX's indices are int64
@@ -59,7 +64,7 @@ def test_node(case, implementation):
         results = run_on(implementation, operator, *inputs, kernels=kernels)
 
     for actual, expected in zip(jax.tree.leaves(results), stored, strict=True):
-        if re.search("Max|Min", node.op_type):
+        if re.search("Max|Min|MatMul", node.op_type):
             assert_array_equal(actual, expected, strict=True)
         else:
             assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol, strict=True)

@@ -21,7 +21,9 @@ using Types = std::vector<std::pair<std::string, Shape>>;
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets = pool_targets();
-  for (const Target& target : reduce_targets()) targets.push_back(target);
+  for (const auto& family : {reduce_targets(), chain_targets()}) {
+    targets.insert(targets.end(), family.begin(), family.end());
+  }
   return targets;
 }
 
@@ -30,7 +32,7 @@ nb::dict handlers() {
   for (const Target& target : all_targets()) {
     nb::dict by_platform;
     by_platform["cpu"] = nb::capsule(reinterpret_cast<void*>(target.cpu));
-    by_platform["CUDA"] = nb::capsule(reinterpret_cast<void*>(target.cuda));
+    if (target.cuda) by_platform["CUDA"] = nb::capsule(reinterpret_cast<void*>(target.cuda));
     by_name[target.name] = by_platform;
   }
   return by_name;
@@ -70,14 +72,14 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
   Request request{given, without_data(operands), without_data(results)};
   nb::list launches;
   for (const Target& target : all_targets()) {
-    if (name != target.name) continue;
+    if (name != target.name || !target.plan) continue;
     for (const cuda::KernelLaunch& kernel : target.plan(request, shared_limit)) {
       const cuda::Grid grid = kernel.grid;
       launches.append(nb::make_tuple(kernel.source, grid.blocks, grid.threads, grid.shared_bytes));
     }
     return launches;
   }
-  throw std::invalid_argument("no target is named " + name);
+  throw std::invalid_argument("no CUDA target is named " + name);
 }
 
 nb::bytes compile_cuda(const std::string& source, int architecture) {
@@ -90,7 +92,7 @@ nb::bytes compile_cuda(const std::string& source, int architecture) {
 NB_MODULE(_native, m) {
   m.attr("FFI_VERSION") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   m.def("handlers", handlers);
-  m.def("cpu_instruction_set", [] { return cpu::kernels().instruction_set; });
+  m.def("cpu_instruction_set", [] { return cpu::instruction_set().name; });
   m.def("cuda_driver_version", cuda::driver_version);
   m.def("load_nvrtc", cuda::load_nvrtc, "path"_a);
   m.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a);

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda import pathfinder
+from jax.sharding import AxisType, Mesh
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
@@ -45,6 +46,12 @@ def implementation(request):
 def autodiff(request):
     with bj.options(autodiff=request.param):
         yield request.param
+
+
+@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+def mesh(request):
+    devices = np.reshape(jax.devices("cpu"), (2, 2))
+    return Mesh(devices, ("a", "b"), axis_types=(request.param,) * 2)
 
 
 @pytest.fixture

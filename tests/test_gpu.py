@@ -126,3 +126,15 @@ def test_reducing_an_axis_of_more_than_2_to_the_31_elements(columns, large_gpu, 
     dx = jax.grad(lambda x: bj.max(x, 0).sum())(x)
     tail = jax.jit(lambda dx: jax.lax.slice_in_dim(dx, -3, None).reshape(3, -1)[:, 0])
     assert (tail(dx).tolist(), bj.count_nonzero(dx)) == ([0, 0.5, 0.5], ends.size)
+
+
+@pytest.mark.parametrize("columns", [4096, 4099])
+def test_rescaling_more_than_2_to_the_32_elements(columns, large_gpu):
+    period = np.random.default_rng(0).integers(-128, 128, (3, columns), np.int8)
+    scalers = list(np.linspace(-2, 2, columns))
+    x = jax.jit(lambda period: jnp.broadcast_to(period, (350_001, *period.shape)))(period)
+    assert x.size > 2**32
+    y = bj.quant.rescale(x, scalers)
+    expected = np.clip(np.rint(period * np.float64(np.float32(scalers))), -128, 127)
+    for i in (0, len(x) // 2, len(x) - 1):
+        assert_array_equal(y[i], expected)

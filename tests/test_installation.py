@@ -22,7 +22,7 @@ def test_the_self_check_reports_each_platform():
 
 def test_an_unknown_instruction_set_fails_at_import():
     finished = run_python("-c", "import baracuda_jax", BARACUDA_JAX_MAX_ISA="sse9")
-    assert "'sse9'; it must be baseline, avx2 or avx512" in finished.stderr
+    assert "'sse9'; it must be baseline, avx2, avx2_vnni, avx512" in finished.stderr
 
 
 def test_a_jaxlib_older_than_the_headers():

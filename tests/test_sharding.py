@@ -1,25 +1,16 @@
 """Every op on four host devices."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
 from tests.support.ops import OPS, each_op
-from tests.support.programs import compiled_text, with_gradient
+from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 
-COLLECTIVE = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
 LEADING = jax.P("a", "b")
-
-
-@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
-def mesh(request):
-    devices = np.reshape(jax.devices("cpu"), (2, 2))
-    return Mesh(devices, ("a", "b"), axis_types=(request.param,) * 2)
 
 
 def run_sharded(function, x, mesh, spec, reference):

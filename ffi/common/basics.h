@@ -24,6 +24,8 @@ using i16 = short;
 using i32 = int;
 using i64 = long long;
 
+inline constexpr int kMostOperands = 168;  // of a chain of steps
+
 struct Float16 {
   u16 bits;
 };

@@ -1,4 +1,12 @@
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+#include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <stdexcept>
 #include <string>
 
@@ -6,39 +14,75 @@
 
 namespace baracuda::cpu {
 
-namespace baseline {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
+#define BARACUDA_DECLARE(name)             \
+  namespace name {                         \
+  extern const Kernels kKernels;           \
+  ProductLoops product_loops(ElementType); \
+  }
+BARACUDA_DECLARE(baseline)
+BARACUDA_DECLARE(avx2)
+BARACUDA_DECLARE(avx2_vnni)
+BARACUDA_DECLARE(avx512)
+BARACUDA_DECLARE(avx512_vnni)
+BARACUDA_DECLARE(avx512_amx)
 
 namespace {
 
-const Kernels& choose_kernels() {
+// Each allows those before it.
+constexpr const char* kNames[] = {"baseline", "avx2",        "avx2_vnni",
+                                  "avx512",   "avx512_vnni", "avx512_amx"};
+
+#ifdef __x86_64__
+// Not every compiler knows it in __builtin_cpu_supports.
+bool has_avx_vnni() {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+}
+
+// Linux lets a process use the matrix registers once it has asked for them.
+bool may_use_amx() {
+#ifdef __linux__
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // see its xstate documentation
+  unsigned a, b, c, d;
+  const bool has_int8_tiles = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3;
+  return has_int8_tiles && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+#endif
+
+InstructionSet choose() {
   const char* variable = std::getenv("BARACUDA_JAX_MAX_ISA");
-  const std::string cap = variable && *variable ? variable : "avx512";
-  if (cap != "baseline" && cap != "avx2" && cap != "avx512") {
+  const std::string cap = variable && *variable ? variable : "avx512_amx";
+  const size_t level = std::find(std::begin(kNames), std::end(kNames), cap) - kNames;
+  if (level == std::size(kNames)) {
     throw std::invalid_argument("BARACUDA_JAX_MAX_ISA is '" + cap +
-                                "'; it must be baseline, avx2 or avx512");
+                                "'; it must be baseline, avx2, avx2_vnni, avx512, avx512_vnni or "
+                                "avx512_amx");
   }
 #ifdef __x86_64__
-  if (cap == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    return avx512::kKernels;
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (level >= 4 && has_avx512 && __builtin_cpu_supports("avx512vnni")) {
+    if (level >= 5 && may_use_amx())
+      return {kNames[5], avx512::kKernels, avx512_amx::product_loops};
+    return {kNames[4], avx512::kKernels, avx512_vnni::product_loops};
   }
-  if (cap != "baseline" && __builtin_cpu_supports("avx2")) return avx2::kKernels;
+  if (level >= 3 && has_avx512) return {kNames[3], avx512::kKernels, avx512::product_loops};
+  if (level >= 2 && has_avx2 && has_avx_vnni()) {
+    return {kNames[2], avx2::kKernels, avx2_vnni::product_loops};
+  }
+  if (level >= 1 && has_avx2) return {kNames[1], avx2::kKernels, avx2::product_loops};
 #endif
-  return baseline::kKernels;
+  return {kNames[0], baseline::kKernels, baseline::product_loops};
 }
 
 }  // namespace
 
-const Kernels& kernels() {
-  static const Kernels& chosen = choose_kernels();
+const InstructionSet& instruction_set() {
+  static const InstructionSet chosen = choose();
   return chosen;
 }
 

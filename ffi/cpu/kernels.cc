@@ -4,9 +4,6 @@
 #include "cpu/pool_backward.h"
 #include "cpu/pool_forward.h"
 
-#define BARACUDA_QUOTE(name) #name
-#define BARACUDA_NAME_OF(name) BARACUDA_QUOTE(name)
-
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
 
@@ -82,8 +79,8 @@ void backward(const PoolCall& call, const BackwardPlan& plan, Range<i64> tasks, 
 }  // namespace
 
 ReduceSteps reduce_steps(const ReduceCall& call);
+ChainLoops chain_loops(ElementType accumulator);
 
-extern const Kernels kKernels{BARACUDA_NAME_OF(BARACUDA_INSTRUCTION_SET), forward, backward,
-                              reduce_steps};
+extern const Kernels kKernels{forward, backward, reduce_steps, chain_loops};
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

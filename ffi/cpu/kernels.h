@@ -1,6 +1,8 @@
 // The boundary between planning, compiled once, and kernels, compiled per instruction set.
 #pragma once
 
+#include "cpu/chain_loops.h"
+#include "cpu/product_loops.h"
 #include "cpu/reduce_steps.h"
 #include "handlers/pool_call.h"
 
@@ -35,13 +37,22 @@ struct BackwardPlan {
 };
 
 struct Kernels {
-  const char* instruction_set;
   void (*pool_forward)(const PoolCall&, const ForwardPlan&, Range<i64> tasks, void* scratch);
   void (*pool_backward)(const PoolCall&, const BackwardPlan&, Range<i64> tasks, void* scratch);
   ReduceSteps (*reduce_steps)(const ReduceCall&);
+  ChainLoops (*chain_loops)(ElementType accumulator);
 };
 
-// Those of the widest instruction set that the processor has and BARACUDA_JAX_MAX_ISA allows.
-const Kernels& kernels();
+// VNNI and AMX change only the products, so they share the other kernels of their vector width.
+struct InstructionSet {
+  const char* name;
+  const Kernels& kernels;
+  ProductLoops (*product_loops)(ElementType accumulator);
+};
+
+// The best that the processor has and BARACUDA_JAX_MAX_ISA allows.
+const InstructionSet& instruction_set();
+
+BARACUDA_INLINE const Kernels& kernels() { return instruction_set().kernels; }
 
 }  // namespace baracuda::cpu

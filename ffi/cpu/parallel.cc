@@ -1,10 +1,12 @@
 #include "cpu/parallel.h"
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -12,6 +14,7 @@ namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kChunkWork = 131072;  // for each claim of tasks; less is not worth a thread
+constexpr std::chrono::microseconds kWakingTime{100};  // a shorter wait is not worth sleeping for
 
 struct alignas(64) CacheLine {
   char bytes[64];
@@ -28,7 +31,7 @@ struct Job {
   std::atomic<i64> next{0};
   std::mutex mutex;
   std::condition_variable finished;
-  i64 done = 0;
+  std::atomic<i64> done{0};
 
   void work(Scratch& scratch) {
     i64 mine = 0;
@@ -68,6 +71,9 @@ void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t 
     threads.Schedule([job, scratch_bytes] { job->help(scratch_bytes); });
   }
   job->work(scratch);
+  const auto patience = std::chrono::steady_clock::now() + kWakingTime;
+  while (job->done < tasks && std::chrono::steady_clock::now() < patience)
+    std::this_thread::yield();
   std::unique_lock lock(job->mutex);
   job->finished.wait(lock, [&] { return job->done == tasks; });
 }

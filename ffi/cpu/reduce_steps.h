@@ -1,24 +1,13 @@
 // The loops of one reduction, compiled for each instruction set. Their callers know only the sizes
-// of things. A *word* is as wide as the accumulator. Lanes never mix, so every vector width gives
-// the same bits.
+// of things. Lanes never mix, so every vector width gives the same bits.
 #pragma once
 
+#include "cpu/table.h"
 #include "handlers/reduce_call.h"
 
 namespace baracuda::cpu {
 
-// A step may read, or write to scratch, up to this many words past those it is asked for.
-inline constexpr i64 kReach = 16;
 inline constexpr int kBunchLines = 8;
-
-// Arrays of words, `pitch` bytes apart: the fields of some totals, or some lines of elements.
-struct Table {
-  char* words;
-  i64 pitch;
-
-  BARACUDA_INLINE char* operator[](i64 row) const { return words + row * pitch; }
-  BARACUDA_INLINE Table from_row(i64 row) const { return {(*this)[row], pitch}; }
-};
 
 // Lane l of line i has the position first + i * step + of_lanes[l].
 struct Positions {

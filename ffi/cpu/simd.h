@@ -57,7 +57,7 @@ BARACUDA_INLINE Vector<T> shuffled(Vector<T> low, Vector<T> high) {
 #ifdef __clang__
   return __builtin_shufflevector(low, high, kChosen...);
 #else
-  return __builtin_shuffle(low, high, Vector<If<sizeof(T) == 8, i64, i32>>{kChosen...});
+  return __builtin_shuffle(low, high, decltype(low < high){kChosen...});
 #endif
 }
 

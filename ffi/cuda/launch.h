@@ -8,9 +8,9 @@
 
 namespace baracuda::cuda {
 
-using Arguments = std::variant<PoolArguments, UnpoolArguments, ReduceArguments>;
+using Arguments = std::variant<PoolArguments, UnpoolArguments, ReduceArguments, ApplyArguments>;
 inline constexpr const char* kArgumentsNames[] = {"PoolArguments", "UnpoolArguments",
-                                                  "ReduceArguments"};
+                                                  "ReduceArguments", "ApplyArguments"};
 
 struct KernelLaunch {
   std::string name, source;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/launch.h"
+#include "handlers/chain_call.h"
 #include "handlers/pool_call.h"
 #include "handlers/reduce_call.h"
 
@@ -29,5 +30,6 @@ constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(
 std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);
 std::vector<KernelLaunch> plan(const ReduceCall& call, i64 shared_limit);
+std::vector<KernelLaunch> plan(const ApplyCall& call, i64 shared_limit);
 
 }  // namespace baracuda::cuda

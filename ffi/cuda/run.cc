@@ -53,6 +53,19 @@ auto key_of(const ReduceCall& call) {
                     alignments_of(x, y[0], y[1], stats, dx, scratch));
 }
 
+auto key_of(const ApplyCall& call) {
+  const auto& [row_extents, rows, columns, operands, steps, accumulator, output_type, wraps,
+               result] = call;
+  std::vector<i64> of_operands, of_steps;
+  for (const auto& [type, data, elements, row_strides, column_stride] : operands) {
+    of_operands.insert(of_operands.end(), {i64(type), aligned_bytes(data), column_stride});
+    of_operands.insert(of_operands.end(), row_strides.begin(), row_strides.end());
+  }
+  for (const auto& [op, ties, first] : steps) of_steps.insert(of_steps.end(), {i64(op), ties});
+  return std::tuple(row_extents, columns, of_operands, of_steps, accumulator, output_type, wraps,
+                    aligned_bytes(result));
+}
+
 PoolArguments with_buffers(const Arguments& planned, const PoolCall& call) {
   PoolArguments arguments = std::get<PoolArguments>(planned);
   arguments.source = call.source;
@@ -77,52 +90,62 @@ ReduceArguments with_buffers(const Arguments&, const ReduceCall& call) {
   return {call.x, {call.y[0], call.y[1]}, call.stats, call.dx, call.scratch, call.batch};
 }
 
-struct Step {
+ApplyArguments with_buffers(const Arguments&, const ApplyCall& call) {
+  ApplyArguments arguments{{}, call.result, call.result_elements()};
+  for (size_t i = 0; i < call.operands.size(); ++i) arguments.operands[i] = call.operands[i].data;
+  return arguments;
+}
+
+struct ReadyLaunch {
   LoadedKernel kernel;
   Grid grid;
   Arguments arguments;
 };
 
 template <typename Call>
-const std::vector<Step>& steps_of(const Call& call, int device_ordinal) {
+const std::vector<ReadyLaunch>& launches_of(const Call& call, int device_ordinal) {
   using Key = std::pair<int, decltype(key_of(call))>;
   static std::mutex mutex;
   // Leaked, because XLA's threads may outlive static destructors.
-  static auto& plans = *new std::map<Key, const std::vector<Step>>;
+  static auto& plans = *new std::map<Key, const std::vector<ReadyLaunch>>;
   const Key key{device_ordinal, key_of(call)};
   std::unique_lock lock(mutex);
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
 
   lock.unlock();  // compiling must not hold up other calls
-  std::vector<Step> steps;
+  std::vector<ReadyLaunch> launches;
   for (const KernelLaunch& launch : plan(call, shared_bytes_of(device_ordinal))) {
-    steps.push_back({prepared(launch, device_ordinal), launch.grid, launch.arguments});
-    steps.back().grid.starts_early &= can_start_early(device_ordinal);
+    launches.push_back({prepared(launch, device_ordinal), launch.grid, launch.arguments});
+    launches.back().grid.starts_early &= can_start_early(device_ordinal);
   }
   lock.lock();
-  return plans.emplace(key, std::move(steps)).first->second;
+  return plans.emplace(key, std::move(launches)).first->second;
 }
 
 template <typename Call>
-void run_steps(const Call& call, Stream stream, int device_ordinal) {
-  for (const Step& step : steps_of(call, device_ordinal)) {
-    auto arguments = with_buffers(step.arguments, call);
-    enqueue(step.kernel, step.grid, &arguments, stream);
+void launch_all(const Call& call, Stream stream, int device_ordinal) {
+  for (const ReadyLaunch& launch : launches_of(call, device_ordinal)) {
+    auto arguments = with_buffers(launch.arguments, call);
+    enqueue(launch.kernel, launch.grid, &arguments, stream);
   }
 }
 
 }  // namespace
 
 void run(const PoolCall& call, Stream stream, int device_ordinal) {
-  run_steps(call, stream, device_ordinal);
+  launch_all(call, stream, device_ordinal);
 }
 
 void run(const UnpoolCall& call, Stream stream, int device_ordinal) {
-  run_steps(call, stream, device_ordinal);
+  launch_all(call, stream, device_ordinal);
 }
 
 void run(const ReduceCall& call, Stream stream, int device_ordinal) {
-  run_steps(call, stream, device_ordinal);
+  launch_all(call, stream, device_ordinal);
+}
+
+void run(const ApplyCall& call, Stream stream, int device_ordinal) {
+  launch_all(call, stream, device_ordinal);
 }
 
 }  // namespace baracuda::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/driver.h"
+#include "handlers/chain_call.h"
 #include "handlers/pool_call.h"
 #include "handlers/reduce_call.h"
 
@@ -10,5 +11,6 @@ namespace baracuda::cuda {
 void run(const PoolCall& call, Stream stream, int device_ordinal);
 void run(const UnpoolCall& call, Stream stream, int device_ordinal);
 void run(const ReduceCall& call, Stream stream, int device_ordinal);
+void run(const ApplyCall& call, Stream stream, int device_ordinal);
 
 }  // namespace baracuda::cuda

@@ -13,11 +13,12 @@ namespace baracuda {
 struct Target {
   const char* name;
   XLA_FFI_Handler* cpu;
-  XLA_FFI_Handler* cuda;
+  XLA_FFI_Handler* cuda;  // null, like `plan`, where only the CPU has a kernel
   std::vector<cuda::KernelLaunch> (*plan)(Request&, i64 shared_limit);  // what `cuda` would launch
 };
 
 std::vector<Target> pool_targets();
 std::vector<Target> reduce_targets();
+std::vector<Target> chain_targets();
 
 }  // namespace baracuda

@@ -44,10 +44,15 @@ struct Handlers {
 };
 
 template <auto kRead>
-Target target(const char* name) {
+Target cpu_target(const char* name) {
   XLA_FFI_DEFINE_HANDLER(
       on_cpu, Handlers<kRead>::on_cpu,
       ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
+  return {name, on_cpu, nullptr, nullptr};
+}
+
+template <auto kRead>
+Target target(const char* name) {
   XLA_FFI_DEFINE_HANDLER(on_cuda, Handlers<kRead>::on_cuda,
                          ffi::Ffi::Bind()
                              .Ctx<ffi::PlatformStream<cuda::Stream>>()
@@ -56,7 +61,7 @@ Target target(const char* name) {
                              .RemainingRets()
                              .Attrs(),
                          {ffi::Traits::kCmdBufferCompatible});
-  return {name, on_cpu, on_cuda, Handlers<kRead>::plan};
+  return {name, cpu_target<kRead>(name).cpu, on_cuda, Handlers<kRead>::plan};
 }
 
 }  // namespace baracuda

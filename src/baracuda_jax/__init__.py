@@ -1,8 +1,8 @@
-"""Fast, deterministic pooling and reductions for JAX, with native CPU and CUDA kernels."""
+"""Fast, deterministic pooling, reductions and fixed-point arithmetic for JAX, on CPU and CUDA."""
 
 from importlib.metadata import version as _version
 
-from baracuda_jax import lax
+from baracuda_jax import lax, quant
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
 from baracuda_jax._pooling.adaptive import (
@@ -75,6 +75,7 @@ __all__ = [
     "options",
     "pool",
     "prod",
+    "quant",
     "reduce_to",
     "std",
     "sum",

@@ -67,6 +67,11 @@ def _mean_times_variance(x):
     return mean * variance
 
 
+def _chain(x):
+    by_row = bj.quant.Mul(np.float32([[2], [-1], [0.5]]))
+    return bj.quant.apply(x, by_row, bj.quant.Max(0), bj.quant.Scale([0.75, 3, -1, 0.1, 7]))
+
+
 OPS = [
     Op("max1d", partial(bj.max_pool1d, window=3, stride=2, dilation=2, ceil_mode=True), (13,)),
     Op("max2d", partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST), (6, 5, 4)),
@@ -101,6 +106,7 @@ OPS = [
     _reduction("moments", (6, 4), _mean_times_variance, curvature=3),
     _reduction("trace", (4, 2, 5), offset=1, axis1=-3, axis2=-1),
     _reduction("reduce_to", (5, 3), lambda x: bj.reduce_to(x, (*x.shape[:-2], 1, 3), "max")),
+    Op("chain", _chain, (3, 5), ("apply",)),
 ]
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)

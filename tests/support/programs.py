@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 ROOT = Path(__file__).parents[2]
+COLLECTIVE = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
 
 
 def compiled_text(function, *arguments):

@@ -59,4 +59,18 @@ struct ReduceArguments {
   i64 batch;
 };
 
+// How a thread loads an operand for a vector of the result.
+enum class Access {
+  kFlat,      // as one vector, because it lies as the result does
+  kRun,       // as one vector within a row
+  kUniform,   // as one element
+  kGathered,  // element by element
+};
+
+struct ApplyArguments {
+  const void* operands[kMostOperands];
+  void* result;
+  i64 size;
+};
+
 }  // namespace baracuda::cuda

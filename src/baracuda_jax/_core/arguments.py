@@ -59,6 +59,13 @@ class Argument:
         except TypeError:
             raise TypeError(self.must_be(allowed)) from None
 
+    def bounded(self, least: int, most: int) -> int:
+        allowed = f"an int from {least} to {most}"
+        value = self.integer(self.value, allowed)
+        if not least <= value <= most:
+            raise ValueError(self.must_be(allowed))
+        return value
+
     def size(self, part: Any, least: int, allowed: str) -> int:
         size = self.integer(part, allowed)
         if not least <= size <= MAX_SIZE:

@@ -1,5 +1,6 @@
 """Wires a forward and a backward primitive into JAX's derivatives, in either `autodiff` mode."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,19 @@ Function = Callable[..., Arrays]
 
 def _one(spec: Any) -> int:
     return 1
+
+
+def nonzero(tangents: Sequence[Any]) -> dict[int, Any]:
+    return {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+
+
+def partial_jvp(function: Function, primals: Sequence[Any], tangents: dict[int, Any]) -> Any:
+    """`jax.jvp` in the operands that have a tangent. A zero times an infinity would be NaN."""
+
+    def of_varying(varying: dict[int, Any]) -> Arrays:
+        return function(*(varying.get(i, primal) for i, primal in enumerate(primals)))
+
+    return jax.jvp(of_varying, [{i: primals[i] for i in tangents}], [tangents])
 
 
 def define_transpose(
@@ -42,18 +56,14 @@ def define_linear(
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
         count = linear(params["spec"])
-        varying = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+        varying = nonzero(tangents)
         others = {i: t for i, t in varying.items() if i >= count}
-
-        def of_others(others: dict[int, Any]) -> Arrays:
-            return twin(params["spec"], *(others.get(i, p) for i, p in enumerate(primals)))
-
         terms = []
         if len(others) < len(varying):
             own = map(ad.instantiate_zeros, tangents[:count])
             terms.append(primitive.bind(*own, *primals[count:], **params))
         if others:
-            terms.append(jax.jvp(of_others, [{i: primals[i] for i in others}], [others])[1])
+            terms.append(partial_jvp(functools.partial(twin, params["spec"]), primals, others)[1])
         sums = [sum(rest, first) for first, *rest in zip(*terms, strict=True)]
         return primitive.bind(*primals, **params), sums
 
@@ -86,4 +96,13 @@ def apply_differentiably(
         forward or keep_operands,
         lambda kept, cotangents: (*backward(*cotangents[:differentiable], *kept), *constants),
     )
+    return wrapped(*operands)
+
+
+def differentiable_in_all(operands: Arrays, primal: Function) -> Arrays:
+    """Returns `primal(*operands)`, whose own derivative goes inside `jax.custom_vjp` if asked."""
+    if not options.uses_custom_vjp():
+        return primal(*operands)
+    wrapped = jax.custom_vjp(primal)
+    wrapped.defvjp(functools.partial(jax.vjp, primal), lambda pull_back, dy: pull_back(dy))
     return wrapped(*operands)

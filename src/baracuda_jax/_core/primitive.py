@@ -42,11 +42,13 @@ def _no_scratch(*_: Any) -> list[ResultType]:
     return []
 
 
+def _no_detour(*_: Any) -> None:
+    return None
+
+
 def _like_first(operands: Sequence[Any], types: Sequence[ResultType], core_rank: int) -> list[Any]:
     """Updating an operand's type keeps its sharding and the axes it varies over in shard_map."""
-    first = operands[0]
-    leading = jax.P(*tuple(first.sharding.spec)[: first.ndim - core_rank])
-    sharded = first.sharding.update(spec=leading)
+    first, sharded = operands[0], sharding.leading_sharding(operands, core_rank)
     return [
         first.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharded)
         for shape, dtype in types
@@ -60,6 +62,8 @@ def define_primitive(
     twin: Callable[..., Sequence[jax.Array]],
     target: str | None,
     cuda_scratch: Callable[..., Sequence[ResultType]] = _no_scratch,
+    broadcasts: bool = False,
+    detour: Callable[..., Callable[..., Sequence[jax.Array]] | None] = _no_detour,
 ) -> Primitive:
     """Defines a primitive with its abstract evaluation, batching, sharding and lowering.
 
@@ -69,6 +73,8 @@ def define_primitive(
       twin: `(spec, *operands)` to the results, in `jax.lax` operations.
       target: the FFI target for CPU and CUDA, if there is one.
       cuda_scratch: `(spec, *operands)` to further results that only the CUDA kernels use.
+      broadcasts: whether an operand may have size 1 along a leading axis, to be shared along it.
+      detour: `(spec, on_cuda, *operands)` to a function to lower in place of the target, or None.
     """
     primitive = Primitive(f"baracuda_{name}")
     primitive.multiple_results = True
@@ -90,7 +96,9 @@ def define_primitive(
             outputs = primitive.bind(*operands, **params)
             return outputs, [None] * len(outputs)
         operands = [
-            batching.bdim_at_front(operand, dim, axis.size, axis.explicit_mesh_axis)
+            jnp.expand_dims(operand, 0)
+            if broadcasts and dim is None
+            else batching.bdim_at_front(operand, dim, axis.size, axis.explicit_mesh_axis)
             for operand, dim in zip(operands, dims, strict=True)
         ]
         outputs = primitive.bind(*operands, **params)
@@ -102,9 +110,14 @@ def define_primitive(
     def lower(on_cuda: bool, ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
         if not (target and native) or (on_cuda and not nvrtc.usable_or_warn()):
             return lower_twin(ctx, *operands, spec=spec, native=native)
+        if other := detour(spec, on_cuda, *ctx.avals_in):
+            return mlir.lower_fun(other)(ctx, *operands)
         scratch = cuda_scratch(spec, *ctx.avals_in) if on_cuda else []
         buffers = [*ctx.avals_out, *_like_first(ctx.avals_in, scratch, spec.core_rank)]
-        extra = sharding.call_attributes(ctx.avals_in, buffers, spec.core_rank)
+        leading = ctx.avals_in[0].ndim - spec.core_rank
+        if broadcasts:
+            ctx, operands, leading = sharding.copy_shared(ctx, operands, spec.core_rank)
+        extra = sharding.call_attributes(ctx.avals_in, buffers, leading)
         call = jax.ffi.ffi_lowering(target, extra_attributes=extra)
         outputs: Any = call(ctx.replace(avals_out=buffers), *operands, **spec.attributes())
         return [

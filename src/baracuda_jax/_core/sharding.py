@@ -1,37 +1,109 @@
 """Tells XLA that a native call splits along its leading axes and needs the others whole."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 # JAX 0.10.2 parses a factor's size as an int32. Each factor here has an axis to itself, and Shardy
 # needs true sizes only to divide one axis among several.
 _LARGEST_FACTOR = 2**30
+_COPIED_BYTES = 2**20  # of a shared operand, for each device, unless that is less than one copy
+
+
+def leading_shape(types: Sequence[Any], core_rank: int) -> tuple[int, ...]:
+    """An operand of size 1 along a leading axis is shared by all its indices."""
+    count = types[0].ndim - core_rank
+    return jnp.broadcast_shapes(*(each.shape[:count] for each in types))
+
+
+def leading_sharding(types: Sequence[Any], core_rank: int) -> Any:
+    """Each leading axis is sharded as in the first operand that spans it."""
+    owners = [
+        next(each for each in types if each.shape[axis] == size).sharding
+        for axis, size in enumerate(leading_shape(types, core_rank))
+    ]
+    spec = [owner.spec[axis] for axis, owner in enumerate(owners)]
+    on_mesh = next((owner for owner in owners if not owner.mesh.empty), types[0].sharding)
+    return on_mesh.update(spec=jax.P(*spec))
 
 
 def align_operands(operands: Sequence[jax.Array], core_rank: int) -> list[jax.Array]:
-    """Shards every operand as the first one's leading axes, and gathers its core axes.
+    """Shards every operand's leading axes alike, and gathers its core axes.
 
     Under explicit mesh axes the gather must be in the program, so that `grad` can undo it. Under
     `shard_map`, all operands come to vary over the same axes.
     """
     types = [jax.typeof(operand) for operand in operands]
-    first = types[0].sharding
-    leading = tuple(first.spec)[: types[0].ndim - core_rank]
+    common, sizes = leading_sharding(types, core_rank), leading_shape(types, core_rank)
     varying = frozenset().union(*(each.manual_axis_type.varying for each in types))
 
     def aligned(operand: jax.Array, aval: Any) -> jax.Array:
+        leading = [
+            name if own == size else None
+            for name, own, size in zip(common.spec, aval.shape, sizes, strict=False)
+        ]
         wanted = (*leading, *[None] * (aval.ndim - len(leading)))
         if tuple(aval.sharding.spec) != wanted:
-            mesh = first.mesh if aval.sharding.mesh.empty else aval.sharding.mesh
+            mesh = common.mesh if aval.sharding.mesh.empty else aval.sharding.mesh
             operand = jax.sharding.reshard(operand, jax.NamedSharding(mesh, jax.P(*leading)))
         missing = tuple(varying - aval.manual_axis_type.varying)
         return jax.lax.pcast(operand, missing, to="varying") if missing else operand
 
     return list(map(aligned, operands, types))
+
+
+def _most_shards(ctx: Any) -> int:
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.SPMDAxisContext):
+        sizes = context.mesh.shape
+        return math.prod(sizes[name] for name in sizes if name not in context.manual_axes)
+    return int(context.num_devices)
+
+
+def _splittable_axes(types: Sequence[Any], sizes: Sequence[int], shards: int) -> int:
+    """How many leading axes are worth their copies of the shared operands."""
+
+    def is_cheap(aval: Any, count: int) -> bool:
+        shared = [size for own, size in zip(aval.shape, sizes[:count], strict=False) if own != size]
+        if shards == 1:  # a program exported for one device may yet be called on many
+            return not shared
+        copies = math.prod(min(s, shards) if isinstance(s, int) else shards for s in shared)
+        size = math.prod(aval.shape) * aval.dtype.itemsize
+        return copies <= shards or (
+            isinstance(size, int) and copies * size <= shards * _COPIED_BYTES
+        )
+
+    return max(n for n in range(len(sizes) + 1) if all(is_cheap(aval, n) for aval in types))
+
+
+def copy_shared(ctx: Any, operands: Sequence[Any], core_rank: int) -> tuple[Any, Any, int]:
+    """Gives every shard a copy of each shared operand. A kernel reads the first that it gets.
+
+    XLA splits all operands of a call along the same axes, even where one has size 1. Returns the
+    new lowering context and operands, and the number of leading axes that may be split.
+    """
+    shards, sizes = _most_shards(ctx), leading_shape(ctx.avals_in, core_rank)
+    count = _splittable_axes(ctx.avals_in, sizes, shards)
+
+    def with_copies(aval: Any) -> Any:
+        leading = [
+            own if own == size else jax.core.min_dim(size, shards)
+            for own, size in zip(aval.shape, sizes[:count], strict=False)
+        ]
+        return aval.update(shape=(*leading, *aval.shape[count:]))
+
+    def copy(*arrays: jax.Array) -> list[jax.Array]:
+        return [jnp.broadcast_to(a, aval.shape) for a, aval in zip(arrays, copied, strict=True)]
+
+    copied = list(map(with_copies, ctx.avals_in))
+    if copied != list(ctx.avals_in):
+        operands = mlir.lower_fun(copy)(ctx.replace(avals_out=copied), *operands)
+    return ctx.replace(avals_in=copied), operands, count
 
 
 def _factor_name(number: int) -> str:
@@ -41,7 +113,7 @@ def _factor_name(number: int) -> str:
 
 
 def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) -> str:
-    sizes = list(operands[0].shape[:leading])
+    sizes = list(results[0].shape[:leading])
 
     def factors(aval: Any) -> str:
         own = range(len(sizes), len(sizes) + aval.ndim - leading)
@@ -59,10 +131,9 @@ def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) 
 
 
 def call_attributes(
-    operands: Sequence[Any], results: Sequence[Any], core_rank: int
+    operands: Sequence[Any], results: Sequence[Any], leading: int
 ) -> dict[str, Any]:
     """Without both attributes, XLA gathers the operands on every device."""
-    leading = operands[0].ndim - core_rank
     batch_dims: Any = {"num_batch_dims": str(leading)}
     attributes = {"mhlo.frontend_attributes": mlir.ir_attribute(batch_dims)}
     sizes = [size for aval in (*operands, *results) for size in aval.shape]

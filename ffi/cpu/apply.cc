@@ -1,0 +1,34 @@
+// A task is one tile, contiguous in the result: some whole rows, or a part of one.
+#include "cpu/chain.h"
+#include "cpu/huge_pages.h"
+#include "cpu/parallel.h"
+#include "cpu/run.h"
+
+namespace baracuda::cpu {
+namespace {
+
+constexpr i64 kTileWords = 2048;
+
+}  // namespace
+
+void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
+  prefer_huge_pages(call.result, call.result_elements() * byte_width(call.output_type));
+  const i64 width = least(call.columns, kTileWords), height = least(call.rows, kTileWords / width);
+  const i64 across = ceil_div(call.columns, width);
+  ScratchLayout layout;
+  const i64 acc = layout.add((height * width + kReach) * byte_width(call.accumulator));
+  const Chain chain(call, height * width, layout);
+  parallel_for(threads, ceil_div(call.rows, height) * across, height * width, layout.bytes(),
+               [&](Range<i64> tasks, void* memory) {
+                 char* const scratch = static_cast<char*>(memory);
+                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
+                   const i64 row = task / across * height, column = task % across * width;
+                   const Tile tile{row, least(height, call.rows - row), column,
+                                   least(width, call.columns - column), width};
+                   chain.lay_out(call.operands[0], tile, scratch + acc);
+                   chain.finish(tile, scratch + acc, nullptr, scratch);
+                 }
+               });
+}
+
+}  // namespace baracuda::cpu

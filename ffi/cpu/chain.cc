@@ -1,0 +1,81 @@
+#include "cpu/chain.h"
+
+#include "cpu/kernels.h"
+
+namespace baracuda::cpu {
+
+Chain::Chain(const ChainCall& call, i64 words, ScratchLayout& layout)
+    : call_(call),
+      loops_(kernels().chain_loops(call.accumulator)),
+      word_(byte_width(call.accumulator)),
+      staging_(call.operands.size()),
+      staged_(layout.add(call.operands.size() * sizeof(Tile))) {
+  for (const Step& step : call.steps) {
+    if (step.op == StepOp::kAddMatMul) continue;
+    for (int index = step.first; index < step.first + step.values(); ++index) {
+      const Operand& operand = call.operands[index];
+      const bool varies = operand.column_stride || operand.varies_by_row();
+      staging_[index] = layout.add((varies * words + kReach) * word_);
+    }
+  }
+}
+
+void Chain::lay_out(const Operand& operand, const Tile& tile, char* to) const {
+  if (tile.pitch == call_.columns && call_.is_dense(operand)) {
+    loops_.widen(operand.type, operand.at(tile.row * tile.pitch), tile.rows * tile.pitch, to);
+    return;
+  }
+  for (i64 row = 0; row < tile.rows; ++row) {
+    const i64 first =
+        call_.row_offset(operand, tile.row + row) + tile.column * operand.column_stride;
+    (operand.column_stride ? loops_.widen : loops_.repeat)(
+        operand.type, operand.at(first), tile.columns, to + row * tile.pitch * word_);
+  }
+}
+
+Laid Chain::value(int index, const Tile& tile, char* scratch) const {
+  const Operand& operand = call_.operands[index];
+  char* const staging = scratch + staging_[index];
+  const bool varies_by_row = operand.varies_by_row();
+  if (!operand.column_stride && (!varies_by_row || tile.rows == 1)) {
+    loops_.repeat(operand.type, operand.at(call_.row_offset(operand, tile.row)), kReach, staging);
+    return {staging, true};
+  }
+  const i64 first = call_.row_offset(operand, tile.row) + tile.column;
+  if (tile.rows == 1 && byte_width(operand.type) == word_ &&
+      first + round_up(tile.columns, kReach) <= operand.elements) {
+    return {operand.at(first), false};
+  }
+  Tile& staged = reinterpret_cast<Tile*>(scratch + staged_)[index];
+  if (varies_by_row || staged.column != tile.column || staged.rows < tile.rows) {
+    lay_out(operand, staged = tile, staging);
+  }
+  return {staging, false};
+}
+
+void Chain::store(const Tile& tile, const char* acc) const {
+  const bool is_dense = tile.pitch == call_.columns;
+  for (i64 row = 0; row < (is_dense ? 1 : tile.rows); ++row) {
+    const i64 first = (tile.row + row) * call_.columns + tile.column;
+    loops_.narrow(call_.output_type, call_.wraps, acc + row * tile.pitch * word_,
+                  tile.columns * (is_dense ? tile.rows : 1),
+                  static_cast<char*>(call_.result) + first * byte_width(call_.output_type));
+  }
+}
+
+void Chain::finish(const Tile& tile, char* acc, char* const* products, char* scratch) const {
+  const i64 count = (tile.rows - 1) * tile.pitch + tile.columns;
+  for (const Step& step : call_.steps) {
+    Laid values[kMostStepValues];
+    if (step.op == StepOp::kAddMatMul) {
+      values[0] = {products[step.first], false};
+      loops_.step(StepOp::kAdd, 0, values, count, acc);
+      continue;
+    }
+    for (int v = 0; v < step.values(); ++v) values[v] = value(step.first + v, tile, scratch);
+    loops_.step(step.op, step.ties, values, count, acc);
+  }
+  store(tile, acc);
+}
+
+}  // namespace baracuda::cpu

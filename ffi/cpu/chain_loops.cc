@@ -1,0 +1,140 @@
+// Compiled for each instruction set.
+#include "cpu/chain_loops.h"
+
+#include "cpu/conversions.h"
+#include "cpu/multiplies.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+namespace {
+
+using Wide = Vector<i64>;
+
+// Calls body(T{}) for an integer type that an accumulator holds.
+template <typename Body>
+BARACUDA_INLINE void with_integer(ElementType type, Body body) {
+  if (type == ElementType::kI32) return body(i32{});
+  if (type == ElementType::kI8) return body(i8{});
+  if (type == ElementType::kU8) return body(u8{});
+  if (type == ElementType::kI16) return body(i16{});
+  body(u16{});
+}
+
+// The compiler vectorises this better than it does a vector's conversion.
+template <typename To, typename From, typename Convert>
+BARACUDA_INLINE void convert(const From* __restrict from, i64 count, To* __restrict to,
+                             Convert converted) {
+  for (i64 i = 0; i < count; ++i) to[i] = converted(from[i]);
+}
+
+template <typename A>
+void widen(ElementType type, const void* from, i64 count, void* to) {
+  if constexpr (kIsInteger<A>) {
+    with_integer(type, [=](auto element) {
+      convert(static_cast<const decltype(element)*>(from), count, static_cast<i32*>(to),
+              [](i32 value) { return value; });
+    });
+  } else {
+    read_widened(type, from, count, 0, count, static_cast<A*>(to));
+  }
+}
+
+template <typename A>
+void narrow(ElementType type, bool wraps, const void* from, i64 count, void* to) {
+  if constexpr (kIsInteger<A>) {
+    with_integer(type, [=](auto element) {
+      using T = decltype(element);
+      const auto* const words = static_cast<const i32*>(from);
+      if (wraps) return convert(words, count, static_cast<T*>(to), [](i32 word) { return word; });
+      convert(words, count, static_cast<T*>(to), [](i32 word) { return clamped<T>(word); });
+    });
+  } else {
+    write_narrowed(type, to, 0, count, static_cast<const A*>(from));
+  }
+}
+
+template <typename A>
+void repeat(ElementType type, const void* from, i64 count, void* to) {
+  if (byte_width(type) != sizeof(A)) {
+    widen<A>(type, from, 1, to);
+    from = to;
+  }
+  fill(static_cast<A*>(to), count, load<A>(from));
+}
+
+// Replaces each vector of acc with update(vector, values).
+template <typename A, int kValues, typename Update>
+BARACUDA_INLINE void update_all(const Laid* laid, i64 count, A* acc, Update update) {
+  Vector<A> values[kValues];
+  const A* from[kValues];
+  i64 stride[kValues], varies = 0;
+  for (int v = 0; v < kValues; ++v) {
+    from[v] = reinterpret_cast<const A*>(laid[v].words);
+    values[v] = load_at(from[v]);
+    varies |= stride[v] = !laid[v].is_uniform;
+  }
+  if (!varies) {  // so that what follows from the values alone is worked out once
+    for (i64 i = 0; i < count; i += kLanes<A>) store(acc + i, update(load_at(acc + i), values));
+    return;
+  }
+  for (i64 i = 0; i < count; i += kLanes<A>) {
+    for (int v = 0; v < kValues; ++v) values[v] = load_at(from[v] + i * stride[v]);
+    store(acc + i, update(load_at(acc + i), values));
+  }
+}
+
+template <StepOp kOp, typename A>
+void arithmetic(const Laid* laid, i64 count, A* acc) {
+  update_all<A, value_count(kOp, 0)>(laid, count, acc, [](Vector<A> acc, const Vector<A>* values) {
+    return after_step<kOp>(acc, values);
+  });
+}
+
+// A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
+template <StepOp kOp, int kTies>
+void scale_with(const Laid* laid, i64 count, u32* acc) {
+  constexpr int kValues = value_count(kOp, kTies);
+  update_all<u32, kValues>(laid, count, acc, [](Words acc, const Words* values) {
+    Vector<u64> halves[2];
+    BARACUDA_UNROLL
+    for (int odd = 0; odd < 2; ++odd) {
+      const auto half = [odd](Words words) { return Wide(Vector<u64>(words) >> 32 * odd); };
+      Wide wide[kValues];
+      for (int v = 0; v < kValues; ++v) wide[v] = half(values[v]);
+      const Wide ties = kTies == kTiesInLastValue ? wide[kValues - 1] : splat<i64>(kTies);
+      halves[odd] = Vector<u64>(after_scaling<kOp>(half(acc), wide, ties, word_product));
+    }
+    return Words((halves[0] & 0xffffffff) | halves[1] << 32);
+  });
+}
+
+template <StepOp kOp, int kTies = 0>
+void scale(int ties, const Laid* laid, i64 count, u32* acc) {
+  if (ties == kTies) return scale_with<kOp, kTies>(laid, count, acc);
+  if constexpr (kTies < kTiesInLastValue) scale<kOp, kTies + 1>(ties, laid, count, acc);
+}
+
+template <typename A, StepOp kOp = StepOp::kAdd>
+void step(StepOp op, int ties, const Laid* values, i64 count, void* acc) {
+  if (op != kOp) {
+    if constexpr (kOp < StepOp::kScaleSaturating) {
+      constexpr StepOp kNext{int(kOp) + 1};
+      step<A, kNext>(op, ties, values, count, acc);
+    }
+  } else if constexpr (!scales(kOp)) {
+    arithmetic<kOp>(values, count, static_cast<A*>(acc));
+  } else if constexpr (kIsInteger<A>) {
+    scale<kOp>(ties, values, count, static_cast<A*>(acc));
+  }
+}
+
+template <typename A>
+constexpr ChainLoops kLoops{widen<A>, narrow<A>, repeat<A>, step<A>};
+
+}  // namespace
+
+ChainLoops chain_loops(ElementType accumulator) {
+  if (accumulator == ElementType::kU32) return kLoops<u32>;
+  return accumulator == ElementType::kF32 ? kLoops<float> : kLoops<double>;
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

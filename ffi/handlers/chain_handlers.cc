@@ -1,0 +1,171 @@
+// Turns requests into chains of steps. docs/design-quant.md describes the targets.
+#include <algorithm>
+
+#include "handlers/target.h"
+
+namespace baracuda {
+namespace {
+
+using Type = ElementType;
+
+bool is_byte(Type type) { return type == Type::kI8 || type == Type::kU8; }
+
+// Reads the result and the operands of a chain. All share their leading axes, which are all but the
+// result's last. An operand that is shorter along one is read at index 0.
+class ChainReader {
+ public:
+  ChainReader(Request& request, ChainCall& call) : request_(request), call_(call) {
+    require(request.operands.left() <= kMostOperands, "too many operands");
+    const Array& result = request.results.take();
+    require(!result.shape.empty(), "the result must have an axis");
+    leading_.assign(result.shape.begin(), result.shape.end() - 1);
+    call.rows = product(leading_);
+    call.columns = result.shape.back();
+    call.result = result.data;
+    call.output_type = result.type;
+    constexpr Type kAccumulators[] = {Type::kU32, Type::kF32, Type::kF64};
+    call.accumulator =
+        kAccumulators[request.attributes.choice("accumulator", {"int32", "float32", "float64"})];
+    call.wraps = request.attributes.flag("wrap");
+    require(fits_accumulator(result.type), "the accumulator must hold the result's type");
+  }
+
+  int take_value() {
+    const Array& array = take(1);
+    const i64 size = array.shape.back();
+    require(size <= call_.columns || call_.columns == 0, "an operand is longer than the result");
+    require(size > 0 || call_.columns == 0, "an operand is empty");
+    call_.operands.back().column_stride = size == call_.columns;
+    return last();
+  }
+
+  Factors take_product() {
+    const Array &a = take(1), &b = take(2);
+    const i64 depth = a.shape.back();
+    require(b.shape.end()[-2] == depth, "a and b must have the same inner size");
+    require(b.shape.back() == call_.columns, "b must have as many columns as the result");
+    require(is_float(call_.accumulator) || (is_byte(a.type) && is_byte(b.type)),
+            "integer factors must be i8 or u8");
+    return {last() - 1, last(), depth, {}, {}};
+  }
+
+  // `products` is null where a chain may have none.
+  void take_steps(std::vector<Factors>* products) {
+    const Shape ops = request_.attributes.integers("steps"),
+                ties = request_.attributes.integers("ties");
+    require(ops.size() == ties.size(), "steps and ties must have the same length");
+    for (size_t i = 0; i < ops.size(); ++i) {
+      require(0 <= ops[i] && ops[i] < int(StepOp::kAddMatMul) + bool(products), "unknown step");
+      const StepOp op = StepOp(ops[i]);
+      require(0 <= ties[i] && ties[i] <= (scales(op) ? kTiesInLastValue : 0), "unknown tie rule");
+      require(!scales(op) || !is_float(call_.accumulator), "fixed-point steps take no floats");
+      Step step{op, int(ties[i]), last() + 1};
+      if (op == StepOp::kAddMatMul) {
+        step.first = products->size();
+        products->push_back(take_product());
+      } else {
+        for (int value = 0; value < step.values(); ++value) take_value();
+      }
+      call_.steps.push_back(step);
+    }
+    request_.require_all_taken();
+    fold_rows();
+  }
+
+ private:
+  int last() const { return int(call_.operands.size()) - 1; }
+
+  bool fits_accumulator(Type type) const {
+    if (is_float(call_.accumulator)) return type <= call_.accumulator;
+    return is_byte(type) || type == Type::kI16 || type == Type::kU16 || type == Type::kI32;
+  }
+
+  const Array& take(size_t own_axes) {
+    const Array& array = request_.operands.take();
+    require(array.shape.size() == leading_.size() + own_axes, "an operand has the wrong rank");
+    require(fits_accumulator(array.type), "the accumulator must hold every operand's type");
+    Shape strides(leading_.size());
+    i64 stride = product({array.shape.begin() + leading_.size(), array.shape.end()});
+    for (size_t axis = leading_.size(); axis-- > 0 && call_.rows > 0;) {
+      const i64 size = array.shape[axis];
+      require(size <= leading_[axis], "an operand is longer than the result");
+      require(size > 0, "an operand is empty");
+      strides[axis] = size == leading_[axis] ? stride : 0;
+      stride *= size;
+    }
+    call_.operands.push_back({array.type, array.data, product(array.shape), strides, 1});
+    return array;
+  }
+
+  // Drops axes of size 1, and joins neighbours that every operand walks as one.
+  void fold_rows() {
+    Shape& extents = call_.row_extents;
+    for (size_t axis = 0; axis < leading_.size(); ++axis) {
+      const i64 size = leading_[axis];
+      if (size == 1) continue;
+      const auto continues = [&](const Operand& operand) {
+        return operand.row_strides[extents.size() - 1] == operand.row_strides[axis] * size;
+      };
+      if (extents.empty() ||
+          !std::all_of(call_.operands.begin(), call_.operands.end(), continues)) {
+        extents.push_back(1);
+      }
+      extents.back() *= size;
+      for (Operand& each : call_.operands) {
+        each.row_strides[extents.size() - 1] = each.row_strides[axis];
+      }
+    }
+    for (Operand& operand : call_.operands) operand.row_strides.resize(extents.size());
+  }
+
+  Request& request_;
+  ChainCall& call_;
+  Shape leading_;
+};
+
+ApplyCall read_apply(Request& request) {
+  ApplyCall call{};
+  ChainReader reader(request, call);
+  reader.take_value();
+  reader.take_steps(nullptr);
+  require(call.columns == 1, "the last axis must have size 1");
+  if (call.row_extents.empty() || call.rows == 0) return call;
+
+  // The last folded axis becomes the columns.
+  call.columns = call.row_extents.back();
+  call.rows /= call.columns;
+  call.row_extents.pop_back();
+  for (Operand& operand : call.operands) {
+    operand.column_stride = operand.row_strides.back();
+    operand.row_strides.pop_back();
+  }
+  return call;
+}
+
+MatmulCall read_matmul(Request& request) {
+  MatmulCall call{};
+  ChainReader reader(request, call);
+  const auto take_zero_point = [&](const char* name) -> std::optional<int> {
+    if (!request.attributes.flag(name)) return {};
+    const int operand = reader.take_value();
+    require(call.operands[operand].type == Type::kI32, "a zero point must be i32");
+    return operand;
+  };
+  Factors product = reader.take_product();
+  product.a_zero_point = take_zero_point("a_zero_point");
+  product.b_zero_point = take_zero_point("b_zero_point");
+  require(!product.a_zero_point || call.columns <= 1 ||
+              call.operands[*product.a_zero_point].column_stride == 0,
+          "the zero point of a must not vary by column");
+  call.products.push_back(product);
+  reader.take_steps(&call.products);
+  return call;
+}
+
+}  // namespace
+
+std::vector<Target> chain_targets() {
+  return {target<read_apply>("baracuda_apply_v1"), cpu_target<read_matmul>("baracuda_matmul_v1")};
+}
+
+}  // namespace baracuda

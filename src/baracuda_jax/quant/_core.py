@@ -1,0 +1,63 @@
+"""What the public functions call once their arguments are checked."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_jax._core import options
+from baracuda_jax._core.autodiff import differentiable_in_all
+from baracuda_jax._core.sharding import align_operands
+from baracuda_jax.quant._operands import Value
+from baracuda_jax.quant._primitives import bind_apply, matmul_p
+from baracuda_jax.quant._specs import ChainSpec, Op, StepSpec
+
+
+def _with_rank(rank: int, x: Value) -> jax.Array:
+    return jnp.expand_dims(x, range(rank - x.ndim))
+
+
+def _as_factors(rank: int, a: Value, b: Value) -> list[jax.Array]:
+    return [_with_rank(rank, a), jnp.expand_dims(_with_rank(rank, b), -3)]
+
+
+def _run(
+    spec: ChainSpec, bind: Callable[..., Sequence[jax.Array]], operands: Sequence[jax.Array]
+) -> jax.Array:
+    if spec.is_float:
+        return differentiable_in_all(operands, bind)[0]
+    return bind(*map(jax.lax.stop_gradient, operands))[0]
+
+
+def _matmul(
+    spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
+) -> jax.Array:
+    rank = max(a.ndim, b.ndim)
+    operands = _as_factors(rank, a, b)
+    operands += [_with_rank(rank, each).astype(np.int32) for each in zero_points]
+    for step, own in spec.with_values(values):
+        if step.op == Op.ADD_MATMUL:
+            operands += _as_factors(rank, *own)
+        else:
+            operands += [_with_rank(rank, value) for value in own]
+    bind = functools.partial(matmul_p.bind, spec=spec, native=options.uses_native_kernels())
+    return _run(spec, bind, align_operands(operands, spec.core_rank))
+
+
+def _apply(spec: ChainSpec, acc: Value, values: Sequence[Value]) -> jax.Array:
+    steps, operands = [], [acc]
+    for step, own in spec.with_values(values):
+        if step.op == Op.ADD_MATMUL:
+            product = spec._replace(steps=(), dtype=spec.accumulator)
+            step, own = StepSpec(Op.ADD, 1), [_matmul(product, own[0], own[1], [], [])]
+        steps.append(step)
+        operands += own
+    chain = spec._replace(steps=tuple(steps))
+    bind = functools.partial(bind_apply, options.uses_native_kernels(), chain)
+    return _run(spec, bind, [_with_rank(acc.ndim, each) for each in operands])
+
+
+run_matmul: Callable[..., jax.Array] = jax.jit(_matmul, static_argnums=0)
+run_apply: Callable[..., jax.Array] = jax.jit(_apply, static_argnums=0)

@@ -1,0 +1,111 @@
+"""Checks of the arrays that a chain takes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_jax._core.arguments import FLOAT_TYPES, Argument, DType
+
+INT32 = np.dtype(np.int32)
+BYTE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+WORD_TYPES = (*BYTE_TYPES, np.dtype(np.int16), np.dtype(np.uint16), INT32)
+
+Shape = tuple[int, ...]
+# Values from the host stay NumPy arrays, so that a trace can still read them.
+Value = jax.Array | np.ndarray[Any, Any]
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype in FLOAT_TYPES
+
+
+def _is_integer(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.integer))
+
+
+def is_zero(value: Value) -> bool:
+    """Whether that is known without waiting for a device."""
+    return isinstance(value, np.ndarray) and not value.any()
+
+
+def numbers(argument: Argument) -> Value:
+    value = argument.value
+    try:
+        if not isinstance(value, jax.Array):
+            is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+            value = jnp.asarray(value) if is_traced else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(argument.must_be("a number or an array")) from error
+    if value.dtype == bool:
+        value = value.astype(np.uint8)
+    if not (_is_integer(value.dtype) or jnp.issubdtype(value.dtype, jnp.floating)):
+        raise TypeError(argument.must_be("real numbers of at most 64 bits"))
+    return value  # type: ignore[no-any-return]
+
+
+def require_zero(argument: Argument, what: str) -> Value:
+    value = numbers(argument)
+    if isinstance(value, jax.core.Tracer) or np.asarray(value).any():
+        raise ValueError(argument.must_be(f"0 for {what}"))
+    return np.asarray(value)
+
+
+def integers(
+    argument: Argument, within: DType = INT32, context: str = "", saturate: bool = False
+) -> Value:
+    """An array of one of `WORD_TYPES`, whose values must fit `within`.
+
+    Traced ones cannot be checked. Those of a wider type wrap to int32, or `saturate`.
+    """
+    value = numbers(argument)
+    if not _is_integer(value.dtype):
+        raise TypeError(argument.must_be(f"of an integer type{context}"))
+    if not isinstance(value, jax.core.Tracer) and not np.can_cast(value.dtype, within):
+        value, limits = np.asarray(value), np.iinfo(within)
+        if ((value < limits.min) | (value > limits.max)).any():
+            raise ValueError(argument.must_be(f"from {limits.min} to {limits.max}, as {within} is"))
+    if value.dtype in WORD_TYPES:
+        return value
+    if saturate and value.dtype.itemsize >= INT32.itemsize:
+        value = value.clip(max(np.iinfo(value.dtype).min, -(2**31)), 2**31 - 1)
+    return value.astype(INT32)
+
+
+def accumulated(argument: Argument) -> jax.Array:
+    """The array that a chain starts from. Wide integers become int32, if they are known to fit."""
+    value = numbers(argument)
+    if _is_integer(value.dtype) and not isinstance(value, jax.core.Tracer):
+        value = integers(argument)
+    checked = Argument(argument.function, argument.name, value)
+    return checked.array(WORD_TYPES + FLOAT_TYPES, ", so convert it with astype")
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(own == 1 or own == size for own, size in pairs)
+
+
+def factors(a: Argument, b: Argument) -> tuple[jax.Array, jax.Array, Shape]:
+    """The factors of a matrix product, and its shape."""
+    left, right = (each.array(BYTE_TYPES + FLOAT_TYPES) for each in (a, b))
+    both = f"{a.function}: {a.name} and {b.name} must"
+    if is_float(left.dtype) != is_float(right.dtype):
+        raise TypeError(f"{both} be both 8-bit or both floats; got {left.dtype} and {right.dtype}")
+    got = f"got shapes {left.shape} and {right.shape}"
+    if left.ndim < 2 or right.ndim < 2 or left.shape[-1] != right.shape[-2]:
+        raise ValueError(f"{both} be (..., m, k) and (..., k, n), with one inner size k; {got}")
+    try:
+        batch = jnp.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except (TypeError, ValueError):
+        raise ValueError(f"{both} have leading axes that broadcast; {got}") from None
+    return left, right, (*batch, left.shape[-2], right.shape[-1])
+
+
+def result_type(function: str, dtype: Any, source: DType, default: DType) -> DType:
+    """`source` is the type of what the chain starts from."""
+    if dtype is None:
+        return default
+    allowed = FLOAT_TYPES if is_float(source) else WORD_TYPES
+    return Argument(function, "dtype", dtype).dtype(allowed, f" for {source} input")

@@ -1,0 +1,74 @@
+"""The primitives of chains, and their derivatives. All operands broadcast along leading axes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from baracuda_jax._core.autodiff import Arrays, Function, nonzero, partial_jvp
+from baracuda_jax._core.primitive import ResultType, define_primitive
+from baracuda_jax._core.sharding import align_operands, leading_shape
+from baracuda_jax.quant import _twin, _unfused, _xla_products
+from baracuda_jax.quant._specs import ChainSpec
+
+
+def _results(columns: Callable[..., int], spec: ChainSpec, *operands: Any) -> list[ResultType]:
+    return [((*leading_shape(operands, spec.core_rank), columns(*operands)), spec.dtype)]
+
+
+# Its last axis has size 1, so that all others can stay sharded.
+apply_p = define_primitive(
+    "apply",
+    results=functools.partial(_results, lambda *_: 1),
+    twin=_twin.apply,
+    target="baracuda_apply_v1",
+    broadcasts=True,
+)
+
+
+def bind_apply(native: bool, spec: ChainSpec, *operands: jax.Array) -> Arrays:
+    """The operands have one rank."""
+    aligned = align_operands([jnp.expand_dims(each, -1) for each in operands], spec.core_rank)
+    return [y.squeeze(-1) for y in apply_p.bind(*aligned, spec=spec, native=native)]
+
+
+def _after_xla(spec: ChainSpec, *, native: bool, is_lowering: bool) -> Function:
+    return functools.partial(
+        _unfused.matmul, functools.partial(bind_apply, native), is_lowering, spec
+    )
+
+
+def _detour(spec: ChainSpec, on_cuda: bool, a: Any, b: Any, *_: Any) -> Function | None:
+    if on_cuda or _xla_products.is_faster_on_cpu(a, b):
+        return _after_xla(spec, native=True, is_lowering=True)
+    return None
+
+
+# `a` is (..., k) and `b` is (..., k, n): the rows are a leading axis, along which b is shared.
+matmul_p = define_primitive(
+    "matmul",
+    results=functools.partial(_results, lambda a, b, *_: b.shape[-1]),
+    twin=functools.partial(_unfused.matmul, _twin.apply, False),
+    target="baracuda_matmul_v1",
+    broadcasts=True,
+    detour=_detour,
+)
+
+
+def _apply_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
+    _, dy = partial_jvp(functools.partial(_twin.apply, spec), primals, nonzero(tangents))
+    return apply_p.bind(*primals, spec=spec, native=native), dy
+
+
+def _matmul_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
+    """The steps' derivatives need the product, which the fused kernel does not keep."""
+    return partial_jvp(
+        _after_xla(spec, native=native, is_lowering=False), primals, nonzero(tangents)
+    )
+
+
+ad.primitive_jvps[apply_p] = _apply_jvp
+ad.primitive_jvps[matmul_p] = _matmul_jvp

@@ -1,0 +1,85 @@
+"""Multiplying by a scaler or a power of two."""
+
+from collections.abc import Sequence
+from typing import Literal, SupportsIndex
+
+import jax
+from jax.typing import ArrayLike, DTypeLike
+
+from baracuda_jax._core.arguments import Argument
+from baracuda_jax.quant import _operands as operands
+from baracuda_jax.quant._chain import Chain
+from baracuda_jax.quant._core import run_apply
+from baracuda_jax.quant._scaler import Rounding, Scaler, checked_rounding, checked_scalers
+from baracuda_jax.quant._steps import checked_bits
+from baracuda_jax.quant._tables import tables_of
+
+
+def _start(function: str, x: ArrayLike, dtype: DTypeLike | None = None) -> tuple[jax.Array, Chain]:
+    array = operands.accumulated(Argument(function, "x", x))
+    result = operands.result_type(function, dtype, array.dtype, array.dtype)
+    return array, Chain(function, array.shape, array.dtype, result)
+
+
+def _zero_point(chain: Chain, given: ArrayLike, axis: int) -> operands.Value | None:
+    argument = Argument(chain.function, "zero_point", given)
+    if chain.is_float:
+        operands.require_zero(argument, "a float x, which is simply multiplied")
+        return None
+    value = operands.integers(argument, chain.dtype)
+    if value.ndim > 1:
+        raise ValueError(argument.must_be("a scalar, or one for each index of axis"))
+    if value.ndim == 1:
+        value = value.reshape(chain.along("zero_point", value.shape[0], axis))
+    return None if operands.is_zero(value) else value
+
+
+def rescale(
+    x: ArrayLike,
+    scaler: Scaler | Sequence[Scaler],
+    *,
+    axis: SupportsIndex = -1,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike | None = None,
+    overflow: Literal["saturate", "wrap"] = "saturate",
+) -> jax.Array:
+    """Rounds the exact product of `x` and `scaler` once, adds `zero_point`, and narrows the sum.
+
+    Args:
+      x: int8, uint8, int16, uint16 or int32. Floats are simply multiplied by `scaler.scale`.
+      scaler: one, or one for each index of `axis`.
+      axis: the axis of a sequence of scalers or of zero points.
+      zero_point: an integer that `dtype` holds, or one for each index of `axis`.
+      dtype: the result's type; by default that of `x`. Integers give integers, and floats floats.
+      overflow: `"saturate"` gives the nearest value of `dtype`, and `"wrap"` keeps the low bits.
+    """
+    array, chain = _start("rescale", x, dtype)
+    rank = max(array.ndim, 1)
+    from_end = Argument("rescale", "axis", axis).bounded(-rank, rank - 1) % rank - rank
+    wrap = Argument("rescale", "overflow", overflow).choice(["saturate", "wrap"]) == "wrap"
+    tables = tables_of(checked_scalers("rescale", scaler))
+    chain.scale(tables, from_end, _zero_point(chain, zero_point, from_end), wrap)
+    return run_apply(chain.spec(wrap=wrap), array, chain.values)
+
+
+def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
+    """`x * 2**bits`, for 0 to 31 bits. Integers wrap, as with `<<`."""
+    array, chain = _start("shift_left", x)
+    given = jax.dtypes.canonicalize_dtype(getattr(x, "dtype", array.dtype))
+    if given in ("uint32", "int64", "uint64"):  # as int32, they would wrap where `<<` does not
+        raise TypeError(
+            f"shift_left: x must be of a type that int32 holds, or a float; got {given}"
+        )
+    chain.shift_left(checked_bits("shift_left", bits))
+    return run_apply(chain.spec(wrap=True), array, chain.values)
+
+
+def rounding_shift_right(
+    x: ArrayLike, bits: SupportsIndex, rounding: Rounding = "even"
+) -> jax.Array:
+    """`x / 2**bits`, for 0 to 31 bits. Integers go to the nearest, and `rounding` decides ties."""
+    function = "rounding_shift_right"
+    array, chain = _start(function, x)
+    checked_rounding(function, rounding)
+    chain.scale(tables_of(Scaler.from_params(None, checked_bits(function, bits), rounding)))
+    return run_apply(chain.spec(), array, chain.values)

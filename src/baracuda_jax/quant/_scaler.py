@@ -1,0 +1,109 @@
+"""A scale as an integer multiplier and a shift."""
+
+import dataclasses
+import math
+from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from baracuda_jax._core.arguments import Argument, as_sequence
+from baracuda_jax.quant._specs import TIES
+
+Rounding = Literal["zero", "away", "minus_inf", "plus_inf", "even", "odd"]
+
+
+def checked_rounding(function: str, rounding: Any) -> str:
+    return Argument(function, "rounding", rounding).choice(list(TIES))
+
+
+def _nearest_float32(value: float) -> float:
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.float32(value))
+
+
+def _finite(argument: Argument, part: Any, allowed: str = "a real number") -> float:
+    value = _nearest_float32(argument.real(part, allowed))
+    if not math.isfinite(value):
+        raise ValueError(argument.must_be("finite as a float32"))
+    return value
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, init=False)
+class Scaler:
+    """An exact factor for integers, decomposed as tract's `Scaler` is.
+
+    Its value is `mult * 2**-(31 + shift)`, or `2**-shift` where `mult` is None. `x * scaler` is
+    `rescale(x, scaler)`.
+
+    Args:
+      scale: any finite number. It is rounded to float32.
+      rounding: where a product halfway between two integers goes: towards `"zero"`, `"away"` from
+        it, towards `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
+    """
+
+    scale: float
+    mult: int | None
+    shift: int
+    rounding: str
+
+    __array_ufunc__ = None  # so that NumPy leaves `array * scaler` to us
+
+    def __init__(self, scale: SupportsFloat, rounding: Rounding = "even") -> None:
+        value = _finite(Argument("Scaler", "scale", scale), scale)
+        fraction, exponent = math.frexp(value)
+        mult, shift = (
+            (None, 1 - exponent) if fraction == 0.5 else (int(fraction * 2**31), -exponent)
+        )
+        rounding_name = checked_rounding("Scaler", rounding)
+        vars(self).update(scale=value, mult=mult, shift=shift, rounding=rounding_name)
+
+    @classmethod
+    def from_params(
+        cls, mult: SupportsIndex | None, shift: SupportsIndex, rounding: Rounding = "even"
+    ) -> Self:
+        """The scaler whose value is exactly `mult * 2**-(31 + shift)`. `mult` is an int32."""
+        function = "Scaler.from_params"
+        if mult is not None:
+            mult = Argument(function, "mult", mult).bounded(-(2**31), 2**31 - 1)
+        given = Argument(function, "shift", shift)
+        self = object.__new__(cls)
+        vars(self).update(
+            mult=mult, shift=given.integer(shift), rounding=checked_rounding(function, rounding)
+        )
+        numerator, bits = as_fraction(self)
+        scale = _nearest_float32(math.ldexp(numerator, min(max(-bits, -300), 300)))
+        if not math.isfinite(scale):
+            raise ValueError(given.must_be("large enough for a scale that is finite as a float32"))
+        vars(self).update(scale=scale)
+        return self
+
+    def __mul__(self, x: ArrayLike) -> jax.Array:
+        from baracuda_jax.quant._rescaling import rescale  # which imports this module
+
+        return rescale(x, self)
+
+    __rmul__ = __mul__
+
+
+def as_fraction(scaler: Scaler) -> tuple[int, int]:
+    """Its value is `numerator / 2**bits`."""
+    return (1, scaler.shift) if scaler.mult is None else (scaler.mult, 31 + scaler.shift)
+
+
+Scalers = Scaler | tuple[Scaler, ...]
+
+
+def checked_scalers(function: str, scaler: Any) -> Scalers:
+    """One, or a tuple of them. A plain number stands for its `Scaler`."""
+    argument = Argument(function, "scaler", scaler)
+
+    def one(part: Any) -> Scaler:
+        if isinstance(part, Scaler):
+            return part
+        return Scaler(_finite(argument, part, "a Scaler, or a sequence of them"))
+
+    parts = as_sequence(scaler)
+    return one(scaler) if parts is None else tuple(map(one, parts))

@@ -1,0 +1,75 @@
+"""The static parameters of a chain of steps. The numbers are those of ffi/common/steps.h."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from baracuda_jax._core.arguments import DType
+
+ALWAYS, IF_POSITIVE, IF_ODD, TIES_IN_LAST_VALUE = 1, 2, 4, 8
+# A tie goes down if an odd number of these conditions hold for the integer above it.
+TIES = {
+    "zero": IF_POSITIVE,
+    "away": ALWAYS | IF_POSITIVE,
+    "minus_inf": ALWAYS,
+    "plus_inf": 0,
+    "even": IF_ODD,
+    "odd": ALWAYS | IF_ODD,
+}
+
+
+class Op(enum.IntEnum):
+    ADD = 0
+    SUB = 1
+    SUB_FROM = 2
+    MUL = 3
+    MIN = 4
+    MAX = 5
+    ADD_OUTER = 6
+    SCALE_WRAPPING = 7
+    SCALE_SATURATING = 8
+    ADD_MATMUL = 9
+
+
+class StepSpec(NamedTuple):
+    op: Op
+    values: int
+    ties: int = 0
+
+
+Steps = list[tuple[StepSpec, list[jax.Array]]]
+
+
+class ChainSpec(NamedTuple):
+    """`zero_points` says whether a and b have one, for a chain that starts with their product."""
+
+    steps: tuple[StepSpec, ...]
+    accumulator: DType
+    dtype: DType
+    wrap: bool = False
+    zero_points: tuple[bool, bool] = (False, False)
+
+    @property
+    def core_rank(self) -> int:
+        return 1
+
+    @property
+    def is_float(self) -> bool:
+        return self.accumulator != np.int32
+
+    def with_values(self, values: Sequence[Any]) -> Iterator[tuple[StepSpec, list[Any]]]:
+        rest = iter(values)
+        return ((step, [next(rest) for _ in range(step.values)]) for step in self.steps)
+
+    def attributes(self) -> dict[str, Any]:
+        return {
+            "steps": np.array([step.op for step in self.steps], np.int64),
+            "ties": np.array([step.ties for step in self.steps], np.int64),
+            "accumulator": self.accumulator.name,
+            "wrap": self.wrap,
+            "a_zero_point": self.zero_points[0],
+            "b_zero_point": self.zero_points[1],
+        }

@@ -1,0 +1,109 @@
+"""Products by XLA, of `(..., k)` by `(..., k, n)`, and when they are the right choice."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from baracuda_jax.quant._specs import Op, Steps, StepSpec
+
+_EXACT_DEPTH = 1024  # products of int8 whose every partial sum float32 holds
+
+
+class _Sizes(NamedTuple):
+    rows: int  # that share a matrix of b
+    depth: int
+    columns: int
+    matrices: int
+
+
+def _sizes(a: Any, b: Any) -> _Sizes | None:
+    """None if one is symbolic."""
+    *leading, depth, columns = b.shape
+    rows = math.prod(size for size, of_b in zip(a.shape, leading, strict=False) if of_b == 1)
+    sizes = _Sizes(rows, depth, columns, math.prod(leading))
+    return sizes if all(isinstance(size, int) for size in sizes) else None
+
+
+def is_faster_on_cpu(a: Any, b: Any) -> bool:
+    """Whether XLA's product beats the kernel's. docs/design-quant.md has the measurements."""
+    sizes = _sizes(a, b)
+    if not sizes or a.dtype != b.dtype or a.dtype not in (jnp.bfloat16, jnp.float32, jnp.float64):
+        return False
+    rows, depth, columns, matrices = sizes
+    if rows < 16 or columns == 1 or depth < 64:
+        return False
+    is_deep = depth >= max(4 * rows * columns, 4096)  # the kernel gives a whole sum to one thread
+    return (a.dtype == jnp.bfloat16 and matrices == 1) or columns < 16 or is_deep
+
+
+def _dot(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
+    precision = lax.Precision.DEFAULT if dtype == np.int32 else lax.Precision.HIGHEST  # never TF32
+    return jnp.einsum("...k,...kn->...n", a, b, precision=precision, preferred_element_type=dtype)
+
+
+def of_floats(a: jax.Array, b: jax.Array, accumulator: Any, is_lowering: bool) -> jax.Array:
+    def widened(a: jax.Array, b: jax.Array) -> jax.Array:
+        return _dot(a.astype(accumulator), b.astype(accumulator), accumulator)
+
+    if a.dtype != b.dtype or a.dtype == accumulator or accumulator == np.float64:
+        return widened(a, b)  # a GPU would sum halves in float32, whatever it is asked
+    of_halves = functools.partial(_dot, dtype=accumulator)
+    # On a CPU, JAX 0.10.2 fails on some batched products of bfloat16, and vmap may yet add a batch.
+    if is_lowering and math.prod(b.shape[:-2]) == 1:
+        return of_halves(a, b)
+    product: jax.Array = lax.platform_dependent(a, b, cpu=widened, default=of_halves)
+    return product
+
+
+def _padded(x: jax.Array, *sizes: int) -> jax.Array:
+    """With zeros, to these sizes of its last axes."""
+    wanted = (*x.shape[: -len(sizes)], *sizes)
+    return jnp.pad(x, [(0, size - own) for size, own in zip(wanted, x.shape, strict=True)])
+
+
+def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Multiplies parts of the inner axis in float16, and adds their sums as integers."""
+    depth, columns = b.shape[-2:]
+    parts, length = (depth + _EXACT_DEPTH - 1) // _EXACT_DEPTH, _EXACT_DEPTH
+    if isinstance(depth, int):  # even parts need no padded copy
+        counts = range(max(parts, 1), 2 * parts + 2)
+        parts = next((count for count in counts if depth % count == 0), parts)
+        length = -(-depth // parts)
+    a = _padded(a, parts * length).reshape(*a.shape[:-1], parts, length)
+    b = _padded(b, parts * length, columns).reshape(*b.shape[:-2], parts, length, columns)
+    sums = _dot(a.astype(np.float16), b.astype(np.float16), np.float32)
+    return sums.astype(np.int32).sum(-2, np.int32)
+
+
+def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
+    """One of XLA's tilings for int8 on a GPU doubles the result, and it may pick that one.
+
+    So each row's first sum is also worked out directly. Where it is 0, which would hide a doubling,
+    a further term adds a mark of 1 to the row. The steps halve a doubled row and take its mark off.
+    """
+    depth, columns = b.shape[-2:]
+    first = (a.astype(np.int32) * b[..., 0].astype(np.int32)).sum(-1, np.int32, keepdims=True)
+    marks = (first == 0).astype(np.int8)
+    added, wide = 128 - depth % 128, -(-columns // 4) * 4  # aligned for cuBLAS
+    a = jnp.concatenate([a, _padded(marks, added)], axis=-1)
+    widths = [*[(0, 0)] * (b.ndim - 2), (0, wide - columns), (0, added)]
+    # Tensor cores need b transposed. Left to XLA, that takes longer than the product does.
+    transposed = lax.optimization_barrier(jnp.pad(b.mT, widths, constant_values=1))
+    sums = _dot(a, transposed.mT, np.int32)[..., :columns]
+    is_doubled = (sums[..., :1] != first + marks.astype(np.int32)).astype(np.int8)
+    halve = StepSpec(Op.SCALE_WRAPPING, 2), [jnp.ones((1,) * a.ndim, np.int32), is_doubled]
+    return sums, [halve, (StepSpec(Op.SUB, 1), [marks])]
+
+
+def of_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
+    """An accumulator, and the steps that make it the exact product of int8 operands."""
+    sizes = _sizes(a, b)
+    # Only a large product repays copying its operands. A deeper one could overflow when doubled.
+    if sizes and sizes.rows >= 512 and 256 <= sizes.depth < 2**16 and math.prod(sizes) >= 2**32:
+        return _in_bytes(a, b)
+    return _through_floats(a, b), []

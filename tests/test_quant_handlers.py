@@ -1,0 +1,99 @@
+"""The chain targets, called directly. Exported programs rely on these names and numbers."""
+
+import jax
+import numpy as np
+import pytest
+
+X = np.int32([[7], [-5]])
+A, B = np.uint8([[1, 2], [3, 4]]), np.int8([[[1, 0], [-1, 2]]])
+Y = np.zeros((2, 2), np.int32)
+
+
+def word(value):
+    return np.int32([[value]])
+
+
+def call(target, result, *operands, steps=(), ties=None, **changes):
+    attributes = dict.fromkeys(["wrap", "a_zero_point", "b_zero_point"], False)
+    attributes |= {"accumulator": "int32", "steps": np.array(steps, np.int64)}
+    attributes |= {"ties": np.array(ties or [0] * len(steps), np.int64), **changes}
+    function = jax.ffi.ffi_call(
+        f"baracuda_{target}_v1", jax.ShapeDtypeStruct(result.shape, result.dtype)
+    )
+    with jax.default_device(jax.devices("cpu" if target == "matmul" else None)[0]):
+        return function(*operands, **attributes).ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("step", "ties", "values", "expected"),
+    [
+        (0, 0, [2], [9, -3]),
+        (1, 0, [2], [5, -7]),
+        (2, 0, [2], [-5, 7]),
+        (3, 0, [2], [14, -10]),
+        (4, 0, [2], [2, -5]),
+        (5, 0, [2], [7, 2]),
+        (6, 0, [2, 3], [13, 1]),
+        (7, 0, [3, 1], [11, -7]),
+        (7, 1, [3, 1], [10, -8]),
+        (7, 2, [3, 1], [10, -7]),
+        (7, 8, [3, 1, 5], [11, -7]),
+        (8, 0, [-1, 0, 0, 9], [2**31 - 1, -(2**31)]),
+        (8, 4, [-1, 1, -1, 9], [5, 11]),
+    ],
+)
+def test_each_step_keeps_its_number(step, ties, values, expected):
+    assert call("apply", X, X, *map(word, values), steps=[step], ties=[ties]) == expected
+
+
+def test_a_short_axis_is_read_at_its_start():
+    x = np.int32([[1], [2], [3]])
+    assert call("apply", x, x, X, steps=[0]) == [8, 9, 10]
+
+
+def test_any_shift_and_tie_rule_give_some_result():
+    assert len(call("apply", X, X, *map(word, [-(2**31), -1, 99]), steps=[7], ties=[8])) == 2
+
+
+def test_the_matmul_keeps_its_meaning():
+    both = {"a_zero_point": True, "b_zero_point": True}
+    assert call("matmul", Y, A, B) == [-1, 4, -1, 8]
+    assert call("matmul", Y, A, B, word(1), word(2), A, B, steps=[9], **both) == [-4, 4, -12, 4]
+
+
+@pytest.mark.parametrize(
+    ("target", "result", "operands", "changes", "message"),
+    [
+        ("apply", X, [X], {"steps": [0]}, "wrong number of operands"),
+        ("apply", X, [X, X], {}, "wrong number of operands"),
+        ("apply", X, [X] * 200, {"steps": [0] * 199}, "too many operands"),
+        ("apply", X, [X, X], {"steps": [9]}, "unknown step"),
+        ("apply", X, [X, X], {"steps": [-1]}, "unknown step"),
+        ("apply", X, [X, X], {"steps": [0], "ties": [1]}, "unknown tie rule"),
+        ("apply", X, [X, X], {"steps": [0], "ties": [0, 0]}, "the same length"),
+        ("apply", X, [X], {"accumulator": "int64"}, "unknown accumulator"),
+        ("apply", X, [np.float32(X)], {}, "must hold every operand's type"),
+        ("apply", np.float32(X), [X], {}, "must hold the result's type"),
+        (
+            "apply",
+            np.float32(X),
+            [np.float32(X)] * 3,
+            {"steps": [7], "accumulator": "float32"},
+            "take no floats",
+        ),
+        ("apply", X, [X.ravel()], {}, "the wrong rank"),
+        ("apply", X, [X[:0]], {}, "an operand is empty"),
+        ("apply", X, [X[:, :0]], {}, "an operand is empty"),
+        ("apply", X[:1], [X], {}, "longer than the result"),
+        ("apply", Y, [Y], {}, "the last axis must have size 1"),
+        ("apply", X[0, 0], [X[0, 0]], {}, "must have an axis"),
+        ("matmul", Y, [A, B[:, :1]], {}, "the same inner size"),
+        ("matmul", X, [A, B], {}, "as many columns"),
+        ("matmul", Y, [Y, B], {}, "must be i8 or u8"),
+        ("matmul", Y, [A, B, A], {"b_zero_point": True}, "a zero point must be i32"),
+        ("matmul", Y, [A, B, Y], {"a_zero_point": True}, "must not vary by column"),
+    ],
+)
+def test_buffers_must_agree_with_the_attributes(target, result, operands, changes, message):
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=message):
+        call(target, result, *operands, **changes)

@@ -1,0 +1,94 @@
+"""A case for each way through the GPU's chain kernel. Any machine plans and compiles them."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from baracuda_jax import _native, quant
+from tests.support import fixed_point as exact
+from tests.support.cuda_plans import launches
+
+# The accumulator's shape and type, a value's shape, how it is loaded, and the kernel's constants.
+PATHS = [
+    ((40_000,), "int32", (), "Uniform", {"Vector": 4, "Bunch": 8, "HasTail": 0}),
+    ((9003,), "int8", (9003,), "Flat", {"Vector": 8, "HasTail": 1}),
+    ((3,), "int32", (), "Uniform", {"Bunch": 1, "HasTail": 1, "blocks": 1}),
+    ((301, 64), "int32", (64,), "Run", {"Step": 1024}),
+    ((37, 24), "uint8", (24,), "Run", {"Vector": 8}),
+    ((301, 64), "int16", (301, 1), "Uniform", {}),
+    ((3001, 3), "int32", (3,), "Gathered", {"Step": 1152}),
+    ((9, 1001), "int32", (1001,), "Gathered", {"Step": 4004, "HasTail": 1}),
+    ((5, 12, 49), "int32", (12, 1), "Gathered", {}),
+    ((3, 5, 7, 8), "uint16", (3, 1, 7, 1), "Uniform", {}),
+    ((2, 3, 2052), "int32", (2, 1, 2052), "Run", {"Bunch": 2}),
+]
+each_path = pytest.mark.parametrize(
+    ("shape", "dtype", "of_value", "access", "facts"), PATHS, ids=str
+)
+
+
+def steps_for(shape, of_value):
+    rng = np.random.default_rng(0)
+    scalers = [quant.Scaler(1.25, "zero"), quant.Scaler(-(2.0**-9), "odd")]
+    return [quant.Add(exact.draw(rng, of_value, "int16")), *map(quant.Scale, scalers)]
+
+
+def planned(shape, dtype, steps, result="int8"):
+    [launch] = launches(
+        lambda x: quant.apply(x, *steps, dtype=result), shape, dtype, training=False
+    )
+    return launch
+
+
+def assert_compiles(launch, architecture):
+    assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
+
+
+@each_path
+def test_the_case_takes_its_path_and_compiles(shape, dtype, of_value, access, facts, compiler):
+    launch = planned(shape, dtype, steps_for(shape, of_value))
+    assert re.findall(r"Access::k(\w+)", launch.source)[:2] == ["Flat", access]
+    assert launch.facts.items() >= facts.items()
+    assert_compiles(launch, 90)
+
+
+@each_path
+def test_the_case_is_exact_at_any_alignment(shape, dtype, of_value, access, facts):
+    add, *others = steps_for(shape, of_value)
+    x = exact.draw(np.random.default_rng(1), shape, dtype)
+    expected = exact.chain(x, [add, *others], np.int16)
+    assert_array_equal(quant.apply(x, add, *others, dtype=np.int16), expected)
+
+    @jax.jit
+    def of_slices(x, v):  # XLA may pass a slice in place
+        step = quant.Add(v[1:].reshape(of_value))
+        return quant.apply(x[1:].reshape(shape), step, *others, dtype=np.int16)
+
+    assert_array_equal(of_slices(*(np.insert(a.ravel(), 0, 0) for a in (x, add.v))), expected)
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100])
+@pytest.mark.parametrize("dtype", ["int32", "float16", "bfloat16", "float64"])
+def test_every_step_compiles(dtype, architecture, compiler):
+    v = np.ones(8, jax.numpy.dtype(dtype))
+    kinds = quant.Add, quant.Sub, quant.SubFrom, quant.Mul, quant.Min, quant.Max
+    mixed = quant.Scale([quant.Scaler(3, policy) for policy in ("even", "odd") * 4])
+    steps = [*(kind(v) for kind in kinds), quant.AddOuter(v, v), quant.Scale(0.1), mixed]
+    assert_compiles(planned((8, 8), dtype, steps, dtype), architecture)
+
+
+def test_a_kernel_serves_any_batch_and_any_scale():
+    first, second = (
+        planned((rows, 64), "int32", [quant.Add(np.arange(64)), quant.Scale(scale)])
+        for rows, scale in ((1000, 0.1), (70_001, 0.003))
+    )
+    assert first.source == second.source
+
+
+def test_huge_arrays_get_wide_indices(compiler):
+    launch = planned((2**20, 4099), "int8", [quant.Add(np.arange(4099))])
+    assert launch.facts["Index"] == "u64"
+    assert_compiles(launch, 90)
