@@ -1,4 +1,4 @@
-"""Times baracuda_jax, stock JAX and PyTorch against the memory floor, on JAX's default device."""
+"""Times baracuda_jax and its peers against the memory floor, on JAX's default device."""
 
 import argparse
 import importlib
@@ -11,9 +11,20 @@ from pathlib import Path
 import jax
 
 from benchmarks import report
-from benchmarks.measure import BY_AXES, LIBRARIES, OURS, PASSES, STOCK, TOLERANCE, Trial, copy_rate
+from benchmarks.measure import (
+    BY_AXES,
+    LIBRARIES,
+    ONNX,
+    OURS,
+    PASSES,
+    STOCK,
+    TOLERANCE,
+    Trial,
+    copy_rate,
+)
+from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
-from benchmarks.workloads import SUITES, Pool, Reduce
+from benchmarks.workloads import SUITES, Pool, Quant, Reduce
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workload", nargs="+", help="names from the suite; default: all")
     for flag, choices in (
         ("--layout", ["last", "first"]),
-        ("--op", list(OPS)),
+        ("--op", [*OPS, "rescale", "apply", "matmul"]),
         ("--dtype", list(TOLERANCE)),
         ("--passes", list(PASSES)),
     ):
@@ -30,14 +41,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
     parser.add_argument("--write", action="store_true", help="rewrite this suite's page in docs/")
     arguments = parser.parse_args()
-    names = [workload.name for workload in SUITES[arguments.suite]]
+    names = list(dict.fromkeys(workload.name for workload in SUITES[arguments.suite]))
     arguments.workload = arguments.workload or names
     if not set(arguments.workload) <= set(names):
         parser.error(f"the workloads of the suite {arguments.suite} are {', '.join(names)}")
     return arguments
 
 
-def variants_of(workload: Pool | Reduce, arguments: argparse.Namespace) -> list[str]:
+def variants_of(workload: Pool | Reduce | Quant, arguments: argparse.Namespace) -> list[str]:
     if isinstance(workload, Pool):
         return arguments.layout
     ops = [op for op in workload.ops if op in arguments.op]
@@ -47,8 +58,11 @@ def variants_of(workload: Pool | Reduce, arguments: argparse.Namespace) -> list[
 def main() -> None:
     arguments = parse_arguments()
     on_cpu = jax.default_backend() == "cpu"
-    reduces = isinstance(SUITES[arguments.suite][0], Reduce)
-    libraries = [library for library in LIBRARIES if not (reduces and library == BY_AXES)]
+    kind, libraries = {
+        Pool: (Trial, list(LIBRARIES)),
+        Reduce: (ReductionTrial, [library for library in LIBRARIES if library != BY_AXES]),
+        Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (on_cpu and HAS_ONNX)]),
+    }[type(SUITES[arguments.suite][0])]
     if arguments.no_peers or arguments.suite.endswith("edges"):
         libraries = [OURS] if arguments.no_peers else [OURS, STOCK]
     cases = [
@@ -63,7 +77,6 @@ def main() -> None:
     if arguments.write and arguments.suite == "windows":
         importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        kind = ReductionTrial if reduces else Trial
         trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
         list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 

@@ -14,16 +14,18 @@ from benchmarks.layers import by_axes_layer, our_layer, reference_layer, stock_l
 from benchmarks.workloads import Pool
 
 OURS, STOCK, BY_AXES, TORCH = "baracuda_jax", "stock JAX", "JAX by axes", "PyTorch"
+ONNX = "ONNX Runtime"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 QUEUE_SECONDS = 0.04
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
+TOLERANCE |= dict.fromkeys(["int32", "int8", "uint8"], 0)
 
 
 class Row(NamedTuple):
     workload: str
-    variant: str  # a pool's layout, or a reduction's op
+    variant: str  # a pool's layout, or else the op
     dtype: str
     passes: str
     floor: float
@@ -36,12 +38,15 @@ class Row(NamedTuple):
     def record(
         self, contenders: dict[str, Contender], error_of: Any, expected: Any, turns: int = 1
     ) -> None:
-        """The contenders take `turns` turns, and each keeps its best."""
         for library, contender in contenders.items():
             results = contender.call()
             contender.wait(results)
             self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
             del results
+        self.time(contenders, turns)
+
+    def time(self, contenders: dict[str, Contender], turns: int) -> None:
+        """The contenders take `turns` turns, and each keeps its best."""
         for library, contender in [*contenders.items()] * turns:
             seconds = seconds_per_call(contender)
             self.seconds[library] = min(seconds, self.seconds.get(library, seconds))

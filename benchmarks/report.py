@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 
 from baracuda_jax import _native
-from benchmarks.measure import OURS, TORCH, Row
+from benchmarks.measure import ONNX, OURS, TORCH, Row
 
 TITLES = {
     "layers": "benchmark",
@@ -19,11 +19,12 @@ TITLES = {
     "edges": "benchmark: edges",
     "reductions": "benchmark: reductions",
     "reduction-edges": "benchmark: edges of reductions",
+    "quant": "benchmark: fixed point",
 }
 
 
 def table_header(suite: str, libraries: list[str]) -> str:
-    variant = "Op" if suite.startswith("reduction") else "Channels"
+    variant = "Op" if suite.startswith(("reduction", "quant")) else "Channels"
     names = ["Workload", variant, "Type", f"{libraries[0]}, ms", *libraries]
     return f"| {' | '.join(names)} |\n|---|---|---|{'--:|' * (len(names) - 3)}"
 
@@ -75,6 +76,8 @@ def write(
     versions = f"JAX {jax.__version__}"
     if TORCH in libraries:
         versions += f", PyTorch {version('torch')}"
+    if ONNX in libraries:
+        versions += f", {ONNX} {version('onnxruntime')}"
     lines = [
         f"# {jax.default_backend().upper()} {TITLES[suite]}",
         "",

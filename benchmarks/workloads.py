@@ -144,10 +144,48 @@ REDUCTION_EDGES = [
     Reduce("producer", (32768, 4096), (1,), ("squared_error",)),
 ]
 
+
+class Quant(NamedTuple):
+    name: str
+    op: str  # "rescale", or "apply" or "matmul" with a bias, a scale and a clamp
+    shape: tuple[int, ...]  # (m, k, n) for a matmul
+    axis: int | None = None  # from the end: the one with a scale for each index
+    dtypes: tuple[str, ...] = ("int32",)
+
+    @property
+    def ops(self) -> tuple[str]:
+        return (self.op,)
+
+    def for_cpu(self) -> "Quant":
+        if self.op == "matmul":
+            return self
+        return self._replace(shape=(self.shape[0] // 8, *self.shape[1:]))
+
+
+_BYTES = ("int8", "uint8")
+QUANT = [
+    Quant("per_tensor", "rescale", (2**27,)),
+    Quant("per_column", "rescale", (32768, 4096), -1),
+    Quant("channels_first", "rescale", (256, 128, 64, 64), -3),
+    Quant("planes_of_49", "rescale", (1336, 2048, 7, 7), -3),
+    Quant("per_tensor", "apply", (32768, 4096)),
+    Quant("per_column", "apply", (32768, 4096), -1),
+    Quant("odd_columns", "apply", (2672, 50257), -1),
+    Quant("3_columns", "apply", (44739240, 3), -1),
+    Quant("4096x4096x4096", "matmul", (4096, 4096, 4096), None, _BYTES),
+    Quant("1024x1024x1024", "matmul", (1024, 1024, 1024), None, (*_BYTES, "float32", "bfloat16")),
+    Quant("3136x576x64", "matmul", (3136, 576, 64), None, (*_BYTES, "float32")),
+    Quant("1x4096x4096", "matmul", (1, 4096, 4096), None, (*_BYTES, "float32", "bfloat16")),
+    Quant("16x4096x4096", "matmul", (16, 4096, 4096), -1, _BYTES[:1]),
+    Quant("512x768x3072", "matmul", (512, 768, 3072), -1, _BYTES[:1]),
+    Quant("12544x27x32", "matmul", (12544, 27, 32), -1, _BYTES[:1]),
+]
+
 SUITES = {
     "layers": POOLS,
     "windows": WINDOWS,
     "edges": EDGES,
     "reductions": REDUCTIONS,
     "reduction-edges": REDUCTION_EDGES,
+    "quant": QUANT,
 }

@@ -55,12 +55,15 @@ def step(
     return jax.tree.map(jnp.add, layers, velocity), velocity, value
 
 
-def train(epochs: int) -> None:
+def split_digits() -> list[np.ndarray]:
+    """Training images, test images, and the labels of each."""
     digits = load_digits()
     all_images = (digits.images[..., None] / 8 - 1).astype(np.float32)
-    images, test_images, labels, test_labels = train_test_split(
-        all_images, digits.target, test_size=0.2, random_state=0
-    )
+    return train_test_split(all_images, digits.target, test_size=0.2, random_state=0)
+
+
+def train(epochs: int) -> Layers:
+    images, test_images, labels, test_labels = split_digits()
     print(f"Training on {len(images)} digits, on {jax.devices()[0].device_kind}")
     layers = initial_layers(jax.random.key(0))
     velocity = jax.tree.map(jnp.zeros_like, layers)
@@ -74,6 +77,7 @@ def train(epochs: int) -> None:
         print(f"  epoch {epoch:2}/{epochs}  loss {np.mean(losses):.4f}", flush=True)
     correct = jax.jit(logits)(layers, test_images).argmax(axis=1) == test_labels
     print(f"Accuracy on {len(test_images)} held-out digits: {correct.mean():.1%}")
+    return layers
 
 
 def milliseconds(pool: Callable[[jax.Array], jax.Array], x: jax.Array, calls: int) -> float:

@@ -5,8 +5,8 @@ import re
 import jax
 import pytest
 
-from benchmarks import layers, measure, reductions, report
-from benchmarks.workloads import EDGES, POOLS, REDUCTIONS, WINDOWS
+from benchmarks import layers, measure, quant, reductions, report
+from benchmarks.workloads import EDGES, POOLS, QUANT, REDUCTIONS, WINDOWS
 from tests.support.programs import output_of
 
 
@@ -14,6 +14,13 @@ def test_the_example_learns():
     output = output_of("examples/train_digits.py", "--epochs", "6")
     assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 93
     assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)
+
+
+def test_the_integer_example_matches_onnx():
+    output = output_of("examples/quantise_digits.py", "--epochs", "6")
+    floats, integers = map(float, re.findall(r"([\d.]+)%", output))
+    assert floats > 93 and integers > floats - 2
+    assert "3600 of 3600 outputs equal" in output
 
 
 LIBRARIES = [measure.OURS, measure.STOCK, measure.BY_AXES]
@@ -86,3 +93,23 @@ def test_the_benchmark_notices_a_wrong_reduction(monkeypatch):
     wrong = variance._replace(ours=lambda x, axes: variance.ours(x, axes, ddof=0.01))
     monkeypatch.setitem(reductions.OPS, "var", wrong)
     assert not any(row.agrees(measure.OURS) for row in reduction_rows("var"))
+
+
+def quant_rows(workload, dtype):
+    libraries = [measure.OURS, measure.STOCK, measure.ONNX]
+    small = workload._replace(shape=tuple(min(size, 20) for size in workload.shape))
+    return list(quant.QuantTrial(small, small.op, dtype, [], libraries).measure(1e9)), libraries
+
+
+@pytest.mark.parametrize(
+    ("workload", "dtype"),
+    [(workload, dtype) for workload in QUANT[:8:2] + QUANT[9:10] for dtype in workload.dtypes],
+    ids=lambda each: getattr(each, "name", each),
+)
+def test_each_fixed_point_workload_is_exact(workload, dtype, tmp_path):
+    [row], libraries = quant_rows(workload, dtype)
+    assert row.agrees(measure.OURS)
+    assert max(row.errors.values()) < 0.01  # peers round in float32
+    assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
+    page = report.write(tmp_path, "quant", [row], libraries, 1e9, "a command").read_text()
+    assert f"| {workload.name} | {workload.op} | {dtype} |" in page
