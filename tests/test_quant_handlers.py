@@ -1,5 +1,7 @@
 """The chain targets, called directly. Exported programs rely on these names and numbers."""
 
+from fractions import Fraction
+
 import jax
 import numpy as np
 import pytest
@@ -44,6 +46,14 @@ def call(target, result, *operands, steps=(), ties=None, **changes):
 )
 def test_each_step_keeps_its_number(step, ties, values, expected):
     assert call("apply", X, X, *map(word, values), steps=[step], ties=[ties]) == expected
+
+
+@pytest.mark.parametrize("shift", [31, 32, 33, 34, 35])
+def test_one_shift_rounds_alike_on_either_side_of_a_word(shift):
+    x = np.arange(-70, 71, dtype=np.int32)[:, None]
+    for mult in 2**30, 2**30 + 1:
+        expected = [round(Fraction(each * mult, 2**shift)) for each in x.ravel().tolist()]
+        assert call("apply", x, x, word(mult), word(shift), steps=[7], ties=[4]) == expected
 
 
 def test_a_short_axis_is_read_at_its_start():

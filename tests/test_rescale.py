@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from baracuda_jax import quant
 from baracuda_jax.quant import Scaler
+from baracuda_jax.quant._tables import tables_of
 from tests.support import fixed_point as exact
 from tests.support.fixed_point import HIGH, LOW, POLICIES, WORDS
 
@@ -91,6 +92,17 @@ def test_random_scalers(policy, overflow, implementation):
         expected = exact.narrowed(exact.scaled(x, scaler) + zero_point, np.int32, overflow)
         y = quant.rescale(x, scaler, zero_point=zero_point, overflow=overflow)
         assert_array_equal(y, expected, f"{scaler} + {zero_point}", strict=True)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_scalers_that_share_a_shift(policy, implementation):
+    """From 34 bits on, a CPU rounds the product's high word alone."""
+    rng = np.random.default_rng(0)
+    for bits in 34, 35, 47, 61, 62:
+        scalers = exact.scalers_of_one_shift(rng, bits, policy)
+        assert tables_of(tuple(scalers)).wrapping[1].tolist() == bits
+        x = np.stack([exact.hard_inputs(rng, scaler, 48) for scaler in scalers], axis=1)
+        assert_array_equal(quant.rescale(x, scalers), np.int32(exact.scaled(x, scalers)), str(bits))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -57,18 +57,21 @@ BARACUDA_INLINE V after_step(V acc, const V* values) {
   }
 }
 
-// Below, W is i64 or a CPU vector of them. An argument that is a 32-bit word stands in the low half
-// of its lane, and the high half may hold anything.
-
-// product / 2^shift, to the nearest integer. A shift past 62 gives an unspecified result.
+// product / 2^shift, to the nearest integer. W is a signed integer or a CPU vector of them. A shift
+// that reaches the sign bit gives an unspecified result.
 template <typename W>
 BARACUDA_INLINE W rounded_shift(W product, W shift, W ties) {
-  shift &= 63;
-  const W unit = (W{} + 1) << shift, nudged = product + (unit >> 1), above = nudged >> shift;
-  const auto is_tie = (nudged & (unit - 1)) == (unit & 1);  // never, if the shift is 0
-  const W goes_down = (ties ^ select(above > 0, ties >> 1, W{}) ^ (above & ties >> 2)) & 1;
-  return select(is_tie, above - goes_down, above);
+  constexpr int kSignBit = 8 * sizeof(Lane<W>) - 1;
+  shift &= kSignBit;
+  const W unit = (W{} + 1) << shift, can_tie = ~unit & 1;
+  // Bit 0 of each describes the integer above a tie. Taking 1 off changes nothing but a tie.
+  const W is_positive = ~(product >> kSignBit), is_odd = ~(product >> shift);
+  const W goes_down = (ties ^ (is_positive & (ties >> 1 & 1)) ^ (is_odd & ties >> 2)) & can_tie;
+  return (product + (unit >> 1) - goes_down) >> shift;
 }
+
+// Below, W is i64 or a CPU vector of them. An argument that is a 32-bit word stands in the low half
+// of its lane, and the high half may hold anything.
 
 template <typename W>
 BARACUDA_INLINE W signed_word(W word) {

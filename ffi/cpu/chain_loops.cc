@@ -9,6 +9,8 @@ namespace {
 
 using Wide = Vector<i64>;
 
+constexpr i32 kLongShift = 34;
+
 // Calls body(T{}) for an integer type that an accumulator holds.
 template <typename Body>
 BARACUDA_INLINE void with_integer(ElementType type, Body body) {
@@ -73,9 +75,11 @@ BARACUDA_INLINE void update_all(const Laid* laid, i64 count, A* acc, Update upda
     varies |= stride[v] = !laid[v].is_uniform;
   }
   if (!varies) {  // so that what follows from the values alone is worked out once
+#pragma GCC unroll 4
     for (i64 i = 0; i < count; i += kLanes<A>) store(acc + i, update(load_at(acc + i), values));
     return;
   }
+#pragma GCC unroll 4
   for (i64 i = 0; i < count; i += kLanes<A>) {
     for (int v = 0; v < kValues; ++v) values[v] = load_at(from[v] + i * stride[v]);
     store(acc + i, update(load_at(acc + i), values));
@@ -107,10 +111,26 @@ void scale_with(const Laid* laid, i64 count, u32* acc) {
   });
 }
 
+// A long shift drops the product's low word and two more bits. So the high word rounds as the whole
+// product does, once its last bit says whether the low word held anything.
+template <int kTies>
+void scale_high_words(const Laid* multipliers, i32 shift, i64 count, u32* acc) {
+  update_all<u32, 1>(multipliers, count, acc, [shift](Words acc, const Words* multiplier) {
+    const Vector<i32> product = high_product(acc, *multiplier) | ((acc * *multiplier == 0) + 1);
+    return Words(rounded_shift(product, splat(shift - 32), splat(kTies)));
+  });
+}
+
 template <StepOp kOp, int kTies = 0>
 void scale(int ties, const Laid* laid, i64 count, u32* acc) {
-  if (ties == kTies) return scale_with<kOp, kTies>(laid, count, acc);
-  if constexpr (kTies < kTiesInLastValue) scale<kOp, kTies + 1>(ties, laid, count, acc);
+  if constexpr (kTies < kTiesInLastValue) {
+    if (ties != kTies) return scale<kOp, kTies + 1>(ties, laid, count, acc);
+    const i32 shift = load<i32>(laid[1].words);
+    if (kOp == StepOp::kScaleWrapping && laid[1].is_uniform && shift >= kLongShift) {
+      return scale_high_words<kTies>(laid, shift, count, acc);
+    }
+  }
+  scale_with<kOp, kTies>(laid, count, acc);
 }
 
 template <typename A, StepOp kOp = StepOp::kAdd>

@@ -38,6 +38,16 @@ BARACUDA_INLINE Vector<i64> word_product(Vector<i64> a, Vector<i64> b) {
 #endif
 }
 
+// The high word of each lane's signed product.
+BARACUDA_INLINE Vector<i32> high_product(Vector<u32> a, Vector<u32> b) {
+  using Pairs = Vector<u64>;
+  const auto product = [=](int bits) {
+    return Pairs(word_product(Vector<i64>(Pairs(a) >> bits), Vector<i64>(Pairs(b) >> bits)));
+  };
+  const auto is_odd_lane = Vector<i32>(splat(~0ULL << 32)) != 0;
+  return select(is_odd_lane, Vector<i32>(product(32)), Vector<i32>(product(0) >> 32));
+}
+
 // add_products(sum, a, b) adds to each lane the dot product of the kGroup<A> elements in that lane
 // of a and of b. Integers are an unsigned and a signed byte, each widened to 16 bits without VNNI.
 // No part of a sum saturates.

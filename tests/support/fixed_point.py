@@ -63,6 +63,13 @@ def random_scaler(rng, policy=None):
     return quant.Scaler.from_params(mult, rng.integers(-36, 36), policy)
 
 
+def scalers_of_one_shift(rng, bits, policy):
+    """Multiples of 2**-bits. Those that end in zeros have ties."""
+    drawn = [int(rng.integers(LOW, HIGH)) >> zeros << zeros for zeros in range(30)]
+    mults = [0, 1, -1, HIGH, LOW, 2**30, -(2**30), *drawn]
+    return [quant.Scaler.from_params(mult, bits - 31, policy) for mult in mults]
+
+
 def hard_inputs(rng, scaler, count):
     """The ends of int32, ties and their neighbours, and numbers of every size."""
     tie = value_of(scaler).denominator // 2

@@ -56,9 +56,8 @@ def check_floats(sizes, dtype):
     return own
 
 
-def check_scaling():
+def check_scaling(scalers):
     rng = np.random.default_rng(0)
-    scalers = [exact.random_scaler(rng) for _ in range(99)]
     x = np.stack([exact.hard_inputs(rng, scaler, 40) for scaler in scalers], axis=1)
     for overflow, dtype in ("saturate", "int32"), ("wrap", "int32"), ("saturate", "int8"):
         y = quant.rescale(x, scalers, dtype=dtype, overflow=overflow)
@@ -67,7 +66,9 @@ def check_scaling():
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    check_scaling()
+    rng = np.random.default_rng(0)
+    check_scaling([exact.random_scaler(rng) for _ in range(99)])
+    check_scaling(exact.scalers_of_one_shift(rng, 34, "even"))
     for index, sizes in enumerate(SIZES):
         for types in BYTE_PAIRS[1:3]:
             check_integers(sizes, types)

@@ -11,6 +11,7 @@ from baracuda_jax.quant._specs import TIES
 Table = np.ndarray[Any, Any]
 
 _SATURATES_ALL = 2**32 - 1  # a multiplier that takes even 1 to the end of int32, at any zero point
+_LONG_SHIFT = 34  # a CPU scales twice as fast by one shift of this or more
 
 
 def words(numbers: Sequence[int]) -> Table:
@@ -33,6 +34,13 @@ def _reduced(scaler: Scaler) -> tuple[int, int]:
     return (numerator >> spare, bits - spare) if bits - spare <= 62 else (0, 0)
 
 
+def _with_one_long_shift(forms: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same values, over one shift if the multipliers then fit in int32."""
+    common = max([_LONG_SHIFT, *(shift for _, shift in forms)])
+    raised = [(mult << common - shift, common) for mult, shift in forms]
+    return raised if all(-(2**31) <= mult < 2**31 for mult, _ in raised) else forms
+
+
 class Tables(NamedTuple):
     """Each table is a scalar, or has `length` entries."""
 
@@ -46,7 +54,7 @@ class Tables(NamedTuple):
 
 def tables_of(scalers: Scalers) -> Tables:
     each = (scalers,) if isinstance(scalers, Scaler) else scalers
-    forms = list(map(_reduced, each))
+    forms = _with_one_long_shift(list(map(_reduced, each)))
     shifts = words([shift for _, shift in forms])
     clamped = [max(-_SATURATES_ALL, min(mult, _SATURATES_ALL)) for mult, _ in forms]
     scales = np.array([scaler.scale for scaler in each], np.float32)
