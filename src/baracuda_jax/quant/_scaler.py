@@ -93,10 +93,7 @@ def as_fraction(scaler: Scaler) -> tuple[int, int]:
     return (1, scaler.shift) if scaler.mult is None else (scaler.mult, 31 + scaler.shift)
 
 
-Scalers = Scaler | tuple[Scaler, ...]
-
-
-def checked_scalers(function: str, scaler: Any) -> Scalers:
+def checked_scalers(function: str, scaler: Any) -> Scaler | tuple[Scaler, ...]:
     """One, or a tuple of them. A plain number stands for its `Scaler`."""
     argument = Argument(function, "scaler", scaler)
 

@@ -135,4 +135,4 @@ class Scale(Step):
     @functools.cached_property
     def _tables(self) -> Tables:
         """Kept, because thousands of scalers take longer to lay out than an eager call does."""
-        return tables_of(checked_scalers("Scale", self.scaler))
+        return tables_of(self.scaler)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_jax.quant._scaler import Scaler, Scalers, as_fraction
+from baracuda_jax.quant._scaler import Scaler, as_fraction
 from baracuda_jax.quant._specs import TIES
 
 Table = np.ndarray[Any, Any]
@@ -52,7 +52,7 @@ class Tables(NamedTuple):
     headroom: int  # the largest zero point with which no int32 overflows; may be negative
 
 
-def tables_of(scalers: Scalers) -> Tables:
+def tables_of(scalers: Scaler | Sequence[Scaler]) -> Tables:
     each = (scalers,) if isinstance(scalers, Scaler) else scalers
     forms = _with_one_long_shift(list(map(_reduced, each)))
     shifts = words([shift for _, shift in forms])
