@@ -122,30 +122,19 @@ const std::vector<ReadyLaunch>& launches_of(const Call& call, int device_ordinal
   return plans.emplace(key, std::move(launches)).first->second;
 }
 
+}  // namespace
+
 template <typename Call>
-void launch_all(const Call& call, Stream stream, int device_ordinal) {
+void run(const Call& call, Stream stream, int device_ordinal) {
   for (const ReadyLaunch& launch : launches_of(call, device_ordinal)) {
     auto arguments = with_buffers(launch.arguments, call);
     enqueue(launch.kernel, launch.grid, &arguments, stream);
   }
 }
 
-}  // namespace
-
-void run(const PoolCall& call, Stream stream, int device_ordinal) {
-  launch_all(call, stream, device_ordinal);
-}
-
-void run(const UnpoolCall& call, Stream stream, int device_ordinal) {
-  launch_all(call, stream, device_ordinal);
-}
-
-void run(const ReduceCall& call, Stream stream, int device_ordinal) {
-  launch_all(call, stream, device_ordinal);
-}
-
-void run(const ApplyCall& call, Stream stream, int device_ordinal) {
-  launch_all(call, stream, device_ordinal);
-}
+template void run(const PoolCall&, Stream, int);
+template void run(const UnpoolCall&, Stream, int);
+template void run(const ReduceCall&, Stream, int);
+template void run(const ApplyCall&, Stream, int);
 
 }  // namespace baracuda::cuda

@@ -2,15 +2,11 @@
 #pragma once
 
 #include "cuda/driver.h"
-#include "handlers/chain_call.h"
-#include "handlers/pool_call.h"
-#include "handlers/reduce_call.h"
 
 namespace baracuda::cuda {
 
-void run(const PoolCall& call, Stream stream, int device_ordinal);
-void run(const UnpoolCall& call, Stream stream, int device_ordinal);
-void run(const ReduceCall& call, Stream stream, int device_ordinal);
-void run(const ApplyCall& call, Stream stream, int device_ordinal);
+// run.cc instantiates it for each kind of call that has a `plan`.
+template <typename Call>
+void run(const Call& call, Stream stream, int device_ordinal);
 
 }  // namespace baracuda::cuda

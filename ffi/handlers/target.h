@@ -1,5 +1,5 @@
 // Makes a Target from a function that reads a request into a call. The call's type picks the
-// overloads of cpu::run, cuda::run and cuda::plan.
+// versions of cpu::run, cuda::run and cuda::plan.
 #pragma once
 
 #include <functional>
