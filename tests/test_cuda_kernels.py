@@ -9,7 +9,7 @@ import pytest
 import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.support.compare import FLOATS, INTEGERS
-from tests.support.cuda_plans import launches
+from tests.support.cuda_plans import assert_compiles, launches
 
 LAST = {"channels_last": True}
 stem = partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST)
@@ -217,9 +217,8 @@ def test_kernels_compile(compiler, family, dtype):
     architectures = ARCHITECTURES if "16" in dtype else [90]
     planned = launches(*FAMILIES[family], dtype)
     assert planned
-    for launch in planned:
-        for architecture in architectures:
-            assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
+    for architecture in architectures:
+        assert_compiles(planned, architecture)
 
 
 def test_a_compile_error_carries_the_log(compiler):

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from baracuda_jax import _native
 from tests.support.compare import check_pool, public_function
-from tests.support.cuda_plans import launches
+from tests.support.cuda_plans import assert_compiles, launches
 from tests.support.geometry import Adaptive, Geometry
 from tests.support.programs import with_gradient
 from tests.support.random_cases import values_of_kind
@@ -328,10 +327,10 @@ def test_the_case_takes_its_path(path):
 @each_path
 @pytest.mark.parametrize(("architecture", "shared_kib"), [(75, 64), (90, 227)])
 def test_the_path_fits_and_compiles(compiler, path, architecture, shared_kib):
-    for launch in launches(path.function, path.shape, path.dtype, shared_limit=shared_kib * 1024):
+    kernels = launches(path.function, path.shape, path.dtype, shared_limit=shared_kib * 1024)
+    for launch in kernels:
         assert launch.shared_bytes <= shared_kib * 1024
-        assert launch.threads <= 1024
-        assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
+    assert_compiles(kernels, architecture)
 
 
 @each_path

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from baracuda_jax import _native, quant
+from baracuda_jax import quant
 from tests.support import fixed_point as exact
-from tests.support.cuda_plans import launches
+from tests.support.cuda_plans import assert_compiles, launches
 
 # The accumulator's shape and type, a value's shape, how it is loaded, and the kernel's constants.
 PATHS = [
@@ -43,16 +43,12 @@ def planned(shape, dtype, steps, result="int8"):
     return launch
 
 
-def assert_compiles(launch, architecture):
-    assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
-
-
 @each_path
 def test_the_case_takes_its_path_and_compiles(shape, dtype, of_value, access, facts, compiler):
     launch = planned(shape, dtype, steps_for(shape, of_value))
     assert re.findall(r"Access::k(\w+)", launch.source)[:2] == ["Flat", access]
     assert launch.facts.items() >= facts.items()
-    assert_compiles(launch, 90)
+    assert_compiles([launch], 90)
 
 
 @each_path
@@ -77,7 +73,7 @@ def test_every_step_compiles(dtype, architecture, compiler):
     kinds = quant.Add, quant.Sub, quant.SubFrom, quant.Mul, quant.Min, quant.Max
     mixed = quant.Scale([quant.Scaler(3, policy) for policy in ("even", "odd") * 4])
     steps = [*(kind(v) for kind in kinds), quant.AddOuter(v, v), quant.Scale(0.1), mixed]
-    assert_compiles(planned((8, 8), dtype, steps, dtype), architecture)
+    assert_compiles([planned((8, 8), dtype, steps, dtype)], architecture)
 
 
 def test_a_kernel_serves_any_batch_and_any_scale():
@@ -91,4 +87,4 @@ def test_a_kernel_serves_any_batch_and_any_scale():
 def test_huge_arrays_get_wide_indices(compiler):
     launch = planned((2**20, 4099), "int8", [quant.Add(np.arange(4099))])
     assert launch.facts["Index"] == "u64"
-    assert_compiles(launch, 90)
+    assert_compiles([launch], 90)

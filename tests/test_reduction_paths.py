@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import baracuda_jax as bj
-from baracuda_jax import _native
 from tests.support.compare import FLOATS
-from tests.support.cuda_plans import launches
+from tests.support.cuda_plans import assert_compiles, launches
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
 
 
@@ -75,12 +74,6 @@ def planned(op, shape, axes, dtype, training=True):
     axis = axes[0] if "arg" in op else axes
     training = training and op in SMOOTH
     return launches(functools.partial(getattr(bj, op), axis=axis), shape, dtype, training=training)
-
-
-def assert_compiles(kernels, architecture):
-    for launch in kernels:
-        assert launch.threads <= 1024
-        assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
 
 
 @each_path

@@ -77,3 +77,9 @@ def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=H
         traced = jax.jit(both_ways).trace(jax.ShapeDtypeStruct(shape, dtype))
         traced.lower(lowering_platforms=("cuda",))
     return planned
+
+
+def assert_compiles(kernels, architecture):
+    for launch in kernels:
+        assert launch.threads <= 1024
+        assert _native.compile_cuda(launch.source, architecture).startswith(b"\x7fELF")
