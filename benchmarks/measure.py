@@ -18,6 +18,8 @@ ONNX = "ONNX Runtime"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 QUEUE_SECONDS = 0.04
+# On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts.
+TURNS = 3
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
 TOLERANCE |= dict.fromkeys(["int32", "int8", "uint8"], 0)

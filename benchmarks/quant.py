@@ -12,11 +12,10 @@ import numpy as np
 
 from baracuda_jax import quant
 from benchmarks.contenders import Contender
-from benchmarks.measure import ONNX, OURS, PASSES, STOCK, Row, compiled
+from benchmarks.measure import ONNX, OURS, PASSES, STOCK, TURNS, Row, compiled
 from benchmarks.workloads import Quant
 
 HAS_ONNX = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
-_TURNS = 3
 _CLAMP = 0, 96  # a ReLU6, whose scale is 1/16
 _ZERO_POINT = 3  # of a rescaled result
 _A_ZERO_POINTS = {"uint8": 131}  # signed activations and all weights are symmetric
@@ -47,6 +46,11 @@ def _in_onnx_runtime(a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> Contend
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     return Contender(lambda: session.run(None, {"a": a})[0], wait=lambda _: None)
+
+
+def _error(y: jax.Array, expected: jax.Array) -> float:
+    y, expected = (jnp.asarray(each, jnp.float32) for each in (y, expected))
+    return float(jnp.linalg.vector_norm(y - expected) / jnp.linalg.vector_norm(expected))
 
 
 class QuantTrial:
@@ -126,11 +130,9 @@ class QuantTrial:
         """Compiles our GPU kernel."""
         self.runs[OURS](*(jnp.zeros(a.shape, a.dtype) for a in self.shapes)).block_until_ready()
 
-    def _error(self, y: jax.Array, arrays: list[jax.Array], is_bare: bool = False) -> float:
+    def _expected(self, arrays: list[jax.Array], is_bare: bool = False) -> jax.Array:
         with jax.enable_x64(True):
-            expected = jax.jit(partial(self._in_floats, jnp.float64, is_bare=is_bare))(*arrays)
-        y, expected = (jnp.asarray(each, jnp.float32) for each in (y, expected))
-        return float(jnp.linalg.vector_norm(y - expected) / jnp.linalg.vector_norm(expected))
+            return jax.jit(partial(self._in_floats, jnp.float64, is_bare=is_bare))(*arrays)
 
     def measure(self, rate: float) -> Iterator[Row]:
         arrays = self._draw()
@@ -139,7 +141,9 @@ class QuantTrial:
             contenders[ONNX] = _in_onnx_runtime(*map(np.asarray, (*arrays[:2], self.scale)))
         moved = sum(array.nbytes for array in (*arrays[:-1], contenders[OURS].call()))
         row = Row(self.workload.name, self.op, self.dtype, PASSES["forward"], moved / rate, {}, {})
+        with_steps = self._expected(arrays)
         for library, contender in contenders.items():
-            row.errors[library] = self._error(contender.call(), arrays, is_bare=library == ONNX)
-        row.time(contenders, _TURNS)
+            expected = self._expected(arrays, is_bare=True) if library == ONNX else with_steps
+            row.errors[library] = _error(contender.call(), expected)
+        row.time(contenders, TURNS)
         yield row

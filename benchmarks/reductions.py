@@ -9,11 +9,8 @@ import jax.numpy as jnp
 
 import baracuda_jax as bj
 from benchmarks.contenders import Contender
-from benchmarks.measure import OURS, PASSES, STOCK, TORCH, Row, compiled
+from benchmarks.measure import OURS, PASSES, STOCK, TORCH, TURNS, Row, compiled
 from benchmarks.workloads import Reduce
-
-# On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts.
-_TURNS = 3
 
 
 class Op(NamedTuple):
@@ -168,5 +165,5 @@ class ReductionTrial:
                 else Contender(partial(self.runs[name, library], operands, dy))
                 for library in self.libraries
             }
-            row.record(contenders, self.errors[name], wanted, _TURNS if dy is None else 1)
+            row.record(contenders, self.errors[name], wanted, TURNS if dy is None else 1)
             yield row
