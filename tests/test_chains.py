@@ -97,20 +97,41 @@ def factors_with_zero_sums():
     return a, b
 
 
-def test_a_doubled_product_of_xla_is_put_right(monkeypatch):
+def factors_that_overflow_when_doubled():
+    rng = np.random.default_rng(0)
+    a, b = draw(rng, (1, 513, 65537), "int8"), draw(rng, (65537, 128), "int8")
+    a[0, 3], a[0, 5], b[:, 1] = 0, -128, -128
+    return a, b
+
+
+each_large_product = pytest.mark.parametrize(
+    "factors", [factors_with_zero_sums, factors_that_overflow_when_doubled]
+)
+
+
+@each_large_product
+def test_a_doubled_product_of_xla_is_put_right(factors, monkeypatch):
     dot = _xla_products._dot
     monkeypatch.setattr(_xla_products, "_dot", lambda *arguments: 2 * dot(*arguments))
-    a, b = factors_with_zero_sums()
+    a, b = factors()
     with bj.options(implementation="lax"):
         assert_array_equal(quant.matmul(a, b), exact.product(a, b))
 
 
-def test_a_gpu_without_autotuning(gpu):
+@each_large_product
+def test_a_gpu_without_autotuning(factors, gpu):
     """JAX 0.11.2 then takes the tiling that doubles every int8 product."""
-    a, b = factors_with_zero_sums()
+    a, b = factors()
     for part in a[:, 1:], a[:, :9]:
         program = jax.jit(quant.matmul).lower(part, b).compile({"xla_gpu_autotune_level": 0})
         assert_array_equal(program(part, b), exact.product(part, b))
+
+
+def test_a_deep_product_holds_few_partial_results():
+    a, b = (jax.ShapeDtypeStruct(shape, np.int8) for shape in ((8192, 2**17), (2**17, 8192)))
+    with bj.options(implementation="lax"):
+        memory = jax.jit(quant.matmul).lower(a, b).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 8 * (a.size + b.size)
 
 
 @pytest.mark.parametrize("cap", ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni"])

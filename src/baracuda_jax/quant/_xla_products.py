@@ -12,6 +12,7 @@ from jax import lax
 from baracuda_jax.quant._specs import Op, Steps, StepSpec
 
 _EXACT_DEPTH = 1024  # products of int8 whose every partial sum float32 holds
+_DOUBLED_DEPTH = 2**16 - 1  # products of int8 whose sum int32 holds when doubled
 
 
 class _Sizes(NamedTuple):
@@ -80,11 +81,11 @@ def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
     return sums.astype(np.int32).sum(-2, np.int32)
 
 
-def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
+def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """One of XLA's tilings for int8 on a GPU doubles the result, and it may pick that one.
 
     So each row's first sum is also worked out directly. Where it is 0, which would hide a doubling,
-    a further term adds a mark of 1 to the row. The steps halve a doubled row and take its mark off.
+    a further term adds a mark of 1 to the row. Returns the sums, the doubled rows and the marks.
     """
     depth, columns = b.shape[-2:]
     first = (a.astype(np.int32) * b[..., 0].astype(np.int32)).sum(-1, np.int32, keepdims=True)
@@ -96,14 +97,18 @@ def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
     transposed = lax.optimization_barrier(jnp.pad(b.mT, widths, constant_values=1))
     sums = _dot(a, transposed.mT, np.int32)[..., :columns]
     is_doubled = (sums[..., :1] != first + marks.astype(np.int32)).astype(np.int8)
-    halve = StepSpec(Op.SCALE_WRAPPING, 2), [jnp.ones((1,) * a.ndim, np.int32), is_doubled]
-    return sums, [halve, (StepSpec(Op.SUB, 1), [marks])]
+    return sums, is_doubled, marks
 
 
 def of_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
     """An accumulator, and the steps that make it the exact product of int8 operands."""
     sizes = _sizes(a, b)
-    # Only a large product repays copying its operands. A deeper one could overflow when doubled.
-    if sizes and sizes.rows >= 512 and 256 <= sizes.depth < 2**16 and math.prod(sizes) >= 2**32:
-        return _in_bytes(a, b)
-    return _through_floats(a, b), []
+    # Only a large product repays copying its operands.
+    if not sizes or sizes.rows < 512 or sizes.depth < 256 or math.prod(sizes) < 2**32:
+        return _through_floats(a, b), []
+    count = -(-sizes.depth // _DOUBLED_DEPTH)
+    parts = map(_in_bytes, jnp.array_split(a, count, -1), jnp.array_split(b, count, -2))
+    (sums, is_doubled, marks), *others = parts
+    rest = sum((s >> d.astype(np.int32)) - m.astype(np.int32) for s, d, m in others)
+    halve = StepSpec(Op.SCALE_WRAPPING, 2), [jnp.ones((1,) * a.ndim, np.int32), is_doubled]
+    return sums, [halve, (StepSpec(Op.ADD, 1), [rest - marks.astype(np.int32)])]
