@@ -97,34 +97,34 @@ def factors_with_zero_sums():
     return a, b
 
 
-def factors_that_overflow_when_doubled():
-    rng = np.random.default_rng(0)
-    a, b = draw(rng, (1, 513, 65537), "int8"), draw(rng, (65537, 128), "int8")
-    a[0, 3], a[0, 5], b[:, 1] = 0, -128, -128
-    return a, b
-
-
-each_large_product = pytest.mark.parametrize(
-    "factors", [factors_with_zero_sums, factors_that_overflow_when_doubled]
-)
-
-
-@each_large_product
-def test_a_doubled_product_of_xla_is_put_right(factors, monkeypatch):
+def test_a_doubled_product_of_xla_is_put_right(monkeypatch):
     dot = _xla_products._dot
     monkeypatch.setattr(_xla_products, "_dot", lambda *arguments: 2 * dot(*arguments))
-    a, b = factors()
+    a, b = factors_with_zero_sums()
     with bj.options(implementation="lax"):
         assert_array_equal(quant.matmul(a, b), exact.product(a, b))
 
 
-@each_large_product
-def test_a_gpu_without_autotuning(factors, gpu):
+def test_a_gpu_without_autotuning(gpu):
     """JAX 0.11.2 then takes the tiling that doubles every int8 product."""
-    a, b = factors()
+    a, b = factors_with_zero_sums()
     for part in a[:, 1:], a[:, :9]:
         program = jax.jit(quant.matmul).lower(part, b).compile({"xla_gpu_autotune_level": 0})
         assert_array_equal(program(part, b), exact.product(part, b))
+
+
+@pytest.mark.parametrize("depth", [65535, 65536, 131071])
+def test_a_deep_product_is_cut_before_doubling_overflows(depth, monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b = draw(rng, (9, depth), "int8"), draw(rng, (depth, 5), "int8")
+    a[3], a[5], b[:, 1] = 0, -128, -128
+    dot = _xla_products._dot
+    monkeypatch.setattr(_xla_products, "_is_faster_in_bytes", lambda _: True)
+    assert_array_equal(quant.matmul(a, b), exact.product(a, b))
+    monkeypatch.setattr(_xla_products, "_dot", lambda *arguments: 2 * dot(*arguments))
+    # Fewer rows are traced afresh. A GPU might double them a second time.
+    with bj.options(implementation="lax"), jax.default_device(jax.devices("cpu")[0]):
+        assert_array_equal(quant.matmul(a[1:], b), exact.product(a[1:], b))
 
 
 def test_a_deep_product_holds_few_partial_results():

@@ -11,7 +11,7 @@ from baracuda_jax.quant._specs import TIES
 Table = np.ndarray[Any, Any]
 
 _SATURATES_ALL = 2**32 - 1  # a multiplier that takes even 1 to the end of int32, at any zero point
-_LONG_SHIFT = 34  # a CPU scales twice as fast by one shift of this or more
+_LONG_SHIFT = 34  # a CPU scales faster by one shift of this or more
 
 
 def words(numbers: Sequence[int]) -> Table:

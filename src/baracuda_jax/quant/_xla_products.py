@@ -100,11 +100,16 @@ def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array, jax.Arr
     return sums, is_doubled, marks
 
 
+def _is_faster_in_bytes(sizes: _Sizes) -> bool:
+    """Only a large product that uses each element many times repays copying its operands."""
+    rows, depth, columns, _ = sizes
+    return math.prod(sizes) >= 2**32 and depth >= 256 and rows * columns >= 400 * (rows + columns)
+
+
 def of_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
     """An accumulator, and the steps that make it the exact product of int8 operands."""
     sizes = _sizes(a, b)
-    # Only a large product repays copying its operands.
-    if not sizes or sizes.rows < 512 or sizes.depth < 256 or math.prod(sizes) < 2**32:
+    if not sizes or not _is_faster_in_bytes(sizes):
         return _through_floats(a, b), []
     count = -(-sizes.depth // _DOUBLED_DEPTH)
     parts = map(_in_bytes, jnp.array_split(a, count, -1), jnp.array_split(b, count, -2))
