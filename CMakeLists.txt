@@ -44,7 +44,9 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/cpu/multiplier.cc
   ffi/cpu/parallel.cc
   ffi/cpu/pool.cc
-  ffi/cpu/pool_plan.cc
+  ffi/cpu/pool_global.cc
+  ffi/cpu/pool_plan_lines.cc
+  ffi/cpu/pool_plan_tiles.cc
   ffi/cpu/reduce_backward.cc
   ffi/cpu/reduce_forward.cc
   ffi/cpu/unpool.cc
@@ -82,8 +84,8 @@ set(products ffi/cpu/product_loops.cc)
 set(all_kernels ${products} ffi/cpu/chain_loops.cc ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
 add_cpu_kernels(baseline all_kernels)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
-  set(avx2_flags -mavx2 -mfma)
-  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_cpu_kernels(avx2 all_kernels ${avx2_flags})
   add_cpu_kernels(avx2_vnni products ${avx2_flags} -mavxvnni)
   add_cpu_kernels(avx512 all_kernels ${avx512_flags})

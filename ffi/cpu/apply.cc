@@ -18,6 +18,8 @@ void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
   ScratchLayout layout;
   const i64 acc = layout.add((height * width + kReach) * byte_width(call.accumulator));
   const Chain chain(call, height * width, layout);
+  const Operand& x = call.operands[0];
+  const bool reads_ahead = call.is_dense(x) && byte_width(x.type) == byte_width(call.accumulator);
   parallel_for(threads, ceil_div(call.rows, height) * across, height * width, layout.bytes(),
                [&](Range<i64> tasks, void* memory) {
                  char* const scratch = static_cast<char*>(memory);
@@ -25,8 +27,10 @@ void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
                    const i64 row = task / across * height, column = task % across * width;
                    const Tile tile{row, least(height, call.rows - row), column,
                                    least(width, call.columns - column), width};
-                   chain.lay_out(call.operands[0], tile, scratch + acc);
-                   chain.finish(tile, scratch + acc, nullptr, scratch);
+                   // Prefetches are spread over all the steps, so that none of them waits for memory.
+                   const ReadAhead ahead = reads_ahead ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size()) : ReadAhead();
+                   chain.lay_out(x, tile, scratch + acc);
+                   chain.finish(tile, scratch + acc, nullptr, scratch, ahead);
                  }
                });
 }

@@ -63,17 +63,17 @@ void Chain::store(const Tile& tile, const char* acc) const {
   }
 }
 
-void Chain::finish(const Tile& tile, char* acc, char* const* products, char* scratch) const {
+void Chain::finish(const Tile& tile, char* acc, char* const* products, char* scratch, ReadAhead ahead) const {
   const i64 count = (tile.rows - 1) * tile.pitch + tile.columns;
   for (const Step& step : call_.steps) {
     Laid values[kMostStepValues];
     if (step.op == StepOp::kAddMatMul) {
       values[0] = {products[step.first], false};
-      loops_.step(StepOp::kAdd, 0, values, count, acc);
+      loops_.step(StepOp::kAdd, 0, values, count, acc, ahead);
       continue;
     }
     for (int v = 0; v < step.values(); ++v) values[v] = value(step.first + v, tile, scratch);
-    loops_.step(step.op, step.ties, values, count, acc);
+    loops_.step(step.op, step.ties, values, count, acc, ahead);
   }
   store(tile, acc);
 }

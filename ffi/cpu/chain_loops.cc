@@ -2,7 +2,7 @@
 #include "cpu/chain_loops.h"
 
 #include "cpu/conversions.h"
-#include "cpu/multiplies.h"
+#include "cpu/isa.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
@@ -63,9 +63,16 @@ void repeat(ElementType type, const void* from, i64 count, void* to) {
   fill(static_cast<A*>(to), count, load<A>(from));
 }
 
+template <typename A>
+struct Accumulators {
+  A* words;
+  i64 count;
+  ReadAhead& ahead;
+};
+
 // Replaces each vector of acc with update(vector, values).
 template <typename A, int kValues, typename Update>
-BARACUDA_INLINE void update_all(const Laid* laid, i64 count, A* acc, Update update) {
+BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update update) {
   Vector<A> values[kValues];
   const A* from[kValues];
   i64 stride[kValues], varies = 0;
@@ -74,30 +81,43 @@ BARACUDA_INLINE void update_all(const Laid* laid, i64 count, A* acc, Update upda
     values[v] = load_at(from[v]);
     varies |= stride[v] = !laid[v].is_uniform;
   }
-  if (!varies) {  // so that what follows from the values alone is worked out once
-#pragma GCC unroll 4
-    for (i64 i = 0; i < count; i += kLanes<A>) store(acc + i, update(load_at(acc + i), values));
-    return;
+  ReadAhead ahead = acc.ahead;
+  const auto run = [&](auto reload) __attribute__((always_inline)) {
+    constexpr i64 kUnrolled = 4 * kLanes<A>;
+    const auto update_at = [&](i64 i) __attribute__((always_inline)) {
+      reload(i);
+      store(acc.words + i, update(load_at(acc.words + i), values));
+    };
+    i64 i = 0;
+    for (; i + kUnrolled <= acc.count; i += kUnrolled) {
+      ahead.pass(kUnrolled * sizeof(A));
+      BARACUDA_UNROLL
+      for (i64 j = 0; j < kUnrolled; j += kLanes<A>) update_at(i + j);
+    }
+    for (; i < acc.count; i += kLanes<A>) update_at(i);
+  };
+  if (varies) {
+    run([&](i64 i) {
+      for (int v = 0; v < kValues; ++v) values[v] = load_at(from[v] + i * stride[v]);
+    });
+  } else {  // what follows from the values alone is then worked out once
+    run([](i64) {});
   }
-#pragma GCC unroll 4
-  for (i64 i = 0; i < count; i += kLanes<A>) {
-    for (int v = 0; v < kValues; ++v) values[v] = load_at(from[v] + i * stride[v]);
-    store(acc + i, update(load_at(acc + i), values));
-  }
+  acc.ahead = ahead;
 }
 
 template <StepOp kOp, typename A>
-void arithmetic(const Laid* laid, i64 count, A* acc) {
-  update_all<A, value_count(kOp, 0)>(laid, count, acc, [](Vector<A> acc, const Vector<A>* values) {
+void arithmetic(const Laid* laid, Accumulators<A> acc) {
+  update_all<A, value_count(kOp, 0)>(laid, acc, [](Vector<A> acc, const Vector<A>* values) {
     return after_step<kOp>(acc, values);
   });
 }
 
 // A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
 template <StepOp kOp, int kTies>
-void scale_with(const Laid* laid, i64 count, u32* acc) {
+void scale_with(const Laid* laid, Accumulators<u32> acc) {
   constexpr int kValues = value_count(kOp, kTies);
-  update_all<u32, kValues>(laid, count, acc, [](Words acc, const Words* values) {
+  update_all<u32, kValues>(laid, acc, [](Words acc, const Words* values) {
     Vector<u64> halves[2];
     BARACUDA_UNROLL
     for (int odd = 0; odd < 2; ++odd) {
@@ -114,36 +134,36 @@ void scale_with(const Laid* laid, i64 count, u32* acc) {
 // A long shift drops the product's low word and two more bits. So the high word rounds as the whole
 // product does, once its last bit says whether the low word held anything.
 template <int kTies>
-void scale_high_words(const Laid* multipliers, i32 shift, i64 count, u32* acc) {
-  update_all<u32, 1>(multipliers, count, acc, [shift](Words acc, const Words* multiplier) {
+void scale_high_words(const Laid* multipliers, i32 shift, Accumulators<u32> acc) {
+  update_all<u32, 1>(multipliers, acc, [shift](Words acc, const Words* multiplier) {
     const Vector<i32> product = high_product(acc, *multiplier) | ((acc * *multiplier == 0) + 1);
     return Words(rounded_shift(product, splat(shift - 32), splat(kTies)));
   });
 }
 
 template <StepOp kOp, int kTies = 0>
-void scale(int ties, const Laid* laid, i64 count, u32* acc) {
+void scale(int ties, const Laid* laid, Accumulators<u32> acc) {
   if constexpr (kTies < kTiesInLastValue) {
-    if (ties != kTies) return scale<kOp, kTies + 1>(ties, laid, count, acc);
+    if (ties != kTies) return scale<kOp, kTies + 1>(ties, laid, acc);
     const i32 shift = load<i32>(laid[1].words);
     if (kOp == StepOp::kScaleWrapping && laid[1].is_uniform && shift >= kLongShift) {
-      return scale_high_words<kTies>(laid, shift, count, acc);
+      return scale_high_words<kTies>(laid, shift, acc);
     }
   }
-  scale_with<kOp, kTies>(laid, count, acc);
+  scale_with<kOp, kTies>(laid, acc);
 }
 
 template <typename A, StepOp kOp = StepOp::kAdd>
-void step(StepOp op, int ties, const Laid* values, i64 count, void* acc) {
+void step(StepOp op, int ties, const Laid* values, i64 count, void* acc, ReadAhead& ahead) {
   if (op != kOp) {
     if constexpr (kOp < StepOp::kScaleSaturating) {
       constexpr StepOp kNext{int(kOp) + 1};
-      step<A, kNext>(op, ties, values, count, acc);
+      step<A, kNext>(op, ties, values, count, acc, ahead);
     }
   } else if constexpr (!scales(kOp)) {
-    arithmetic<kOp>(values, count, static_cast<A*>(acc));
+    arithmetic<kOp, A>(values, {static_cast<A*>(acc), count, ahead});
   } else if constexpr (kIsInteger<A>) {
-    scale<kOp>(ties, values, count, static_cast<A*>(acc));
+    scale<kOp>(ties, values, {static_cast<A*>(acc), count, ahead});
   }
 }
 

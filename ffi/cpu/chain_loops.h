@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/steps.h"
+#include "cpu/read_ahead.h"
 #include "cpu/table.h"
 #include "handlers/element_type.h"
 
@@ -19,7 +20,7 @@ struct ChainLoops {
   void (*narrow)(ElementType, bool wraps, const void* from, i64 count, void* to);
   // Writes one element `count` times.
   void (*repeat)(ElementType, const void* from, i64 count, void* to);
-  void (*step)(StepOp, int ties, const Laid* values, i64 count, void* acc);
+  void (*step)(StepOp, int ties, const Laid* values, i64 count, void* acc, ReadAhead&);
 };
 
 }  // namespace baracuda::cpu

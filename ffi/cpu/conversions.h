@@ -7,44 +7,52 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-using Floats = Vector<float>;
-using Words = Vector<u32>;
-using Halves = Vector<u16, kLanes<float>>;
-
 // XLA's threads flush subnormal floats, so no step of a half's conversion may produce one.
 template <typename T>
 BARACUDA_INLINE Floats from_halves(Halves halves) {
-  const Words bits = __builtin_convertvector(halves, Words);
+  const Words bits = zero_extended(halves);
   if constexpr (kSame<T, BFloat16>) return Floats(bits << 16);
+#ifdef BARACUDA_CONVERTS_FLOAT16
+  return from_float16(halves);
+#else
   const Words magnitude = bits & 0x7fff;
   const Words normal = (magnitude << 13) + ((127 - 15) << 23);
   const Words subnormal = Words(Floats(magnitude | 0x3f000000) - 0.5f);
   const Words finite = magnitude < 0x400 ? subnormal : normal;
   return Floats((magnitude >= 0x7c00 ? normal | 0x7f800000 : finite) | (bits & 0x8000) << 16);
+#endif
 }
 
 // Rounds to nearest, ties to even.
 template <typename T>
 BARACUDA_INLINE Halves to_halves(Floats values) {
+  constexpr u32 kQuietNan = 0x7fc00000;
   if constexpr (kSame<T, BFloat16>) {
     const Words bits = Words(values);
-    const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    return __builtin_convertvector(values == values ? rounded : splat(0x7fc0u), Halves);
+    return high_halves(values == values ? bits + 0x7fff + (bits >> 16 & 1) : splat(kQuietNan));
   } else {
+#ifdef BARACUDA_CONVERTS_FLOAT16
+    return to_float16(values == values ? values : Floats(splat(kQuietNan)));
+#else
     const Words bits = Words(values) & 0x7fffffff;
     const Words normal = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
     // Floats next to 0.5 are as far apart as f16 subnormals, so the addition rounds.
     const Words subnormal = Words(Floats(bits) + 0.5f) - 0x3f000000;
     const Words finite = Floats(bits) < 0x1p-14f ? subnormal : normal;
-    const Words special = values == values ? splat(0x7c00u) : splat(0x7e00u);
-    const Words magnitude = Floats(bits) < 0x1p16f ? finite : special;
-    return __builtin_convertvector(magnitude | (Words(values) >> 16 & 0x8000), Halves);
+    const Words magnitude = Floats(bits) < 0x1p16f ? finite : splat(0x7c00u);
+    const Words number = magnitude << 16 | (Words(values) & 0x80000000);
+    return high_halves(values == values ? number : splat(0x7e000000u));
+#endif
   }
 }
 
 template <typename A, typename T>
 BARACUDA_INLINE Vector<A> load_widened(const T* from) {
-  if constexpr (!kIsHalf<T>) {
+  if constexpr (sizeof(A) == 4 && sizeof(T) < 4 && kIsInteger<T>) {
+    constexpr i32 kSign = kSame<T, u8> || kSame<T, u16> ? 0 : 1 << (8 * sizeof(T) - 1);
+    const Words bits = zero_extended(load<Vector<If<sizeof(T) == 1, u8, u16>, kLanes<A>>>(from));
+    return __builtin_convertvector(Vector<i32>(bits ^ kSign) - kSign, Vector<A>);
+  } else if constexpr (!kIsHalf<T>) {
     return __builtin_convertvector(load<Vector<T, kLanes<A>>>(from), Vector<A>);
   } else if constexpr (kSame<A, float>) {
     return from_halves<T>(load<Halves>(from));
@@ -70,13 +78,23 @@ BARACUDA_INLINE Vector<A> load_widened(const T* from, const T* end) {
   return load_last<A>(from, end - from);
 }
 
+// The low bits of each integer.
+template <typename T, typename V>
+BARACUDA_INLINE auto truncated(V integers) {
+  using Result = Vector<T, kLanesOf<V>>;
+  constexpr bool kOfWords = sizeof(V) == sizeof(Words) && sizeof integers[0] == 4;
+  if constexpr (kOfWords && sizeof(T) == 1) { return Result(low_bytes(Words(integers))); }
+  else if constexpr (kOfWords && sizeof(T) == 2) { return Result(high_halves(Words(integers) << 16)); }
+  else { return __builtin_convertvector(integers, Result); }
+}
+
 // Rounds once. Integers saturate.
 template <typename T, typename V>
 BARACUDA_INLINE auto narrowed(V values) {
   constexpr int kCount = kLanes<Lane<V>>;
   if constexpr (kIsInteger<T>) {
     const auto words = __builtin_convertvector(saturated<T>(values), Vector<i32, kCount>);
-    return __builtin_convertvector(words, Vector<T, kCount>);
+    return truncated<T>(words);
   } else if constexpr (!kIsHalf<T>) {
     return __builtin_convertvector(values, Vector<T, kCount>);
   } else if constexpr (kSame<V, Floats>) {

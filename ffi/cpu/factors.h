@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/conversions.h"
-#include "cpu/multiplies.h"
+#include "cpu/isa.h"
 #include "cpu/product_loops.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -83,23 +83,15 @@ struct ByteFactor {
   }
 
  private:
-  // Interleaves one half of each 16 bytes, which x86 does in one instruction.
-  template <size_t kHalf, typename E, size_t... kLane>
-  BARACUDA_INLINE static Vector<E> zipped(Vector<E> a, Vector<E> b, std::index_sequence<kLane...>) {
-    constexpr size_t kPart = 16 / sizeof(E);
-    return shuffled<E, kLane / kPart * kPart + (kHalf * kPart + kLane % kPart) / 2 +
-                           kLane % 2 * kLanes<E>...>(a, b);
-  }
-
   template <size_t kHalf, typename E>
   BARACUDA_INLINE static Vector<E> zipped(Vector<E> a, Vector<E> b) {
-    return zipped<kHalf, E>(a, b, std::make_index_sequence<kLanes<E>>());
+    return interleaved<kHalf>(a, b, std::make_index_sequence<kLanes<E>>());
   }
 
   // Orders the words so that zipping twice leaves the columns in order.
   template <size_t... kLane>
   BARACUDA_INLINE static Words dealt(Words words, std::index_sequence<kLane...>) {
-    return shuffled<u32, kLane % 4 * (kLanes<u32> / 4) + kLane / 4 ...>(words, words);
+    return shuffled<kLane % 4 * (kLanes<u32> / 4) + kLane / 4 ...>(words, words);
   }
 };
 

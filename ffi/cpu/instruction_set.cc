@@ -33,7 +33,12 @@ constexpr const char* kNames[] = {"baseline", "avx2",        "avx2_vnni",
                                   "avx512",   "avx512_vnni", "avx512_amx"};
 
 #ifdef __x86_64__
-// Not every compiler knows it in __builtin_cpu_supports.
+// Not every compiler knows these two in __builtin_cpu_supports.
+bool has_f16c() {
+  unsigned a, b, c, d;
+  return __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+
 bool has_avx_vnni() {
   unsigned a, b, c, d;
   return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
@@ -62,8 +67,8 @@ InstructionSet choose() {
                                 "avx512_amx");
   }
 #ifdef __x86_64__
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (level >= 4 && has_avx512 && __builtin_cpu_supports("avx512vnni")) {
     if (level >= 5 && may_use_amx())

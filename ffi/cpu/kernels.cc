@@ -3,6 +3,8 @@
 
 #include "cpu/pool_backward.h"
 #include "cpu/pool_forward.h"
+#include "cpu/pool_spread.h"
+#include "cpu/transpose.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
@@ -39,7 +41,7 @@ constexpr bool is_used() {
 }
 
 template <typename A>
-void forward_in(const PoolCall& call, const ForwardPlan& plan, Range<i64> tasks, void* scratch) {
+void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces, void* scratch) {
   const auto run = [&](auto reducer) {
     with_element(call.input_type, [&](auto element) {
       using Reducer = decltype(reducer);
@@ -48,9 +50,9 @@ void forward_in(const PoolCall& call, const ForwardPlan& plan, Range<i64> tasks,
         using Combiner = typename Reducer::Combiner;
         constexpr bool kSelects = Reducer::kSelects;
         if (call.saves == Saved::kOffsets) {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, scratch);
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, pieces, scratch);
         } else {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, scratch);
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, pieces, scratch);
         }
       }
     });
@@ -59,19 +61,35 @@ void forward_in(const PoolCall& call, const ForwardPlan& plan, Range<i64> tasks,
   with_reducer<Largest>(call.op, run);
 }
 
-void forward(const PoolCall& call, const ForwardPlan& plan, Range<i64> tasks, void* scratch) {
-  if (call.accumulator == ElementType::kF32) return forward_in<float>(call, plan, tasks, scratch);
-  if (call.accumulator == ElementType::kF64) return forward_in<double>(call, plan, tasks, scratch);
-  forward_in<i64>(call, plan, tasks, scratch);
+template <typename A>
+void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, void* scratch) {
+  SweepFunction<Line<A, false>> sweep = nullptr;
+  with_element(call.output_type, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A)) sweep = sweep_rows<T, Average, Line<A, false>>;
+  });
+  const Slope<A> slope = call.op == PoolOp::kNorm1        ? apply_slope<A, Norm1>
+                         : call.op == PoolOp::kSumSquares ? apply_slope<A, SumSquares>
+                                                          : nullptr;
+  PoolSpread<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
 }
 
-void backward(const PoolCall& call, const BackwardPlan& plan, Range<i64> tasks, void* scratch) {
+void lines(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces, void* scratch) {
+  const bool is_single = call.accumulator == ElementType::kF32;
+  if (!call.is_forward()) return (is_single ? spread_in<float> : spread_in<double>)(call, plan, tasks, scratch);
+  const auto forward = is_single ? forward_in<float> : is_float(call.accumulator) ? forward_in<double> : forward_in<i64>;
+  forward(call, plan, tasks, pieces, scratch);
+}
+
+void backward(const PoolCall& call, const TilePlan& plan, Range<i64> tasks, void* scratch) {
   with_reducer<Largest>(call.op, [&](auto reducer) {
     using Reducer = If<kSame<decltype(reducer), Min<Largest>>, Max<Largest>, decltype(reducer)>;
-    if (call.accumulator == ElementType::kF32) {
-      PoolBackward<float, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
-    } else {
-      PoolBackward<double, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+    if constexpr (Reducer::kSelects || Reducer::kScales) {
+      if (call.accumulator == ElementType::kF32) {
+        PoolBackward<float, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+      } else {
+        PoolBackward<double, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+      }
     }
   });
 }
@@ -81,6 +99,6 @@ void backward(const PoolCall& call, const BackwardPlan& plan, Range<i64> tasks, 
 ReduceSteps reduce_steps(const ReduceCall& call);
 ChainLoops chain_loops(ElementType accumulator);
 
-extern const Kernels kKernels{forward, backward, reduce_steps, chain_loops};
+extern const Kernels kKernels{lines, backward, transpose_elements, reduce_steps, chain_loops};
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

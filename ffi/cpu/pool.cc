@@ -1,9 +1,11 @@
 // Runs a pooling call, in its own layout or, a group of planes at a time, in the other one.
 #include <algorithm>
-#include <vector>
+#include <memory>
 
 #include "cpu/huge_pages.h"
+#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/pool_global.h"
 #include "cpu/pool_plan.h"
 #include "cpu/run.h"
 
@@ -16,6 +18,23 @@ constexpr i64 kSmallPlane = 4096;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 20;  // of fractional planes
 
+PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows) {
+  const bool is_separable = call.is_forward() || !(call.selects() || call.scales());
+  return is_separable ? plan_lines(call, may_cut_windows) : plan_tiles(call);
+}
+
+void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
+  const PoolPlan plan = plan_pool(call, true);
+  const i64 blocks = call.batch * plan.blocks_per_sample;
+  const std::unique_ptr<char[]> totals(plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
+  const auto run_tasks = [&](i64 count, double work, Pieces pieces) {
+    parallel_for(threads, count, work, plan.scratch_bytes,
+                 [&](Range<i64> tasks, void* scratch) { plan.run(call, tasks, pieces, scratch); });
+  };
+  run_tasks(blocks * plan.pieces, plan.work_per_task, {totals.get(), false});
+  if (totals) run_tasks(blocks, plan.pieces * plan.piece_bytes / 4, {totals.get(), true});
+}
+
 // A channels-first row has a fixed cost, and its windows fill few lanes if there are few of them.
 // As channels, such planes fill every lane, and sums keep their order.
 bool is_better_as_channels(const PoolCall& call) {
@@ -24,27 +43,6 @@ bool is_better_as_channels(const PoolCall& call) {
   return call.channels == 1 && !call.samples && 2 * w.outputs <= kWidestVector &&
          (rows_are_light || (call.is_forward() && h.window * d.window == 1)) &&
          greatest(call.windows.inputs(), call.windows.outputs()) <= kSmallPlane;
-}
-
-// Element `position` of plane `plane` is at plane * plane_step + position * position_step.
-struct Layout {
-  i64 plane_step, position_step;
-};
-
-void transpose(const void* from, Layout source, void* to, Layout target, i64 planes, i64 positions,
-               int bytes) {
-  with_bits(bytes, [=](auto bits) {
-    using Bits = decltype(bits);
-    for (i64 first = 0; first < positions; first += 64) {
-      for (i64 plane = 0; plane < planes; ++plane) {
-        const Bits* in = static_cast<const Bits*>(from) + plane * source.plane_step;
-        Bits* out = static_cast<Bits*>(to) + plane * target.plane_step;
-        for (i64 i = first; i < least(first + 64, positions); ++i) {
-          out[i * target.position_step] = in[i * source.position_step];
-        }
-      }
-    }
-  });
 }
 
 // One of a call's arrays, and the room for a group of its planes in scratch.
@@ -58,7 +56,7 @@ struct Copy {
 
 // `inner` is the call on one group, whose planes are copied to and from scratch.
 void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::ThreadPool& threads) {
-  const PoolPlan plan = plan_pool(inner);
+  const PoolPlan plan = plan_pool(inner, false);
   const bool forward = call.is_forward(), packs = call.channels == 1;
   const i64 group = inner.batch * inner.channels;
   const i64 inputs = call.windows.inputs(), outputs = call.windows.outputs();
@@ -74,6 +72,7 @@ void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::Thread
     bytes += ceil_div<i64>(group * copy.positions * copy.bytes, 64) * 64;
   }
 
+  const auto transpose = kernels().transpose;
   // Groups are cut from the whole batch, or from the channels of each sample.
   const i64 planes = packs ? call.batch : call.channels, groups = ceil_div(planes, group);
   const auto run_group = [&](i64 task, char* scratch) {
@@ -82,14 +81,12 @@ void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::Thread
     const auto move = [&](bool results) {
       for (const Copy& copy : copies) {
         if (copy.is_result != results || copy.positions == 0) continue;
-        const Layout apart{copy.positions, 1};
-        const Layout outer = packs ? apart : Layout{1, planes},
-                     own = packs ? Layout{1, group} : apart;
-        const i64 start = sample * planes * copy.positions + first * outer.plane_step;
-        char* const array = static_cast<char*>(copy.array) + start * copy.bytes;
-        char* const staged = scratch + copy.offset;
-        if (results) transpose(staged, own, array, outer, count, copy.positions, copy.bytes);
-        if (!results) transpose(array, outer, staged, own, count, copy.positions, copy.bytes);
+        const i64 start = sample * planes * copy.positions + first * (packs ? copy.positions : 1);
+        const Table array{static_cast<char*>(copy.array) + start * copy.bytes, (packs ? copy.positions : planes) * copy.bytes};
+        const Table staged{scratch + copy.offset, (packs ? group : copy.positions) * copy.bytes};
+        const bool from_planes = packs != results;
+        transpose(results ? staged : array, from_planes ? count : copy.positions,
+                  from_planes ? copy.positions : count, copy.bytes, results ? array : staged);
       }
     };
     PoolCall part = inner;
@@ -99,7 +96,7 @@ void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::Thread
     part.x = scratch + copies[3].offset;
     if (call.samples) part.samples += (sample * planes + first) * call.windows.samples_per_plane();
     move(false);
-    plan.run(part, {0, (packs ? 1 : count) * plan.tasks_per_sample}, scratch);
+    plan.run(part, {0, (packs ? 1 : count) * plan.blocks_per_sample}, {}, scratch);
     move(true);
   };
   parallel_for(threads, (packs ? 1 : call.batch) * groups, 1.0 * group * (inputs + outputs), bytes,
@@ -113,6 +110,7 @@ void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::Thread
 }  // namespace
 
 void run(const PoolCall& call, xla::ffi::ThreadPool& threads) {
+  if (run_as_reduction(call, threads)) return;
   const bool forward = call.is_forward();
   const i64 results = call.result_elements();
   prefer_huge_pages(call.result,
@@ -131,9 +129,7 @@ void run(const PoolCall& call, xla::ffi::ThreadPool& threads) {
     inner.channels = 1;
     return run_in_groups(call, inner, threads);
   }
-  const PoolPlan plan = plan_pool(call);
-  parallel_for(threads, call.batch * plan.tasks_per_sample, plan.work_per_task, plan.scratch_bytes,
-               [&](Range<i64> tasks, void* scratch) { plan.run(call, tasks, scratch); });
+  run_in_place(call, threads);
 }
 
 }  // namespace baracuda::cpu

@@ -1,13 +1,12 @@
-// Backward pooling. A task owns one contiguous tile of dx and visits, in row-major order, every
-// window that reaches it, so no two threads write one element and sums keep a fixed order.
-// A selection adds each dy at its winner. A sum spreads a row of dy along w into a line, and adds
-// the line to each row under the window.
+// The gradients of selections and norms. A task owns one tile of dx and visits, in row-major order,
+// every window that reaches it, so no two threads write one element and sums keep a fixed order.
+// A selection adds each dy at its winner. A norm spreads a row of shares along w into a line, and
+// adds that line's terms to each row under the window.
 #pragma once
 
 #include "common/reducers.h"
 #include "cpu/conversions.h"
-#include "cpu/kernels.h"
-#include "cpu/pool_divisors.h"
+#include "cpu/pool_tasks.h"
 #include "cpu/pool_winners.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -16,14 +15,15 @@ template <typename A, typename Reducer>
 class PoolBackward {
   static constexpr int kWidth = kLanes<A>;
 
+  // In scratch, each pixel has `plan.slice` words.
   struct Tile {
-    Range<i64> d, h, w;
-    i64 start, length;  // within the sample
+    Range<i64> d, h, w, channels;
+    i64 start, length;  // within the sample, in such words
     A* sums;
   };
 
  public:
-  PoolBackward(const PoolCall& call, const BackwardPlan& plan, ScratchArrays scratch)
+  PoolBackward(const PoolCall& call, const TilePlan& plan, ScratchArrays scratch)
       : call_(call),
         plan_(plan),
         windows_(call.windows),
@@ -32,40 +32,47 @@ class PoolBackward {
         line_(scratch.take<A>(plan.line_length)),
         line_scales_(scratch.take<A>(plan.line_length)),
         shares_(scratch.take<A>(plan.piece_length)),
-        scales_(scratch.take<A>(plan.piece_length)),
-        divisors_(call, scratch.take<A>(plan.piece_length)),
-        winners_(call) {}
+        scales_(scratch.take<A>(Reducer::kScales ? plan.piece_length : 0)),
+        positions_(scratch.take<u32>(plan.piece_length)),
+        winners_(call, windows_, plan.slice, scratch.take<u32>(plan.piece_length)) {}
 
   void run(Range<i64> tasks) {
     const auto& [d, h, w] = call_.windows;
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
       i64 rest = task;
-      const auto next_range = [&rest](i64 size, i64 extent) -> Range<i64> {
-        if (extent == size) return {0, size};
-        const i64 tiles = ceil_div(size, extent), begin = rest % tiles * extent;
-        rest /= tiles;
-        return {begin, least(begin + extent, size)};
-      };
       Tile tile;
-      tile.w = next_range(w.size, plan_.tile_w);
-      tile.h = next_range(h.size, plan_.tile_h);
-      tile.d = next_range(d.size, plan_.tile_d);
+      tile.channels = take_part(rest, call_.channels, plan_.slice);
+      tile.w = take_part(rest, w.size, plan_.tile_w);
+      tile.h = take_part(rest, h.size, plan_.tile_h);
+      tile.d = take_part(rest, d.size, plan_.tile_d);
       tile.start = winners_.flat(tile.d.begin, tile.h.begin, tile.w.begin);
-      tile.length = tile.d.size() * tile.h.size() * tile.w.size() * call_.channels;
+      tile.length = tile.d.size() * tile.h.size() * tile.w.size() * plan_.slice;
       run_tile(rest, tile);
     }
   }
 
  private:
+  // Calls visit(word of scratch, element, count) for each contiguous run of some pixels.
+  template <typename Visit>
+  BARACUDA_INLINE void for_each_run(const Tile& tile, i64 first, i64 pixels, Visit visit) const {
+    const i64 run = plan_.slice < call_.channels ? 1 : pixels;
+    for (i64 i = 0; i < pixels; i += run) {
+      visit(i * plan_.slice, (first + i) * call_.channels + tile.channels.begin, run * tile.channels.size());
+    }
+  }
+
   void run_tile(i64 sample, Tile tile) {
     if (call_.samples) windows_ = call_.windows.of_plane(call_.samples, sample);
     const auto& [d, h, w] = windows_;
-    const i64 at = winners_.flat(sample * d.size, 0, 0) + tile.start;
+    const i64 first = windows_.index(sample * d.size + tile.d.begin, tile.h.begin, tile.w.begin);
+    const i64 pixels = tile.d.size() * tile.h.size() * tile.w.size();
     const bool in_place = plan_.tile_length == 0;
-    tile.sums = in_place ? static_cast<A*>(call_.result) + at : own_sums_;
+    tile.sums = in_place ? static_cast<A*>(call_.result) + first * call_.channels : own_sums_;
     std::memset(tile.sums, 0, tile.length * sizeof(A));
     if constexpr (Reducer::kHasSlope) {
-      read_widened(call_.input_type, call_.x, call_.input_elements(), at, tile.length, x_);
+      for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
+        read_widened(call_.input_type, call_.x, call_.input_elements(), at, count, x_ + word);
+      });
     }
 
     const Range<i64> planes = d.windows_on(tile.d), rows = h.windows_on(tile.h);
@@ -82,45 +89,56 @@ class PoolBackward {
         store(tile.sums + i, Reducer::with_slope(load_at(tile.sums + i), load_at(x + i)));
       }
     }
-    if (!in_place) write_narrowed(call_.input_type, call_.result, at, tile.length, tile.sums);
+    if (in_place) return;
+    for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
+      write_narrowed(call_.input_type, call_.result, at, count, tile.sums + word);
+    });
   }
 
   void add_row(const Tile& tile, i64 row_start, i64 od, i64 oh, Range<i64> columns) {
-    constexpr bool kSpreads = !Reducer::kSelects && !Reducer::kScales;
-    const i64 width = tile.w.size() * call_.channels;
-    if constexpr (kSpreads) fill(line_, width, A(0));
     for (i64 ow = columns.begin; ow < columns.end; ow += plan_.piece_outputs) {
       const Range<i64> piece{ow, least(ow + plan_.piece_outputs, columns.end)};
-      const i64 at = (row_start + ow) * call_.channels;
-      if constexpr (Reducer::kAverages) divisors_.move_to(od, oh, piece);
-      stage_shares(at, piece.size() * call_.channels);
-      if constexpr (kSpreads) {
-        spread(shares_, piece, {0, windows_.w.window}, line_, tile.w);
-      } else if constexpr (Reducer::kScales) {
+      stage_shares(tile, row_start + ow, piece.size());
+      if constexpr (Reducer::kScales) {
         add_terms(tile, od, oh, piece);
       } else {
-        winners_.for_each(windows_, at, od, oh, piece, [tile, shares = shares_](i64 i, u64 winner) {
-          if (winner - tile.start < u64(tile.length)) tile.sums[winner - tile.start] += shares[i];
-        });
+        winners_.find({od, oh, piece, tile.channels, row_start + ow}, {tile.start, tile.start + tile.length}, positions_);
+        for_each_run(tile, 0, piece.size(), [&](i64 word, i64, i64 count) { add_at_winners(tile, word, count); });
       }
-    }
-    if constexpr (kSpreads) {
-      for_each_row(tile, od, oh, [&](i64 row) { add_to(tile.sums + row, line_, width); });
     }
   }
 
-  void stage_shares(i64 at, i64 count) const {
+  // A window whose winner lies in another tile adds 0 somewhere: a branch would be mispredicted.
+  void add_at_winners(const Tile& tile, i64 first, i64 count) const {
+    A *const shares = shares_ + first, *const sums = tile.sums;
+    u32* const positions = positions_ + first;
+    const u32 length = tile.length;
+    using Positions = Vector<u32, kWidth>;
+    for (i64 i = 0; i < count; i += kWidth) {
+      const auto given = load<Positions>(positions + i), own = lane_numbers<Positions>() + u32(i);
+      const auto is_inside = __builtin_convertvector(given < length, IntegersLike<Vector<A>>);
+      store(shares + i, is_inside != 0 ? load_at(shares + i) : 0);
+      store(positions + i, given < length ? given : own < length ? own : 0);
+    }
+    // Narrow neighbours often share a winner, and would wait for each other's sums.
+    const i64 quarter = plan_.slice < kReach ? count / 4 : 0;
+    for (i64 i = 0; i < quarter; ++i) {
+      BARACUDA_UNROLL
+      for (i64 part = 0; part < 4; ++part) sums[positions[i + part * quarter]] += shares[i + part * quarter];
+    }
+#pragma GCC unroll 4
+    for (i64 i = 4 * quarter; i < count; ++i) sums[positions[i]] += shares[i];
+  }
+
+  void stage_shares(const Tile& tile, i64 first, i64 pixels) const {
     const i64 length = call_.output_elements();
     A *const shares = shares_, *const scales = scales_;
-    read_widened(call_.output_type, call_.source, length, at, count, shares);
-    if constexpr (Reducer::kAverages) {
-      const Divisors<A> divisors = divisors_;
-      for (i64 i = 0; i < count; i += kWidth) {
-        store(shares + i, load_at(shares + i) / divisors.at(i));
-      }
-    } else if constexpr (Reducer::kScales) {
-      read_widened(call_.saved_type, call_.saved, length, at, count, scales);
-      for (i64 i = 0; i < count; i += kWidth) {
+    for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
+      read_widened(call_.output_type, call_.source, length, at, count, shares + word);
+      if (Reducer::kScales) read_widened(call_.saved_type, call_.saved, length, at, count, scales + word);
+    });
+    if constexpr (Reducer::kScales) {
+      for (i64 i = 0, count = pixels * plan_.slice; i < count; i += kWidth) {
         const auto share = Reducer::share(load_at(shares + i), load_at(scales + i), call_.p);
         store(shares + i, share.factor);
         store(scales + i, share.scale);
@@ -128,18 +146,12 @@ class PoolBackward {
     }
   }
 
-  static BARACUDA_INLINE void add_to(A* __restrict to, const A* __restrict from, i64 count) {
-    i64 i = 0;
-    for (; i + kWidth <= count; i += kWidth) store(to + i, load_at(to + i) + load_at(from + i));
-    for (; i < count; ++i) to[i] += from[i];
-  }
-
   // Adds each window's share to `line`, under those of `taps` that fall on `columns`. Both loops
   // let an element meet its windows in rising order, so the longer one is put inside.
   void spread(const A* shares, Range<i64> piece, Range<i64> taps, A* line,
               Range<i64> columns) const {
     const WindowAxis<i64> w = windows_.w;
-    const i64 channels = call_.channels;
+    const i64 channels = plan_.slice;
     // Pixels `to_step` apart each gain one of those that are `from_step` apart.
     const auto add_pixels = [=](i64 ow, i64 kw, i64 count, i64 to_step,
                                 i64 from_step) __attribute__((always_inline)) {
@@ -156,7 +168,7 @@ class PoolBackward {
       }
     };
 
-    if (!w.is_strided() || taps.size() > piece.size()) {
+    if (taps.size() > piece.size()) {
       for (i64 ow = piece.begin; ow < piece.end; ++ow) {
         const Range<i64> own = w.taps_on(ow, columns);
         const i64 first = greatest(own.begin, taps.begin);
@@ -175,7 +187,7 @@ class PoolBackward {
   // line. Each round lays out taps that fall on distinct columns.
   void add_terms(const Tile& tile, i64 od, i64 oh, Range<i64> piece) const {
     const WindowAxis<i64>& w = windows_.w;
-    const i64 channels = call_.channels, round = w.dilation == 1 ? w.stride : 1;
+    const i64 channels = plan_.slice, round = w.dilation == 1 ? w.stride : 1;
     const i64 end = w.taps_on(piece.begin, tile.w).end;
     const A *const factors = line_, *const scales = line_scales_, *const x = x_;
     const double p = call_.p;
@@ -213,13 +225,13 @@ class PoolBackward {
   }
 
   const PoolCall& call_;
-  const BackwardPlan& plan_;
+  const TilePlan& plan_;
   Windows<i64> windows_;  // of the current plane
   A *const own_sums_, *const x_;
   A *const line_, *const line_scales_;
   A *const shares_, *const scales_;  // of a piece of dy
-  Divisors<A> divisors_;
-  const Winners winners_;
+  u32* const positions_;       // of their winners
+  Winners winners_;
 };
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,37 +1,69 @@
 #pragma once
 
+#include "common/rounding.h"
 #include "cpu/simd.h"
 #include "handlers/pool_call.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// The divisors of an average for a run of windows along w, one for each channel of each window.
-// The factor along w is kept from one row to the next.
-template <typename A>
-class Divisors {
- public:
-  Divisors(const PoolCall& call, A* scratch) : call_(call), along_w_(scratch) {}
+// The windows of an average that are known to count every tap of an axis.
+BARACUDA_INLINE Range<i64> whole_windows(const WindowAxis<i64>& axis, bool count_padding) {
+  if (!axis.is_strided()) return {0, 0};
+  const i64 end = axis.pad_low + axis.size + (count_padding ? axis.pad_high : 0);
+  return {count_padding ? 0 : ceil_div(axis.pad_low, axis.stride),
+          floor_div(end - axis.extent(), axis.stride) + 1};
+}
 
-  void move_to(i64 od, i64 oh, Range<i64> run) {
-    const auto& [d, h, w] = call_.windows;
-    const bool fixed = call_.divisor != 0, padding = call_.count_padding;
-    of_row_ =
-        fixed ? A(call_.divisor) : A(d.counted_taps(od, padding) * h.counted_taps(oh, padding));
-    if (run.begin == run_.begin && run.end == run_.end) return;
-    run_ = run;
-    if (fixed) return fill(along_w_, run.size() * call_.channels, A(1));
-    for (i64 ow = run.begin; ow < run.end; ++ow) {
-      fill(along_w_ + (ow - run.begin) * call_.channels, call_.channels,
-           A(w.counted_taps(ow, padding)));
-    }
+// Word i of a line is divided by factor * words[i], or by the factor alone where there are no words.
+template <typename D>
+struct Divisors {
+  const D* words;
+  D factor;
+
+  BARACUDA_INLINE Divisors operator+(i64 i) const { return {words ? words + i : words, factor}; }
+
+  // Returns divided(sums, i), the average of the vector at word i.
+  BARACUDA_INLINE auto division() const {
+    const bool is_exact = !words && binade_of(factor) == factor && D(0x1p-64) < factor && factor < D(0x1p64);
+    return [*this, is_exact, reciprocal = inverse_of_binade(is_exact ? factor : 1)](auto sums, i64 i) {
+      if constexpr (!kIsInteger<Lane<decltype(sums)>>) {
+        if (is_exact) return sums * reciprocal;
+      }
+      return quotient(sums, words ? load_at(words + i) * factor : splat(factor));
+    };
   }
+};
 
-  BARACUDA_INLINE Vector<A> at(i64 i) const { return load<Vector<A>>(along_w_ + i) * of_row_; }
+// The counts of a run of windows along w, one for each channel, kept from one row to the next.
+template <typename D>
+class CountsAlongRow {
+ public:
+  CountsAlongRow(const PoolCall& call, i64 channels, D* scratch)
+      : call_(call),
+        channels_(channels),
+        whole_(whole_windows(call.windows.w, call.count_padding)),
+        counts_(scratch) {}
+
+  // For a row whose windows count `taps` along the other axes.
+  Divisors<D> divisors(Range<i64> run, i64 taps) {
+    const WindowAxis<i64>& w = call_.windows.w;
+    if (call_.divisor != 0) return {nullptr, D(call_.divisor)};
+    if (run.begin != run_.begin || run.end != run_.end) {
+      run_ = run;
+      for (i64 ow = run.begin, alike; ow < run.end; ow += alike) {
+        alike = whole_.holds(ow) ? least(whole_.end, run.end) - ow : 1;
+        fill(counts_ + (ow - run.begin) * channels_, alike * channels_,
+             D(w.counted_taps(ow, call_.count_padding)));
+      }
+    }
+    return {counts_, D(taps)};
+  }
 
  private:
   const PoolCall& call_;
-  A* along_w_;
-  A of_row_ = 1;
+  const i64 channels_;
+  const Range<i64> whole_;
+  D* const counts_;
   Range<i64> run_{0, 0};
 };
 

@@ -1,216 +1,160 @@
-// Forward pooling, one segment of an output row at a time, in two passes. The first reduces the
-// window's rows into a padded line of scratch. The second reduces the line along w, with lanes
-// across channels, or along the row where a pixel is narrower than a vector.
+// Forward pooling, in two passes over a block of y: down the columns into lines of scratch, then
+// along those lines. A huge window is cut into pieces, whose totals a second round of tasks merges.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "cpu/pool_along.h"
+#include "cpu/pool_columns.h"
 #include "cpu/pool_steps.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 template <typename A, typename Combiner, bool kOffsets>
 class PoolForward {
+  using Totals = Line<A, kOffsets>;
   using Tap = TapOf<A>;
-  using Scratch = Parts<A, kOffsets>;
-  using Part = typename Scratch::Part;
-  static constexpr int kWidth = kLanes<A>;
-  static constexpr auto kEachLane = std::make_index_sequence<kWidth>();
+  using Divisor = DivisorOf<A>;
 
  public:
-  PoolForward(const PoolCall& call, const ForwardPlan& plan, Steps<A, kOffsets> steps,
+  PoolForward(const PoolCall& call, const LinePlan& plan, Steps<A, kOffsets> steps,
               ScratchArrays scratch)
       : call_(call),
         plan_(plan),
         steps_(steps),
         windows_(call.windows),
-        line_(scratch, plan.line_length),
-        total_(scratch, plan.segment_length),
-        step_(scratch, plan.segment_length),
-        divisors_(call, scratch.take<DivisorOf<A>>(plan.segment_length)),
-        first_taps_(scratch.take<Tap>(plan.segment_length)),
-        shortfalls_(scratch.take<Tap>(plan.segment_length)) {
-    if (windows_.w.is_strided() && gathers()) locate({0, plan.segment_outputs});
-  }
+        columns_(call, plan, steps.sweep, steps.padding, scratch),
+        along_(plan, windows_.w, steps.padding, scratch),
+        totals_(Totals::take(scratch, plan.total_length)),
+        spare_(Totals::take(scratch, plan.total_length)),
+        counts_(call, plan.slice, scratch.take<Divisor>(plan.segment_length)),
+        divisors_(scratch.take<Divisor>(plan.total_length)) {}
 
-  void run(Range<i64> tasks) {
-    const auto& [d, h, w] = call_.windows;
-    for (i64 task = tasks.begin; task < tasks.end;) {
-      const i64 plane = task / h.outputs;
-      const i64 first = plane / d.outputs % plan_.segments * plan_.segment_outputs;
-      Segment segment{plane / d.outputs / plan_.segments,
-                      plane % d.outputs,
-                      task % h.outputs,
-                      {first, least(first + plan_.segment_outputs, w.outputs)}};
-      if (call_.samples) windows_ = call_.windows.of_plane(call_.samples, segment.sample);
-      if (!w.is_strided() && (call_.samples || first != located_)) locate(segment.columns);
-      for (; segment.oh < h.outputs && task < tasks.end; ++segment.oh, ++task) {
-        reduce(segment);
-        steps_.finish(call_, segment, total_, divisors_);
-        const i64 row = (segment.sample * d.outputs + segment.od) * h.outputs + segment.oh;
-        write((row * w.outputs + first) * call_.channels, segment.columns.size() * call_.channels);
+  void run(Range<i64> tasks, Pieces pieces) {
+    const i64 each = pieces.are_done ? 1 : plan_.pieces;
+    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      const Block block = plan_.block_at(floor_div(task, each));
+      if (call_.samples) windows_ = call_.windows.of_plane(call_.samples, block.sample);
+      if (plan_.pieces == 1) {
+        reduce(block, 0, totals_);
+      } else if (!pieces.are_done) {
+        reduce(block, task % each, partial(pieces, task));
+      } else {
+        const Totals first = partial(pieces, task * plan_.pieces);
+        merge_taps<Combiner>(first, {plan_.pieces, (1 + kOffsets) * plan_.total_length, 0, 0}, {},
+                             totals_, block.columns.size() * plan_.slice);
+        write(block);
       }
     }
   }
 
  private:
-  BARACUDA_INLINE Part padding() const { return {splat(steps_.padding), splat<Tap>(kPaddingTap)}; }
-
-  bool gathers() const {
-    const WindowAxis<i64>& w = windows_.w;
-    if (2 * call_.channels >= kWidth) return false;
-    return !w.is_strided() || w.stride > 2 || (w.stride == 2 && call_.channels > 1);
+  Totals partial(Pieces pieces, i64 task) const {
+    ScratchArrays own(static_cast<A*>(pieces.totals) + task * (1 + kOffsets) * plan_.total_length);
+    return Totals::take(own, plan_.total_length);
   }
 
-  // Notes where each lane's window lies in the line.
-  void locate(Range<i64> outputs) {
-    const WindowAxis<i64>& w = windows_.w;
-    const i64 origin = w.start(located_ = outputs.begin);
-    for (i64 ow = outputs.begin, i = 0; ow < outputs.end; ++ow) {
-      const i64 start = w.start(ow) - origin, shortfall = w.window - w.length(ow);
-      for (i64 c = 0; c < call_.channels; ++c, ++i) {
-        first_taps_[i] = start * call_.channels + c;
-        shortfalls_[i] = shortfall;
-      }
+  // The taps that one piece takes.
+  Range<i64> cut(Range<i64> taps, int axis, i64 piece) const {
+    if (plan_.pieces == 1 || axis != plan_.cut_axis) return taps;
+    return {taps.begin + taps.size() * piece / plan_.pieces,
+            taps.begin + taps.size() * (piece + 1) / plan_.pieces};
+  }
+
+  BARACUDA_INLINE Reach reach(const WindowAxis<i64>& along, int axis, i64 output, i64 piece) const {
+    const Range<i64> taps = cut(along.real_taps(output), axis, piece);
+    return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin};
+  }
+
+  void reduce(const Block& block, i64 piece, Totals totals) {
+    const auto& [d, h, w] = windows_;
+    const auto [first, end] = block.columns;
+    const i64 rows = block.rows.size(), width = (end - first) * plan_.slice;
+    if (block.rows.begin != reached_ || plan_.pieces > 1 || call_.samples) {
+      for (i64 i = 0; i < rows; ++i) reaches_[i] = reach(h, 1, block.rows.begin + i, piece);
+      reached_ = block.rows.begin;
     }
-  }
+    along_.locate(block.columns, call_.samples);
+    Range<i64> taps{0, w.window};
+    if (w.is_strided()) taps = {w.real_taps(end - 1).begin, w.real_taps(first).end};
+    taps = cut(taps, 2, piece);
+    Strip strip{block.sample, reach(d, 0, block.plane, piece), {}, block.channels};
+    if (taps.empty()) {
+      taps = {0, 1};
+      strip.planes.count = 0;
+    }
 
-  void reduce(const Segment& segment) {
-    const WindowAxis<i64>& w = windows_.w;
-    const auto [first, end] = segment.columns;
-    const i64 count = (end - first) * call_.channels;
-    const Range<i64> taps = w.is_strided()
-                                ? Range<i64>{w.real_taps(end - 1).begin, w.real_taps(first).end}
-                                : Range<i64>{0, w.window};
-    if (taps.empty()) return total_.fill(0, count, padding());
     for (i64 kw = taps.begin; kw < taps.end; kw += plan_.taps_per_step) {
       const Range<i64> step{kw, least(kw + plan_.taps_per_step, taps.end)};
-      fill_line(segment, {w.position(first, kw), w.position(end - 1, step.end - 1) + 1});
-      reduce_line(end - first, step, kw == taps.begin ? total_ : step_);
-      if (kw == taps.begin) continue;
-      for (i64 i = 0; i < count; i += kWidth) {
-        total_.set(i, merge<Combiner>(total_.get(i), step_.get(i)));
+      strip.columns = {w.position(first, kw), w.position(end - 1, step.end - 1) + 1};
+      const Totals lines = columns_.fill(strip, reaches_, rows);
+      for (i64 row = 0; row < rows; row += plan_.rows_at_once) {
+        const i64 count = least(plan_.rows_at_once, rows - row);
+        along_.merge_lines(lines + row * plan_.pitch, count, end - first, step,
+                           kw == taps.begin ? totals : spare_);
+        if (kw > taps.begin) merge_taps<Combiner>(spare_, {1, 0}, totals, totals, count * width);
+        if (step.end == taps.end && plan_.pieces == 1) write(block.of_rows(row, count));
       }
     }
   }
 
-  void fill_line(const Segment& segment, Range<i64> columns) const {
-    const auto& [d, h, w] = windows_;
-    const i64 channels = call_.channels, length = columns.size() * channels;
-    const Range<i64> kd = d.real_taps(segment.od), kh = h.real_taps(segment.oh);
-    const Range<i64> real{greatest<i64>(columns.begin, 0), least(columns.end, w.size)};
-    if (kd.empty() || kh.empty() || real.empty()) return line_.fill(0, length, padding());
-
-    const i64 plane = segment.sample * d.size + d.position(segment.od, kd.begin);
-    const Rows rows{windows_.index(plane, h.position(segment.oh, kh.begin), real.begin) * channels,
-                    real.size() * channels,
-                    kd.size(),
-                    kd.size() > 1 ? d.dilation * h.size * w.size * channels : 0,
-                    kh.size(),
-                    kh.size() > 1 ? h.dilation * w.size * channels : 0,
-                    windows_.tap(kd.begin, kh.begin, 0),
-                    h.window * w.window,
-                    w.window};
-    const i64 margin = (real.begin - columns.begin) * channels;
-    line_.fill(0, margin, padding());
-    steps_.reduce_rows(call_, rows, line_, margin);
-    line_.fill(margin + rows.length, length, padding());
-  }
-
-  // Locals stand in for members in the loops, because a vector store may alias any member.
-  void reduce_line(i64 outputs, Range<i64> taps, const Scratch into) const {
-    const Scratch line = line_;
-    const WindowAxis<i64> w = windows_.w;
-    const i64 channels = call_.channels;
-    const i64 count = outputs * channels, tap_step = w.dilation * channels;
-    // read(array) gives the lanes of the tap at which `array` starts.
-    const auto part_at = [=](i64 k, auto read) __attribute__((always_inline)) {
-      Part part = line.get_with([=](auto* from) { return read(from + k * tap_step); });
-      part.tap += Tap(taps.begin + k);
-      return part;
+  Divisors<Divisor> divisors_of(const Block& block) {
+    if (call_.op != PoolOp::kAverage) return {nullptr, 1};
+    const auto of_row = [&](i64 oh) {
+      return counts_.divisors(block.columns,
+                              windows_.d.counted_taps(block.plane, call_.count_padding) *
+                                  windows_.h.counted_taps(oh, call_.count_padding));
     };
-    const auto over_taps = [=](auto read) __attribute__((always_inline)) {
-      Part part = part_at(0, read);
-      for (i64 k = 1; k < taps.size(); ++k) part = merge<Combiner>(part, part_at(k, read));
-      return part;
-    };
-    // An adaptive window may lack the last tap or two.
-    const auto over_own_taps = [=, outside = padding()](Vector<Tap> shortfall,
-                                                        auto read) __attribute__((always_inline)) {
-      const auto own_part_at = [=](i64 k) __attribute__((always_inline)) {
-        const Part part = part_at(k, read);
-        const auto is_own = shortfall < Tap(least<i64>(w.window - taps.begin - k, kMaxTaps));
-        return Part{is_own ? part.value : outside.value, is_own ? part.tap : outside.tap};
-      };
-      Part part = own_part_at(0);
-      for (i64 k = 1; k < taps.size(); ++k) part = merge<Combiner>(part, own_part_at(k));
-      return part;
-    };
-
-    if (gathers()) {
-      for (i64 i = 0; i < count; i += kWidth) {
-        const Tap* at = first_taps_ + i;
-        into.set(i, over_own_taps(load_at(shortfalls_ + i),
-                                  [=](auto* from) { return gather(from, at, kEachLane); }));
-      }
-    } else if (!w.is_strided()) {
-      // Here and below, lanes past a pixel's last channel are overwritten by the next pixel.
-      for (i64 pixel = 0; pixel < count; pixel += channels) {
-        for (i64 i = pixel; i < pixel + channels; i += kWidth) {
-          const i64 at = first_taps_[i];
-          into.set(i, over_own_taps(splat(shortfalls_[i]),
-                                    [=](auto* from) { return load_at(from + at); }));
+    if (call_.divisor != 0 || block.rows.size() == 1) return of_row(block.rows.begin);
+    if (!block.has_place_of(divided_)) {
+      const i64 width = block.columns.size() * plan_.slice;
+      for (i64 row = 0; row < block.rows.size(); ++row) {
+        const auto [words, factor] = of_row(block.rows.begin + row);
+        for (i64 i = 0; i < width; i += kLanes<Divisor>) {
+          store(divisors_ + row * width + i, load_at(words + i) * factor);
         }
       }
-    } else if (w.stride == 1) {
-      for (i64 i = 0; i < count; i += kWidth) {
-        into.set(i, over_taps([=](auto* from) { return load_at(from + i); }));
-      }
-    } else if (w.stride == 2 && channels == 1) {
-      for (i64 i = 0; i < count; i += kWidth) {
-        into.set(i, over_taps([=](auto* from) { return load_even(from + 2 * i, kEachLane); }));
-      }
-    } else {
-      for (i64 ow = 0; ow < outputs; ++ow) {
-        for (i64 c = 0; c < channels; c += kWidth) {
-          const i64 i = ow * w.stride * channels + c;
-          into.set(ow * channels + c, over_taps([=](auto* from) { return load_at(from + i); }));
-        }
-      }
+      divided_ = block;
     }
+    return {divisors_, 1};
   }
 
-  void write(i64 at, i64 count) const {
-    write_narrowed(call_.output_type, call_.result, at, count, total_.values);
-    if (call_.saves == Saved::kNorms) {
-      write_narrowed(call_.saved_type, call_.saved, at, count, total_.values);
-    }
-    if constexpr (kOffsets) {
-      with_bits(byte_width(call_.saved_type), [=, taps = total_.taps](auto bits) {
-        using Offset = If<sizeof bits == 8, u32, decltype(bits)>;  // none is 8 bytes wide
-        write_elements(static_cast<Offset*>(call_.saved) + at, count, [taps](i64 i) {
-          const Vector<Tap> tap = load_at(taps + i);
-          return __builtin_convertvector(tap < Tap(kPaddingTap) ? tap : splat(Tap(kNoTap)),
-                                         Vector<Offset, kWidth>);
-        });
+  void write(const Block& block) {
+    const Divisors<Divisor> divisors = divisors_of(block);
+    plan_.for_each_run(block, [&](i64 word, i64 at, i64 count) {
+      steps_.finish(call_, totals_.values + word, divisors + word, at, count, spare_.values);
+      if constexpr (kOffsets) write_offsets(totals_ + word, at, count);
+    });
+  }
+
+  void write_offsets(Totals totals, i64 at, i64 count) const {
+    with_bits(byte_width(call_.saved_type), [=, saved = call_.saved](auto bits) {
+      using Offset = If<sizeof bits == 8, u32, decltype(bits)>;  // none is 8 bytes wide
+      write_elements(static_cast<Offset*>(saved) + at, count, [totals](i64 i) {
+        auto [value, tap] = totals.get(i);
+        if constexpr (Combiner::kSkipsNan) tap = value == value ? tap : splat(Tap(kNoTap));
+        return truncated<Offset>(tap < Tap(kPaddingTap) ? tap : splat(Tap(kNoTap)));
       });
-    }
+    });
   }
 
   const PoolCall& call_;
-  const ForwardPlan& plan_;
+  const LinePlan& plan_;
   const Steps<A, kOffsets> steps_;
   Windows<i64> windows_;  // of the current plane
-  const Scratch line_, total_, step_;
-  Divisors<DivisorOf<A>> divisors_;
-  Tap *const first_taps_, *const shortfalls_;
-  i64 located_ = -1;  // the first output of the segment that they describe
+  Columns<Combiner, Totals> columns_;
+  AlongRow<Combiner, Totals> along_;
+  const Totals totals_, spare_;
+  CountsAlongRow<Divisor> counts_;
+  Divisor* const divisors_;
+  Block divided_{};  // that they belong to
+  Reach reaches_[kMostLines];
+  i64 reached_ = -1;  // the first row of the band that they describe
 };
 
 template <typename Combiner, typename A, bool kOffsets>
-__attribute__((noinline)) void pool_forward(const PoolCall& call, const ForwardPlan& plan,
+__attribute__((noinline)) void pool_forward(const PoolCall& call, const LinePlan& plan,
                                             Steps<A, kOffsets> steps, Range<i64> tasks,
-                                            void* scratch) {
-  PoolForward<A, Combiner, kOffsets>(call, plan, steps, ScratchArrays(scratch)).run(tasks);
+                                            Pieces pieces, void* scratch) {
+  PoolForward<A, Combiner, kOffsets>(call, plan, steps, ScratchArrays(scratch)).run(tasks, pieces);
 }
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,87 +1,101 @@
-// The first pass of forward pooling, and the only one that depends on the input's type. It lifts
-// the rows under a window and reduces them into a line. Rows are contiguous in either layout, so it
-// needs only plain vector loads.
+// The only loop of separable pooling that reads the source. It lifts a few rows and merges them into
+// a line. Rows are contiguous in either layout, so it needs only plain vector loads.
 #pragma once
 
-#include "common/reducers.h"
 #include "cpu/conversions.h"
-#include "handlers/pool_call.h"
+#include "cpu/pool_lines.h"
+#include "cpu/read_ahead.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-template <typename A>
-using TapOf = If<sizeof(A) == 8, i64, i32>;
-
-// Partial results in scratch. Without kOffsets, no taps are kept.
-template <typename A, bool kOffsets>
-struct Parts {
-  using Part = Partial<Vector<A>, Vector<TapOf<A>>>;
-
-  A* values;
-  TapOf<A>* taps;
-
-  Parts(ScratchArrays& scratch, i64 length)
-      : values(scratch.take<A>(length)), taps(scratch.take<TapOf<A>>(length)) {}
-
-  // read(array) gives a vector from either array.
-  template <typename Read>
-  BARACUDA_INLINE Part get_with(Read read) const {
-    if constexpr (kOffsets) return {read(values), read(taps)};
-    return {read(values), Vector<TapOf<A>>{}};
-  }
-  BARACUDA_INLINE Part get(i64 i) const {
-    return get_with([i](auto* from) { return load_at(from + i); });
-  }
-  BARACUDA_INLINE void set(i64 i, Part part) const {
-    store(values + i, part.value);
-    if constexpr (kOffsets) store(taps + i, part.tap);
-  }
-  BARACUDA_INLINE void fill(i64 begin, i64 end, Part part) const {
-    for (i64 i = begin; i < end; i += kLanes<A>) set(i, part);
-  }
+// Positions and steps are in elements of the source, or in words of the line.
+struct Sweep {
+  const void* source;
+  i64 elements;  // of the whole source
+  i64 first, length;
+  Taps rows;
+  i64 copies, copy_step, line_step;  // the same again, further on
+  i64 fresh_rows;                    // that no earlier sweep has read
+  double p, weight;                  // an average's rows are multiplied by the weight
 };
 
-// Merges part_at(0) to part_at(count - 1) in blocks, so that a long sum keeps its digits.
-template <typename Combiner, typename PartAt>
-BARACUDA_INLINE auto reduce_in_order(i64 count, PartAt part_at) {
-  constexpr i64 kBlock = Combiner::kSelects ? kMaxTaps : 1024;
-  decltype(part_at(0)) total{};
-  for (i64 begin = 0; begin < count; begin += kBlock) {
-    auto part = part_at(begin);
-    for (i64 i = begin + 1; i < least(begin + kBlock, count); ++i) {
-      part = merge_in_order<Combiner>(part, part_at(i));
-    }
-    if constexpr (Combiner::kSelects) return part;
-    total.value = begin == 0 ? part.value : total.value + part.value;
+template <typename Line>
+using SweepFunction = void (*)(const Sweep&, Line with, Line into, ReadAhead);
+
+// Where some vectors lie, in the source's first row and in the line.
+struct Places {
+  i64 first, gap, at, line_gap;
+};
+
+// Merges kVectors vectors of each row. load(pointer) reads one.
+template <typename T, typename Reducer, int kVectors, typename Line, typename Load>
+BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with, Line into, Load load) {
+  using Part = typename Line::Part;
+  using Tap = typename Line::Tap;
+  const Taps& rows = sweep.rows;
+  const T* from = static_cast<const T*>(sweep.source) + places.first;
+  Vector<Tap> tap = splat<Tap>(rows.first);
+  const auto part_at = [&](int v) { return Part{Reducer::lift(load(from + v * places.gap), sweep.p), tap}; };
+  Part parts[kVectors];
+  BARACUDA_UNROLL
+  for (int v = 0; v < kVectors; ++v) parts[v] = part_at(v);
+  for (i64 row = 1; row < rows.count; ++row) {
+    from += rows.step;
+    tap += Tap(rows.unit);
+    BARACUDA_UNROLL
+    for (int v = 0; v < kVectors; ++v) parts[v] = merge_in_order<Reducer>(parts[v], part_at(v));
   }
-  return total;
+  BARACUDA_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    if constexpr (Reducer::kAverages && !kIsInteger<T>) parts[v].value *= typename Line::Word(sweep.weight);
+    if (with) parts[v] = merge<Reducer>(with.get(places.at + v * places.line_gap), parts[v]);
+    into.set(places.at + v * places.line_gap, parts[v]);
+  }
 }
 
-// In elements of x.
-struct Rows {
-  i64 first, length;
-  i64 planes, plane_step, rows, row_step;
-  i64 first_tap, plane_taps, row_taps;
-};
+// For the end of the source, where a whole vector would reach past it.
+template <typename T, typename Reducer, typename Line>
+__attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Places places, Line with, Line into) {
+  sweep_vectors<T, Reducer, 1>(sweep, places, with, into, [&](const T* from) {
+    return load_widened<typename Line::Word>(from, static_cast<const T*>(sweep.source) + sweep.elements);
+  });
+}
 
-// Locals stand in for the call's fields, because a vector store may alias any of them.
-template <typename T, typename A, typename Reducer, bool kOffsets>
-void reduce_rows(const PoolCall& call, const Rows& given, Parts<A, kOffsets> line, i64 margin) {
-  using Part = typename Parts<A, kOffsets>::Part;
-  const Rows rows = given;
-  const T* const first = static_cast<const T*>(call.source) + rows.first;
-  const T* const end = static_cast<const T*>(call.source) + call.input_elements();
-  const double p = call.p;
-  for (i64 i = 0; i < rows.length; i += kLanes<A>) {
-    const auto plane_at = [=](i64 plane) __attribute__((always_inline)) {
-      return reduce_in_order<Reducer>(rows.rows, [=](i64 row) __attribute__((always_inline)) {
-        const T* const from = first + i + plane * rows.plane_step + row * rows.row_step;
-        return Part{
-            Reducer::lift(load_widened<A>(from, end), p),
-            splat<TapOf<A>>(rows.first_tap + plane * rows.plane_taps + row * rows.row_taps)};
-      });
-    };
-    line.set(margin + i, reduce_in_order<Reducer>(rows.planes, plane_at));
+// `with`, if there is one, is merged in too, and may be `into`.
+template <typename T, typename Reducer, typename Line>
+__attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line into, ReadAhead ahead) {
+  using A = typename Line::Word;
+  constexpr i64 kWidth = Line::kWidth, kShortRow = 8 * kWidth;
+  constexpr int kMany = kSame<Reducer, NormP> || Reducer::kSkipsNan || kIsInteger<T> || sizeof(A) > 4 ? 1 : 4;
+  const Sweep sweep = given;  // a vector store may alias the original
+  const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.step - kWidth;
+  const i64 fresh_bytes = sweep.fresh_rows * sizeof(T), length = sweep.length;
+  const auto load = [](const T* from) { return load_widened<A>(from); };
+  const auto places_of = [&](i64 copy, i64 i) -> Places {
+    return {sweep.first + copy * sweep.copy_step + i, kWidth, copy * sweep.line_step + i, kWidth};
+  };
+  i64 copy = 0;
+  // Short rows go several at a time.
+  for (; kMany > 1 && length < kShortRow && copy + kMany <= sweep.copies &&
+         places_of(copy + kMany - 1, length).first <= readable; copy += kMany) {
+    ahead.pass(kMany * length * fresh_bytes);
+    for (i64 i = 0; i < length; i += kWidth) {
+      const Places first = places_of(copy, i);
+      sweep_vectors<T, Reducer, kMany>(sweep, {first.first, sweep.copy_step, first.at, sweep.line_step}, with, into, load);
+    }
+  }
+  for (; copy < sweep.copies; ++copy) {
+    const i64 safe = least(length, readable - places_of(copy, 0).first);
+    i64 i = 0;
+    for (; kMany > 1 && i + kMany * kWidth <= safe; i += kMany * kWidth) {
+      ahead.pass(kMany * kWidth * fresh_bytes);
+      sweep_vectors<T, Reducer, kMany>(sweep, places_of(copy, i), with, into, load);
+    }
+    for (; i < safe; i += kWidth) {
+      ahead.pass(least(length - i, kWidth) * fresh_bytes);
+      sweep_vectors<T, Reducer, 1>(sweep, places_of(copy, i), with, into, load);
+    }
+    for (; i < length; i += kWidth) sweep_last<T, Reducer>(given, places_of(copy, i), with, into);
   }
 }
 

@@ -7,70 +7,66 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Above every real tap, so that padding loses a tie with a real element.
-inline constexpr i64 kPaddingTap = kMaxTaps;
-
-// Part of one row of y.
-struct Segment {
-  i64 sample, od, oh;
-  Range<i64> columns;
-};
-
 template <typename A, bool kOffsets>
 struct Steps {
   A padding;  // lifted
-  void (*reduce_rows)(const PoolCall&, const Rows&, Parts<A, kOffsets> line, i64 margin);
-  void (*finish)(const PoolCall&, const Segment&, Parts<A, kOffsets> totals,
-                 Divisors<DivisorOf<A>>&);
+  SweepFunction<Line<A, kOffsets>> sweep;
+  // Writes `count` elements of y, from element `at` on, and their norms if those are saved.
+  void (*finish)(const PoolCall&, const A* totals, Divisors<DivisorOf<A>>, i64 at, i64 count, A* staging);
 };
 
-// Of output `i` of the segment.
 template <typename T, typename A, typename Reducer>
-__attribute__((noinline, cold)) A rescue(const PoolCall& call, const Segment& segment, i64 i) {
-  const i64 channels = call.channels, ow = segment.columns.begin + i / channels;
-  const T* const x = static_cast<const T*>(call.source) +
-                     segment.sample * call.windows.inputs() * channels + i % channels;
+__attribute__((noinline, cold)) A rescue(const PoolCall& call, i64 output) {
+  const auto& [d, h, w] = call.windows;
+  const i64 channels = call.channels, pixel = output / channels, row = pixel / w.outputs;
+  const i64 sample = row / h.outputs / d.outputs;
+  const T* const x = static_cast<const T*>(call.source) + sample * call.windows.inputs() * channels + output % channels;
   return rescued_norm<Reducer>(call.p, [&](auto visit) {
-    call.windows.for_each_index(segment.od, segment.oh, ow, [&](i64 index) {
+    call.windows.for_each_index(row / call.windows.h.outputs % call.windows.d.outputs, row % call.windows.h.outputs, pixel % call.windows.w.outputs, [&](i64 index) {
       visit(load_last<A>(x + index * channels, 1)[0]);
     });
   });
 }
 
-template <typename T, typename A, typename Reducer, bool kOffsets>
-void finish(const PoolCall& call, const Segment& segment, Parts<A, kOffsets> totals,
-            Divisors<DivisorOf<A>>& moving_divisors) {
-  if constexpr (Reducer::kAverages) {
-    moving_divisors.move_to(segment.od, segment.oh, segment.columns);
-  }
-  const Divisors<DivisorOf<A>> divisors = moving_divisors;
-  const i64 count = segment.columns.size() * call.channels;
+template <typename T, typename A, typename Reducer>
+__attribute__((flatten)) void finish(const PoolCall& call, const A* totals, Divisors<DivisorOf<A>> divisors, i64 at, i64 count,
+            A* staging) {
   const double p = call.p;
-  for (i64 i = 0; i < count; i += kLanes<A>) {
-    auto part = totals.get(i);
-    const Vector<A> total = part.value;
-    part.value = Reducer::finish(total, p);
-    if constexpr (Reducer::kAverages) part.value = quotient(total, divisors.at(i));
+  const auto divided = divisors.division();
+  const auto finished = [&](i64 i) {
+    const Vector<A> total = load_at(totals + i);
+    Vector<A> value = Reducer::finish(total, p);
+    if constexpr (Reducer::kAverages) value = divided(total, i);
     if constexpr (Reducer::kSkipsNan) {
-      part = {total == total ? part.value : splat<A>(Reducer::template identity<T>()),
-              total == total ? part.tap : splat<TapOf<A>>(kPaddingTap)};
+      value = total == total ? value : splat<A>(Reducer::template identity<T>());
     }
     if constexpr (Reducer::kScales) {
-      const auto unsafe = Reducer::needs_rescue(total, p), none = decltype(unsafe){};
-      const bool any = std::memcmp(&unsafe, &none, sizeof none) != 0;
-      for (i64 lane = 0; any && lane < least<i64>(kLanes<A>, count - i); ++lane) {
-        if (unsafe[lane]) part.value[lane] = rescue<T, A, Reducer>(call, segment, i + lane);
+      const auto unsafe = Reducer::needs_rescue(total, p);
+      for (i64 lane = 0; any(unsafe) && lane < least<i64>(kLanes<A>, count - i); ++lane) {
+        if (unsafe[lane]) value[lane] = rescue<T, A, Reducer>(call, at + i + lane);
       }
     }
-    if constexpr (!kSame<Reducer, Max<Largest>>) totals.set(i, part);
+    return value;
+  };
+  if constexpr (kSame<A, float> && !kIsInteger<T> && !kSame<Reducer, NormP>) {
+    if (call.output_type == call.input_type && call.saves != Saved::kNorms) {
+      return write_elements(static_cast<T*>(call.result) + at, count, [&](i64 i) {
+        // A selected element needs no rounding.
+        if constexpr (Reducer::kSelects && kSame<T, BFloat16>) return high_halves(Words(finished(i)));
+        return narrowed<T>(finished(i));
+      });
+    }
   }
+  for (i64 i = 0; i < count; i += kLanes<A>) store(staging + i, finished(i));
+  write_narrowed(call.output_type, call.result, at, count, staging);
+  if (call.saves == Saved::kNorms) write_narrowed(call.saved_type, call.saved, at, count, staging);
 }
 
 template <typename T, typename A, typename Reducer, bool kOffsets>
 Steps<A, kOffsets> steps_of() {
   const A outside = padding<Reducer, T>();
   return {Reducer::kSelects ? Reducer::lift(splat(outside), 0)[0] : outside,
-          reduce_rows<T, A, Reducer, kOffsets>, finish<T, A, Reducer, kOffsets>};
+          sweep_rows<T, Reducer, Line<A, kOffsets>>, finish<T, A, Reducer>};
 }
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,66 +1,115 @@
 #pragma once
 
+#include "cpu/conversions.h"
 #include "handlers/pool_call.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 // Finds the element that each window selected. Offsets and indices are data, and may hold anything.
+// Positions count `slice` words for each pixel.
 class Winners {
   static constexpr u64 kNowhere = 1ULL << 62;  // lands in no tile
+  static constexpr int kWidth = kLanes<u32>;
 
  public:
-  explicit Winners(const PoolCall& call) : call_(call) {
-    if (call.saves != Saved::kOffsets || call.saved_type != ElementType::kU8) return;
-    for (u32 tap = 0; tap <= 0xff; ++tap) displacements_[tap] = displacement(tap);
+  // Some windows of one row of y.
+  struct Run {
+    i64 od, oh;
+    Range<i64> columns, channels;
+    i64 pixel;  // of y, the first
+  };
+
+  // `windows` are those of the current plane.
+  Winners(const PoolCall& call, const Windows<i64>& windows, i64 slice, u32* starts)
+      : call_(call), windows_(windows), slice_(slice), starts_(starts) {
+    const auto padded = [](const WindowAxis<i64>& axis) -> double {
+      return axis.size + axis.pad_low + axis.extent() - 1;
+    };
+    const double words = padded(windows.d) * padded(windows.h) * padded(windows.w) * slice;
+    fits_words_ = byte_width(call.saved_type) <= 2 && words < 0x1p30;
   }
 
   // Within a sample of dx. Unsigned, because coordinates in the padding may wrap.
-  u64 flat(u64 id, u64 ih, u64 iw) const {
-    return ((id * call_.windows.h.size + ih) * call_.windows.w.size + iw) * call_.channels;
+  BARACUDA_INLINE u64 flat(u64 id, u64 ih, u64 iw) const {
+    return ((id * windows_.h.size + ih) * windows_.w.size + iw) * slice_;
   }
 
-  // Calls visit(i, flat position) for output `at + i`, over a piece of one row of y.
-  template <typename Visit>
-  void for_each(const Windows<i64>& windows, i64 at, i64 od, i64 oh, Range<i64> piece,
-                Visit visit) const {
-    const auto& [d, h, w] = windows;
-    const i64 channels = call_.channels;
-    const u64 row = flat(d.start(od), h.start(oh), 0);
-    // winner(i, ow, the window's first tap) gives a position in channel 0.
-    const auto over_piece = [=, w = w](auto winner) __attribute__((always_inline)) {
-      if (channels == 1 && w.is_strided()) {
-        u64 first = row + w.start(piece.begin);
-        for (i64 i = 0; i < piece.size(); ++i, first += w.stride) {
-          visit(i, winner(at + i, piece.begin + i, first));
-        }
-        return;
+  // Writes each winner's position within a tile, or one that is at least `tile.size()`.
+  void find(const Run& run, Range<i64> tile, u32* positions) {
+    const u64 row = flat(windows_.d.start(run.od), windows_.h.start(run.oh), 0) - tile.begin;
+    if (!fits_words_) return find_one_by_one(run, row, tile.size(), positions);
+    const u32 first = row + locate(run.columns);
+    const i64 pixels = slice_ < call_.channels ? 1 : run.columns.size();
+    for (i64 i = 0; i < run.columns.size(); i += pixels) {
+      const i64 at = (run.pixel + i) * call_.channels + run.channels.begin;
+      const i64 count = pixels * run.channels.size();
+      if (call_.saved_type == ElementType::kU8) {
+        decode<u8>(at, count, first, starts_ + i * slice_, positions + i * slice_);
+      } else {
+        decode<u16>(at, count, first, starts_ + i * slice_, positions + i * slice_);
       }
-      for (i64 ow = piece.begin, i = 0; ow < piece.end; ++ow, i += channels) {
-        const u64 first = row + u64(w.start(ow)) * channels;
-        for (i64 c = 0; c < channels; ++c) visit(i + c, winner(at + i + c, ow, first) + c);
-      }
-    };
-
-    const auto by_offset = [&](auto* offsets) {
-      over_piece([=](i64 i, i64, u64 first) {
-        return first +
-               (sizeof *offsets == 1 ? displacements_[offsets[i]] : displacement(offsets[i]));
-      });
-    };
-    const auto by_index = [&](auto* indices) {
-      over_piece([&](i64 i, i64 ow, u64) {
-        return is_tap(indices[i], od, oh, ow) ? u64(indices[i]) * channels : kNowhere;
-      });
-    };
-    const void* const saved = call_.saved;
-    if (call_.saved_type == ElementType::kU8) by_offset(static_cast<const u8*>(saved));
-    if (call_.saved_type == ElementType::kU16) by_offset(static_cast<const u16*>(saved));
-    if (call_.saved_type == ElementType::kU32) by_offset(static_cast<const u32*>(saved));
-    if (call_.saved_type == ElementType::kI32) by_index(static_cast<const i32*>(saved));
-    if (call_.saved_type == ElementType::kI64) by_index(static_cast<const i64*>(saved));
+    }
   }
 
  private:
+  // Lays out where each window starts, less the returned position. Strided runs share one table.
+  u32 locate(Range<i64> columns) {
+    const WindowAxis<i64>& w = windows_.w;
+    const Range<i64> wanted = w.is_strided() ? Range<i64>{0, columns.size()} : columns;
+    if (wanted.begin != located_.begin || wanted.end > located_.end || call_.samples) {
+      located_ = wanted;
+      for (i64 ow = wanted.begin, i = 0; ow < wanted.end; ++ow, i += slice_) {
+        const u32 start = w.start(ow) * slice_;
+        for (i64 c = 0; c < slice_; c += kWidth) store(starts_ + i + c, lane_numbers<Words>() + u32(start + c));
+      }
+    }
+    return (columns.begin - wanted.begin) * w.stride * slice_;
+  }
+
+  // A tap of 16 bits is divided exactly in floats. The sums wrap, and only valid ones land in a tile.
+  template <typename Offset>
+  void decode(i64 at, i64 count, u32 first, const u32* starts, u32* positions) const {
+    const auto& [d, h, w] = windows_;
+    const Offset* const offsets = static_cast<const Offset*>(call_.saved);
+    const Offset* const end = offsets + call_.output_elements();
+    const u32 of_tap = flat(0, 0, w.dilation);
+    const u32 of_row = flat(0, h.dilation, 0) - u64(w.window) * of_tap;
+    const u32 of_plane = flat(d.dilation, 0, 0) - flat(0, h.window * h.dilation, 0);
+    const float per_row = 1.0f / w.window, per_plane = 1.0f / (w.window * h.window);
+    const i32 taps = windows_.taps();
+    const bool has_planes = d.window > 1;
+    for (i64 i = 0; i < count; i += kWidth) {
+      const Vector<i32> tap = load_widened<i32>(offsets + at + i, end);
+      const Floats middle = __builtin_convertvector(tap, Floats) + 0.5f;
+      const auto whole = [middle](float per) { return Words(__builtin_convertvector(middle * per, Vector<i32>)); };
+      Words position = load_at(starts + i) + first + Words(tap) * of_tap + whole(per_row) * of_row;
+      if (has_planes) position += whole(per_plane) * of_plane;
+      store(positions + i, tap < taps ? position : ~Words{});
+    }
+  }
+
+  void find_one_by_one(const Run& run, u64 row, u64 length, u32* positions) const {
+    const u64 corner = flat(windows_.d.start(run.od), windows_.h.start(run.oh), 0);
+    const auto over_run = [&](auto* saved) {
+      for (i64 ow = run.columns.begin, i = 0; ow < run.columns.end; ++ow, ++i) {
+        const auto* const own = saved + (run.pixel + i) * call_.channels + run.channels.begin;
+        const u64 first = row + flat(0, 0, windows_.w.start(ow));
+        for (i64 c = 0; c < run.channels.size(); ++c) {
+          const u64 winner = call_.saves == Saved::kOffsets ? first + displacement(own[c])
+                             : is_tap(own[c], run.od, run.oh, ow) ? own[c] * slice_ + row - corner
+                                                                  : kNowhere;
+          positions[i * slice_ + c] = least(winner + c, length);
+        }
+      }
+    };
+    const void* const saved = call_.saved;
+    if (call_.saved_type == ElementType::kU8) over_run(static_cast<const u8*>(saved));
+    if (call_.saved_type == ElementType::kU16) over_run(static_cast<const u16*>(saved));
+    if (call_.saved_type == ElementType::kU32) over_run(static_cast<const u32*>(saved));
+    if (call_.saved_type == ElementType::kI32) over_run(static_cast<const i32*>(saved));
+    if (call_.saved_type == ElementType::kI64) over_run(static_cast<const i64*>(saved));
+  }
+
   // From a window's first tap to `tap`.
   u64 displacement(u32 tap) const {
     const auto& [d, h, w] = call_.windows;
@@ -87,7 +136,11 @@ class Winners {
   }
 
   const PoolCall& call_;
-  u64 displacements_[0x100];
+  const Windows<i64>& windows_;
+  const i64 slice_;
+  bool fits_words_;
+  u32* const starts_;
+  Range<i64> located_{0, 0};
 };
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -14,6 +14,7 @@ class ReducePass {
         steps_(kernels().reduce_steps(call)),
         facts_(reducer_facts(call)),
         word_(byte_width(call.accumulator)),
+        element_bytes_(byte_width(call.input_type)),
         elements_(call.input_elements()) {}
 
   // Bytes for an array of words, with room for a step's reach. They keep vectors aligned.
@@ -24,26 +25,20 @@ class ReducePass {
     return static_cast<char*>(const_cast<void*>(array)) + element * byte_width(type);
   }
 
-  // Whether steps can use an array of the input's type in place, up to that element.
-  bool serves_as_words(i64 end) const {
-    return call_.input_type == call_.accumulator && !call_.tests_nonzero &&
-           end + kReach <= elements_;
-  }
-
-  // Elements of x as words: in place, or else in `staging`.
-  char* words_of_x(i64 first, i64 count, char* staging) const {
-    if (serves_as_words(first + count)) return x_at(first);
-    steps_.widen_x(x_at(first), count, staging);
-    return staging;
-  }
-
   const ReduceCall& call_;
   const FoldedAxes<>& axes_;
   const ReduceSteps steps_;
   const ReducerFacts facts_;
-  const i64 word_, elements_;
+  const i64 word_, element_bytes_, elements_;
 };
 
+// Where an argmax also writes the elements that it found, if anywhere.
+struct Maxima {
+  void* array = nullptr;
+  ElementType type{};
+};
+
+void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads);
 void reduce_backward(const ReduceCall& call, xla::ffi::ThreadPool& threads);
 
 }  // namespace baracuda::cpu

@@ -4,6 +4,7 @@
 // - Short runs are transposed, so that a lane is an output again.
 // - Long runs, and lines of few outputs, are folded: lanes share an output, and merge at the end.
 // Strips are cut into blocks, whose totals merge pairwise. The order depends on one sample's shape.
+#include <algorithm>
 #include <cstring>
 #include <memory>
 
@@ -18,48 +19,49 @@ namespace {
 constexpr i64 kBlockLines = 128;  // added one bunch after another; more would lose digits in f32
 constexpr i64 kStagedWords = 4096;
 constexpr i64 kMostLanes = kStagedWords / kBunchLines;
-constexpr i64 kPrefetchedWords = 2048;
+constexpr i64 kPage = 4096;       // of a line of columns, in bytes; narrower ones are read slowly
+constexpr i64 kFewestColumns = 256;
+constexpr i64 kLongSpan = 65536;  // in bytes; eight of them would crowd the L2 cache
 constexpr i64 kFold = 16;
 constexpr i64 kTwiceFolded = 1024;  // such a run repays more merges with shorter chains of steps
 static_assert(kFold * 2 * kFold <= kMostLanes);
 constexpr i64 kShortRun = 128;
+constexpr i64 kGroupedRun = kBlockLines * 2 * kFold;  // up to it, rows merge their lanes together
 constexpr i64 kTransposedWords = 512;
 
 constexpr i64 kPieceElements = 1 << 16;
 constexpr i64 kSampleTasks = 64;    // that keep all cores busy on one sample
-constexpr i64 kScratchShare = 128;  // of the input's bytes, for the totals of pieces
+constexpr i64 kScratchShare = 32;  // of the input's bytes, for the totals of pieces
 
 class Forward : ReducePass {
  public:
-  explicit Forward(const ReduceCall& call) : ReducePass(call) {
+  Forward(const ReduceCall& call, Maxima maxima) : ReducePass(call), maxima_(maxima) {
     choose_strips();
     choose_pieces();
   }
 
   void run(xla::ffi::ThreadPool& threads) const {
-    const i64 groups = call_.output_elements() / neighbours_ * row_groups_;
     const double work = 1.0 * width_ * axes_.reduced() / pieces_;
     const i64 partial_bytes = facts_.total_words * room_for(width_);
     const std::unique_ptr<char[]> partials(
-        pieces_ > 1 ? new char[groups * pieces_ * partial_bytes]() : nullptr);
+        pieces_ > 1 ? new char[groups() * pieces_ * partial_bytes]() : nullptr);
     const auto partial = [&](i64 task) {
       return Table{&partials[task * partial_bytes], room_for(width_)};
     };
-    for_each(threads, groups * pieces_, work, [&](i64 task, const Scratch& scratch) {
+    for_each(threads, groups() * pieces_, work, [&](i64 task, const Scratch& scratch) {
       const Group group = group_at(task / pieces_);
       const i64 begin = task % pieces_ * piece_blocks_;
-      reduce(group, {begin, least(begin + piece_blocks_, blocks_)}, scratch.totals, scratch);
-      for (i64 half = fold_ / 2 * group.outputs; half >= group.outputs; half /= 2) {
-        const Table upper{scratch.totals.words + half * word_, pitch_};
-        steps_.merge(scratch.totals, half, upper);
-      }
+      const Range<i64> blocks{begin, least(begin + piece_blocks_, blocks_)};
+      ReadAhead ahead = read_ahead(task, group, blocks);
+      reduce(group, blocks, scratch.totals, scratch, ahead);
+      merge_folds(group, scratch);
       if (pieces_ == 1) return write(group, scratch.totals, scratch);
       for (int i = 0; i < facts_.total_words; ++i) {
         std::memcpy(partial(task)[i], scratch.totals[i], group.outputs * word_);
       }
     });
     if (pieces_ == 1) return;
-    for_each(threads, groups, width_ * pieces_, [&](i64 number, const Scratch& scratch) {
+    for_each(threads, groups(), width_ * pieces_, [&](i64 number, const Scratch& scratch) {
       const Group group = group_at(number);
       const i64 first = number * pieces_;
       for (i64 gap = 1; gap < pieces_; gap *= 2) {
@@ -93,8 +95,13 @@ class Forward : ReducePass {
       stride_ = width_ * fold_;
       tail_ = height_ % fold_ * width_;
       height_ /= fold_;
+      groups_rows_ = axes_.pairs == 0 && inner <= kGroupedRun && kept > 1;
+      if (groups_rows_) width_ = kReach, neighbours_ = kept;
     } else if (has_columns) {
-      width_ = least(kept, kMostLanes);
+      width_ = least(kept, kPage / element_bytes_);
+      while (width_ > kFewestColumns && 2 * sample_groups() * most_pieces() < kSampleTasks) {
+        width_ = round_up(width_ / 2, kReach);
+      }
       stride_ = kept;
     } else {
       width_ = least(kept, kMostLanes);
@@ -108,13 +115,17 @@ class Forward : ReducePass {
     leaf_blocks_ = greatest<i64>(kBlockLines / greatest<i64>(block_lines_, kBunchLines), 1);
   }
 
+  i64 sample_groups() const { return ceil_div(axes_.outputs(), width_); }
+
+  i64 most_pieces() const {
+    const i64 elements = axes_.reduced() * width_;
+    const i64 room = elements * element_bytes_ / kScratchShare;
+    const i64 affordable = room / (facts_.total_words * room_for(width_));
+    return greatest<i64>(least(elements / kPieceElements, affordable), 1);
+  }
+
   void choose_pieces() {
-    const i64 sample_groups = ceil_div(axes_.outputs(), width_);
-    const i64 bytes = axes_.reduced() * width_ * byte_width(call_.input_type);
-    const i64 most = least(ceil_div(kSampleTasks, sample_groups),
-                           bytes / kScratchShare / (facts_.total_words * room_for(width_)));
-    const i64 wanted = axes_.reduced() * width_ / kPieceElements;
-    piece_blocks_ = ceil_div(blocks_, greatest<i64>(least(wanted, most), 1));
+    piece_blocks_ = ceil_div(blocks_, least(most_pieces(), ceil_div(kSampleTasks, sample_groups())));
     pieces_ = ceil_div(blocks_, piece_blocks_);
   }
 
@@ -126,7 +137,7 @@ class Forward : ReducePass {
     const i64 positions = outcome + facts_.results + facts_.stats;
     const i64 staged = room_for(least(kStagedWords, elements_));
     const i64 turned =
-        transposes_ ? round_up(height_, kReach) * room_for(kTransposedWords / height_) : 0;
+        transposes_ ? round_up(height_, kReach) * room_for(kTransposedWords / height_) : pitch_;
     const i64 bytes = (positions + 1) * pitch_ + staged + turned;
     parallel_for(threads, tasks, work, bytes, [&](Range<i64> own, void* memory) {
       const Table rows{static_cast<char*>(memory), pitch_};
@@ -134,11 +145,14 @@ class Forward : ReducePass {
                             rows[positions + 1] + staged};
       with_bits(word_, [&](auto bits) {
         auto* const of_lanes = reinterpret_cast<decltype(bits)*>(scratch.lane_positions);
-        for (i64 lane = width_; lane < width_ * fold_; ++lane) of_lanes[lane] = lane / width_;
+        const i64 outputs = groups_rows_ ? 1 : width_;  // in a line of a strip
+        for (i64 fold = 1; fold < fold_; ++fold) std::fill_n(of_lanes + fold * outputs, outputs, fold);
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
   }
+
+  i64 groups() const { return call_.output_elements() / neighbours_ * row_groups_; }
 
   Group group_at(i64 number) const {
     const i64 before = number % row_groups_ * width_;
@@ -146,73 +160,125 @@ class Forward : ReducePass {
     return {first, least(width_, neighbours_ - before), axes_.first_element_of(first)};
   }
 
-  void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch) const {
+  i64 strip_of(const Group& group, i64 block) const {
+    if (axes_.pairs == 0) return group.first_element;
+    return group.first_element + axes_.offset_of(block / strip_blocks_ * lines_in_strip_);
+  }
+
+  const char* start_of(const Group& group, i64 block) const {
+    return x_at(strip_of(group, block) + block % strip_blocks_ * block_lines_ * stride_);
+  }
+
+  ReadAhead read_ahead(i64 task, const Group& group, Range<i64> blocks) const {
+    const char* const start = start_of(group, blocks.begin);
+    if (axes_.pairs == 0 || width_ == axes_.pair[0].kept) return ReadAhead(start);
+    const i64 span = group.outputs * axes_.inner * element_bytes_;
+    if (span > kLongSpan) return ReadAhead(start);
+    if (axes_.pair[0].reduced < ReadAhead::kSpans) return {};
+    const i64 next = least(task + 1, groups() * pieces_ - 1);
+    const i64 spans = axes_.inner == 1 ? least(blocks.size() * block_lines_, axes_.lines())
+                                       : ceil_div(blocks.size(), strip_blocks_);
+    return {address(start), {0, spans}, span, axes_.pair[0].kept * axes_.inner * element_bytes_,
+            address(start_of(group_at(next / pieces_), next % pieces_ * piece_blocks_))};
+  }
+
+  void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
+              ReadAhead& ahead) const {
     const i64 lanes = group.outputs * fold_;
     if (blocks.size() <= leaf_blocks_) {
       steps_.clear(totals, lanes);
       for (i64 block = blocks.begin; block < blocks.end; ++block) {
-        absorb_block(group, block, totals, scratch);
+        absorb_block(group, block, totals, scratch, ahead);
       }
       return;
     }
     const i64 middle = blocks.begin + blocks.size() / 2;
     const Table others = totals.from_row(facts_.total_words);
-    reduce(group, {blocks.begin, middle}, totals, scratch);
-    reduce(group, {middle, blocks.end}, others, scratch);
+    reduce(group, {blocks.begin, middle}, totals, scratch, ahead);
+    reduce(group, {middle, blocks.end}, others, scratch, ahead);
     steps_.merge(totals, lanes, others);
   }
 
-  void absorb_block(const Group& group, i64 block, Table totals, const Scratch& scratch) const {
-    const i64 strip =
-        group.first_element + axes_.offset_of(block / strip_blocks_ * lines_in_strip_);
-    if (transposes_) return absorb_runs(strip, group.outputs, totals, scratch);
+  Table from_lane(Table totals, i64 lane) const { return {totals.words + lane * word_, pitch_}; }
+
+  // Leaves the total of output i in lane i.
+  void merge_folds(const Group& group, const Scratch& scratch) const {
+    const i64 outputs = groups_rows_ ? width_ : group.outputs;
+    for (int i = 0; groups_rows_ && i < facts_.total_words; ++i) {
+      ReadAhead none;
+      steps_.of_words.transpose({scratch.totals[i], fold_ * word_}, width_, fold_,
+                                {scratch.transposed, width_ * word_}, none);
+      std::memcpy(scratch.totals[i], scratch.transposed, width_ * fold_ * word_);
+    }
+    for (i64 half = fold_ / 2 * outputs; half >= outputs; half /= 2) {
+      steps_.merge(scratch.totals, half, from_lane(scratch.totals, half));
+    }
+  }
+
+  void absorb_block(const Group& group, i64 block, Table totals, const Scratch& scratch,
+                    ReadAhead& ahead) const {
+    const i64 strip = strip_of(group, block);
+    if (transposes_) return absorb_runs(strip, group.outputs, totals, scratch, ahead);
     const i64 begin = block % strip_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
-    absorb_lines(strip, {begin, end}, group.outputs * fold_, totals, scratch);
-    if (end == height_ && tail_ > 0) absorb_lines(strip, {end, end + 1}, tail_, totals, scratch);
+    if (begin == 0 && axes_.inner * element_bytes_ > kLongSpan) ahead = ReadAhead(x_at(strip));
+    const i64 rows = groups_rows_ ? group.outputs : 1, lanes = groups_rows_ ? fold_ : group.outputs * fold_;
+    for (i64 row = 0; row < rows; ++row) {
+      const i64 first = strip + row * axes_.inner;
+      const Table own = from_lane(totals, row * fold_);
+      absorb_lines(first, {begin, end}, lanes, own, scratch, ahead);
+      if (end == height_ && tail_ > 0) absorb_lines(first, {end, end + 1}, tail_, own, scratch, ahead);
+    }
   }
 
-  // A few at a time, so that the prefetches are spread over the work.
-  void absorb_runs(i64 strip, i64 runs, Table totals, const Scratch& scratch) const {
-    const i64 step = round_up(kTransposedWords / height_, kReach),
-              ahead = ceil_div(kPrefetchedWords, step);
+  // Whether steps can read x in place, up to that element.
+  bool reads_in_place(i64 end) const { return steps_.of_x.absorb && end + kReach <= elements_; }
+
+  // A few at a time, so that they stay in the L1 cache.
+  void absorb_runs(i64 strip, i64 runs, Table totals, const Scratch& scratch,
+                   ReadAhead& ahead) const {
+    const i64 step = round_up(kTransposedWords / height_, kReach);
     const Table lines{scratch.transposed, step * word_};
+    ReadAhead none;
     for (i64 run = 0; run < runs; run += step) {
       const i64 count = least(step, runs - run), first = strip + run * height_;
-      steps_.transpose({words_of_x(first, count * height_, scratch.staging), height_ * word_},
-                       count, height_, lines);
-      steps_.absorb({totals.words + run * word_, pitch_}, count, lines, height_,
-                    {0, 1, scratch.lane_positions}, upcoming(first, ahead, count));
-    }
-  }
-
-  void absorb_lines(i64 strip, Range<i64> lines, i64 lanes, Table totals,
-                    const Scratch& scratch) const {
-    const bool in_place = serves_as_words(strip + (lines.end - 1) * stride_ + lanes);
-    // Whole bunches, so that staging changes no bit.
-    const i64 step = in_place ? lines.size() : kStagedWords / lanes / kBunchLines * kBunchLines;
-    for (i64 line = lines.begin; line < lines.end; line += step) {
-      const i64 count = least(step, lines.end - line), first = strip + line * stride_;
-      Table words{scratch.staging, lanes * word_};
-      if (in_place) {
-        words = {x_at(first), stride_ * word_};
-      } else if (lanes == stride_) {
-        steps_.widen_x(x_at(first), count * lanes, words[0]);
+      if (reads_in_place(first + count * height_)) {
+        steps_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines, ahead);
       } else {
-        for (i64 i = 0; i < count; ++i) steps_.widen_x(x_at(first + i * stride_), lanes, words[i]);
+        ahead.pass(count * height_ * element_bytes_);
+        steps_.widen_x(x_at(first), count * height_, scratch.staging);
+        steps_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
       }
-      steps_.absorb(
-          totals, lanes, words, count, {line * fold_, fold_, scratch.lane_positions},
-          upcoming(first,
-                   in_place ? round_up(kPrefetchedWords / lanes, i64(kBunchLines)) : 2 * count,
-                   stride_));
+      steps_.of_words.absorb(from_lane(totals, run), count, lines, height_,
+                             {0, 1, scratch.lane_positions}, none);
     }
   }
 
-  Upcoming upcoming(i64 first, i64 lines_ahead, i64 stride) const {
-    const i64 bytes = byte_width(call_.input_type);
-    return {reinterpret_cast<u64>(x_at(first)) + lines_ahead * stride * bytes, stride * bytes,
-            bytes};
+  void absorb_lines(i64 strip, Range<i64> lines, i64 lanes, Table totals, const Scratch& scratch,
+                    ReadAhead& ahead) const {
+    if (reads_in_place(strip + (lines.end - 1) * stride_ + lanes)) {
+      const Table from{x_at(strip + lines.begin * stride_), stride_ * element_bytes_};
+      return steps_.of_x.absorb(totals, lanes, from, lines.size(),
+                                {lines.begin * fold_, fold_, scratch.lane_positions}, ahead);
+    }
+    // Whole bunches, so that staging changes no bit.
+    const i64 step = kMostLanes / least(lanes, kMostLanes) * kBunchLines;
+    ReadAhead none;
+    for (i64 line = lines.begin; line < lines.end; line += step) {
+      for (i64 lane = 0; lane < lanes; lane += kMostLanes) {
+        const i64 count = least(step, lines.end - line), width = least(kMostLanes, lanes - lane);
+        const i64 first = strip + line * stride_ + lane;
+        const Table words{scratch.staging, width * word_};
+        ahead.pass(count * width * element_bytes_);
+        if (width == stride_) {
+          steps_.widen_x(x_at(first), count * width, words[0]);
+        } else {
+          for (i64 i = 0; i < count; ++i) steps_.widen_x(x_at(first + i * stride_), width, words[i]);
+        }
+        steps_.of_words.absorb(from_lane(totals, lane), width, words, count,
+                               {line * fold_, fold_, scratch.lane_positions}, none);
+      }
+    }
   }
 
   void write(const Group& group, Table totals, const Scratch& scratch) const {
@@ -220,6 +286,9 @@ class Forward : ReducePass {
     for (int i = 0; i < facts_.results; ++i) {
       steps_.narrow(call_.output_type, scratch.outcome[i], group.outputs,
                     at(call_.y[i], call_.output_type, group.first_output));
+    }
+    if (maxima_.array) {  // they are the first field of a winner's total
+      steps_.narrow(maxima_.type, totals[0], group.outputs, at(maxima_.array, maxima_.type, group.first_output));
     }
     if (!call_.has_stats) return;
     with_bits(word_, [&](auto bits) {
@@ -234,11 +303,13 @@ class Forward : ReducePass {
     });
   }
 
+  const Maxima maxima_;
   i64 neighbours_;  // outputs whose runs lie side by side
   i64 width_;       // outputs in a group, at most
   i64 row_groups_;  // among the neighbours
   i64 fold_ = 1;    // lanes for each output
   bool transposes_ = false;
+  bool groups_rows_ = false;  // each output of a group is a strip of its own
   i64 lines_in_strip_;  // of the folded axes' lines
   // A strip has `height_` lines, `stride_` elements apart, then `tail_` elements.
   i64 height_, stride_ = 0, tail_ = 0;
@@ -249,10 +320,17 @@ class Forward : ReducePass {
 
 }  // namespace
 
-void run(const ReduceCall& call, xla::ffi::ThreadPool& threads) {
-  if (!call.is_forward()) return reduce_backward(call, threads);
+void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads) {
   prefer_huge_pages(call.y[0], call.output_elements() * byte_width(call.output_type));
-  Forward(call).run(threads);
+  if (call.has_stats) {
+    prefer_huge_pages(call.stats, call.output_elements() * reducer_facts(call).stats * byte_width(call.accumulator));
+  }
+  Forward(call, maxima).run(threads);
+}
+
+void run(const ReduceCall& call, xla::ffi::ThreadPool& threads) {
+  if (call.is_forward()) return reduce_forward(call, {}, threads);
+  reduce_backward(call, threads);
 }
 
 }  // namespace baracuda::cpu

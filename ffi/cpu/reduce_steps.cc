@@ -5,8 +5,6 @@
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
 
-constexpr int kIntoL2 = 2;
-
 // A struct of vectors, from one place in each row of a table.
 template <typename Record, typename V>
 BARACUDA_INLINE Record load_fields(Table table, i64 byte) {
@@ -23,6 +21,27 @@ BARACUDA_INLINE void store_fields(Table table, i64 byte, const Record& fields) {
   for (u32 i = 0; i < sizeof words / sizeof(V); ++i) store(table[i] + byte, words.at[i]);
 }
 
+template <typename Total, typename Bunch>
+BARACUDA_INLINE void absorb_bunch(Total& total, const Bunch& bunch) {
+  total.absorb(bunch);
+}
+
+// Plain squares are nearly always safe. Each lane chooses for itself, so that its bits do not depend
+// on its neighbours.
+template <typename Bunch>
+BARACUDA_INLINE void absorb_bunch(SquaresTotal<Floats>& total, const Bunch& bunch) {
+  const Floats plain = bunch.sum_of_squares([](Floats x) { return x; }), one = splat(1.0f);
+  const auto is_safe = (plain < 0x1p70f) & (total.unit == one ? total.squares + plain > 0x1p-70f
+                                                              : (total.squares == 0) & (plain > 0x1p-70f));
+  const SquaresTotal<Floats> quick{one, total.squares + plain};
+  if (__builtin_expect(!any(~is_safe), 1)) {
+    total = quick;
+    return;
+  }
+  total.absorb(bunch);
+  total = {is_safe ? quick.unit : total.unit, is_safe ? quick.squares : total.squares};
+}
+
 template <typename A, typename Total>
 struct TotalSteps {
   using V = Vector<A>;
@@ -34,51 +53,53 @@ struct TotalSteps {
       store_fields<V>(totals, at, Total::empty());
   }
 
-  template <bool kWhole>
-  BARACUDA_INLINE static Total absorbed(Total total, Table lines, i64 at, int count,
+  template <typename T, bool kWhole>
+  BARACUDA_INLINE static Total absorbed(Total total, Table lines, i64 lane, int count,
                                         Positions where) {
     V values[kBunchLines];
+    const char* line = lines.words + lane * sizeof(T);
     BARACUDA_UNROLL
     for (int i = 0; i < kBunchLines; ++i) {
-      values[i] = load<V>(lines[kWhole || i < count ? i : 0] + at);
+      // Else the compiler keeps a pointer to each line, and runs out of registers.
+      if (i > 0 && (kWhole || i < count)) line = opaque(line) + lines.pitch;
+      values[i] = load_widened<A>(reinterpret_cast<const T*>(line));
     }
-    const Position first = load<Position>(where.of_lanes + at) + Lane<Position>(where.first);
-    total.absorb(bunch_of(
-        values, count, [count](int i) { return kWhole || i < count; }, first,
-        [step = where.step](int i) { return i * step; }));
+    const Position first =
+        load<Position>(where.of_lanes + lane * kWord) + Lane<Position>(where.first);
+    absorb_bunch(total, bunch_of(
+                            values, count, [count](int i) { return kWhole || i < count; }, first,
+                            [step = where.step](int i) { return i * step; }));
     return total;
   }
 
+  template <typename T>
   __attribute__((flatten)) static void absorb(Table totals, i64 lanes, Table lines, i64 count,
-                                              Positions where, Upcoming upcoming) {
+                                              Positions where, ReadAhead& given_ahead) {
+    ReadAhead ahead = given_ahead;  // a vector store may alias the original
     for (; count >= kBunchLines; count -= kBunchLines) {
-      for (i64 at = 0; at < lanes * kWord; at += sizeof(V)) {
-        const u64 ahead = upcoming.address + at / kWord * upcoming.element_bytes;
-        BARACUDA_UNROLL
-        for (int i = 0; i < kBunchLines; ++i) {
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead + i * upcoming.pitch), 0, kIntoL2);
-        }
-        const Total before = load_fields<Total, V>(totals, at);
-        store_fields<V>(totals, at, absorbed<true>(before, lines, at, kBunchLines, where));
+      for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
+        ahead.pass(kBunchLines * least<i64>(lanes - lane, kLanes<A>) * sizeof(T));
+        const Total before = load_fields<Total, V>(totals, lane * kWord);
+        store_fields<V>(totals, lane * kWord,
+                        absorbed<T, true>(before, lines, lane, kBunchLines, where));
       }
       lines = lines.from_row(kBunchLines);
-      upcoming.address += kBunchLines * upcoming.pitch;
       where.first += kBunchLines * where.step;
     }
-    if (count == 0) return;
-    Position lane;
-    for (int i = 0; i < kLanes<A>; ++i) lane[i] = i;
-    for (i64 at = 0; at < lanes * kWord; at += sizeof(V), lane += kLanes<A>) {
+    for (i64 lane = 0; count > 0 && lane < lanes; lane += kLanes<A>) {
+      ahead.pass(count * least<i64>(lanes - lane, kLanes<A>) * sizeof(T));
       using Record = Fields<V, sizeof(Total) / sizeof(V)>;
-      Record fields = load_fields<Record, V>(totals, at);
+      Record fields = load_fields<Record, V>(totals, lane * kWord);
       const auto after =
-          bit_cast<Record>(absorbed<false>(bit_cast<Total>(fields), lines, at, count, where));
+          bit_cast<Record>(absorbed<T, false>(bit_cast<Total>(fields), lines, lane, count, where));
+      const auto is_own = lane_numbers<Position>() < Lane<Position>(lanes - lane);
       BARACUDA_UNROLL
       for (u32 i = 0; i < sizeof fields / sizeof(V); ++i) {
-        fields.at[i] = select(lane < Lane<Position>(lanes), after.at[i], fields.at[i]);
+        fields.at[i] = select(is_own, after.at[i], fields.at[i]);
       }
-      store_fields<V>(totals, at, fields);
+      store_fields<V>(totals, lane * kWord, fields);
     }
+    given_ahead = ahead;
   }
 
   static void merge(Table totals, i64 lanes, Table others) {
@@ -100,14 +121,27 @@ void finish(Table totals, i64 lanes, Counts counts, Table outcome) {
 }
 
 template <typename A, typename Reducer>
-void differentiate(Table given, i64 lanes, Counts counts, const void* x, void* dx) {
+void share(Table given, i64 lanes, Counts counts) {
   using V = Vector<A>;
-  for (i64 i = 0; i < lanes; i += kLanes<A>) {
-    const auto own = load_fields<typename Reducer::template Outcome<V>, V>(given, i * sizeof(A));
-    const V element = Reducer::kStats > 0 ? load_at(static_cast<const A*>(x) + i) : V{};
-    store(static_cast<A*>(dx) + i,
-          Reducer::template gradient<V>(Reducer::template share<V>(own, counts), element));
+  for (i64 at = 0; at < lanes * i64(sizeof(A)); at += sizeof(V)) {
+    const auto own = load_fields<typename Reducer::template Outcome<V>, V>(given, at);
+    store_fields<V>(given, at, Reducer::template share<V>(own, counts));
   }
+}
+
+template <typename A, typename T, typename Reducer>
+__attribute__((flatten)) void differentiate(Table shares, bool are_uniform, i64 count,
+                                            const void* x, void* dx, ReadAhead& given_ahead) {
+  using V = Vector<A>;
+  ReadAhead ahead = given_ahead;
+  const i64 step = are_uniform ? 0 : sizeof(A);
+  write_elements(static_cast<T*>(dx), count, [&](i64 i) {
+    ahead.pass(kLanes<A> * sizeof(T));
+    const auto share = load_fields<typename Reducer::template Outcome<V>, V>(shares, i * step);
+    const V element = Reducer::kStats > 0 ? load_widened<A>(static_cast<const T*>(x) + i) : V{};
+    return narrowed<T>(Reducer::template gradient<V>(share, element));
+  });
+  given_ahead = ahead;
 }
 
 template <typename Reducer>
@@ -122,25 +156,44 @@ constexpr bool is_used() {
   return orders || kSame<A, u32> || kSame<A, u64>;
 }
 
+template <typename A, typename T, typename Reducer>
+ElementSteps element_steps() {
+  using Bits = If<sizeof(A) == 4, u32, u64>;
+  ElementSteps steps{};
+  steps.transpose = transpose<Bits, If<kIsHalf<T>, T, Bits>>;
+  steps.absorb = TotalSteps<A, typename Reducer::template Total<Vector<A>>>::template absorb<T>;
+  if constexpr (kIsDifferentiable<Reducer>) steps.differentiate = differentiate<A, T, Reducer>;
+  return steps;
+}
+
+template <typename A, typename Reducer>
+ElementSteps steps_of_x(const ReduceCall& call) {
+  if constexpr (kSame<A, float>) {
+    if (call.input_type == ElementType::kBF16) return element_steps<A, BFloat16, Reducer>();
+    if (call.input_type == ElementType::kF16) return element_steps<A, Float16, Reducer>();
+  }
+  const bool are_words = call.input_type == call.accumulator && !call.tests_nonzero;
+  return are_words ? element_steps<A, A, Reducer>() : ElementSteps{};
+}
+
 template <typename A>
 ReduceSteps steps_in(const ReduceCall& call) {
   using Float = If<sizeof(A) == 4, float, double>;
-  using Bits = If<sizeof(A) == 4, u32, u64>;
   ReduceSteps steps{};
   steps.widen_x = widening_of<A>(call.input_type, call.tests_nonzero);
   steps.widen_dy = widening_of<A>(call.output_type, false);
   steps.narrow = narrow<Float>;
-  steps.transpose = transpose<Bits>;
   steps.repeat = repeat<Float>;
   with_axis_reducer(call, [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
     if constexpr (is_used<A, Reducer>()) {
       using Own = TotalSteps<A, typename Reducer::template Total<Vector<A>>>;
       steps.clear = Own::clear;
-      steps.absorb = Own::absorb;
+      steps.of_words = element_steps<A, A, Reducer>();
+      steps.of_x = steps_of_x<A, Reducer>(call);
       steps.merge = Own::merge;
       steps.finish = finish<A, Reducer>;
-      if constexpr (kIsDifferentiable<Reducer>) steps.differentiate = differentiate<A, Reducer>;
+      if constexpr (kIsDifferentiable<Reducer>) steps.share = share<A, Reducer>;
     }
   });
   return steps;

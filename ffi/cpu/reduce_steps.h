@@ -2,6 +2,7 @@
 // of things. Lanes never mix, so every vector width gives the same bits.
 #pragma once
 
+#include "cpu/read_ahead.h"
 #include "cpu/table.h"
 #include "handlers/reduce_call.h"
 
@@ -15,28 +16,33 @@ struct Positions {
   const char* of_lanes;
 };
 
-// Where in x the lines of a later call lie, to prefetch them. It may point past the end of x.
-struct Upcoming {
-  u64 address;
-  i64 pitch, element_bytes;
+// The loops that read, or write, an array of one type.
+struct ElementSteps {
+  // Row r of `from` becomes lane r of the words in `to`.
+  void (*transpose)(Table from, i64 rows, i64 length, Table to, ReadAhead&);
+  // A call of fewer than kBunchLines lines leaves the totals past `lanes` as they are.
+  void (*absorb)(Table totals, i64 lanes, Table lines, i64 count, Positions, ReadAhead&);
+  // Writes exactly `count` elements, and reads as many, but at least kReach. Uniform shares are one
+  // vector that serves all elements.
+  void (*differentiate)(Table shares, bool are_uniform, i64 count, const void* x, void* dx,
+                        ReadAhead&);
 };
 
 struct ReduceSteps {
+  ElementSteps of_words, of_x;  // the second is null for a type that must be widened first
+
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen_x)(const void* from, i64 count, void* to);
   void (*widen_dy)(const void* from, i64 count, void* to);
   void (*narrow)(ElementType, const void* from, i64 count, void* to);
-  // Row r of `from` becomes lane r of `to`.
-  void (*transpose)(Table from, i64 rows, i64 length, Table to);
   // Writes `count` words. Each word of `from` serves `run` of them, less `skipped` for the first.
-  void (*repeat)(const void* from, i64 stride, i64 run, i64 skipped, i64 count, void* to);
+  void (*repeat)(const void* from, i64 run, i64 skipped, i64 count, void* to);
 
   void (*clear)(Table totals, i64 lanes);
-  // A call of fewer than kBunchLines lines leaves the totals past `lanes` as they are.
-  void (*absorb)(Table totals, i64 lanes, Table lines, i64 count, Positions, Upcoming);
   void (*merge)(Table totals, i64 lanes, Table others);
   void (*finish)(Table totals, i64 lanes, Counts, Table outcome);
-  void (*differentiate)(Table given, i64 lanes, Counts, const void* x, void* dx);
+  // Turns cotangents and stats into shares, in place.
+  void (*share)(Table given, i64 lanes, Counts);
 };
 
 }  // namespace baracuda::cpu

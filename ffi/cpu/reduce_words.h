@@ -3,6 +3,7 @@
 
 #include "cpu/conversions.h"
 #include "cpu/reduce_steps.h"
+#include "cpu/transpose.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
@@ -55,59 +56,54 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   });
 }
 
-// Turns kColumns columns of as many rows as a vector has lanes, by interleaving halves again and
-// again. With half as many columns as that, a vector starts with two rows.
-template <typename A, int kColumns>
-BARACUDA_INLINE void transpose_block(Table from, i64 rows, Table to) {
-  constexpr int kPacked = kLanes<A> / kColumns;
-  constexpr auto kEachLane = std::make_index_sequence<kLanes<A>>{};
-  const auto row = [=](int i) { return load<Vector<A>>(from[least<i64>(i, rows - 1)]); };
-  Vector<A> block[kColumns], next[kColumns];
+// Turns one part's worth of columns, of as many rows as a vector has lanes. A word holds two halves.
+template <typename A, typename T, typename RowAt>
+BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
+  constexpr int kSide = kPartBytes / sizeof(A);
+  Vector<A> block[kSide];
   BARACUDA_UNROLL
-  for (int i = 0; i < kColumns; ++i) {
-    block[i] = kPacked == 1 ? row(i) : first_halves<A>(row(2 * i), row(2 * i + 1), kEachLane);
+  for (int i = 0; i < kSide; ++i) {
+    block[i] = Vector<A>(load_parts([=](int part) { return row_at(part, i); }));
   }
+  turn(block);
   BARACUDA_UNROLL
-  for (int done = 1; done < kLanes<A>; done *= 2) {
-    BARACUDA_UNROLL
-    for (int i = 0; i < kColumns / 2; ++i) {
-      next[2 * i] = interleaved<0, A>(block[i], block[i + kColumns / 2], kEachLane);
-      next[2 * i + 1] = interleaved<1, A>(block[i], block[i + kColumns / 2], kEachLane);
+  for (int i = 0; i < kSide; ++i) {
+    if constexpr (kSame<T, BFloat16>) {
+      store(to[2 * i], block[i] << 16);
+      store(to[2 * i + 1], block[i] & 0xffff0000);
+    } else if constexpr (kSame<T, Float16>) {
+      store(to[2 * i], from_halves<T>(truncated<u16>(block[i])));
+      store(to[2 * i + 1], from_halves<T>(high_halves(block[i])));
+    } else {
+      store(to[i], block[i]);
     }
-    BARACUDA_UNROLL
-    for (int i = 0; i < kColumns; ++i) block[i] = next[i];
   }
-  BARACUDA_UNROLL
-  for (int i = 0; i < kColumns; ++i) store(to[i], block[i]);
 }
 
-template <typename A>
-__attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table to) {
-  constexpr int kSide = kLanes<A>, kHalf = greatest(kSide / 2, 2);
-  for (i64 row = 0; row < rows; row += kSide) {
-    for (i64 column = 0; column < length; column += kSide) {
-      const Table source{from[row] + column * sizeof(A), from.pitch},
-          target{to[column] + row * sizeof(A), to.pitch};
-      if (rows - row < kSide) {
-        transpose_block<A, kSide>(source, rows - row, target);
-      } else if (length - column > kHalf) {
-        transpose_block<A, kSide>(source, kSide, target);
+template <typename A, typename T>
+__attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table to,
+                                        ReadAhead& ahead) {
+  constexpr int kSide = kPartBytes / sizeof(A), kColumns = kPartBytes / sizeof(T);
+  for (i64 row = 0; row < rows; row += kLanes<A>) {
+    const i64 left = rows - row;
+    for (i64 column = 0; column < length; column += kColumns) {
+      const Table source{opaque(from[row] + column * sizeof(T)), from.pitch};
+      const Table target{opaque(to[column] + row * sizeof(A)), to.pitch};
+      ahead.pass(least<i64>(left, kLanes<A>) * least<i64>(length - column, kColumns) * sizeof(T));
+      if (left >= kLanes<A>) {
+        transpose_block<A, T>([=](int part, int i) { return opaque(source[part * kSide]) + i * from.pitch; }, target);
       } else {
-        transpose_block<A, kHalf>(source, kSide, target);
+        transpose_block<A, T>([=](int part, int i) { return source[least<i64>(part * kSide + i, opaque(left) - 1)]; }, target);
       }
     }
   }
 }
 
 template <typename A>
-void repeat(const void* from, i64 stride, i64 run, i64 skipped, i64 count, void* to) {
+void repeat(const void* from, i64 run, i64 skipped, i64 count, void* to) {
   const A* word = static_cast<const A*>(from);
   A* const words = static_cast<A*>(to);
-  if (run == 1) {
-    for (i64 i = 0; i < count; ++i) words[i] = word[i * stride];
-    return;
-  }
-  for (i64 begin = 0, end = run - skipped; begin < count; begin = end, end += run, word += stride) {
+  for (i64 begin = 0, end = run - skipped; begin < count; begin = end, end += run, ++word) {
     fill(words + begin, least(end, count) - begin, *word);
   }
 }

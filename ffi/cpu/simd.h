@@ -1,33 +1,18 @@
-// Vectors of the instruction set being compiled.
+// Moves and shuffles of vectors, for any instruction set.
 // Kernel code lives in that instruction set's namespace and calls no standard-library function
 // template, whose one linked copy would be shared with the other instruction sets.
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
-#include "common/basics.h"
+#include "cpu/isa.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-#if defined(__AVX512F__)
-inline constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-inline constexpr int kVectorBytes = 32;
-#else
-inline constexpr int kVectorBytes = 16;
-#endif
-
-template <typename T, int N>
-struct VectorOf {
-  typedef T Type __attribute__((vector_size(N * sizeof(T))));
-};
-
-template <typename T>
-inline constexpr int kLanes = kVectorBytes / sizeof(T);
-
-template <typename T, int N = kLanes<T>>
-using Vector = typename VectorOf<T, N>::Type;
+template <typename V>
+inline constexpr int kLanesOf = sizeof(V) / sizeof(V{}[0]);
 
 template <typename T>
 BARACUDA_INLINE Vector<T> splat(T value) {
@@ -51,9 +36,17 @@ BARACUDA_INLINE void store(void* to, V vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+template <typename V>
+BARACUDA_INLINE V lane_numbers() {
+  V numbers{};
+  BARACUDA_UNROLL
+  for (int i = 0; i < kLanesOf<V>; ++i) numbers[i] = i;
+  return numbers;
+}
+
 // Lanes of `low` followed by `high`, by their numbers.
-template <typename T, size_t... kChosen>
-BARACUDA_INLINE Vector<T> shuffled(Vector<T> low, Vector<T> high) {
+template <size_t... kChosen, typename V>
+BARACUDA_INLINE V shuffled(V low, V high) {
 #ifdef __clang__
   return __builtin_shufflevector(low, high, kChosen...);
 #else
@@ -64,18 +57,14 @@ BARACUDA_INLINE Vector<T> shuffled(Vector<T> low, Vector<T> high) {
 // from[0], from[2], ...
 template <typename T, size_t... kLane>
 BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>) {
-  return shuffled<T, 2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
+  return shuffled<2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
 }
 
-template <typename T, size_t... kLane>
-BARACUDA_INLINE Vector<T> first_halves(Vector<T> a, Vector<T> b, std::index_sequence<kLane...>) {
-  return shuffled<T, kLane + 2 * kLane / kLanes<T> * kLanes<T> / 2 ...>(a, b);
-}
-
-// Takes lanes from `a` and `b` in turn, out of their first or their second halves.
-template <size_t kHalf, typename T, size_t... kLane>
-BARACUDA_INLINE Vector<T> interleaved(Vector<T> a, Vector<T> b, std::index_sequence<kLane...>) {
-  return shuffled<T, (kHalf * kLanes<T> + kLane) / 2 + kLane % 2 * kLanes<T>...>(a, b);
+// Within each part, takes lanes from `a` and `b` in turn, out of their first or their second halves.
+template <size_t kHalf, typename V, size_t... kLane>
+BARACUDA_INLINE V interleaved(V a, V b, std::index_sequence<kLane...>) {
+  constexpr size_t kPart = kPartBytes / sizeof a[0];
+  return shuffled<kLane / kPart * kPart + (kHalf * kPart + kLane % kPart) / 2 + kLane % 2 * kLanesOf<V>...>(a, b);
 }
 
 template <typename T, typename Index, size_t... kLane>
@@ -100,6 +89,20 @@ BARACUDA_INLINE void write_elements(T* to, i64 count, Produce produce) {
 template <typename T>
 BARACUDA_INLINE void fill(T* to, i64 count, T value) {
   for (i64 i = 0; i < count; i += kLanes<T>) store(to + i, splat(value));
+}
+
+template <typename T>
+BARACUDA_INLINE void add_to(T* __restrict to, const T* __restrict from, i64 count) {
+  i64 i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load_at(to + i) + load_at(from + i));
+  for (; i < count; ++i) to[i] += from[i];
+}
+
+// Hides a pointer or an integer from the optimiser, which must then work it out as written.
+template <typename T>
+BARACUDA_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 // Hands out consecutive arrays of a thread's scratch.

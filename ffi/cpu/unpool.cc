@@ -1,6 +1,8 @@
-// Unpooling, one sample at a time. Forward, writing in order lets the last duplicate win.
-// Backward, reading in reverse finds it first.
+// Unpooling. A task owns a range of one sample's planes, and visits the runs of indices that may
+// point into it. Forward, writing in order lets the last duplicate win. Backward, reading in reverse
+// finds it first. How the planes are cut changes no result, so it may follow the number of threads.
 #include <cstring>
+#include <vector>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
@@ -9,58 +11,120 @@
 namespace baracuda::cpu {
 namespace {
 
-template <typename Bits, typename Index>
-void scatter(const UnpoolCall call, i64 sample) {
-  const i64 channels = call.channels, count = call.outputs * channels;
-  const Bits* const y = static_cast<const Bits*>(call.source) + sample * count;
-  const Index* const indices = static_cast<const Index*>(call.indices) + sample * count;
-  Bits* const plane = static_cast<Bits*>(call.result) + sample * call.positions * channels;
-  std::memset(plane, 0, call.positions * channels * sizeof(Bits));
-  for (i64 i = 0, c = 0; i < count; ++i, c = c + 1 < channels ? c + 1 : 0) {
-    if (u64(indices[i]) < u64(call.positions)) plane[indices[i] * channels + c] = y[i];
-  }
-}
-
-size_t bitmap_bytes(const UnpoolCall& call) { return call.positions * call.channels / 8 + 1; }
+constexpr i64 kRun = 4096;
+constexpr i64 kSmallestPart = 1 << 16, kLargestPart = 1 << 23;  // backward, it has a bit for each
 
 template <typename Bits, typename Index>
-void gather(const UnpoolCall call, i64 sample, u8* claimed) {
-  const i64 channels = call.channels, count = call.outputs * channels;
-  const Bits* const plane =
-      static_cast<const Bits*>(call.source) + sample * call.positions * channels;
-  const Index* const indices = static_cast<const Index*>(call.indices) + sample * count;
-  Bits* const dy = static_cast<Bits*>(call.result) + sample * count;
-  std::memset(claimed, 0, bitmap_bytes(call));
-  for (i64 i = count - 1, c = channels - 1; i >= 0; --i, c = (c > 0 ? c : channels) - 1) {
-    dy[i] = 0;
-    if (u64(indices[i]) >= u64(call.positions)) continue;
-    const u64 at = indices[i] * channels + c;
-    if (!(claimed[at / 8] >> at % 8 & 1)) dy[i] = plane[at];
-    claimed[at / 8] |= 1 << at % 8;
+class Unpool {
+ public:
+  Unpool(const UnpoolCall& call, i64 threads)
+      : call_(call), values_(call.outputs * call.channels), places_(call.positions * call.channels),
+        runs_(ceil_div(values_, kRun)) {
+    const i64 wanted = least(ceil_div(threads, call.batch), places_ / kSmallestPart);
+    parts_ = greatest(wanted, call.pass == Pass::kForward ? 1 : ceil_div(places_, kLargestPart));
+    part_ = ceil_div(places_, parts_);
   }
-}
+
+  void run(xla::ffi::ThreadPool& threads) {
+    const bool forward = call_.pass == Pass::kForward;
+    if (parts_ > 1) {
+      spans_.resize(call_.batch * runs_);
+      parallel_for(threads, spans_.size(), kRun, 0, [&](Range<i64> runs, void*) {
+        for (i64 run = runs.begin; run < runs.end; ++run) spans_[run] = span_of(run / runs_, run % runs_);
+      });
+    }
+    parallel_for(threads, call_.batch * parts_, part_ + 4.0 * values_ / parts_, forward ? 0 : part_ / 8 + 1,
+                 [&](Range<i64> tasks, void* scratch) {
+                   for (i64 task = tasks.begin; task < tasks.end; ++task) {
+                     const i64 begin = task % parts_ * part_;
+                     const Range<i64> own{begin, least(begin + part_, places_)};
+                     if (forward) scatter(task / parts_, own);
+                     if (!forward) gather(task / parts_, own, static_cast<u8*>(scratch));
+                   }
+                 });
+  }
+
+ private:
+  const Index* indices_of(i64 sample) const { return static_cast<const Index*>(call_.indices) + sample * values_; }
+
+  Range<i64> values_of(i64 run) const { return {run * kRun, least((run + 1) * kRun, values_)}; }
+
+  // An index that is out of range belongs to the first part.
+  Range<i64> span_of(i64 sample, i64 run) const {
+    const Index* const indices = indices_of(sample);
+    const auto [begin, end] = values_of(run);
+    i64 low = call_.positions, high = 0;
+    for (i64 i = begin; i < end; ++i) {
+      const i64 index = u64(indices[i]) < u64(call_.positions) ? indices[i] : 0;
+      low = least(low, index);
+      high = greatest(high, index);
+    }
+    return {low * call_.channels, (high + 1) * call_.channels};
+  }
+
+  bool reaches(i64 sample, i64 run, Range<i64> own) const {
+    if (parts_ == 1) return true;
+    const Range<i64> span = spans_[sample * runs_ + run];
+    return span.begin < own.end && own.begin < span.end;
+  }
+
+  void scatter(i64 sample, Range<i64> own) const {
+    const i64 channels = call_.channels, positions = call_.positions;
+    const Bits* const y = static_cast<const Bits*>(call_.source) + sample * values_;
+    const Index* const indices = indices_of(sample);
+    Bits* const planes = static_cast<Bits*>(call_.result) + sample * places_;
+    std::memset(planes + own.begin, 0, own.size() * sizeof(Bits));
+    for (i64 run = 0; run < runs_; ++run) {
+      if (!reaches(sample, run, own)) continue;
+      const auto [begin, end] = values_of(run);
+      for (i64 i = begin, c = begin % channels; i < end; ++i, c = c + 1 < channels ? c + 1 : 0) {
+        if (u64(indices[i]) >= u64(positions)) continue;
+        const i64 at = indices[i] * channels + c;
+        if (own.holds(at)) planes[at] = y[i];
+      }
+    }
+  }
+
+  void gather(i64 sample, Range<i64> own, u8* claimed) const {
+    const i64 channels = call_.channels, positions = call_.positions;
+    const Bits* const planes = static_cast<const Bits*>(call_.source) + sample * places_;
+    const Index* const indices = indices_of(sample);
+    Bits* const dy = static_cast<Bits*>(call_.result) + sample * values_;
+    std::memset(claimed, 0, own.size() / 8 + 1);
+    for (i64 run = runs_ - 1; run >= 0; --run) {
+      if (!reaches(sample, run, own)) continue;
+      const auto [begin, end] = values_of(run);
+      for (i64 i = end - 1, c = i % channels; i >= begin; --i, c = (c > 0 ? c : channels) - 1) {
+        if (u64(indices[i]) >= u64(positions)) {
+          if (own.begin == 0) dy[i] = 0;
+          continue;
+        }
+        const i64 at = indices[i] * channels + c;
+        if (!own.holds(at)) continue;
+        const u64 bit = at - own.begin;
+        dy[i] = claimed[bit / 8] >> bit % 8 & 1 ? 0 : planes[at];
+        claimed[bit / 8] |= 1 << bit % 8;
+      }
+    }
+  }
+
+  const UnpoolCall& call_;
+  const i64 values_, places_, runs_;  // of a sample
+  i64 parts_, part_;
+  std::vector<Range<i64>> spans_;  // of the planes, that each run may point into
+};
 
 }  // namespace
 
 void run(const UnpoolCall& call, xla::ffi::ThreadPool& threads) {
-  const bool forward = call.pass == Pass::kForward;
   prefer_huge_pages(call.result, call.result_elements() * byte_width(call.type));
-  const auto run_sample = [&](auto bits, auto index, i64 sample, void* scratch) {
-    if (forward) return scatter<decltype(bits), decltype(index)>(call, sample);
-    gather<decltype(bits), decltype(index)>(call, sample, static_cast<u8*>(scratch));
-  };
-  parallel_for(threads, call.batch, 1.0 * (call.positions + call.outputs) * call.channels,
-               forward ? 0 : bitmap_bytes(call), [&](Range<i64> samples, void* scratch) {
-                 with_bits(byte_width(call.type), [&](auto bits) {
-                   for (i64 sample = samples.begin; sample < samples.end; ++sample) {
-                     if (call.index_type == ElementType::kI32) {
-                       run_sample(bits, i32{}, sample, scratch);
-                     } else {
-                       run_sample(bits, i64{}, sample, scratch);
-                     }
-                   }
-                 });
-               });
+  with_bits(byte_width(call.type), [&](auto bits) {
+    if (call.index_type == ElementType::kI32) {
+      Unpool<decltype(bits), i32>(call, threads.num_threads()).run(threads);
+    } else {
+      Unpool<decltype(bits), i64>(call, threads.num_threads()).run(threads);
+    }
+  });
 }
 
 }  // namespace baracuda::cpu
