@@ -80,6 +80,8 @@ function(add_cpu_kernels instruction_set sources)
   target_link_libraries(_native PRIVATE ${instruction_set})
 endfunction()
 
+# A direct FFI call may give a scale any multiplier.
+set_source_files_properties(ffi/cpu/chain_loops.cc PROPERTIES COMPILE_OPTIONS -fwrapv)
 set(products ffi/cpu/product_loops.cc)
 set(all_kernels ${products} ffi/cpu/chain_loops.cc ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
 add_cpu_kernels(baseline all_kernels)

@@ -6,16 +6,38 @@ PACKAGES ?= jax
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src -type f -not -name '*.pyc')
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PACKAGES)' | cksum))
+SANITIZED := $(VENV)/sanitized
+KERNEL_TESTS := $(wildcard tests/test_cpu_*.py tests/test_*_random.py tests/test_*handlers.py) \
+  $(addprefix tests/test_,pooling_sizes.py reduction_paths.py chains.py rescale.py)
+OTHER_COMPILERS ?= clang++ aarch64-linux-gnu-g++
 PRINT_EXTRA := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
   print(*project["optional-dependencies"][sys.argv[1]], sep="\n")
 
-.PHONY: demo test conformance benchmark lint install
+.PHONY: demo test sanitize portability conformance benchmark lint install
 
 demo: install
 	$(BIN)/python examples/train_digits.py
 
 test: install
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+# Runs the CPU kernels' tests under AddressSanitizer and UndefinedBehaviorSanitizer, with GCC on
+# Linux. The instrumented package stands in front of the installed one.
+sanitize: $(SANITIZED)
+	PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	  $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --capture=sys \
+	  $(KERNEL_TESTS) -k 'not lax and not compile and not scratch' $(ARGS)
+
+# Compiles the CPU code for the baseline instruction set, with Clang and for aarch64.
+portability: $(OTHER_COMPILERS:%=compiles-with-%)
+
+compiles-with-%: install
+	for source in ffi/cpu/*.cc ffi/handlers/*.cc; do \
+	  $* -std=c++17 -O1 -Wall -Wextra -Werror -DBARACUDA_INSTRUCTION_SET=baseline -Iffi \
+	    -isystem "$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include" \
+	    -c $$source -o /dev/null || exit; \
+	done
 
 # Checks against ONNX's cases and a share of PyTorch's; BARACUDA_CONFORMANCE_SHARE=1 takes all.
 conformance: install $(VENV)/installed-conformance
@@ -36,6 +58,12 @@ $(INSTALLED): $(SOURCES)
 	@echo "Building baracuda-jax into $(VENV); this takes a minute or two."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $(foreach package,$(PACKAGES),'$(package)') '.[test,lint]'
+	touch $@
+
+$(SANITIZED): $(INSTALLED)
+	CXX=g++ CXXFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
+	  $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
+	  --config-settings=cmake.build-type=None --config-settings=install.strip=false .
 	touch $@
 
 # Reads the extra's list itself, because `pip install '.[conformance]'` would build the package again.

@@ -8,19 +8,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jax
-
 from benchmarks import report
 from benchmarks.measure import (
     BY_AXES,
     LIBRARIES,
+    ON_CPU,
     ONNX,
     OURS,
     PASSES,
     STOCK,
     TOLERANCE,
     Trial,
-    copy_rate,
+    copy_rates,
 )
 from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
@@ -57,16 +56,15 @@ def variants_of(workload: Pool | Reduce | Quant, arguments: argparse.Namespace) 
 
 def main() -> None:
     arguments = parse_arguments()
-    on_cpu = jax.default_backend() == "cpu"
     kind, libraries = {
         Pool: (Trial, list(LIBRARIES)),
         Reduce: (ReductionTrial, [library for library in LIBRARIES if library != BY_AXES]),
-        Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (on_cpu and HAS_ONNX)]),
+        Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (ON_CPU and HAS_ONNX)]),
     }[type(SUITES[arguments.suite][0])]
     if arguments.no_peers or arguments.suite.endswith("edges"):
         libraries = [OURS] if arguments.no_peers else [OURS, STOCK]
     cases = [
-        (workload.for_cpu() if on_cpu else workload, variant, dtype)
+        (workload.for_cpu() if ON_CPU else workload, variant, dtype)
         for workload in SUITES[arguments.suite]
         for variant in variants_of(workload, arguments)
         for dtype in workload.dtypes
@@ -74,28 +72,29 @@ def main() -> None:
     ]
     if not cases:
         sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype and op")
-    if arguments.write and arguments.suite == "windows":
+    if arguments.write and arguments.suite == "windows" and not arguments.no_peers:
         importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
         list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 
-    rate = copy_rate(2**26 if on_cpu else 2**28)
-    print(f"Copy: {rate / 1e9:.0f} GB/s. Multiples of the floor:")
-    print(report.table_header(arguments.suite, libraries))
+    rates = copy_rates()
+    print(report.describe(rates), "Multiples of the floor:")
+    print(report.table_header(arguments.suite, libraries, rates))
     rows = []
     for trial in trials:
-        for row in trial.measure(rate):
-            print(report.table_line(row, libraries), row.passes, flush=True)
+        for row in trial.measure(rates.copy):
+            print(report.table_line(row, libraries, rates), row.passes, flush=True)
             rows.append(row)
 
+    print(*report.summary(rows, rates), sep="\n")
     wrong = [row for row in rows if not row.agrees(OURS)]
     if wrong:
         sys.exit(f"{OURS} disagrees with stock JAX in a wider type: {wrong}")
     if arguments.write:
         command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
         docs = Path(__file__).parents[1] / "docs"
-        print(f"Wrote {report.write(docs, arguments.suite, rows, libraries, rate, command)}")
+        print(f"Wrote {report.write(docs, arguments.suite, rows, libraries, rates, command)}")
 
 
 if __name__ == "__main__":

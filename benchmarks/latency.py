@@ -1,7 +1,7 @@
 """Times a first call, which on a GPU compiles one kernel, and a small call."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
 
@@ -12,12 +12,14 @@ import jax.numpy as jnp
 
 from benchmarks.contenders import Contender, both_passes
 from benchmarks.layers import Layer, our_layer, stock_layer
-from benchmarks.measure import seconds_per_call, time_queue
+from benchmarks.measure import ON_CPU, seconds_per_call, time_queue
 from benchmarks.reductions import OPS
+from benchmarks.report import hardware
 from benchmarks.workloads import POOLS, WINDOWS, Pool
 
 FEW_LONG_ROWS = [(8, 50_257), (8, 128_256), (1, 200_000)]
 CHAINED_CALLS = 64
+SMALL_SIDES = [8, 16, 32]
 
 
 def first_calls(pool: Pool, channels_last: bool) -> list[float]:
@@ -56,8 +58,35 @@ def chained_call(function: Callable[..., jax.Array], x: jax.Array) -> float:
     return seconds_per_call(contender) / CHAINED_CALLS
 
 
-def main() -> None:
-    print(jax.devices()[0].device_kind)
+def awaited_calls(functions: Iterable[Layer], x: jax.Array) -> str:
+    """Microseconds for a call of each function and the wait for it, at best."""
+    contenders = [Contender(partial(jax.jit(function), x)) for function in functions]
+    turns = [[time_queue(contender) for contender in contenders] for _ in range(500)]
+    return ", ".join(f"{min(seconds) * 1e6:.0f}" for seconds in zip(*turns, strict=True))
+
+
+def on_cpu() -> None:
+    print("Microseconds for a call in float32. Ours, and stock JAX's:")
+    print("| Input | 2x2 max | Its gradient | 3x3 average | `sum` | `var` | `argmax` |")
+    for side in SMALL_SIDES:
+        shape = (1, side, side, side)
+        x = jax.random.normal(jax.random.key(0), shape)
+        pools = [
+            [layer(Pool("", *pool), True) for layer in (our_layer, stock_layer)]
+            for pool in [
+                ("max", 1, side, shape[2:], (2, 2), 2),
+                ("avg", 1, side, shape[2:], (3, 3), 1, 1),
+            ]
+        ]
+        gradients = [jax.grad(lambda x, f=f: (f(x) ** 2).sum()) for f in pools[0]]
+        reductions = [
+            [lambda x, f=f: f(x, (3,)) for f in OPS[op][:2]] for op in ("sum", "var", "argmax")
+        ]
+        times = (awaited_calls(pair, x) for pair in [pools[0], gradients, pools[1], *reductions])
+        print(f"| {side}x{side}x{side} | {' | '.join(times)} |")
+
+
+def on_gpu() -> None:
     widest = [pool for pool in WINDOWS if pool.window[0] in (63, 1023)]
     firsts = {
         f"{pool.name}, channels {'last' if last else 'first'}": first_calls(pool, last)
@@ -79,8 +108,6 @@ def main() -> None:
         )
         print(f"{op} {window}x{window}, stride {stride}:", *times)
 
-    if jax.default_backend() == "cpu":  # there XLA drops the barriers, and merges the calls
-        return
     print("Forward reductions of few long rows, in microseconds. Ours and stock JAX's:")
     for shape, dtype in product(FEW_LONG_ROWS, ["float32", "bfloat16"]):
         x = jax.random.normal(jax.random.key(0), shape).astype(dtype)
@@ -90,4 +117,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print(hardware())
+    (on_cpu if ON_CPU else on_gpu)()

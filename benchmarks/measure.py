@@ -1,6 +1,8 @@
 """Times the contenders on one pooling workload, and checks their results."""
 
 import importlib.util
+import itertools
+import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,9 +19,11 @@ OURS, STOCK, BY_AXES, TORCH = "baracuda_jax", "stock JAX", "JAX by axes", "PyTor
 ONNX = "ONNX Runtime"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
+ON_CPU = jax.default_backend() == "cpu"
 QUEUE_SECONDS = 0.04
-# On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts.
+# On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts. So does a CPU's.
 TURNS = 3
+SLOW_SECONDS = 0.1  # a call that takes longer is timed once more, or at five times that not again
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
 TOLERANCE |= dict.fromkeys(["int32", "int8", "uint8"], 0)
@@ -41,17 +45,30 @@ class Row(NamedTuple):
         self, contenders: dict[str, Contender], error_of: Any, expected: Any, turns: int = 1
     ) -> None:
         for library, contender in contenders.items():
+            start = time.perf_counter()
             results = contender.call()
             contender.wait(results)
+            if ON_CPU:  # on a GPU, a first call may compile
+                self.seconds[library] = time.perf_counter() - start
             self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
             del results
-        self.time(contenders, turns)
+        self.time(contenders, TURNS if ON_CPU else turns)
 
     def time(self, contenders: dict[str, Contender], turns: int) -> None:
-        """The contenders take `turns` turns, and each keeps its best."""
-        for library, contender in [*contenders.items()] * turns:
-            seconds = seconds_per_call(contender)
-            self.seconds[library] = min(seconds, self.seconds.get(library, seconds))
+        """The contenders take turns, and each keeps its best. Those far behind take only one."""
+        for turn, (library, contender) in itertools.product(range(turns), contenders.items()):
+            best = self.seconds.get(library, math.inf)
+            if turn > 0 and best > 2 * min(self.seconds.values()):
+                continue
+            if not 5 * SLOW_SECONDS < best < math.inf:
+                self.seconds[library] = min(best, seconds_per_call(contender))
+
+
+class Rates(NamedTuple):
+    """Bytes read and written per second by a large copy."""
+
+    copy: float
+    fresh: float | None = None  # on a CPU, into memory that must first be faulted in
 
 
 def time_queue(contender: Contender, calls: int = 1) -> float:
@@ -67,18 +84,33 @@ def seconds_per_call(contender: Contender) -> float:
     """The best of three queues. The contender must be warm."""
     first = time_queue(contender)
     calls = round(QUEUE_SECONDS / first)
+    if first > SLOW_SECONDS:
+        return first
     if calls <= 1:
         return min(first, time_queue(contender), time_queue(contender))
     return min(time_queue(contender, calls) for _ in range(3))
 
 
-def copy_rate(elements: int) -> float:
-    """Bytes read and written per second, by the faster of a plain copy and a copying kernel."""
-    x = jnp.ones(elements, jnp.float32)
-    copies = [in_jax(both_passes(layer), x, None) for layer in (jnp.copy, jnp.negative)]
-    for copy in copies:
-        copy.wait(copy.call())
-    return 2 * x.nbytes / min(map(seconds_per_call, copies))
+def copy_rates() -> Rates:
+    x = jnp.ones(2**26 if ON_CPU else 2**28, jnp.float32)
+
+    def rate(*copies: Contender) -> float:
+        for copy in copies:
+            copy.wait(copy.call())
+        return 2 * x.nbytes / min(map(seconds_per_call, copies))
+
+    if not ON_CPU:
+        return Rates(rate(*(in_jax(both_passes(f), x, None) for f in (jnp.copy, jnp.negative))))
+    reused = [x + 1]
+    into = jax.jit(lambda x, _: x + 1, donate_argnums=1, keep_unused=True)
+
+    def copy_into_reused() -> jax.Array:
+        reused.append(into(x, reused.pop()))
+        return reused[0]
+
+    return Rates(
+        rate(Contender(copy_into_reused)), rate(in_jax(both_passes(lambda x: x + 1), x, None))
+    )
 
 
 def _ends(array: jax.Array) -> jax.Array:

@@ -1,17 +1,17 @@
 """Benchmark rows as Markdown."""
 
+import collections
 import os
 import platform
 import re
 import statistics
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
 import jax
 
 from baracuda_jax import _native
-from benchmarks.measure import ONNX, OURS, TORCH, Row
+from benchmarks.measure import ONNX, OURS, PASSES, TORCH, Rates, Row
 
 TITLES = {
     "layers": "benchmark",
@@ -21,15 +21,19 @@ TITLES = {
     "reduction-edges": "benchmark: edges of reductions",
     "quant": "benchmark: fixed point",
 }
+FAMILIES = {"first": "Channels first", "last": "Channels last"}
+FAMILIES |= dict.fromkeys(["sum", "max", "norm2"], "sum, max and norm2")
+FAMILIES |= dict.fromkeys(["var", "logsumexp"], "var and logsumexp")
 
 
-def table_header(suite: str, libraries: list[str]) -> str:
+def table_header(suite: str, libraries: list[str], rates: Rates) -> str:
     variant = "Op" if suite.startswith(("reduction", "quant")) else "Channels"
     names = ["Workload", variant, "Type", f"{libraries[0]}, ms", *libraries]
+    names += [f"{libraries[0]}, against `x + 1`"] * bool(rates.fresh)
     return f"| {' | '.join(names)} |\n|---|---|---|{'--:|' * (len(names) - 3)}"
 
 
-def table_line(row: Row, libraries: list[str]) -> str:
+def table_line(row: Row, libraries: list[str], rates: Rates) -> str:
     def cell(library: str) -> str:
         if library not in row.seconds:
             return ""
@@ -38,12 +42,14 @@ def table_line(row: Row, libraries: list[str]) -> str:
             text = f"**{text}**"
         return text if row.agrees(library) else f"{text} †"
 
-    milliseconds = f"{next(iter(row.seconds.values())) * 1e3:.3f}"
+    milliseconds = f"{row.seconds[OURS] * 1e3:.3f}"
     cells = [row.workload, row.variant, row.dtype, milliseconds, *map(cell, libraries)]
+    if rates.fresh:
+        cells.append(f"{row.seconds[OURS] / row.floor * rates.fresh / rates.copy:.2f}")
     return f"| {' | '.join(cells)} |"
 
 
-def _hardware() -> str:
+def hardware() -> str:
     if jax.default_backend() != "cpu":
         return str(jax.devices()[0].device_kind)
     info = Path("/proc/cpuinfo")
@@ -52,25 +58,48 @@ def _hardware() -> str:
     return f"{name}, {os.cpu_count()} logical cores, {_native.cpu_instruction_set()}"
 
 
-def _summary(rows: list[Row]) -> list[str]:
-    def mean(seconds: Callable[[Row], float]) -> float:
-        return statistics.geometric_mean(seconds(row) / row.floor for row in rows)
+def describe(rates: Rates) -> str:
+    text = f"A large copy ran at {rates.copy / 1e9:.0f} GB/s"
+    if rates.fresh:
+        text += f", and `x + 1`, which pays for page faults, at {rates.fresh / 1e9:.0f} GB/s"
+    return f"{text}."
 
-    def fastest_peer(row: Row) -> float:
-        return min(seconds for library, seconds in row.seconds.items() if library != OURS)
 
-    ours = f"The geometric mean of all rows is {mean(lambda row: row.seconds[OURS]):.2f}"
+def _lead(row: Row) -> float:
+    """Our speed, as a multiple of the fastest peer's."""
+    return min(row.seconds[peer] for peer in row.seconds if peer != OURS) / row.seconds[OURS]
+
+
+def _leads(rows: list[Row]) -> list[str]:
+    groups = collections.defaultdict(list)
+    for row in rows:
+        family = FAMILIES.get(row.variant, row.variant)
+        if row.passes != PASSES["forward"] and not family.startswith("Channels"):
+            family = "All ops"
+        groups[f"{family}, {row.passes}", row.dtype].append(_lead(row))
+    lines = ["| Speed, against the fastest peer | Type | Geometric mean | Worst row |"]
+    return [*lines, "|---|---|--:|--:|"] + [
+        f"| {name} | {dtype} | {statistics.geometric_mean(leads):.2f} | {min(leads):.2f} |"
+        for (name, dtype), leads in sorted(groups.items())
+    ]
+
+
+def summary(rows: list[Row], rates: Rates) -> list[str]:
+    mean = statistics.geometric_mean(row.seconds[OURS] / row.floor for row in rows)
+    ours = f"The geometric mean of all rows is {mean:.2f}"
     if len(rows[0].seconds) == 1:
         return [f"{ours}."]
-    losses = [row for row in rows if row.seconds[OURS] > 1.05 * fastest_peer(row)]
+    peers = mean * statistics.geometric_mean(map(_lead, rows))
+    losses = [row for row in rows if 1.05 * _lead(row) < 1]
     return [
-        f"{ours}, and {mean(fastest_peer):.2f} for the fastest peer of each, † or not.",
+        f"{ours}, and {peers:.2f} for the fastest peer of each, † or not.",
         f"In {len(losses)} of {len(rows)} rows, a peer is more than 5% faster.",
+        *(["", *_leads(rows)] if rates.fresh else []),
     ]
 
 
 def write(
-    docs: Path, suite: str, rows: list[Row], libraries: list[str], rate: float, command: str
+    docs: Path, suite: str, rows: list[Row], libraries: list[str], rates: Rates, command: str
 ) -> Path:
     name = f"benchmark-{jax.default_backend()}" + ("" if suite == "layers" else f"-{suite}")
     versions = f"JAX {jax.__version__}"
@@ -81,23 +110,24 @@ def write(
     lines = [
         f"# {jax.default_backend().upper()} {TITLES[suite]}",
         "",
-        f"{_hardware()}; {versions}. A large copy ran at {rate / 1e9:.0f} GB/s.",
+        f"{hardware()}; {versions}.",
+        describe(rates),
         f"Written by `{command}`.",
         "",
         "The last columns give time as a multiple of the memory floor, with the fastest in bold.",
         "† marks a result outside the tolerance. [Performance](performance.md) has the method.",
         "",
-        *_summary(rows),
+        *summary(rows, rates),
     ]
     all_passes = sorted({row.passes for row in rows}, reverse=True)
-    if suite == "windows":
+    if suite == "windows" and len(libraries) > 1:
         from benchmarks.chart import draw_windows  # needs Matplotlib
 
         draw_windows([row for row in rows if row.passes == all_passes[0]], docs / f"{name}.svg")
         lines += ["", f"![Time against window size, {all_passes[0]}]({name}.svg)"]
     for passes in all_passes:
-        lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries)]
-        lines += [table_line(row, libraries) for row in rows if row.passes == passes]
+        lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries, rates)]
+        lines += [table_line(row, libraries, rates) for row in rows if row.passes == passes]
     path = docs / f"{name}.md"
     path.write_text("\n".join(lines) + "\n")
     return path

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import baracuda_jax as bj
+from tests.support.cpu_cases import POOLS, REDUCTIONS
 from tests.support.ops import OPS, each_op
 from tests.support.programs import output_of, with_gradient
 
@@ -54,7 +55,7 @@ def test_thread_counts_and_instruction_sets_agree():
         return output_of(*command, JAX_PLATFORMS="cpu", **environment).splitlines()
 
     expected = digests()
-    assert len(expected) == 4 * len(OPS)
+    assert len(expected) == 4 * len(OPS) + 2 * len(POOLS) + len(REDUCTIONS)
     assert digests("--one-core") == expected
-    assert digests(BARACUDA_JAX_MAX_ISA="avx2") == expected
+    assert digests(BARACUDA_JAX_MAX_ISA="avx2", NPROC="16") == expected  # XLA's threads
     assert digests(BARACUDA_JAX_MAX_ISA="baseline") == expected

@@ -1,6 +1,7 @@
 """The example and the benchmark work. Nothing here judges speed."""
 
 import re
+import sys
 
 import jax
 import pytest
@@ -24,6 +25,7 @@ def test_the_integer_example_matches_onnx():
 
 
 LIBRARIES = [measure.OURS, measure.STOCK, measure.BY_AXES]
+RATES = measure.Rates(copy=1e9, fresh=5e8)
 
 
 def small_rows(pool, layout, libraries=LIBRARIES):
@@ -43,7 +45,7 @@ def test_each_workload_agrees_with_stock_jax(pool, tmp_path):
     with jax.default_matmul_precision("highest"):  # a GPU would round the matrices to TF32
         rows = small_rows(pool, ["last", "first"][POOLS.index(pool) % 2])
     assert all(row.agrees(library) for row in rows for library in row.seconds)
-    page = report.write(tmp_path, "layers", rows, LIBRARIES, 1e9, "a command").read_text()
+    page = report.write(tmp_path, "layers", rows, LIBRARIES, RATES, "a command").read_text()
     assert page.count(f"| {pool.name} |") == 2
 
 
@@ -57,7 +59,7 @@ def test_stock_jax_takes_each_option_of_the_edges(name, layout):
 
 def test_the_window_sweep_has_a_chart(tmp_path):
     rows = [row for pool in WINDOWS[:2] for row in small_rows(pool, "last")]
-    page = report.write(tmp_path, "windows", rows, LIBRARIES, 1e9, "a command")
+    page = report.write(tmp_path, "windows", rows, LIBRARIES, RATES, "a command")
     chart = page.with_suffix(".svg")
     assert f"({chart.name})" in page.read_text()
     assert measure.STOCK in chart.read_text()
@@ -70,7 +72,21 @@ def test_the_benchmark_notices_a_wrong_result(monkeypatch):
     monkeypatch.setattr(measure, "our_layer", off_by_a_little)
     for row in small_rows(POOLS[0], "last"):
         assert not row.agrees(measure.OURS)
-        assert "† |" in report.table_line(row, LIBRARIES)
+        assert "† |" in report.table_line(row, LIBRARIES, RATES)
+
+
+def test_the_summary_compares_with_the_fastest_peer():
+    rows = [
+        measure.Row("", op, "float32", "forward", 1, dict(zip(LIBRARIES, times, strict=True)), {})
+        for op, times in [("sum", (1, 8, 9)), ("max", (4, 3, 2))]
+    ]
+    assert "| sum, max and norm2, forward | float32 | 2.00 | 0.50 |" in report.summary(rows, RATES)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the process's CPU affinity")
+def test_the_scaling_benchmark_runs():
+    output = output_of("-m", "benchmarks.scaling", "--workload", "roi_grid")
+    assert len(re.findall(r"^\| roi_grid.*\d \|$", output, re.MULTILINE)) == 2
 
 
 def reduction_rows(op):
@@ -84,7 +100,7 @@ def reduction_rows(op):
 def test_each_reduction_agrees_with_stock_jax(op, tmp_path):
     rows = reduction_rows(op)
     assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
-    page = report.write(tmp_path, "reductions", rows, LIBRARIES[:2], 1e9, "a command").read_text()
+    page = report.write(tmp_path, "reductions", rows, LIBRARIES[:2], RATES, "a command").read_text()
     assert page.count(f"| rows | {op} |") == 1 + bool(reductions.OPS[op].backward_moves)
 
 
@@ -111,5 +127,5 @@ def test_each_fixed_point_workload_is_exact(workload, dtype, tmp_path):
     assert row.agrees(measure.OURS)
     assert max(row.errors.values()) < 0.01  # peers round in float32
     assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
-    page = report.write(tmp_path, "quant", [row], libraries, 1e9, "a command").read_text()
+    page = report.write(tmp_path, "quant", [row], libraries, RATES, "a command").read_text()
     assert f"| {workload.name} | {workload.op} | {dtype} |" in page

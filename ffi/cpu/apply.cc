@@ -20,19 +20,23 @@ void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
   const Chain chain(call, height * width, layout);
   const Operand& x = call.operands[0];
   const bool reads_ahead = call.is_dense(x) && byte_width(x.type) == byte_width(call.accumulator);
-  parallel_for(threads, ceil_div(call.rows, height) * across, height * width, layout.bytes(),
-               [&](Range<i64> tasks, void* memory) {
-                 char* const scratch = static_cast<char*>(memory);
-                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
-                   const i64 row = task / across * height, column = task % across * width;
-                   const Tile tile{row, least(height, call.rows - row), column,
-                                   least(width, call.columns - column), width};
-                   // Prefetches are spread over all the steps, so that none of them waits for memory.
-                   const ReadAhead ahead = reads_ahead ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size()) : ReadAhead();
-                   chain.lay_out(x, tile, scratch + acc);
-                   chain.finish(tile, scratch + acc, nullptr, scratch, ahead);
-                 }
-               });
+  parallel_for(
+      threads, ceil_div(call.rows, height) * across, height * width, layout.bytes(),
+      [&](Range<i64> tasks, void* memory) {
+        char* const scratch = static_cast<char*>(memory);
+        for (i64 task = tasks.begin; task < tasks.end; ++task) {
+          const i64 row = task / across * height, column = task % across * width;
+          const Tile tile{row, least(height, call.rows - row), column,
+                          least(width, call.columns - column), width};
+          // Prefetches are spread over all the steps, so that none of them waits for memory.
+          const ReadAhead ahead =
+              reads_ahead
+                  ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size())
+                  : ReadAhead();
+          chain.lay_out(x, tile, scratch + acc);
+          chain.finish(tile, scratch + acc, nullptr, scratch, ahead);
+        }
+      });
 }
 
 }  // namespace baracuda::cpu

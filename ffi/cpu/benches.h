@@ -56,7 +56,9 @@ class Benches {
     std::atomic<State> state{kEmpty};
     Item* place = nullptr;  // belongs to the thread that reserved the bench
 
-    bool reserve(State from) { return state == from && state.compare_exchange_strong(from, kReserved); }
+    bool reserve(State from) {
+      return state == from && state.compare_exchange_strong(from, kReserved);
+    }
   };
 
   Bench benches_[64];

@@ -63,7 +63,8 @@ void Chain::store(const Tile& tile, const char* acc) const {
   }
 }
 
-void Chain::finish(const Tile& tile, char* acc, char* const* products, char* scratch, ReadAhead ahead) const {
+void Chain::finish(const Tile& tile, char* acc, char* const* products, char* scratch,
+                   ReadAhead ahead) const {
   const i64 count = (tile.rows - 1) * tile.pitch + tile.columns;
   for (const Step& step : call_.steps) {
     Laid values[kMostStepValues];

@@ -38,7 +38,8 @@ class Chain {
   void lay_out(const Operand& operand, const Tile& tile, char* to) const;
 
   // `products` are tiles like `acc`, for the steps that add one.
-  void finish(const Tile& tile, char* acc, char* const* products, char* scratch, ReadAhead ahead = {}) const;
+  void finish(const Tile& tile, char* acc, char* const* products, char* scratch,
+              ReadAhead ahead = {}) const;
 
  private:
   Laid value(int index, const Tile& tile, char* scratch) const;

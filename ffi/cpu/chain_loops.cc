@@ -117,7 +117,7 @@ void arithmetic(const Laid* laid, Accumulators<A> acc) {
 template <StepOp kOp, int kTies>
 void scale_with(const Laid* laid, Accumulators<u32> acc) {
   constexpr int kValues = value_count(kOp, kTies);
-  update_all<u32, kValues>(laid, acc, [](Words acc, const Words* values) {
+  update_all<u32, kValues>(laid, acc, [&](Words acc, const Words* values) {
     Vector<u64> halves[2];
     BARACUDA_UNROLL
     for (int odd = 0; odd < 2; ++odd) {

@@ -83,9 +83,13 @@ template <typename T, typename V>
 BARACUDA_INLINE auto truncated(V integers) {
   using Result = Vector<T, kLanesOf<V>>;
   constexpr bool kOfWords = sizeof(V) == sizeof(Words) && sizeof integers[0] == 4;
-  if constexpr (kOfWords && sizeof(T) == 1) { return Result(low_bytes(Words(integers))); }
-  else if constexpr (kOfWords && sizeof(T) == 2) { return Result(high_halves(Words(integers) << 16)); }
-  else { return __builtin_convertvector(integers, Result); }
+  if constexpr (kOfWords && sizeof(T) == 1) {
+    return Result(low_bytes(Words(integers)));
+  } else if constexpr (kOfWords && sizeof(T) == 2) {
+    return Result(high_halves(Words(integers) << 16));
+  } else {
+    return __builtin_convertvector(integers, Result);
+  }
 }
 
 // Rounds once. Integers saturate.

@@ -41,7 +41,8 @@ constexpr bool is_used() {
 }
 
 template <typename A>
-void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces, void* scratch) {
+void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces,
+                void* scratch) {
   const auto run = [&](auto reducer) {
     with_element(call.input_type, [&](auto element) {
       using Reducer = decltype(reducer);
@@ -50,9 +51,11 @@ void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pi
         using Combiner = typename Reducer::Combiner;
         constexpr bool kSelects = Reducer::kSelects;
         if (call.saves == Saved::kOffsets) {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, pieces, scratch);
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, pieces,
+                                 scratch);
         } else {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, pieces, scratch);
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, pieces,
+                                 scratch);
         }
       }
     });
@@ -66,7 +69,8 @@ void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, voi
   SweepFunction<Line<A, false>> sweep = nullptr;
   with_element(call.output_type, [&](auto element) {
     using T = decltype(element);
-    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A)) sweep = sweep_rows<T, Average, Line<A, false>>;
+    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
+      sweep = sweep_rows<T, Average, Line<A, false>>;
   });
   const Slope<A> slope = call.op == PoolOp::kNorm1        ? apply_slope<A, Norm1>
                          : call.op == PoolOp::kSumSquares ? apply_slope<A, SumSquares>
@@ -74,10 +78,14 @@ void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, voi
   PoolSpread<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
 }
 
-void lines(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces, void* scratch) {
+void lines(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces,
+           void* scratch) {
   const bool is_single = call.accumulator == ElementType::kF32;
-  if (!call.is_forward()) return (is_single ? spread_in<float> : spread_in<double>)(call, plan, tasks, scratch);
-  const auto forward = is_single ? forward_in<float> : is_float(call.accumulator) ? forward_in<double> : forward_in<i64>;
+  if (!call.is_forward())
+    return (is_single ? spread_in<float> : spread_in<double>)(call, plan, tasks, scratch);
+  const auto forward = is_single                    ? forward_in<float>
+                       : is_float(call.accumulator) ? forward_in<double>
+                                                    : forward_in<i64>;
   forward(call, plan, tasks, pieces, scratch);
 }
 

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -26,12 +27,16 @@ constexpr std::chrono::microseconds kWakingTime{100};  // a shorter wait is not 
 constexpr i64 kLingeringTeam = 8;
 constexpr std::chrono::microseconds kLingeringTime{60};
 
-struct alignas(64) CacheLine {
-  char bytes[64];
-};
-using Scratch = std::vector<CacheLine>;
+// Aligned by hand, because an aligned allocation takes as long as a small call's work.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes) : memory_(new char[bytes + kCacheLine]()) {}
+  char* data() { return &memory_[-reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine]; }
 
-Scratch allocate(size_t bytes) { return Scratch(bytes / sizeof(CacheLine) + 1); }
+ private:
+  static constexpr size_t kCacheLine = 64;
+  std::unique_ptr<char[]> memory_;
+};
 
 struct alignas(64) Share {
   struct alignas(8) Chunks {
@@ -119,7 +124,7 @@ class Job : public std::enable_shared_from_this<Job> {
 
   void help() try {
     if (unfinished_ == 0 || seats_-- <= 0) return;
-    Scratch scratch = allocate(scratch_bytes_);
+    Scratch scratch(scratch_bytes_);
     work(scratch);
   } catch (const std::bad_alloc&) {
     // This helper claimed nothing.
@@ -148,11 +153,13 @@ class Job : public std::enable_shared_from_this<Job> {
 
 void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t scratch_bytes,
                   TaskBody body) {
-  Scratch scratch = allocate(scratch_bytes);
-  const i64 workers = least<double>(least<i64>(threads.num_threads(), tasks), tasks * work / kThreadWork);
+  Scratch scratch(scratch_bytes);
+  const i64 workers =
+      least<double>(least<i64>(threads.num_threads(), tasks), tasks * work / kThreadWork);
   if (workers <= 1) return body({0, tasks}, scratch.data());
   const i64 grain = greatest<i64>(kChunkWork / work, ceil_div(tasks, kMostChunks));
-  std::make_shared<Job>(threads, workers, tasks, grain, scratch_bytes, std::move(body))->lead(scratch);
+  std::make_shared<Job>(threads, workers, tasks, grain, scratch_bytes, std::move(body))
+      ->lead(scratch);
 }
 
 }  // namespace baracuda::cpu

@@ -26,7 +26,8 @@ PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows) {
 void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   const PoolPlan plan = plan_pool(call, true);
   const i64 blocks = call.batch * plan.blocks_per_sample;
-  const std::unique_ptr<char[]> totals(plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
+  const std::unique_ptr<char[]> totals(
+      plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
   const auto run_tasks = [&](i64 count, double work, Pieces pieces) {
     parallel_for(threads, count, work, plan.scratch_bytes,
                  [&](Range<i64> tasks, void* scratch) { plan.run(call, tasks, pieces, scratch); });
@@ -82,7 +83,8 @@ void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::Thread
       for (const Copy& copy : copies) {
         if (copy.is_result != results || copy.positions == 0) continue;
         const i64 start = sample * planes * copy.positions + first * (packs ? copy.positions : 1);
-        const Table array{static_cast<char*>(copy.array) + start * copy.bytes, (packs ? copy.positions : planes) * copy.bytes};
+        const Table array{static_cast<char*>(copy.array) + start * copy.bytes,
+                          (packs ? copy.positions : planes) * copy.bytes};
         const Table staged{scratch + copy.offset, (packs ? group : copy.positions) * copy.bytes};
         const bool from_planes = packs != results;
         transpose(results ? staged : array, from_planes ? count : copy.positions,

@@ -40,7 +40,8 @@ class AlongRow {
   }
 
   // Merges some taps of `outputs` windows in each of `rows` lines. `into` has no gaps between rows.
-  __attribute__((noinline)) void merge_lines(Line lines, i64 rows, i64 outputs, Range<i64> own, Line into) const {
+  __attribute__((noinline)) void merge_lines(Line lines, i64 rows, i64 outputs, Range<i64> own,
+                                             Line into) const {
     const i64 channels = plan_.slice;
     Taps taps{own.size(), w_.dilation * channels, own.begin};
     if (plan_.along == Along::kSliding) {
@@ -55,7 +56,8 @@ class AlongRow {
 
  private:
   // Here and below, lanes past the end of a pixel or a row are overwritten by the next.
-  __attribute__((flatten)) void merge_strided(Line lines, i64 rows, i64 outputs, Taps taps, Line into) const {
+  __attribute__((flatten)) void merge_strided(Line lines, i64 rows, i64 outputs, Taps taps,
+                                              Line into) const {
     const i64 channels = plan_.slice, pitch = plan_.pitch, stride = w_.stride;
     const i64 width = outputs * channels;
     const auto whole = [](auto* from) { return load_at(from); };
@@ -72,7 +74,8 @@ class AlongRow {
         const i64 run = stride == 1 ? width : channels;
         for (i64 pixel = 0; pixel < width; pixel += run) {
           for (i64 i = 0; i < run; i += kWidth) {
-            total.set(pixel + i, over_taps<Combiner>(line + (pixel * stride + i), taps, count, whole));
+            total.set(pixel + i,
+                      over_taps<Combiner>(line + (pixel * stride + i), taps, count, whole));
           }
         }
       }
@@ -80,10 +83,12 @@ class AlongRow {
   }
 
   // An adaptive window may lack the last tap or two.
-  __attribute__((flatten)) void merge_located(Line lines, i64 rows, i64 outputs, Taps taps, Line into) const {
+  __attribute__((flatten)) void merge_located(Line lines, i64 rows, i64 outputs, Taps taps,
+                                              Line into) const {
     const i64 channels = plan_.slice, pitch = plan_.pitch, width = outputs * channels;
     const i64 left = w_.window - taps.first;
-    const i64 certain = w_.placement == Placement::kAdaptive ? least(left - 2, taps.count) : taps.count;
+    const i64 certain =
+        w_.placement == Placement::kAdaptive ? least(left - 2, taps.count) : taps.count;
     const Tap *const starts = starts_, *const shortfalls = shortfalls_;
     const Part padding = Line::padding(padding_);
     const auto over_own_taps = [=](Line line, Vector<Tap> shortfall, auto read) {
@@ -116,13 +121,16 @@ class AlongRow {
     for (i64 i = 0; i < rows * outputs; ++i) {
       const i64 pixel = i % outputs * channels;
       const bool is_strided = w_.is_strided();
-      const Line window = lines + (i / outputs * plan_.pitch + (is_strided ? pixel * w_.stride : starts_[pixel]));
+      const Line window =
+          lines + (i / outputs * plan_.pitch + (is_strided ? pixel * w_.stride : starts_[pixel]));
       const i64 length = w_.window - (is_strided ? 0 : shortfalls_[pixel]) - taps.first;
       const i64 count = greatest<i64>(least(taps.count, length), 0), whole = count / kFoldedPixels;
       const i64 rest = count % kFoldedPixels * channels;
-      merge_taps<Combiner>(window + whole * width, {1, 0, whole * kFoldedPixels}, {}, folded_, rest);
+      merge_taps<Combiner>(window + whole * width, {1, 0, whole * kFoldedPixels}, {}, folded_,
+                           rest);
       folded_.fill(rest, width, Line::padding(padding_));
-      if (whole > 0) merge_taps<Combiner>(window, {whole, width, 0, kFoldedPixels}, folded_, folded_, width);
+      if (whole > 0)
+        merge_taps<Combiner>(window, {whole, width, 0, kFoldedPixels}, folded_, folded_, width);
       for (i64 half = kFoldedPixels / 2; half > 1; half /= 2) {
         merge_taps<Combiner>(folded_, {2, half * channels, 0, half}, {}, folded_, half * channels);
       }

@@ -57,7 +57,8 @@ class PoolBackward {
   BARACUDA_INLINE void for_each_run(const Tile& tile, i64 first, i64 pixels, Visit visit) const {
     const i64 run = plan_.slice < call_.channels ? 1 : pixels;
     for (i64 i = 0; i < pixels; i += run) {
-      visit(i * plan_.slice, (first + i) * call_.channels + tile.channels.begin, run * tile.channels.size());
+      visit(i * plan_.slice, (first + i) * call_.channels + tile.channels.begin,
+            run * tile.channels.size());
     }
   }
 
@@ -102,8 +103,10 @@ class PoolBackward {
       if constexpr (Reducer::kScales) {
         add_terms(tile, od, oh, piece);
       } else {
-        winners_.find({od, oh, piece, tile.channels, row_start + ow}, {tile.start, tile.start + tile.length}, positions_);
-        for_each_run(tile, 0, piece.size(), [&](i64 word, i64, i64 count) { add_at_winners(tile, word, count); });
+        winners_.find({od, oh, piece, tile.channels, row_start + ow},
+                      {tile.start, tile.start + tile.length}, positions_);
+        for_each_run(tile, 0, piece.size(),
+                     [&](i64 word, i64, i64 count) { add_at_winners(tile, word, count); });
       }
     }
   }
@@ -124,7 +127,8 @@ class PoolBackward {
     const i64 quarter = plan_.slice < kReach ? count / 4 : 0;
     for (i64 i = 0; i < quarter; ++i) {
       BARACUDA_UNROLL
-      for (i64 part = 0; part < 4; ++part) sums[positions[i + part * quarter]] += shares[i + part * quarter];
+      for (i64 part = 0; part < 4; ++part)
+        sums[positions[i + part * quarter]] += shares[i + part * quarter];
     }
 #pragma GCC unroll 4
     for (i64 i = 4 * quarter; i < count; ++i) sums[positions[i]] += shares[i];
@@ -135,7 +139,8 @@ class PoolBackward {
     A *const shares = shares_, *const scales = scales_;
     for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
       read_widened(call_.output_type, call_.source, length, at, count, shares + word);
-      if (Reducer::kScales) read_widened(call_.saved_type, call_.saved, length, at, count, scales + word);
+      if (Reducer::kScales)
+        read_widened(call_.saved_type, call_.saved, length, at, count, scales + word);
     });
     if constexpr (Reducer::kScales) {
       for (i64 i = 0, count = pixels * plan_.slice; i < count; i += kWidth) {
@@ -230,7 +235,7 @@ class PoolBackward {
   A *const own_sums_, *const x_;
   A *const line_, *const line_scales_;
   A *const shares_, *const scales_;  // of a piece of dy
-  u32* const positions_;       // of their winners
+  u32* const positions_;             // of their winners
   Winners winners_;
 };
 

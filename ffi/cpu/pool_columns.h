@@ -1,6 +1,6 @@
-// The first pass of separable pooling, down the columns: it merges the planes and rows of the source
-// that reach a row of the result into one padded line, for a band of such rows. Where their windows
-// are tall and overlap, each line is a suffix plus a prefix around one shared row.
+// The first pass of separable pooling, down the columns: it merges the planes and rows of the
+// source that reach a row of the result into one padded line, for a band of such rows. Where their
+// windows are tall and overlap, each line is a suffix plus a prefix around one shared row.
 #pragma once
 
 #include "cpu/pool_divisors.h"
@@ -12,8 +12,8 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 // The planes or rows of the source that reach one of the result: first, first + step, ...
 struct Reach {
   i64 first, count, step;
-  i64 tap = 0;   // of the first, along its axis
-  i64 unit = 1;  // backward, each window of an average is weighted by unit / its own count
+  i64 tap;   // of the first, along its axis
+  i64 unit;  // backward, each window of an average is weighted by unit / its own count
 
   BARACUDA_INLINE i64 end() const { return first + count * step; }
 };
@@ -27,7 +27,7 @@ struct Strip {
 
 template <typename Combiner, typename Line>
 class Columns {
-  static constexpr i64 kSweptRows = 8;    // more streams than that would upset the prefetcher
+  static constexpr i64 kSweptRows = 8;      // more streams than that would upset the prefetcher
   static constexpr i64 kSummedRows = 1024;  // in one running sum, which else loses digits
 
  public:
@@ -42,7 +42,8 @@ class Columns {
         height_(sources(call.windows.h)),
         width_(sources(call.windows.w)),
         weighs_(!call.is_forward() && call.op == PoolOp::kAverage && call.divisor == 0),
-        unweighted_(weighs_ ? whole_windows(call.windows.h, call.count_padding) : Range<i64>{0, height_}),
+        unweighted_(weighs_ ? whole_windows(call.windows.h, call.count_padding)
+                            : Range<i64>{0, height_}),
         lines_(Line::take(scratch, plan.band_length)),
         prefix_(Line::take(scratch, plan.line_length)),
         block_(Line::take(scratch, plan.line_length)) {}
@@ -65,7 +66,8 @@ class Columns {
     } else if (!is_empty) {
       for (i64 i = 0, alike; i < count; i += alike) {
         alike = count_alike(rows + i, count - i);
-        merge_rows(rows[i], {}, lines + i * plan_.pitch, alike, rows[i + (alike > 1)].first - rows[i].first);
+        merge_rows(rows[i], {}, lines + i * plan_.pitch, alike,
+                   rows[i + (alike > 1)].first - rows[i].first);
       }
     }
 
@@ -81,7 +83,9 @@ class Columns {
   }
 
  private:
-  i64 sources(const WindowAxis<i64>& axis) const { return call_.is_forward() ? axis.size : axis.outputs; }
+  i64 sources(const WindowAxis<i64>& axis) const {
+    return call_.is_forward() ? axis.size : axis.outputs;
+  }
 
   // How many of the lines one sweep can fill, by moving down the source at an even pace.
   i64 count_alike(const Reach* rows, i64 count) const {
@@ -91,8 +95,9 @@ class Columns {
     };
     if (plan_.slices > 1 || rows[0].count * strip_.planes.count >= kSummedRows) return 1;
     i64 alike = 0;
-    while (alike < count && is_like_first(rows[alike]) &&
-           (alike < 2 || rows[alike].first - rows[alike - 1].first == rows[1].first - rows[0].first)) {
+    while (
+        alike < count && is_like_first(rows[alike]) &&
+        (alike < 2 || rows[alike].first - rows[alike - 1].first == rows[1].first - rows[0].first)) {
       ++alike;
     }
     return greatest<i64>(alike, 1);
@@ -131,7 +136,8 @@ class Columns {
     return last + gap;
   }
 
-  static void complete(Line prefix, bool has_suffix, typename Line::Tap shift, Line line, i64 length) {
+  static void complete(Line prefix, bool has_suffix, typename Line::Tap shift, Line line,
+                       i64 length) {
     for (i64 i = 0; i < length; i += Line::kWidth) {
       auto part = prefix.get(i);
       if (has_suffix) part = merge<Combiner>(line.get(i), part);
@@ -160,7 +166,9 @@ class Columns {
     i64 summed = 0;
     for (i64 p = 0; p < planes.count; ++p) {
       const i64 plane = planes.first + p * planes.step;
-      const i64 top = ((strip_.sample * depth_ + plane) * height_ * width_ + strip_.columns.begin) * channels + strip_.channels.begin;
+      const i64 top =
+          ((strip_.sample * depth_ + plane) * height_ * width_ + strip_.columns.begin) * channels +
+          strip_.channels.begin;
       for (i64 done = 0; done < rows.count; done += sweep.rows.count) {
         const i64 row = rows.first + done * rows.step, left = rows.count - done;
         i64& count = sweep.rows.count = left > 3 * kSweptRows / 2 ? kSweptRows : left;
@@ -179,14 +187,16 @@ class Columns {
         sweep_(sweep, with, target, read_ahead(top, end - sweep.fresh_rows, end));
         with = target;
         if (!Combiner::kSelects && (summed += count) >= kSummedRows) {
-          if (target.values != into.values) merge_taps<Combiner>(target, {1, 0}, into, into, length_);
+          if (target.values != into.values)
+            merge_taps<Combiner>(target, {1, 0}, into, into, length_);
           target = block_;
           with = {};
           summed = 0;
         }
       }
     }
-    if (with && target.values != into.values) merge_taps<Combiner>(target, {1, 0}, into, into, length_);
+    if (with && target.values != into.values)
+      merge_taps<Combiner>(target, {1, 0}, into, into, length_);
     read_to_ = greatest(read_to_, rows.end() - rows.step + 1 + (lines - 1) * pace);
   }
 
@@ -195,7 +205,8 @@ class Columns {
     const i64 pixel = call_.channels * bytes_, pitch = width_ * pixel;
     const u64 start = reinterpret_cast<u64>(call_.source) + top * bytes_;
     if (row == end) return {};
-    if (plan_.slices > 1) return {0, {0, 1}, strip_.channels.size() * bytes_, pixel, start + end * pitch};
+    if (plan_.slices > 1)
+      return {0, {0, 1}, strip_.channels.size() * bytes_, pixel, start + end * pitch};
     const i64 span = strip_.columns.size() * pixel;
     if (span == pitch || height_ == 1) return ReadAhead(start + row * pitch);
     const i64 to_next = strip_.columns.end < width_ ? span : span + (height_ - 1) * pitch;

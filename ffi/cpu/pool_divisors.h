@@ -14,7 +14,8 @@ BARACUDA_INLINE Range<i64> whole_windows(const WindowAxis<i64>& axis, bool count
           floor_div(end - axis.extent(), axis.stride) + 1};
 }
 
-// Word i of a line is divided by factor * words[i], or by the factor alone where there are no words.
+// Word i of a line is divided by factor * words[i], or by the factor alone where there are no
+// words.
 template <typename D>
 struct Divisors {
   const D* words;
@@ -24,13 +25,15 @@ struct Divisors {
 
   // Returns divided(sums, i), the average of the vector at word i.
   BARACUDA_INLINE auto division() const {
-    const bool is_exact = !words && binade_of(factor) == factor && D(0x1p-64) < factor && factor < D(0x1p64);
-    return [*this, is_exact, reciprocal = inverse_of_binade(is_exact ? factor : 1)](auto sums, i64 i) {
-      if constexpr (!kIsInteger<Lane<decltype(sums)>>) {
-        if (is_exact) return sums * reciprocal;
-      }
-      return quotient(sums, words ? load_at(words + i) * factor : splat(factor));
-    };
+    const bool is_exact =
+        !words && binade_of(factor) == factor && D(0x1p-64) < factor && factor < D(0x1p64);
+    return
+        [*this, is_exact, reciprocal = inverse_of_binade(is_exact ? factor : 1)](auto sums, i64 i) {
+          if constexpr (!kIsInteger<Lane<decltype(sums)>>) {
+            if (is_exact) return sums * reciprocal;
+          }
+          return quotient(sums, words ? load_at(words + i) * factor : splat(factor));
+        };
   }
 };
 

@@ -61,7 +61,7 @@ class PoolForward {
 
   BARACUDA_INLINE Reach reach(const WindowAxis<i64>& along, int axis, i64 output, i64 piece) const {
     const Range<i64> taps = cut(along.real_taps(output), axis, piece);
-    return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin};
+    return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin, 1};
   }
 
   void reduce(const Block& block, i64 piece, Totals totals) {

@@ -8,7 +8,8 @@ namespace baracuda::cpu {
 namespace {
 
 bool is_whole(const WindowAxis<i64>& axis) {
-  return axis.outputs == 1 && axis.start(0) == 0 && axis.window == axis.size && axis.extent() == axis.size;
+  return axis.outputs == 1 && axis.start(0) == 0 && axis.window == axis.size &&
+         axis.extent() == axis.size;
 }
 
 std::optional<ReduceOp> reduction_of(const PoolCall& call) {
@@ -27,13 +28,14 @@ bool run_as_reduction(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   const std::optional<ReduceOp> op = reduction_of(call);
   if (!op) return false;
   const i64 taps = call.windows.taps();
-  ReduceCall reduction{*op,
-                       call.pass,
-                       call.batch,
-                       call.channels == 1 ? FoldedAxes<>{taps, 0, {}} : FoldedAxes<>{1, 1, {{taps, call.channels}}},
-                       call.input_type,
-                       call.output_type,
-                       call.accumulator};
+  ReduceCall reduction{
+      *op,
+      call.pass,
+      call.batch,
+      call.channels == 1 ? FoldedAxes<>{taps, 0, {}} : FoldedAxes<>{1, 1, {{taps, call.channels}}},
+      call.input_type,
+      call.output_type,
+      call.accumulator};
   if (!call.is_forward()) {
     reduction.y[0] = const_cast<void*>(call.source);
     reduction.dx = call.result;

@@ -7,13 +7,13 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kLine = 2048;          // merged along w at once: with its totals, it stays in L1
-constexpr i64 kStepSpan = 32768;     // under the taps of one step
-constexpr i64 kStepTaps = 4096;      // also bounds the rounding error of a long sum
-constexpr i64 kBand = 1 << 17;       // of lines that slide down: it stays in L2
-constexpr i64 kSharedWindows = 3;    // neighbouring segments both read the columns that they share
+constexpr i64 kLine = 2048;        // merged along w at once: with its totals, it stays in L1
+constexpr i64 kStepSpan = 32768;   // under the taps of one step
+constexpr i64 kStepTaps = 4096;    // also bounds the rounding error of a long sum
+constexpr i64 kBand = 1 << 17;     // of lines that slide down: it stays in L2
+constexpr i64 kSharedWindows = 3;  // neighbouring segments both read the columns that they share
 constexpr i64 kPieceWork = 1 << 16;
-constexpr i64 kSampleTasks = 64;     // that keep all cores busy on one sample
+constexpr i64 kSampleTasks = 64;  // that keep all cores busy on one sample
 
 // Rough cycles, for choosing between methods.
 constexpr double kTapCost = 1.5, kGatherCost = 20, kFoldCost = 150, kScanCost = 8;
@@ -36,7 +36,11 @@ double sliding_cost(i64 taps, i64 step) {
 class Planner {
  public:
   Planner(const PoolCall& call, bool may_cut_windows)
-      : call_(call), forward_(call.is_forward()), d_(call.windows.d), h_(call.windows.h), w_(call.windows.w) {
+      : call_(call),
+        forward_(call.is_forward()),
+        d_(call.windows.d),
+        h_(call.windows.h),
+        w_(call.windows.w) {
     plan_.depth = results(d_);
     plan_.height = results(h_);
     plan_.width = results(w_);
@@ -61,11 +65,16 @@ class Planner {
     const i64 fields = forward_ && call_.saves == Saved::kOffsets ? 2 : 1;
     const i64 of_lines = plan_.band_length + 2 * plan_.line_length + 3 * plan_.slide_length +
                          plan_.fold_length + 2 * plan_.total_length;
-    const i64 of_tables = forward_ ? 3 * plan_.segment_length + plan_.total_length : plan_.slide_length + plan_.line_length;
+    const i64 of_tables = forward_ ? 3 * plan_.segment_length + plan_.total_length
+                                   : plan_.slide_length + plan_.line_length;
     const size_t word = byte_width(call_.accumulator);
-    return {blocks(), plan_.pieces, work() / plan_.pieces, (fields * of_lines + of_tables) * word,
+    return {blocks(),
+            plan_.pieces,
+            work() / plan_.pieces,
+            (fields * of_lines + of_tables) * word,
             fields * plan_.total_length * word,
-            [plan = plan_, run = kernels().pool_lines](const PoolCall& call, Range<i64> tasks, Pieces pieces, void* scratch) {
+            [plan = plan_, run = kernels().pool_lines](const PoolCall& call, Range<i64> tasks,
+                                                       Pieces pieces, void* scratch) {
               run(call, plan, tasks, pieces, scratch);
             }};
   }
@@ -88,7 +97,8 @@ class Planner {
 
   void choose_slices() {
     const i64 shared = w_.is_strided() ? greatest<i64>(w_.extent() - w_.stride, 0) : 0;
-    const i64 pixels = std::clamp<i64>((kSharedWindows + 1) * shared + w_.stride, 1, w_.size + w_.extent());
+    const i64 pixels =
+        std::clamp<i64>((kSharedWindows + 1) * shared + w_.stride, 1, w_.size + w_.extent());
     const i64 lines = overlap_down() > kFewTaps ? least(overlap_down(), kMostLines) : 1;
     plan_.slice = slice_within(least(kStepSpan, kBand / lines) / pixels, call_.channels);
     plan_.slices = ceil_div(call_.channels, plan_.slice);
@@ -109,7 +119,8 @@ class Planner {
     plan_.segment = evened(plan_.width, fit(columns, pace, plan_.width));
     const i64 pixels = (plan_.segment - 1) * pace + jitter(w_) + extent;
     plan_.spaced_pitch = round_up(pixels * slice, kReach);
-    plan_.pitch = forward_ ? plan_.spaced_pitch : round_up(ceil_div(pixels, w_.stride) * slice, kReach);
+    plan_.pitch =
+        forward_ ? plan_.spaced_pitch : round_up(ceil_div(pixels, w_.stride) * slice, kReach);
   }
 
   void choose_bands() {
@@ -119,13 +130,16 @@ class Planner {
     plan_.lines = plan_.rows_at_once = fit(3 * kLine / 2, widest, most);
     plan_.phases = h_.dilation;
     const i64 sliding = fit(kBand, plan_.pitch, least(most, overlap * plan_.phases));
-    plan_.slides_down = (overlap - kFewTaps) * vectors > kSlidingRowCost && sliding > 2 * plan_.phases;
+    plan_.slides_down =
+        (overlap - kFewTaps) * vectors > kSlidingRowCost && sliding > 2 * plan_.phases;
     if (plan_.slides_down) plan_.lines = greatest(plan_.lines, sliding);
-    const i64 steps = forward_ || w_.is_strided() ? w_.window : plan_.segment * w_.outputs / w_.size + 2;
+    const i64 steps =
+        forward_ || w_.is_strided() ? w_.window : plan_.segment * w_.outputs / w_.size + 2;
     if (steps > plan_.taps_per_step) {  // the totals of all lines wait for the last step
       plan_.lines = plan_.rows_at_once = fit(kBand, widest, plan_.lines);
     }
-    const i64 repeats = forward_ ? 1 : fit(kPieceWork, plan_.lines * widest, h_.stride * (h_.is_strided() ? 1 : 4));
+    const i64 repeats =
+        forward_ ? 1 : fit(kPieceWork, plan_.lines * widest, h_.stride * (h_.is_strided() ? 1 : 4));
     plan_.band = evened(plan_.height, plan_.lines * repeats);
     if (repeats > 1 && h_.is_strided()) plan_.band = least(plan_.height, plan_.lines * repeats);
   }
@@ -147,31 +161,39 @@ class Planner {
       plan_.along = Along::kSliding;
       best = sliding;
     }
-    if (forward_ && w_.dilation == 1 && slice < kReach && folded < best) plan_.along = Along::kFolded;
+    if (forward_ && w_.dilation == 1 && slice < kReach && folded < best)
+      plan_.along = Along::kFolded;
   }
 
   i64 blocks() const {
-    return plan_.depth * ceil_div(plan_.height, plan_.band) * ceil_div(plan_.width, plan_.segment) * plan_.slices;
+    return plan_.depth * ceil_div(plan_.height, plan_.band) * ceil_div(plan_.width, plan_.segment) *
+           plan_.slices;
   }
 
   // Of one block.
   double work() const {
     const double rows = plan_.slides_down ? kFewTaps : reaching(h_);
     const double steps = ceil_div(reaching(w_), plan_.taps_per_step);
-    const double along = plan_.along == Along::kDirect ? least(plan_.taps_per_step, kFewTaps) : kFewTaps;
-    const double lines = least(plan_.lines, plan_.band), results = plan_.band * plan_.segment * plan_.slice;
-    return lines * steps * (plan_.pitch * rows * reaching(d_) + plan_.segment * plan_.slice * along) / 2 + results;
+    const double along =
+        plan_.along == Along::kDirect ? least(plan_.taps_per_step, kFewTaps) : kFewTaps;
+    const double lines = least(plan_.lines, plan_.band),
+                 results = plan_.band * plan_.segment * plan_.slice;
+    return lines * steps *
+               (plan_.pitch * rows * reaching(d_) + plan_.segment * plan_.slice * along) / 2 +
+           results;
   }
 
   // Only a sample of few, large blocks is cut further: into lower bands, then along its windows.
   void choose_pieces() {
     const auto is_coarse = [this] { return blocks() < kSampleTasks && work() > 2 * kPieceWork; };
-    while (is_coarse() && plan_.band > 1 && !plan_.slides_down) plan_.band = ceil_div(plan_.band, 2LL);
+    while (is_coarse() && plan_.band > 1 && !plan_.slides_down)
+      plan_.band = ceil_div(plan_.band, 2LL);
     if (!is_coarse() || plan_.band > 1) return;
     const i64 taps[] = {reaching(d_), reaching(h_), reaching(w_) / plan_.taps_per_step};
     plan_.cut_axis = std::max_element(std::begin(taps), std::end(taps)) - taps;
     const i64 piece = greatest(kPieceWork, 64 * plan_.segment * plan_.slice);
-    plan_.pieces = fit(work(), piece, least(taps[plan_.cut_axis], ceil_div(kSampleTasks, blocks())));
+    plan_.pieces =
+        fit(work(), piece, least(taps[plan_.cut_axis], ceil_div(kSampleTasks, blocks())));
     plan_.rows_at_once = 1;
   }
 

@@ -13,7 +13,8 @@ constexpr i64 kPiece = 2048;           // dy staged at once
 
 // Neighbouring tiles both visit the windows that they share, so keep those a minority.
 double wanted_extent(const WindowAxis<i64>& axis) {
-  return std::clamp<i64>(6 * (axis.extent() - axis.stride), least(axis.stride, 4LL), greatest(axis.size, 4LL));
+  return std::clamp<i64>(6 * (axis.extent() - axis.stride), least(axis.stride, 4LL),
+                         greatest(axis.size, 4LL));
 }
 
 }  // namespace
@@ -37,13 +38,19 @@ PoolPlan plan_tiles(const PoolCall& call) {
   plan.line_length = call.selects() ? 0 : with_slack(line);
   plan.piece_length = with_slack(plan.piece_outputs * plan.slice);
 
-  const size_t scratch = (1 + call.reads_x()) * plan.tile_length + 2 * plan.line_length + 4 * plan.piece_length;
-  const i64 tiles = ceil_div(d.size, plan.tile_d) * ceil_div(h.size, plan.tile_h) * ceil_div(w.size, plan.tile_w);
+  const size_t scratch =
+      (1 + call.reads_x()) * plan.tile_length + 2 * plan.line_length + 4 * plan.piece_length;
+  const i64 tiles =
+      ceil_div(d.size, plan.tile_d) * ceil_div(h.size, plan.tile_h) * ceil_div(w.size, plan.tile_w);
   const double windows = 1.0 * call.windows.outputs() * plan.slice / tiles;
-  return {tiles * ceil_div(call.channels, plan.slice), 1, tile + 4 * windows, scratch * byte_width(call.accumulator), 0,
-          [plan, run = kernels().pool_backward](const PoolCall& call, Range<i64> tasks, Pieces, void* scratch) {
-            run(call, plan, tasks, scratch);
-          }};
+  return {
+      tiles * ceil_div(call.channels, plan.slice),
+      1,
+      tile + 4 * windows,
+      scratch * byte_width(call.accumulator),
+      0,
+      [plan, run = kernels().pool_backward](const PoolCall& call, Range<i64> tasks, Pieces,
+                                            void* scratch) { run(call, plan, tasks, scratch); }};
 }
 
 }  // namespace baracuda::cpu

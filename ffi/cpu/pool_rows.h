@@ -1,5 +1,5 @@
-// The only loop of separable pooling that reads the source. It lifts a few rows and merges them into
-// a line. Rows are contiguous in either layout, so it needs only plain vector loads.
+// The only loop of separable pooling that reads the source. It lifts a few rows and merges them
+// into a line. Rows are contiguous in either layout, so it needs only plain vector loads.
 #pragma once
 
 #include "cpu/conversions.h"
@@ -29,13 +29,16 @@ struct Places {
 
 // Merges kVectors vectors of each row. load(pointer) reads one.
 template <typename T, typename Reducer, int kVectors, typename Line, typename Load>
-BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with, Line into, Load load) {
+BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with, Line into,
+                                   Load load) {
   using Part = typename Line::Part;
   using Tap = typename Line::Tap;
   const Taps& rows = sweep.rows;
   const T* from = static_cast<const T*>(sweep.source) + places.first;
   Vector<Tap> tap = splat<Tap>(rows.first);
-  const auto part_at = [&](int v) { return Part{Reducer::lift(load(from + v * places.gap), sweep.p), tap}; };
+  const auto part_at = [&](int v) {
+    return Part{Reducer::lift(load(from + v * places.gap), sweep.p), tap};
+  };
   Part parts[kVectors];
   BARACUDA_UNROLL
   for (int v = 0; v < kVectors; ++v) parts[v] = part_at(v);
@@ -47,7 +50,8 @@ BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with,
   }
   BARACUDA_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    if constexpr (Reducer::kAverages && !kIsInteger<T>) parts[v].value *= typename Line::Word(sweep.weight);
+    if constexpr (Reducer::kAverages && !kIsInteger<T>)
+      parts[v].value *= typename Line::Word(sweep.weight);
     if (with) parts[v] = merge<Reducer>(with.get(places.at + v * places.line_gap), parts[v]);
     into.set(places.at + v * places.line_gap, parts[v]);
   }
@@ -55,18 +59,22 @@ BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with,
 
 // For the end of the source, where a whole vector would reach past it.
 template <typename T, typename Reducer, typename Line>
-__attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Places places, Line with, Line into) {
+__attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Places places, Line with,
+                                                Line into) {
   sweep_vectors<T, Reducer, 1>(sweep, places, with, into, [&](const T* from) {
-    return load_widened<typename Line::Word>(from, static_cast<const T*>(sweep.source) + sweep.elements);
+    return load_widened<typename Line::Word>(from,
+                                             static_cast<const T*>(sweep.source) + sweep.elements);
   });
 }
 
 // `with`, if there is one, is merged in too, and may be `into`.
 template <typename T, typename Reducer, typename Line>
-__attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line into, ReadAhead ahead) {
+__attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line into,
+                                         ReadAhead ahead) {
   using A = typename Line::Word;
   constexpr i64 kWidth = Line::kWidth, kShortRow = 8 * kWidth;
-  constexpr int kMany = kSame<Reducer, NormP> || Reducer::kSkipsNan || kIsInteger<T> || sizeof(A) > 4 ? 1 : 4;
+  constexpr int kMany =
+      kSame<Reducer, NormP> || Reducer::kSkipsNan || kIsInteger<T> || sizeof(A) > 4 ? 1 : 4;
   const Sweep sweep = given;  // a vector store may alias the original
   const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.step - kWidth;
   const i64 fresh_bytes = sweep.fresh_rows * sizeof(T), length = sweep.length;
@@ -77,11 +85,13 @@ __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line int
   i64 copy = 0;
   // Short rows go several at a time.
   for (; kMany > 1 && length < kShortRow && copy + kMany <= sweep.copies &&
-         places_of(copy + kMany - 1, length).first <= readable; copy += kMany) {
+         places_of(copy + kMany - 1, length).first <= readable;
+       copy += kMany) {
     ahead.pass(kMany * length * fresh_bytes);
     for (i64 i = 0; i < length; i += kWidth) {
       const Places first = places_of(copy, i);
-      sweep_vectors<T, Reducer, kMany>(sweep, {first.first, sweep.copy_step, first.at, sweep.line_step}, with, into, load);
+      sweep_vectors<T, Reducer, kMany>(
+          sweep, {first.first, sweep.copy_step, first.at, sweep.line_step}, with, into, load);
     }
   }
   for (; copy < sweep.copies; ++copy) {

@@ -46,7 +46,8 @@ class Slide {
     } else {
       merge_taps<Combiner>(from, taps, rest, whole, length + missing * step);
     }
-    if (missing > 0) merge_taps<Combiner>(whole, {2, missing * step, 0, missing}, {}, whole, length);
+    if (missing > 0)
+      merge_taps<Combiner>(whole, {2, missing * step, 0, missing}, {}, whole, length);
     return whole;
   }
 

@@ -65,10 +65,12 @@ class PoolSpread {
       const i64 lowest = greatest<i64>(tap - axis.stride / common + 1, 0);
       while (tap >= lowest && (distance - tap * axis.dilation) % axis.stride != 0) --tap;
       found.first += (distance - tap * axis.dilation) / axis.stride;
-      found.count = tap < lowest ? 0 : greatest<i64>(ceil_div(near.end - found.first, found.step), 0);
+      found.count =
+          tap < lowest ? 0 : greatest<i64>(ceil_div(near.end - found.first, found.step), 0);
     }
     // A lone window is then divided once, by its own count.
-    if (found.count == 1 && !plan_.slides_down) found.unit = axis.counted_taps(found.first, call_.count_padding);
+    if (found.count == 1 && !plan_.slides_down)
+      found.unit = axis.counted_taps(found.first, call_.count_padding);
     return found;
   }
 
@@ -77,7 +79,9 @@ class PoolSpread {
     i64 row = rows.begin;
     for (lines_ = 0; row < rows.end; ++row) {
       const Reach own = reach(call_.windows.h, row);
-      if (lines_ > 0 && own.first == reaches_[lines_ - 1].first && own.count == reaches_[lines_ - 1].count) continue;
+      if (lines_ > 0 && own.first == reaches_[lines_ - 1].first &&
+          own.count == reaches_[lines_ - 1].count)
+        continue;
       if (lines_ == plan_.lines) break;
       first_rows_[lines_] = row;
       reaches_[lines_++] = own;
@@ -115,7 +119,8 @@ class PoolSpread {
           spread_adaptive(shares, count, windows, block.columns, into);
         }
         if (begin > steps.begin) {
-          merge_taps<Addition>(spare_, {1, 0}, totals_, totals_, count * block.columns.size() * plan_.slice);
+          merge_taps<Addition>(spare_, {1, 0}, totals_, totals_,
+                               count * block.columns.size() * plan_.slice);
         }
         if (step.end == steps.end) write(block, {line, line + count});
       }
@@ -124,12 +129,14 @@ class PoolSpread {
 
   bool is_dense() const { return call_.windows.w.is_strided() && call_.windows.w.stride == 1; }
 
-  __attribute__((flatten)) void divide(Sums shares, Range<i64> lines, i64 planes, Range<i64> windows) {
+  __attribute__((flatten)) void divide(Sums shares, Range<i64> lines, i64 planes,
+                                       Range<i64> windows) {
     const i64 length = windows.size() * plan_.slice, pitch = plan_.pitch;
     for (i64 line = lines.begin; line < lines.end; ++line, shares = shares + pitch) {
       const auto divided = counts_.divisors(windows, planes * reaches_[line].unit).division();
       i64 i = 0;
-      for (; i + kWidth <= length; i += kWidth) store(shares.values + i, divided(load_at(shares.values + i), i));
+      for (; i + kWidth <= length; i += kWidth)
+        store(shares.values + i, divided(load_at(shares.values + i), i));
       if (i == length) continue;
       const Vector<A> last = load_at(shares.values + i);
       const auto is_own = lane_numbers<Vector<TapOf<A>>>() < TapOf<A>(length - i);
@@ -137,7 +144,8 @@ class PoolSpread {
     }
   }
 
-  void spread_strided(Sums shares, i64 lines, Range<i64> windows, Range<i64> own, Range<i64> columns, Sums into) const {
+  void spread_strided(Sums shares, i64 lines, Range<i64> windows, Range<i64> own,
+                      Range<i64> columns, Sums into) const {
     const WindowAxis<i64>& w = call_.windows.w;
     const i64 channels = plan_.slice, width = columns.size() * channels;
     const i64 pitch = plan_.spaced_pitch;
@@ -146,7 +154,8 @@ class PoolSpread {
       spaced_.fill(0, lines * pitch, Sums::padding(0));
       const i64 first = (w.position(windows.begin, own.end - 1) - columns.begin) * channels;
       for (i64 line = 0; line < lines && !windows.empty(); ++line) {
-        space_out(shares.values + line * plan_.pitch, windows.size(), channels, w.stride, spaced_.values + line * pitch + first);
+        space_out(shares.values + line * plan_.pitch, windows.size(), channels, w.stride,
+                  spaced_.values + line * pitch + first);
       }
       shares = spaced_;
     }
@@ -159,15 +168,18 @@ class PoolSpread {
     }
   }
 
-  static void space_out(const A* __restrict from, i64 pixels, i64 channels, i64 stride, A* __restrict to) {
+  static void space_out(const A* __restrict from, i64 pixels, i64 channels, i64 stride,
+                        A* __restrict to) {
     if (channels == 1) {
       for (i64 i = 0; i < pixels; ++i) to[i * stride] = from[i];
       return;
     }
-    for (i64 i = 0; i < pixels * channels; i += channels) add_to(to + i * stride, from + i, channels);
+    for (i64 i = 0; i < pixels * channels; i += channels)
+      add_to(to + i * stride, from + i, channels);
   }
 
-  void spread_adaptive(Sums shares, i64 lines, Range<i64> windows, Range<i64> columns, Sums into) const {
+  void spread_adaptive(Sums shares, i64 lines, Range<i64> windows, Range<i64> columns,
+                       Sums into) const {
     const WindowAxis<i64> w = call_.windows.w;
     const i64 channels = plan_.slice, width = columns.size() * channels, pitch = plan_.pitch;
     into.fill(0, lines * width, Sums::padding(0));

@@ -12,7 +12,8 @@ struct Steps {
   A padding;  // lifted
   SweepFunction<Line<A, kOffsets>> sweep;
   // Writes `count` elements of y, from element `at` on, and their norms if those are saved.
-  void (*finish)(const PoolCall&, const A* totals, Divisors<DivisorOf<A>>, i64 at, i64 count, A* staging);
+  void (*finish)(const PoolCall&, const A* totals, Divisors<DivisorOf<A>>, i64 at, i64 count,
+                 A* staging);
 };
 
 template <typename T, typename A, typename Reducer>
@@ -20,17 +21,20 @@ __attribute__((noinline, cold)) A rescue(const PoolCall& call, i64 output) {
   const auto& [d, h, w] = call.windows;
   const i64 channels = call.channels, pixel = output / channels, row = pixel / w.outputs;
   const i64 sample = row / h.outputs / d.outputs;
-  const T* const x = static_cast<const T*>(call.source) + sample * call.windows.inputs() * channels + output % channels;
+  const T* const x = static_cast<const T*>(call.source) +
+                     sample * call.windows.inputs() * channels + output % channels;
   return rescued_norm<Reducer>(call.p, [&](auto visit) {
-    call.windows.for_each_index(row / call.windows.h.outputs % call.windows.d.outputs, row % call.windows.h.outputs, pixel % call.windows.w.outputs, [&](i64 index) {
-      visit(load_last<A>(x + index * channels, 1)[0]);
-    });
+    call.windows.for_each_index(
+        row / call.windows.h.outputs % call.windows.d.outputs, row % call.windows.h.outputs,
+        pixel % call.windows.w.outputs,
+        [&](i64 index) { visit(load_last<A>(x + index * channels, 1)[0]); });
   });
 }
 
 template <typename T, typename A, typename Reducer>
-__attribute__((flatten)) void finish(const PoolCall& call, const A* totals, Divisors<DivisorOf<A>> divisors, i64 at, i64 count,
-            A* staging) {
+__attribute__((flatten)) void finish(const PoolCall& call, const A* totals,
+                                     Divisors<DivisorOf<A>> divisors, i64 at, i64 count,
+                                     A* staging) {
   const double p = call.p;
   const auto divided = divisors.division();
   const auto finished = [&](i64 i) {
@@ -52,7 +56,8 @@ __attribute__((flatten)) void finish(const PoolCall& call, const A* totals, Divi
     if (call.output_type == call.input_type && call.saves != Saved::kNorms) {
       return write_elements(static_cast<T*>(call.result) + at, count, [&](i64 i) {
         // A selected element needs no rounding.
-        if constexpr (Reducer::kSelects && kSame<T, BFloat16>) return high_halves(Words(finished(i)));
+        if constexpr (Reducer::kSelects && kSame<T, BFloat16>)
+          return high_halves(Words(finished(i)));
         return narrowed<T>(finished(i));
       });
     }

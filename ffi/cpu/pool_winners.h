@@ -60,13 +60,15 @@ class Winners {
       located_ = wanted;
       for (i64 ow = wanted.begin, i = 0; ow < wanted.end; ++ow, i += slice_) {
         const u32 start = w.start(ow) * slice_;
-        for (i64 c = 0; c < slice_; c += kWidth) store(starts_ + i + c, lane_numbers<Words>() + u32(start + c));
+        for (i64 c = 0; c < slice_; c += kWidth)
+          store(starts_ + i + c, lane_numbers<Words>() + u32(start + c));
       }
     }
     return (columns.begin - wanted.begin) * w.stride * slice_;
   }
 
-  // A tap of 16 bits is divided exactly in floats. The sums wrap, and only valid ones land in a tile.
+  // A tap of 16 bits is divided exactly in floats. The sums wrap, and only valid ones land in a
+  // tile.
   template <typename Offset>
   void decode(i64 at, i64 count, u32 first, const u32* starts, u32* positions) const {
     const auto& [d, h, w] = windows_;
@@ -81,7 +83,9 @@ class Winners {
     for (i64 i = 0; i < count; i += kWidth) {
       const Vector<i32> tap = load_widened<i32>(offsets + at + i, end);
       const Floats middle = __builtin_convertvector(tap, Floats) + 0.5f;
-      const auto whole = [middle](float per) { return Words(__builtin_convertvector(middle * per, Vector<i32>)); };
+      const auto whole = [middle](float per) {
+        return Words(__builtin_convertvector(middle * per, Vector<i32>));
+      };
       Words position = load_at(starts + i) + first + Words(tap) * of_tap + whole(per_row) * of_row;
       if (has_planes) position += whole(per_plane) * of_plane;
       store(positions + i, tap < taps ? position : ~Words{});
@@ -95,7 +99,7 @@ class Winners {
         const auto* const own = saved + (run.pixel + i) * call_.channels + run.channels.begin;
         const u64 first = row + flat(0, 0, windows_.w.start(ow));
         for (i64 c = 0; c < run.channels.size(); ++c) {
-          const u64 winner = call_.saves == Saved::kOffsets ? first + displacement(own[c])
+          const u64 winner = call_.saves == Saved::kOffsets       ? first + displacement(own[c])
                              : is_tap(own[c], run.od, run.oh, ow) ? own[c] * slice_ + row - corner
                                                                   : kNowhere;
           positions[i * slice_ + c] = least(winner + c, length);

@@ -23,7 +23,8 @@ class ReadAhead {
 
   BARACUDA_INLINE explicit ReadAhead(const void* position) : ReadAhead(address(position)) {}
 
-  // For a loop that reads some `spans` of an array, `pitch` bytes apart, and then spans from `then`.
+  // For a loop that reads some `spans` of an array, `pitch` bytes apart, and then spans from
+  // `then`.
   BARACUDA_INLINE ReadAhead(u64 array, Range<i64> spans, i64 span, i64 pitch, u64 then)
       : band_(array + spans.begin / kSpans * kSpans * pitch),
         span_(round_up(span, kLine)),

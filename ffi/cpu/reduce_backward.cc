@@ -19,7 +19,9 @@ class Backward : ReducePass {
   explicit Backward(const ReduceCall& call)
       : ReducePass(call),
         is_uniform_(axes_.inner >= kLongRun && steps_.of_x.differentiate),
-        period_(axes_.inner * (is_uniform_ ? 1 : axes_.pairs ? axes_.pair[0].kept : call.batch)),
+        period_(axes_.inner * (is_uniform_   ? 1
+                               : axes_.pairs ? axes_.pair[0].kept
+                                             : call.batch)),
         slab_(period_ * (axes_.pairs && !is_uniform_ ? axes_.pair[0].reduced : 1)),
         line_(least(slab_, period_ * greatest<i64>(kTile / period_, 1))),
         tile_(least(line_, is_uniform_ ? kUniformTile : kTile)),

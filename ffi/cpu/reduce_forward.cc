@@ -19,7 +19,7 @@ namespace {
 constexpr i64 kBlockLines = 128;  // added one bunch after another; more would lose digits in f32
 constexpr i64 kStagedWords = 4096;
 constexpr i64 kMostLanes = kStagedWords / kBunchLines;
-constexpr i64 kPage = 4096;       // of a line of columns, in bytes; narrower ones are read slowly
+constexpr i64 kPage = 4096;  // of a line of columns, in bytes; narrower ones are read slowly
 constexpr i64 kFewestColumns = 256;
 constexpr i64 kLongSpan = 65536;  // in bytes; eight of them would crowd the L2 cache
 constexpr i64 kFold = 16;
@@ -30,7 +30,7 @@ constexpr i64 kGroupedRun = kBlockLines * 2 * kFold;  // up to it, rows merge th
 constexpr i64 kTransposedWords = 512;
 
 constexpr i64 kPieceElements = 1 << 16;
-constexpr i64 kSampleTasks = 64;    // that keep all cores busy on one sample
+constexpr i64 kSampleTasks = 64;   // that keep all cores busy on one sample
 constexpr i64 kScratchShare = 32;  // of the input's bytes, for the totals of pieces
 
 class Forward : ReducePass {
@@ -125,7 +125,8 @@ class Forward : ReducePass {
   }
 
   void choose_pieces() {
-    piece_blocks_ = ceil_div(blocks_, least(most_pieces(), ceil_div(kSampleTasks, sample_groups())));
+    piece_blocks_ =
+        ceil_div(blocks_, least(most_pieces(), ceil_div(kSampleTasks, sample_groups())));
     pieces_ = ceil_div(blocks_, piece_blocks_);
   }
 
@@ -146,7 +147,8 @@ class Forward : ReducePass {
       with_bits(word_, [&](auto bits) {
         auto* const of_lanes = reinterpret_cast<decltype(bits)*>(scratch.lane_positions);
         const i64 outputs = groups_rows_ ? 1 : width_;  // in a line of a strip
-        for (i64 fold = 1; fold < fold_; ++fold) std::fill_n(of_lanes + fold * outputs, outputs, fold);
+        for (i64 fold = 1; fold < fold_; ++fold)
+          std::fill_n(of_lanes + fold * outputs, outputs, fold);
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
@@ -178,7 +180,10 @@ class Forward : ReducePass {
     const i64 next = least(task + 1, groups() * pieces_ - 1);
     const i64 spans = axes_.inner == 1 ? least(blocks.size() * block_lines_, axes_.lines())
                                        : ceil_div(blocks.size(), strip_blocks_);
-    return {address(start), {0, spans}, span, axes_.pair[0].kept * axes_.inner * element_bytes_,
+    return {address(start),
+            {0, spans},
+            span,
+            axes_.pair[0].kept * axes_.inner * element_bytes_,
             address(start_of(group_at(next / pieces_), next % pieces_ * piece_blocks_))};
   }
 
@@ -222,12 +227,14 @@ class Forward : ReducePass {
     const i64 begin = block % strip_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
     if (begin == 0 && axes_.inner * element_bytes_ > kLongSpan) ahead = ReadAhead(x_at(strip));
-    const i64 rows = groups_rows_ ? group.outputs : 1, lanes = groups_rows_ ? fold_ : group.outputs * fold_;
+    const i64 rows = groups_rows_ ? group.outputs : 1,
+              lanes = groups_rows_ ? fold_ : group.outputs * fold_;
     for (i64 row = 0; row < rows; ++row) {
       const i64 first = strip + row * axes_.inner;
       const Table own = from_lane(totals, row * fold_);
       absorb_lines(first, {begin, end}, lanes, own, scratch, ahead);
-      if (end == height_ && tail_ > 0) absorb_lines(first, {end, end + 1}, tail_, own, scratch, ahead);
+      if (end == height_ && tail_ > 0)
+        absorb_lines(first, {end, end + 1}, tail_, own, scratch, ahead);
     }
   }
 
@@ -243,7 +250,8 @@ class Forward : ReducePass {
     for (i64 run = 0; run < runs; run += step) {
       const i64 count = least(step, runs - run), first = strip + run * height_;
       if (reads_in_place(first + count * height_)) {
-        steps_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines, ahead);
+        steps_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines,
+                              ahead);
       } else {
         ahead.pass(count * height_ * element_bytes_);
         steps_.widen_x(x_at(first), count * height_, scratch.staging);
@@ -273,7 +281,8 @@ class Forward : ReducePass {
         if (width == stride_) {
           steps_.widen_x(x_at(first), count * width, words[0]);
         } else {
-          for (i64 i = 0; i < count; ++i) steps_.widen_x(x_at(first + i * stride_), width, words[i]);
+          for (i64 i = 0; i < count; ++i)
+            steps_.widen_x(x_at(first + i * stride_), width, words[i]);
         }
         steps_.of_words.absorb(from_lane(totals, lane), width, words, count,
                                {line * fold_, fold_, scratch.lane_positions}, none);
@@ -288,7 +297,8 @@ class Forward : ReducePass {
                     at(call_.y[i], call_.output_type, group.first_output));
     }
     if (maxima_.array) {  // they are the first field of a winner's total
-      steps_.narrow(maxima_.type, totals[0], group.outputs, at(maxima_.array, maxima_.type, group.first_output));
+      steps_.narrow(maxima_.type, totals[0], group.outputs,
+                    at(maxima_.array, maxima_.type, group.first_output));
     }
     if (!call_.has_stats) return;
     with_bits(word_, [&](auto bits) {
@@ -310,7 +320,7 @@ class Forward : ReducePass {
   i64 fold_ = 1;    // lanes for each output
   bool transposes_ = false;
   bool groups_rows_ = false;  // each output of a group is a strip of its own
-  i64 lines_in_strip_;  // of the folded axes' lines
+  i64 lines_in_strip_;        // of the folded axes' lines
   // A strip has `height_` lines, `stride_` elements apart, then `tail_` elements.
   i64 height_, stride_ = 0, tail_ = 0;
   i64 pitch_;
@@ -323,7 +333,8 @@ class Forward : ReducePass {
 void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads) {
   prefer_huge_pages(call.y[0], call.output_elements() * byte_width(call.output_type));
   if (call.has_stats) {
-    prefer_huge_pages(call.stats, call.output_elements() * reducer_facts(call).stats * byte_width(call.accumulator));
+    prefer_huge_pages(call.stats, call.output_elements() * reducer_facts(call).stats *
+                                      byte_width(call.accumulator));
   }
   Forward(call, maxima).run(threads);
 }

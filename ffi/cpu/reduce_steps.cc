@@ -26,13 +26,14 @@ BARACUDA_INLINE void absorb_bunch(Total& total, const Bunch& bunch) {
   total.absorb(bunch);
 }
 
-// Plain squares are nearly always safe. Each lane chooses for itself, so that its bits do not depend
-// on its neighbours.
+// Plain squares are nearly always safe. Each lane chooses for itself, so that its bits do not
+// depend on its neighbours.
 template <typename Bunch>
 BARACUDA_INLINE void absorb_bunch(SquaresTotal<Floats>& total, const Bunch& bunch) {
   const Floats plain = bunch.sum_of_squares([](Floats x) { return x; }), one = splat(1.0f);
-  const auto is_safe = (plain < 0x1p70f) & (total.unit == one ? total.squares + plain > 0x1p-70f
-                                                              : (total.squares == 0) & (plain > 0x1p-70f));
+  const auto is_safe =
+      (plain < 0x1p70f) & (total.unit == one ? total.squares + plain > 0x1p-70f
+                                             : (total.squares == 0) & (plain > 0x1p-70f));
   const SquaresTotal<Floats> quick{one, total.squares + plain};
   if (__builtin_expect(!any(~is_safe), 1)) {
     total = quick;

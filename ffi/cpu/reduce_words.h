@@ -56,7 +56,8 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   });
 }
 
-// Turns one part's worth of columns, of as many rows as a vector has lanes. A word holds two halves.
+// Turns one part's worth of columns, of as many rows as a vector has lanes. A word holds two
+// halves.
 template <typename A, typename T, typename RowAt>
 BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
   constexpr int kSide = kPartBytes / sizeof(A);
@@ -91,9 +92,12 @@ __attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table 
       const Table target{opaque(to[column] + row * sizeof(A)), to.pitch};
       ahead.pass(least<i64>(left, kLanes<A>) * least<i64>(length - column, kColumns) * sizeof(T));
       if (left >= kLanes<A>) {
-        transpose_block<A, T>([=](int part, int i) { return opaque(source[part * kSide]) + i * from.pitch; }, target);
+        transpose_block<A, T>(
+            [=](int part, int i) { return opaque(source[part * kSide]) + i * from.pitch; }, target);
       } else {
-        transpose_block<A, T>([=](int part, int i) { return source[least<i64>(part * kSide + i, opaque(left) - 1)]; }, target);
+        transpose_block<A, T>(
+            [=](int part, int i) { return source[least<i64>(part * kSide + i, opaque(left) - 1)]; },
+            target);
       }
     }
   }

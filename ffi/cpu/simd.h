@@ -60,11 +60,13 @@ BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>
   return shuffled<2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
 }
 
-// Within each part, takes lanes from `a` and `b` in turn, out of their first or their second halves.
+// Within each part, takes lanes from `a` and `b` in turn, out of their first or their second
+// halves.
 template <size_t kHalf, typename V, size_t... kLane>
 BARACUDA_INLINE V interleaved(V a, V b, std::index_sequence<kLane...>) {
   constexpr size_t kPart = kPartBytes / sizeof a[0];
-  return shuffled<kLane / kPart * kPart + (kHalf * kPart + kLane % kPart) / 2 + kLane % 2 * kLanesOf<V>...>(a, b);
+  return shuffled<kLane / kPart * kPart + (kHalf * kPart + kLane % kPart) / 2 +
+                  kLane % 2 * kLanesOf<V>...>(a, b);
 }
 
 template <typename T, typename Index, size_t... kLane>

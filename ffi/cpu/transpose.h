@@ -6,7 +6,8 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Transposes the square that each part of the vectors forms, by interleaving halves again and again.
+// Transposes the square that each part of the vectors forms, by interleaving halves again and
+// again.
 template <typename V, int kCount>
 BARACUDA_INLINE void turn(V (&block)[kCount]) {
   constexpr auto kEachLane = std::make_index_sequence<kLanesOf<V>>{};
@@ -37,7 +38,8 @@ inline void transpose_elements(Table from, i64 rows, i64 columns, int bytes, Tab
         const i64 top = least(row, rows - kSide), left = least(column, columns - kSide);
         Vector<T, kSide> block[kSide];
         BARACUDA_UNROLL
-        for (int i = 0; i < kSide; ++i) block[i] = load<Vector<T, kSide>>(from[top + i] + left * sizeof(T));
+        for (int i = 0; i < kSide; ++i)
+          block[i] = load<Vector<T, kSide>>(from[top + i] + left * sizeof(T));
         turn(block);
         BARACUDA_UNROLL
         for (int i = 0; i < kSide; ++i) store(to[left + i] + top * sizeof(T), block[i]);

@@ -1,6 +1,7 @@
 // Unpooling. A task owns a range of one sample's planes, and visits the runs of indices that may
-// point into it. Forward, writing in order lets the last duplicate win. Backward, reading in reverse
-// finds it first. How the planes are cut changes no result, so it may follow the number of threads.
+// point into it. Forward, writing in order lets the last duplicate win. Backward, reading in
+// reverse finds it first. How the planes are cut changes no result, so it may follow the number of
+// threads.
 #include <cstring>
 #include <vector>
 
@@ -18,7 +19,9 @@ template <typename Bits, typename Index>
 class Unpool {
  public:
   Unpool(const UnpoolCall& call, i64 threads)
-      : call_(call), values_(call.outputs * call.channels), places_(call.positions * call.channels),
+      : call_(call),
+        values_(call.outputs * call.channels),
+        places_(call.positions * call.channels),
         runs_(ceil_div(values_, kRun)) {
     const i64 wanted = least(ceil_div(threads, call.batch), places_ / kSmallestPart);
     parts_ = greatest(wanted, call.pass == Pass::kForward ? 1 : ceil_div(places_, kLargestPart));
@@ -30,11 +33,12 @@ class Unpool {
     if (parts_ > 1) {
       spans_.resize(call_.batch * runs_);
       parallel_for(threads, spans_.size(), kRun, 0, [&](Range<i64> runs, void*) {
-        for (i64 run = runs.begin; run < runs.end; ++run) spans_[run] = span_of(run / runs_, run % runs_);
+        for (i64 run = runs.begin; run < runs.end; ++run)
+          spans_[run] = span_of(run / runs_, run % runs_);
       });
     }
-    parallel_for(threads, call_.batch * parts_, part_ + 4.0 * values_ / parts_, forward ? 0 : part_ / 8 + 1,
-                 [&](Range<i64> tasks, void* scratch) {
+    parallel_for(threads, call_.batch * parts_, part_ + 4.0 * values_ / parts_,
+                 forward ? 0 : part_ / 8 + 1, [&](Range<i64> tasks, void* scratch) {
                    for (i64 task = tasks.begin; task < tasks.end; ++task) {
                      const i64 begin = task % parts_ * part_;
                      const Range<i64> own{begin, least(begin + part_, places_)};
@@ -45,7 +49,9 @@ class Unpool {
   }
 
  private:
-  const Index* indices_of(i64 sample) const { return static_cast<const Index*>(call_.indices) + sample * values_; }
+  const Index* indices_of(i64 sample) const {
+    return static_cast<const Index*>(call_.indices) + sample * values_;
+  }
 
   Range<i64> values_of(i64 run) const { return {run * kRun, least((run + 1) * kRun, values_)}; }
 
