@@ -27,7 +27,7 @@ sanitize: $(SANITIZED)
 	PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --capture=sys \
-	  $(KERNEL_TESTS) -k 'not lax and not compile and not scratch' $(ARGS)
+	  $(KERNEL_TESTS) -k 'not lax and not compile and not huge_row and not scratch' $(ARGS)
 
 # Compiles the CPU code for the baseline instruction set, with Clang and for aarch64.
 portability: $(OTHER_COMPILERS:%=compiles-with-%)

@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption("--max-cases", type=int, help="run a seeded sample of each test's cases")
 
 
+@pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
     limit = config.getoption("max_cases")
     if limit is None:
