@@ -55,7 +55,7 @@ lint: install
 install: $(INSTALLED)
 
 $(INSTALLED): $(SOURCES)
-	@echo "Building baracuda-jax into $(VENV); this takes a minute or two."
+	@echo "Building baracuda-jax into $(VENV); this takes a few minutes."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $(foreach package,$(PACKAGES),'$(package)') '.[test,lint]'
 	touch $@

@@ -132,6 +132,26 @@ BARACUDA_INLINE V greater_or_second(V a, V b) {
   return a > b ? a : b;
 }
 
+// Gives NaN in the lanes where any of `tested` has one.
+template <int kCount>
+BARACUDA_INLINE Floats with_nans_of(Floats values, const Floats (&tested)[kCount]) {
+#if defined(__AVX512F__)
+  __mmask16 ordered = 0xffff;
+  BARACUDA_UNROLL
+  for (int i = 0; i < kCount; i += 2)
+    ordered = _mm512_mask_cmp_ps_mask(ordered, tested[i], tested[i + 1], _CMP_ORD_Q);
+  return _mm512_mask_mov_ps(Floats(~Words{}), ordered, values);
+#elif defined(__AVX2__)
+  BARACUDA_UNROLL
+  for (int i = 0; i < kCount; i += 2)
+    values = _mm256_or_ps(values, _mm256_cmp_ps(tested[i], tested[i + 1], _CMP_UNORD_Q));
+  return values;
+#else
+  for (const Floats each : tested) values = Floats(Words(values) | Words(each != each));
+  return values;
+#endif
+}
+
 // Whether a comparison held in any lane.
 template <typename Mask>
 BARACUDA_INLINE bool any(Mask mask) {

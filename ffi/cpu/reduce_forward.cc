@@ -1,44 +1,21 @@
-// A task reduces a group of neighbouring outputs, or a piece of that work. It sees their elements
-// as strips: matrices whose columns are lanes. There are three ways to see them so.
-// - Where the last axis is kept, a lane is an output.
-// - Short runs are transposed, so that a lane is an output again.
-// - Long runs, and lines of few outputs, are folded: lanes share an output, and merge at the end.
-// Strips are cut into blocks, whose totals merge pairwise. The order depends on one sample's shape.
+// Runs the tasks of a forward reduction, which reduce_strips.h describes.
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
-#include "cpu/reduce.h"
+#include "cpu/reduce_strips.h"
 #include "cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kBlockLines = 128;  // added one bunch after another; more would lose digits in f32
-constexpr i64 kStagedWords = 4096;
-constexpr i64 kMostLanes = kStagedWords / kBunchLines;
-constexpr i64 kPage = 4096;  // of a line of columns, in bytes; narrower ones are read slowly
-constexpr i64 kFewestColumns = 256;
-constexpr i64 kLongSpan = 65536;  // in bytes; eight of them would crowd the L2 cache
-constexpr i64 kFold = 16;
-constexpr i64 kTwiceFolded = 1024;  // such a run repays more merges with shorter chains of steps
-static_assert(kFold * 2 * kFold <= kMostLanes);
-constexpr i64 kShortRun = 128;
-constexpr i64 kGroupedRun = kBlockLines * 2 * kFold;  // up to it, rows merge their lanes together
 constexpr i64 kTransposedWords = 512;
 
-constexpr i64 kPieceElements = 1 << 16;
-constexpr i64 kSampleTasks = 64;   // that keep all cores busy on one sample
-constexpr i64 kScratchShare = 32;  // of the input's bytes, for the totals of pieces
-
-class Forward : ReducePass {
+class Forward : Strips {
  public:
-  Forward(const ReduceCall& call, Maxima maxima) : ReducePass(call), maxima_(maxima) {
-    choose_strips();
-    choose_pieces();
-  }
+  Forward(const ReduceCall& call, Maxima maxima) : Strips(call), maxima_(maxima) {}
 
   void run(xla::ffi::ThreadPool& threads) const {
     const double work = 1.0 * width_ * axes_.reduced() / pieces_;
@@ -74,61 +51,11 @@ class Forward : ReducePass {
   }
 
  private:
-  struct Group {
-    i64 first_output, outputs, first_element;
-  };
   struct Scratch {
     Table totals;  // one for each level of the tree
     Table outcome;
     char *lane_positions, *staging, *transposed;
   };
-
-  void choose_strips() {
-    const i64 inner = axes_.inner, kept = axes_.pairs ? axes_.pair[0].kept : call_.batch;
-    const bool has_columns = inner == 1 && axes_.pairs > 0;
-    lines_in_strip_ = has_columns ? axes_.pair[0].reduced : 1;
-    neighbours_ = kept;
-    height_ = has_columns ? lines_in_strip_ : inner;
-    if (has_columns ? kept < kFold && height_ >= 4 * kFold : inner > kShortRun) {
-      width_ = neighbours_ = has_columns ? kept : 1;
-      fold_ = height_ >= kTwiceFolded ? 2 * kFold : kFold;
-      stride_ = width_ * fold_;
-      tail_ = height_ % fold_ * width_;
-      height_ /= fold_;
-      groups_rows_ = axes_.pairs == 0 && inner <= kGroupedRun && kept > 1;
-      if (groups_rows_) width_ = kReach, neighbours_ = kept;
-    } else if (has_columns) {
-      width_ = least(kept, kPage / element_bytes_);
-      while (width_ > kFewestColumns && 2 * sample_groups() * most_pieces() < kSampleTasks) {
-        width_ = round_up(width_ / 2, kReach);
-      }
-      stride_ = kept;
-    } else {
-      width_ = least(kept, kMostLanes);
-      transposes_ = true;
-    }
-    row_groups_ = ceil_div(neighbours_, width_);
-    pitch_ = room_for(width_ * fold_);
-    block_lines_ = transposes_ ? height_ : least(height_, kBlockLines);
-    strip_blocks_ = ceil_div(height_, block_lines_);
-    blocks_ = axes_.lines() / lines_in_strip_ * strip_blocks_;
-    leaf_blocks_ = greatest<i64>(kBlockLines / greatest<i64>(block_lines_, kBunchLines), 1);
-  }
-
-  i64 sample_groups() const { return ceil_div(axes_.outputs(), width_); }
-
-  i64 most_pieces() const {
-    const i64 elements = axes_.reduced() * width_;
-    const i64 room = elements * element_bytes_ / kScratchShare;
-    const i64 affordable = room / (facts_.total_words * room_for(width_));
-    return greatest<i64>(least(elements / kPieceElements, affordable), 1);
-  }
-
-  void choose_pieces() {
-    piece_blocks_ =
-        ceil_div(blocks_, least(most_pieces(), ceil_div(kSampleTasks, sample_groups())));
-    pieces_ = ceil_div(blocks_, piece_blocks_);
-  }
 
   template <typename Body>
   void for_each(xla::ffi::ThreadPool& threads, i64 tasks, double work, Body body) const {
@@ -152,39 +79,6 @@ class Forward : ReducePass {
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
-  }
-
-  i64 groups() const { return call_.output_elements() / neighbours_ * row_groups_; }
-
-  Group group_at(i64 number) const {
-    const i64 before = number % row_groups_ * width_;
-    const i64 first = number / row_groups_ * neighbours_ + before;
-    return {first, least(width_, neighbours_ - before), axes_.first_element_of(first)};
-  }
-
-  i64 strip_of(const Group& group, i64 block) const {
-    if (axes_.pairs == 0) return group.first_element;
-    return group.first_element + axes_.offset_of(block / strip_blocks_ * lines_in_strip_);
-  }
-
-  const char* start_of(const Group& group, i64 block) const {
-    return x_at(strip_of(group, block) + block % strip_blocks_ * block_lines_ * stride_);
-  }
-
-  ReadAhead read_ahead(i64 task, const Group& group, Range<i64> blocks) const {
-    const char* const start = start_of(group, blocks.begin);
-    if (axes_.pairs == 0 || width_ == axes_.pair[0].kept) return ReadAhead(start);
-    const i64 span = group.outputs * axes_.inner * element_bytes_;
-    if (span > kLongSpan) return ReadAhead(start);
-    if (axes_.pair[0].reduced < ReadAhead::kSpans) return {};
-    const i64 next = least(task + 1, groups() * pieces_ - 1);
-    const i64 spans = axes_.inner == 1 ? least(blocks.size() * block_lines_, axes_.lines())
-                                       : ceil_div(blocks.size(), strip_blocks_);
-    return {address(start),
-            {0, spans},
-            span,
-            axes_.pair[0].kept * axes_.inner * element_bytes_,
-            address(start_of(group_at(next / pieces_), next % pieces_ * piece_blocks_))};
   }
 
   void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
@@ -314,18 +208,6 @@ class Forward : ReducePass {
   }
 
   const Maxima maxima_;
-  i64 neighbours_;  // outputs whose runs lie side by side
-  i64 width_;       // outputs in a group, at most
-  i64 row_groups_;  // among the neighbours
-  i64 fold_ = 1;    // lanes for each output
-  bool transposes_ = false;
-  bool groups_rows_ = false;  // each output of a group is a strip of its own
-  i64 lines_in_strip_;        // of the folded axes' lines
-  // A strip has `height_` lines, `stride_` elements apart, then `tail_` elements.
-  i64 height_, stride_ = 0, tail_ = 0;
-  i64 pitch_;
-  i64 block_lines_, strip_blocks_, blocks_, leaf_blocks_;
-  i64 piece_blocks_, pieces_;
 };
 
 }  // namespace
