@@ -48,7 +48,7 @@ class Row(NamedTuple):
             start = time.perf_counter()
             results = contender.call()
             contender.wait(results)
-            if ON_CPU:  # on a GPU, a first call may compile
+            if ON_CPU and library != TORCH:  # other first calls compile or load things
                 self.seconds[library] = time.perf_counter() - start
             self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
             del results
