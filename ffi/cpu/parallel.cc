@@ -22,9 +22,10 @@ constexpr double kChunkWork = 16384;    // the least that a thread claims at onc
 constexpr i64 kMostChunks = 1 << 30;
 constexpr int kInvitations = 2;                        // that each thread passes on
 constexpr std::chrono::microseconds kWakingTime{100};  // a shorter wait is not worth sleeping for
+constexpr i64 kLargeTeam = 8;
+constexpr i64 kCachedShare = 8 << 20;  // bytes, for each thread
 // Waking a large team takes as long as many calls do, so its helpers stay a moment for the next.
 // A small team would only stand in the way of XLA's next op.
-constexpr i64 kLingeringTeam = 8;
 constexpr std::chrono::microseconds kLingeringTime{60};
 
 // Aligned by hand, because an aligned allocation takes as long as a small call's work.
@@ -133,7 +134,7 @@ class Job : public std::enable_shared_from_this<Job> {
   static void serve(std::shared_ptr<Job> job) {
     for (; job; job = lingerers_.wait(kLingeringTime)) {
       job->help();
-      if (i64(job->shares_.size()) < kLingeringTeam) return;
+      if (i64(job->shares_.size()) < kLargeTeam) return;
     }
   }
 
@@ -150,6 +151,11 @@ class Job : public std::enable_shared_from_this<Job> {
 };
 
 }  // namespace
+
+bool is_worth_reading_ahead(i64 bytes, const xla::ffi::ThreadPool& threads) {
+  const i64 team = threads.num_threads();
+  return team < kLargeTeam || bytes > team * kCachedShare;
+}
 
 void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t scratch_bytes,
                   TaskBody body) {

@@ -18,13 +18,15 @@ constexpr i64 kSmallPlane = 4096;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 20;  // of fractional planes
 
-PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows) {
+PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows, bool reads_ahead) {
   const bool is_separable = call.is_forward() || !(call.selects() || call.scales());
-  return is_separable ? plan_lines(call, may_cut_windows) : plan_tiles(call);
+  return is_separable ? plan_lines(call, may_cut_windows, reads_ahead) : plan_tiles(call);
 }
 
 void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
-  const PoolPlan plan = plan_pool(call, true);
+  const i64 bytes = call.is_forward() ? call.input_elements() * byte_width(call.input_type)
+                                      : call.output_elements() * byte_width(call.output_type);
+  const PoolPlan plan = plan_pool(call, true, is_worth_reading_ahead(bytes, threads));
   const i64 blocks = call.batch * plan.blocks_per_sample;
   const std::unique_ptr<char[]> totals(
       plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
@@ -57,7 +59,7 @@ struct Copy {
 
 // `inner` is the call on one group, whose planes are copied to and from scratch.
 void run_in_groups(const PoolCall& call, const PoolCall& inner, xla::ffi::ThreadPool& threads) {
-  const PoolPlan plan = plan_pool(inner, false);
+  const PoolPlan plan = plan_pool(inner, false, false);
   const bool forward = call.is_forward(), packs = call.channels == 1;
   const i64 group = inner.batch * inner.channels;
   const i64 inputs = call.windows.inputs(), outputs = call.windows.outputs();

@@ -20,6 +20,7 @@ class PoolBackward {
     Range<i64> d, h, w, channels;
     i64 start, length;  // within the sample, in such words
     A* sums;
+    bool is_sparse;
   };
 
  public:
@@ -33,6 +34,10 @@ class PoolBackward {
         line_scales_(scratch.take<A>(plan.line_length)),
         shares_(scratch.take<A>(plan.piece_length)),
         scales_(scratch.take<A>(Reducer::kScales ? plan.piece_length : 0)),
+        logged_sums_(scratch.take<A>(plan.log_length)),
+        narrowed_(scratch.take<A>(plan.log_length)),
+        log_(scratch.take<u32>(plan.log_length)),
+        dirty_words_(*scratch.take<u32>(kScratchSlack)),
         positions_(scratch.take<u32>(plan.piece_length)),
         winners_(call, windows_, plan.slice, scratch.take<u32>(plan.piece_length)) {}
 
@@ -69,15 +74,18 @@ class PoolBackward {
     const i64 pixels = tile.d.size() * tile.h.size() * tile.w.size();
     const bool in_place = plan_.tile_length == 0;
     tile.sums = in_place ? static_cast<A*>(call_.result) + first * call_.channels : own_sums_;
-    std::memset(tile.sums, 0, tile.length * sizeof(A));
+    const Range<i64> planes = d.windows_on(tile.d), rows = h.windows_on(tile.h);
+    const Range<i64> columns = w.windows_on(tile.w);
+    tile.is_sparse = plan_.log_length > 0 &&
+                     planes.size() * rows.size() * columns.size() <= pixels / kSparseness;
+    std::memset(tile.sums, 0, (tile.is_sparse ? dirty_words_ : tile.length) * sizeof(A));
+    dirty_words_ = tile.is_sparse ? 0 : greatest<u32>(dirty_words_, tile.length);
     if constexpr (Reducer::kHasSlope) {
       for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
         read_widened(call_.input_type, call_.x, call_.input_elements(), at, count, x_ + word);
       });
     }
 
-    const Range<i64> planes = d.windows_on(tile.d), rows = h.windows_on(tile.h);
-    const Range<i64> columns = w.windows_on(tile.w);
     for (i64 od = planes.begin; od < planes.end; ++od) {
       for (i64 oh = rows.begin; oh < rows.end; ++oh) {
         add_row(tile, ((sample * d.outputs + od) * h.outputs + oh) * w.outputs, od, oh, columns);
@@ -91,8 +99,26 @@ class PoolBackward {
       }
     }
     if (in_place) return;
+    if (tile.is_sparse) return write_logged(tile, first * call_.channels);
     for_each_run(tile, first, pixels, [&](i64 word, i64 at, i64 count) {
       write_narrowed(call_.input_type, call_.result, at, count, tile.sums + word);
+    });
+  }
+
+  // Zeros need no rounding, and the few other sums are quicker to clear one by one.
+  void write_logged(const Tile& tile, i64 at) {
+    const i64 count = logged_;
+    logged_ = 0;
+    for (i64 i = 0; i < count; ++i) logged_sums_[i] = tile.sums[log_[i]];
+    write_narrowed(call_.input_type, narrowed_, 0, count, logged_sums_);
+    with_bits(byte_width(call_.input_type), [&](auto bits) {
+      auto* const dx = static_cast<decltype(bits)*>(call_.result) + at;
+      std::memset(dx, 0, tile.length * sizeof bits);
+      for (i64 i = 0; i < count; ++i) {
+        dx[log_[i]] =
+            load<decltype(bits)>(reinterpret_cast<const char*>(narrowed_) + i * sizeof bits);
+        tile.sums[log_[i]] = 0;
+      }
     });
   }
 
@@ -112,7 +138,7 @@ class PoolBackward {
   }
 
   // A window whose winner lies in another tile adds 0 somewhere: a branch would be mispredicted.
-  void add_at_winners(const Tile& tile, i64 first, i64 count) const {
+  void add_at_winners(const Tile& tile, i64 first, i64 count) {
     A *const shares = shares_ + first, *const sums = tile.sums;
     u32* const positions = positions_ + first;
     const u32 length = tile.length;
@@ -122,6 +148,10 @@ class PoolBackward {
       const auto is_inside = __builtin_convertvector(given < length, IntegersLike<Vector<A>>);
       store(shares + i, is_inside != 0 ? load_at(shares + i) : 0);
       store(positions + i, given < length ? given : own < length ? own : 0);
+    }
+    if (tile.is_sparse) {
+      std::memcpy(log_ + logged_, positions, count * sizeof(u32));
+      logged_ += count;
     }
     // Narrow neighbours often share a winner, and would wait for each other's sums.
     const i64 quarter = plan_.slice < kReach ? count / 4 : 0;
@@ -235,7 +265,11 @@ class PoolBackward {
   A *const own_sums_, *const x_;
   A *const line_, *const line_scales_;
   A *const shares_, *const scales_;  // of a piece of dy
-  u32* const positions_;             // of their winners
+  A *const logged_sums_, *const narrowed_;
+  u32* const log_;  // the positions that a sparse tile has added to
+  i64 logged_ = 0;
+  u32& dirty_words_;      // of own_sums_; it is in scratch, to last as long as they do
+  u32* const positions_;  // of their winners
   Winners winners_;
 };
 

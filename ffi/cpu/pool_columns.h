@@ -204,7 +204,7 @@ class Columns {
   BARACUDA_INLINE ReadAhead read_ahead(i64 top, i64 row, i64 end) const {
     const i64 pixel = call_.channels * bytes_, pitch = width_ * pixel;
     const u64 start = reinterpret_cast<u64>(call_.source) + top * bytes_;
-    if (row == end) return {};
+    if (row == end || !plan_.reads_ahead) return {};
     if (plan_.slices > 1)
       return {0, {0, 1}, strip_.channels.size() * bytes_, pixel, start + end * pitch};
     const i64 span = strip_.columns.size() * pixel;

@@ -16,8 +16,8 @@ struct PoolPlan {
   std::function<void(const PoolCall&, Range<i64> tasks, Pieces, void* scratch)> run;
 };
 
-// No plan depends on the batch, the number of threads or the instruction set.
-PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows);
+// Nothing that changes a result depends on the batch, the number of threads or the instruction set.
+PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead);
 PoolPlan plan_tiles(const PoolCall& call);
 
 // Sizes are in elements. The most of `available` that fit a budget, but at least one.

@@ -35,7 +35,7 @@ double sliding_cost(i64 taps, i64 step) {
 
 class Planner {
  public:
-  Planner(const PoolCall& call, bool may_cut_windows)
+  Planner(const PoolCall& call, bool may_cut_windows, bool reads_ahead)
       : call_(call),
         forward_(call.is_forward()),
         d_(call.windows.d),
@@ -45,6 +45,7 @@ class Planner {
     plan_.height = results(h_);
     plan_.width = results(w_);
     plan_.channels = call.channels;
+    plan_.reads_ahead = reads_ahead;
     choose_slices();
     choose_segments();
     choose_bands();
@@ -205,8 +206,8 @@ class Planner {
 
 }  // namespace
 
-PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows) {
-  return Planner(call, may_cut_windows).result();
+PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead) {
+  return Planner(call, may_cut_windows, reads_ahead).result();
 }
 
 }  // namespace baracuda::cpu

@@ -13,8 +13,8 @@ constexpr i64 kPiece = 2048;           // dy staged at once
 
 // Neighbouring tiles both visit the windows that they share, so keep those a minority.
 double wanted_extent(const WindowAxis<i64>& axis) {
-  return std::clamp<i64>(6 * (axis.extent() - axis.stride), least(axis.stride, 4LL),
-                         greatest(axis.size, 4LL));
+  const i64 wanted = greatest(6 * (axis.extent() - axis.stride), 4 * axis.stride);
+  return std::clamp<i64>(axis.size, 1, wanted);
 }
 
 }  // namespace
@@ -35,11 +35,13 @@ PoolPlan plan_tiles(const PoolCall& call) {
   const i64 line = plan.tile_w * plan.slice, tile = plan.tile_d * plan.tile_h * line;
   const bool sums_in_dx = call.input_type == call.accumulator && !call.reads_x() && !sliced;
   plan.tile_length = sums_in_dx ? 0 : with_slack(tile);
+  const bool may_be_sparse = call.op == PoolOp::kMax && !sums_in_dx && !sliced;
+  plan.log_length = may_be_sparse ? with_slack(tile / kSparseness) : 0;
   plan.line_length = call.selects() ? 0 : with_slack(line);
   plan.piece_length = with_slack(plan.piece_outputs * plan.slice);
 
-  const size_t scratch =
-      (1 + call.reads_x()) * plan.tile_length + 2 * plan.line_length + 4 * plan.piece_length;
+  const size_t scratch = (1 + call.reads_x()) * plan.tile_length + 3 * plan.log_length +
+                         2 * plan.line_length + 4 * plan.piece_length + kScratchSlack;
   const i64 tiles =
       ceil_div(d.size, plan.tile_d) * ceil_div(h.size, plan.tile_h) * ceil_div(w.size, plan.tile_w);
   const double windows = 1.0 * call.windows.outputs() * plan.slice / tiles;

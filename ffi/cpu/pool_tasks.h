@@ -62,7 +62,7 @@ struct LinePlan {
   i64 lines;         // in scratch at once; each pixel of a line has `slice` words
   i64 rows_at_once;  // along w
   i64 pitch, spaced_pitch;
-  bool slides_down;
+  bool reads_ahead, slides_down;
   i64 phases;  // interleaved sets of rows, which slide apart
   Along along;
   i64 taps_per_step;  // along w; a wider window takes several steps
@@ -103,12 +103,16 @@ struct Pieces {
   bool are_done = false;
 };
 
+// A tile is sparse if it has this many elements for each window on it.
+inline constexpr i64 kSparseness = 16;
+
 // For the gradients of selections and norms. A task is one tile of dx: some planes, some rows or a
 // part of a row, of a slice of the channels.
 struct TilePlan {
   i64 tile_d, tile_h, tile_w, slice;
   i64 piece_outputs;  // windows along w whose dy is in scratch at once
   i64 tile_length;    // 0: the sums are kept in dx itself
+  i64 log_length;     // of the winners of a sparse tile
   i64 line_length, piece_length;
 };
 

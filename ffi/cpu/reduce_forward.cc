@@ -15,7 +15,8 @@ constexpr i64 kTransposedWords = 512;
 
 class Forward : Strips {
  public:
-  Forward(const ReduceCall& call, Maxima maxima) : Strips(call), maxima_(maxima) {}
+  Forward(const ReduceCall& call, Maxima maxima, bool reads_ahead)
+      : Strips(call), maxima_(maxima), reads_ahead_(reads_ahead) {}
 
   void run(xla::ffi::ThreadPool& threads) const {
     const double work = 1.0 * width_ * axes_.reduced() / pieces_;
@@ -29,7 +30,7 @@ class Forward : Strips {
       const Group group = group_at(task / pieces_);
       const i64 begin = task % pieces_ * piece_blocks_;
       const Range<i64> blocks{begin, least(begin + piece_blocks_, blocks_)};
-      ReadAhead ahead = read_ahead(task, group, blocks);
+      ReadAhead ahead = reads_ahead_ ? read_ahead(task, group, blocks) : ReadAhead();
       reduce(group, blocks, scratch.totals, scratch, ahead);
       merge_folds(group, scratch);
       if (pieces_ == 1) return write(group, scratch.totals, scratch);
@@ -120,7 +121,8 @@ class Forward : Strips {
     if (transposes_) return absorb_runs(strip, group.outputs, totals, scratch, ahead);
     const i64 begin = block % strip_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
-    if (begin == 0 && axes_.inner * element_bytes_ > kLongSpan) ahead = ReadAhead(x_at(strip));
+    if (reads_ahead_ && begin == 0 && axes_.inner * element_bytes_ > kLongSpan)
+      ahead = ReadAhead(x_at(strip));
     const i64 rows = groups_rows_ ? group.outputs : 1,
               lanes = groups_rows_ ? fold_ : group.outputs * fold_;
     for (i64 row = 0; row < rows; ++row) {
@@ -208,6 +210,7 @@ class Forward : Strips {
   }
 
   const Maxima maxima_;
+  const bool reads_ahead_;
 };
 
 }  // namespace
@@ -218,7 +221,8 @@ void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool&
     prefer_huge_pages(call.stats, call.output_elements() * reducer_facts(call).stats *
                                       byte_width(call.accumulator));
   }
-  Forward(call, maxima).run(threads);
+  const i64 bytes = call.input_elements() * byte_width(call.input_type);
+  Forward(call, maxima, is_worth_reading_ahead(bytes, threads)).run(threads);
 }
 
 void run(const ReduceCall& call, xla::ffi::ThreadPool& threads) {

@@ -37,6 +37,7 @@ POOLS = {
     "pieces of planes": ((301, 9, 201), Adaptive((1, 1, 2))),
     "pieces of one row": ((700_001,), Adaptive((2,))),
     "many windows on an element": ((3, 2, 40), Adaptive((4, 2001), **LAST)),
+    "sparse tiles": ((3, 38, 50, 40), Adaptive((7, 7), **LAST)),
     "packed planes": ((70, 9, 9), cubic(2, 3, 2, 1)),
     "global, short rows": ((600, 7, 7), Adaptive((1, 1))),
     "global, one long row": ((300_001,), Adaptive((1,))),
