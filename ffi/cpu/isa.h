@@ -1,6 +1,6 @@
 // The instruction set being compiled: its vectors, and what vector extensions cannot ask of it.
-// Every function has a portable branch, and all branches give the same bits, except that
-// `add_products` may fuse.
+// Each has a portable form, here or in conversions.h, that gives the same bits. Only `add_products`
+// differs: it may fuse.
 #pragma once
 
 #ifdef __SSE2__
@@ -90,7 +90,7 @@ BARACUDA_INLINE Vector<u8, kLanes<u32>> low_bytes(Words words) {
 }
 
 // Most shuffles are quicker within a *part* of a vector than across parts.
-inline constexpr int kPartBytes = 16, kParts = kVectorBytes / kPartBytes;
+inline constexpr int kPartBytes = 16;
 
 // Part i comes from address_of(i).
 template <typename AddressOf>

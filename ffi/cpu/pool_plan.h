@@ -16,7 +16,7 @@ struct PoolPlan {
   std::function<void(const PoolCall&, Range<i64> tasks, Pieces, void* scratch)> run;
 };
 
-// Nothing that changes a result depends on the batch, the number of threads or the instruction set.
+// The order of a sum never depends on the batch, the number of threads or the instruction set.
 PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead);
 PoolPlan plan_tiles(const PoolCall& call);
 

@@ -7,7 +7,7 @@ namespace baracuda::cpu {
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
 // Prefetches what a loop will read next, a *band* of eight spans at once. A core fetches from eight
-// pages half again as fast as from one. Addresses may lie outside any array.
+// pages faster than from one. Addresses may lie outside any array.
 class ReadAhead {
  public:
   static constexpr i64 kSpans = 8;

@@ -49,29 +49,35 @@ class Unpool {
   }
 
  private:
+  struct Span {
+    Range<i64> places;  // that a run may point into
+    bool has_strays;    // indices out of range, which belong to the first part
+  };
+
   const Index* indices_of(i64 sample) const {
     return static_cast<const Index*>(call_.indices) + sample * values_;
   }
 
   Range<i64> values_of(i64 run) const { return {run * kRun, least((run + 1) * kRun, values_)}; }
 
-  // An index that is out of range belongs to the first part.
-  Range<i64> span_of(i64 sample, i64 run) const {
+  Span span_of(i64 sample, i64 run) const {
     const Index* const indices = indices_of(sample);
     const auto [begin, end] = values_of(run);
-    i64 low = call_.positions, high = 0;
+    i64 low = call_.positions, high = -1;
+    bool has_strays = false;
     for (i64 i = begin; i < end; ++i) {
-      const i64 index = u64(indices[i]) < u64(call_.positions) ? indices[i] : 0;
-      low = least(low, index);
-      high = greatest(high, index);
+      const bool is_stray = u64(indices[i]) >= u64(call_.positions);
+      low = least<i64>(low, is_stray ? low : indices[i]);
+      high = greatest<i64>(high, is_stray ? high : indices[i]);
+      has_strays |= is_stray;
     }
-    return {low * call_.channels, (high + 1) * call_.channels};
+    return {{low * call_.channels, (high + 1) * call_.channels}, has_strays};
   }
 
   bool reaches(i64 sample, i64 run, Range<i64> own) const {
     if (parts_ == 1) return true;
-    const Range<i64> span = spans_[sample * runs_ + run];
-    return span.begin < own.end && own.begin < span.end;
+    const auto [places, has_strays] = spans_[sample * runs_ + run];
+    return (places.begin < own.end && own.begin < places.end) || (has_strays && own.begin == 0);
   }
 
   void scatter(i64 sample, Range<i64> own) const {
@@ -117,7 +123,7 @@ class Unpool {
   const UnpoolCall& call_;
   const i64 values_, places_, runs_;  // of a sample
   i64 parts_, part_;
-  std::vector<Range<i64>> spans_;  // of the planes, that each run may point into
+  std::vector<Span> spans_;
 };
 
 }  // namespace
