@@ -178,7 +178,7 @@ class Trial:
         return expected[:1] + expected[2:] if name == "forward" else expected
 
     def measure(self, rate: float) -> Iterator[Row]:
-        (x, dy), expected = self.draw(jax.random.key(0))
+        (x, dy), expected = jax.block_until_ready(self.draw(jax.random.key(0)))
         for name in self.passes:
             cotangent = None if name == "forward" else dy
             moved = self.bytes_moved + self.index_bytes

@@ -151,7 +151,7 @@ class ReductionTrial:
     def measure(self, rate: float) -> Iterator[Row]:
         arrays = self.draw(jax.random.key(0))
         with jax.enable_x64(True):
-            expected = self.reference(*arrays)
+            expected = jax.block_until_ready(self.reference(*arrays))
         for name in self.passes:
             operands, dy = self._arguments(name, *arrays)
             moved = self.x_bytes + self.y_bytes
