@@ -7,6 +7,9 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src -type f -not -name '*.pyc')
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PACKAGES)' | cksum))
 SANITIZED := $(VENV)/sanitized
+# Checks as calls, not inline, halve the time of the build.
+SANITIZERS := -Og -fsanitize=address,undefined -fno-sanitize-recover=all \
+  --param=asan-instrumentation-with-call-threshold=0
 KERNEL_TESTS := $(wildcard tests/test_cpu_*.py tests/test_*_random.py tests/test_*handlers.py) \
   $(addprefix tests/test_,pooling_sizes.py reduction_paths.py chains.py rescale.py)
 OTHER_COMPILERS ?= clang++ aarch64-linux-gnu-g++
@@ -61,7 +64,7 @@ $(INSTALLED): $(SOURCES)
 	touch $@
 
 $(SANITIZED): $(INSTALLED)
-	CXX=g++ CXXFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
+	CXX=g++ CXXFLAGS='$(SANITIZERS)' \
 	  $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
 	  --config-settings=cmake.build-type=None --config-settings=install.strip=false .
 	touch $@
