@@ -12,6 +12,8 @@ SANITIZERS := -Og -fsanitize=address,undefined -fno-sanitize-recover=all \
   --param=asan-instrumentation-with-call-threshold=0
 KERNEL_TESTS := $(wildcard tests/test_cpu_*.py tests/test_*_random.py tests/test_*handlers.py) \
   $(addprefix tests/test_,pooling_sizes.py reduction_paths.py chains.py rescale.py)
+# Less those that run no CPU kernel, measure memory, or are slow.
+SANITIZED_CASES := not (lax or compile or huge_row or scratch or past_the_integers or thread_count)
 OTHER_COMPILERS ?= clang++ aarch64-linux-gnu-g++
 PRINT_EXTRA := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
   print(*project["optional-dependencies"][sys.argv[1]], sep="\n")
@@ -30,7 +32,7 @@ sanitize: $(SANITIZED)
 	PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --capture=sys \
-	  $(KERNEL_TESTS) -k 'not lax and not compile and not huge_row and not scratch' $(ARGS)
+	  $(KERNEL_TESTS) -k '$(SANITIZED_CASES)' $(ARGS)
 
 # Compiles the CPU code for the baseline instruction set, with Clang and for aarch64.
 portability: $(OTHER_COMPILERS:%=compiles-with-%)
