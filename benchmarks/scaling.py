@@ -23,7 +23,7 @@ import numpy as np
 import baracuda_jax as bj
 from benchmarks.contenders import both_passes, in_jax
 from benchmarks.layers import our_layer
-from benchmarks.measure import seconds_per_call, time_queue
+from benchmarks.measure import seconds_per_call
 from benchmarks.report import hardware
 from benchmarks.workloads import POOLS
 
@@ -84,7 +84,6 @@ def measure(workload: Workload, times: int) -> tuple[float, int]:
     before = _resident_bytes("VmRSS")
     results = sum(result.nbytes for result in contender.wait(contender.call()))
     extra = max(_resident_bytes("VmHWM") - before - results, 0)
-    time_queue(contender)
     return seconds_per_call(contender), extra
 
 

@@ -96,6 +96,9 @@ class Planner {
     return fit(least(h_.window, h_.size), h_.stride, h_.outputs);
   }
 
+  // Backward, at most, where they are adaptive.
+  i64 windows_on_segment() const { return plan_.segment * w_.outputs / w_.size + 2; }
+
   void choose_slices() {
     const i64 shared = w_.is_strided() ? greatest<i64>(w_.extent() - w_.stride, 0) : 0;
     const i64 pixels =
@@ -109,7 +112,7 @@ class Planner {
     const i64 slice = plan_.slice;
     if (!forward_ && !w_.is_strided()) {
       plan_.segment = evened(w_.size, fit(kLine, slice * ceil_div(w_.outputs, w_.size), w_.size));
-      plan_.taps_per_step = fit(kStepSpan, slice, plan_.segment * w_.outputs / w_.size + 2);
+      plan_.taps_per_step = fit(kStepSpan, slice, windows_on_segment());
       plan_.pitch = plan_.spaced_pitch = round_up(plan_.taps_per_step * slice, kReach);
       return;
     }
@@ -134,15 +137,14 @@ class Planner {
     plan_.slides_down =
         (overlap - kFewTaps) * vectors > kSlidingRowCost && sliding > 2 * plan_.phases;
     if (plan_.slides_down) plan_.lines = greatest(plan_.lines, sliding);
-    const i64 steps =
-        forward_ || w_.is_strided() ? w_.window : plan_.segment * w_.outputs / w_.size + 2;
+    const i64 steps = forward_ || w_.is_strided() ? w_.window : windows_on_segment();
     if (steps > plan_.taps_per_step) {  // the totals of all lines wait for the last step
       plan_.lines = plan_.rows_at_once = fit(kBand, widest, plan_.lines);
     }
     const i64 repeats =
         forward_ ? 1 : fit(kPieceWork, plan_.lines * widest, h_.stride * (h_.is_strided() ? 1 : 4));
-    plan_.band = evened(plan_.height, plan_.lines * repeats);
-    if (repeats > 1 && h_.is_strided()) plan_.band = least(plan_.height, plan_.lines * repeats);
+    const i64 tallest = least(plan_.height, plan_.lines * repeats);
+    plan_.band = repeats > 1 && h_.is_strided() ? tallest : evened(plan_.height, tallest);
   }
 
   void choose_along() {

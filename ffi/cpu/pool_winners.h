@@ -37,7 +37,7 @@ class Winners {
   // Writes each winner's position within a tile, or one that is at least `tile.size()`.
   void find(const Run& run, Range<i64> tile, u32* positions) {
     const u64 row = flat(windows_.d.start(run.od), windows_.h.start(run.oh), 0) - tile.begin;
-    if (!fits_words_) return find_one_by_one(run, row, tile.size(), positions);
+    if (!fits_words_) return find_one_by_one(run, row, tile, positions);
     const u32 first = row + locate(run.columns);
     const i64 pixels = slice_ < call_.channels ? 1 : run.columns.size();
     for (i64 i = 0; i < run.columns.size(); i += pixels) {
@@ -92,16 +92,17 @@ class Winners {
     }
   }
 
-  void find_one_by_one(const Run& run, u64 row, u64 length, u32* positions) const {
-    const u64 corner = flat(windows_.d.start(run.od), windows_.h.start(run.oh), 0);
+  void find_one_by_one(const Run& run, u64 row, Range<i64> tile, u32* positions) const {
+    const u64 length = tile.size();
     const auto over_run = [&](auto* saved) {
       for (i64 ow = run.columns.begin, i = 0; ow < run.columns.end; ++ow, ++i) {
         const auto* const own = saved + (run.pixel + i) * call_.channels + run.channels.begin;
         const u64 first = row + flat(0, 0, windows_.w.start(ow));
         for (i64 c = 0; c < run.channels.size(); ++c) {
-          const u64 winner = call_.saves == Saved::kOffsets       ? first + displacement(own[c])
-                             : is_tap(own[c], run.od, run.oh, ow) ? own[c] * slice_ + row - corner
-                                                                  : kNowhere;
+          const u64 winner = call_.saves == Saved::kOffsets ? first + displacement(own[c])
+                             : is_tap(own[c], run.od, run.oh, ow)
+                                 ? u64(own[c] * slice_ - tile.begin)
+                                 : kNowhere;
           positions[i * slice_ + c] = least(winner + c, length);
         }
       }
