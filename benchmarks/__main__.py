@@ -3,10 +3,8 @@
 import argparse
 import importlib
 import os
-import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from benchmarks import report
 from benchmarks.measure import (
@@ -38,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     ):
         parser.add_argument(flag, nargs="+", choices=choices, default=choices)
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
-    parser.add_argument("--write", action="store_true", help="rewrite this suite's page in docs/")
+    parser.add_argument("--write", action="store_true", help="rewrite this suite's page")
     arguments = parser.parse_args()
     names = list(dict.fromkeys(workload.name for workload in SUITES[arguments.suite]))
     arguments.workload = arguments.workload or names
@@ -92,9 +90,7 @@ def main() -> None:
     if wrong:
         sys.exit(f"{OURS} disagrees with stock JAX in a wider type: {wrong}")
     if arguments.write:
-        command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
-        docs = Path(__file__).parents[1] / "docs"
-        print(f"Wrote {report.write(docs, arguments.suite, rows, libraries, rates, command)}")
+        print(f"Wrote {report.write(arguments.suite, rows, libraries, rates)}")
 
 
 if __name__ == "__main__":

@@ -91,6 +91,12 @@ def seconds_per_call(contender: Contender) -> float:
     return min(time_queue(contender, calls) for _ in range(3))
 
 
+def fastest_of_turns(contenders: dict[Any, Contender], turns: int = TURNS) -> dict[Any, float]:
+    """Seconds for a call of each, which must be warm."""
+    times = [list(map(seconds_per_call, contenders.values())) for _ in range(turns)]
+    return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
+
+
 def copy_rates() -> Rates:
     x = jnp.ones(2**26 if ON_CPU else 2**28, jnp.float32)
 

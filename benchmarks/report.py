@@ -4,7 +4,10 @@ import collections
 import os
 import platform
 import re
+import shlex
 import statistics
+import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,24 +16,31 @@ import jax
 from baracuda_jax import _native
 from benchmarks.measure import ONNX, OURS, PASSES, TORCH, Rates, Row
 
+PAGES = Path(__file__).parents[1] / "docs" / "benchmarks"
 TITLES = {
-    "layers": "benchmark",
-    "windows": "benchmark: window sizes",
-    "edges": "benchmark: edges",
-    "reductions": "benchmark: reductions",
-    "reduction-edges": "benchmark: edges of reductions",
-    "quant": "benchmark: fixed point",
+    "layers": "pooling layers",
+    "windows": "window sizes",
+    "edges": "edges",
+    "reductions": "reductions",
+    "reduction-edges": "edges of reductions",
+    "quant": "fixed point",
 }
 FAMILIES = {"first": "Channels first", "last": "Channels last"}
 FAMILIES |= dict.fromkeys(["sum", "max", "norm2"], "sum, max and norm2")
 FAMILIES |= dict.fromkeys(["var", "logsumexp"], "var and logsumexp")
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:
+    """The columns after the first `labels` hold numbers."""
+    head, *body = (f"| {' | '.join(cells)} |" for cells in (header, *rows))
+    return [head, "|" + "---|" * labels + "--:|" * (len(header) - labels), *body]
+
+
 def table_header(suite: str, libraries: list[str], rates: Rates) -> str:
     variant = "Op" if suite.startswith(("reduction", "quant")) else "Channels"
     names = ["Workload", variant, "Type", f"{libraries[0]}, ms", *libraries]
     names += [f"{libraries[0]}, against `x + 1`"] * bool(rates.fresh)
-    return f"| {' | '.join(names)} |\n|---|---|---|{'--:|' * (len(names) - 3)}"
+    return "\n".join(table(names, [], 3))
 
 
 def table_line(row: Row, libraries: list[str], rates: Rates) -> str:
@@ -98,24 +108,34 @@ def summary(rows: list[Row], rates: Rates) -> list[str]:
     ]
 
 
-def write(
-    docs: Path, suite: str, rows: list[Row], libraries: list[str], rates: Rates, command: str
-) -> Path:
-    name = f"benchmark-{jax.default_backend()}" + ("" if suite == "layers" else f"-{suite}")
-    versions = f"JAX {jax.__version__}"
+def page_path(name: str) -> Path:
+    return PAGES / f"{jax.default_backend()}-{name}.md"
+
+
+def write_page(name: str, title: str, lines: Sequence[str], versions: str = "") -> Path:
+    """`versions` are those of the peers."""
+    module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
+    head = [
+        f"# {jax.default_backend().upper()} benchmark: {title}",
+        "",
+        f"{hardware()}; JAX {jax.__version__}{versions}.",
+        f"Written by `{shlex.join(['python', '-m', module, *sys.argv[1:]])}`.",
+    ]
+    page_path(name).write_text("\n".join([*head, *lines]) + "\n")
+    return page_path(name)
+
+
+def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Path:
+    versions = ""
     if TORCH in libraries:
         versions += f", PyTorch {version('torch')}"
     if ONNX in libraries:
         versions += f", {ONNX} {version('onnxruntime')}"
     lines = [
-        f"# {jax.default_backend().upper()} {TITLES[suite]}",
-        "",
-        f"{hardware()}; {versions}.",
         describe(rates),
-        f"Written by `{command}`.",
         "",
         "The last columns give time as a multiple of the memory floor, with the fastest in bold.",
-        "† marks a result outside the tolerance. [Performance](performance.md) has the method.",
+        "† marks a result outside the tolerance. [Performance](../performance.md) has the method.",
         "",
         *summary(rows, rates),
     ]
@@ -123,11 +143,10 @@ def write(
     if suite == "windows" and len(libraries) > 1:
         from benchmarks.chart import draw_windows  # needs Matplotlib
 
-        draw_windows([row for row in rows if row.passes == all_passes[0]], docs / f"{name}.svg")
-        lines += ["", f"![Time against window size, {all_passes[0]}]({name}.svg)"]
+        chart = page_path(suite).with_suffix(".svg")
+        draw_windows([row for row in rows if row.passes == all_passes[0]], chart)
+        lines += ["", f"![Time against window size, {all_passes[0]}]({chart.name})"]
     for passes in all_passes:
         lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries, rates)]
         lines += [table_line(row, libraries, rates) for row in rows if row.passes == passes]
-    path = docs / f"{name}.md"
-    path.write_text("\n".join(lines) + "\n")
-    return path
+    return write_page(suite, TITLES[suite], lines, versions)

@@ -24,7 +24,7 @@ import baracuda_jax as bj
 from benchmarks.contenders import both_passes, in_jax
 from benchmarks.layers import our_layer
 from benchmarks.measure import seconds_per_call
-from benchmarks.report import hardware
+from benchmarks.report import table, write_page
 from benchmarks.workloads import POOLS
 
 LARGER = 10
@@ -94,15 +94,17 @@ def in_process(names: list[str], cores: list[int], times: int = 1, isa: str = ""
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-def table(title: str, heads: list[str], workloads: list[Workload], columns: list[Any]) -> list[str]:
-    lines = ["", f"## {title}", "", f"| Workload | Passes | {' | '.join(heads)} |"]
-    return [*lines, f"|---|---|{'--:|' * len(heads)}"] + [
-        f"| {each.name} | {'both' if each.trains else 'forward'} | {' | '.join(cells)} |"
+def section(
+    title: str, heads: list[str], workloads: list[Workload], columns: list[Any]
+) -> list[str]:
+    rows = [
+        [each.name, "both" if each.trains else "forward", *cells]
         for each, *cells in zip(workloads, *columns, strict=True)
     ]
+    return ["", f"## {title}", "", *table(["Workload", "Passes", *heads], rows, 2)]
 
 
-def page(workloads: list[Workload]) -> str:
+def page(workloads: list[Workload]) -> list[str]:
     run = partial(in_process, [workload.name for workload in workloads])
     cores = sorted(os.sched_getaffinity(0))
     counts = [2**i for i in range(len(cores).bit_length()) if 2**i < len(cores)] + [len(cores)]
@@ -117,25 +119,22 @@ def page(workloads: list[Workload]) -> str:
         return [f"{extra / 1e6:.0f}" for _, extra in results]
 
     lines = [
-        "# CPU benchmark: scaling",
-        "",
-        f"{hardware()}; JAX {jax.__version__}. Written by `python -m benchmarks.scaling --write`.",
-        "All inputs are float32. [Performance](performance.md#scaling-on-a-cpu) has the method.",
+        "All inputs are float32. [Performance](../performance.md#scaling-on-a-cpu) has the method.",
     ]
     heads = [*map(str, counts), "AVX2, 1", f"AVX2, {len(cores)}"]
     columns = list(map(milliseconds, by_cores + by_isa))
-    lines += table("Milliseconds on so many cores", heads, workloads, columns)
+    lines += section("Milliseconds on so many cores", heads, workloads, columns)
     ratios = [f"{b / a:.1f}" for (a, _), (b, _) in zip(small, large, strict=True)]
     heads = ["ms", "Times as long", "Extra MB before", "Extra MB"]
     columns = [milliseconds(large), ratios, megabytes(small), megabytes(large)]
-    lines += table(f"At {LARGER} times the size", heads, workloads, columns)
-    return "\n".join(lines) + "\n"
+    lines += section(f"At {LARGER} times the size", heads, workloads, columns)
+    return lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("--workload", nargs="+", default=[""], help="how their names start")
-    parser.add_argument("--write", action="store_true", help="rewrite the page in docs/")
+    parser.add_argument("--write", action="store_true", help="rewrite its page")
     parser.add_argument("--times", type=int, help="measure only this multiple of the size, as JSON")
     arguments = parser.parse_args()
     workloads = [each for each in WORKLOADS if each.name.startswith(tuple(arguments.workload))]
@@ -144,9 +143,9 @@ def main() -> None:
     if arguments.times:
         print(json.dumps([measure(workload, arguments.times) for workload in workloads]))
         return
-    print(text := page(workloads))
+    print(*(lines := page(workloads)), sep="\n")
     if arguments.write:
-        (Path(__file__).parents[1] / "docs" / "benchmark-cpu-scaling.md").write_text(text)
+        write_page("scaling", "scaling", lines)
 
 
 if __name__ == "__main__":

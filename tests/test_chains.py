@@ -1,7 +1,5 @@
 """`apply` and `matmul` with random chains of steps, against NumPy."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +13,9 @@ from tests.support import fixed_point as exact
 from tests.support.fixed_point import WORDS, draw, random_steps
 from tests.support.matmul_cases import BYTE_PAIRS, SIZES, check_floats, check_integers
 from tests.support.programs import output_of
+from tests.support.seeds import seed_count
 
-SEEDS = range(int(os.environ.get("BARACUDA_TEST_SEEDS", "40")))
+SEEDS = range(seed_count(40))
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 

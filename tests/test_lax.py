@@ -36,7 +36,9 @@ def test_the_signature_is_the_original(name):
     assert parameters(bj.lax) == parameters(lax)
 
 
-@pytest.mark.parametrize("name", [name for name in bj.lax.__all__ if name.startswith("reduce_")])
+@pytest.mark.parametrize(
+    "name", [name for name in bj.lax.__all__ if name.startswith("reduce_") and "window" not in name]
+)
 def test_keywords_go_to_the_original(name, monkeypatch):
     x, ours = X.astype(np.int32), getattr(bj.lax, name)
     assert native_calls(lambda x: ours(x, [0], out_sharding=None), x) == REDUCE

@@ -1,7 +1,6 @@
 """Reductions over random shapes and axes, against a wide oracle and against stock JAX."""
 
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,9 @@ import baracuda_jax as bj
 from tests.support.compare import FLOATS
 from tests.support.programs import compiled_text, native_calls
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
+from tests.support.seeds import seed_count
 
-SEEDS = int(os.environ.get("BARACUDA_TEST_SEEDS", "60"))
+SEEDS = seed_count(60)
 OPS = SMOOTH + DISCRETE
 TYPES = [*FLOATS, *WHOLE, "bool"]
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 33, 64, 67, 130, 257, 600, 2051, 9000, 70_001]

@@ -36,16 +36,17 @@ def small_rows(pool, layout, libraries=LIBRARIES):
 
 
 @pytest.fixture(autouse=True)
-def short_queues(monkeypatch):
+def short_queues_and_scratch_pages(monkeypatch, tmp_path):
+    monkeypatch.setattr(report, "PAGES", tmp_path)
     monkeypatch.setattr(measure, "QUEUE_SECONDS", 0)
 
 
 @pytest.mark.parametrize("pool", POOLS, ids=lambda pool: pool.name)
-def test_each_workload_agrees_with_stock_jax(pool, tmp_path):
+def test_each_workload_agrees_with_stock_jax(pool):
     with jax.default_matmul_precision("highest"):  # a GPU would round the matrices to TF32
         rows = small_rows(pool, ["last", "first"][POOLS.index(pool) % 2])
     assert all(row.agrees(library) for row in rows for library in row.seconds)
-    page = report.write(tmp_path, "layers", rows, LIBRARIES, RATES, "a command").read_text()
+    page = report.write("layers", rows, LIBRARIES, RATES).read_text()
     assert page.count(f"| {pool.name} |") == 2
 
 
@@ -57,9 +58,9 @@ def test_stock_jax_takes_each_option_of_the_edges(name, layout):
     assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
 
 
-def test_the_window_sweep_has_a_chart(tmp_path):
+def test_the_window_sweep_has_a_chart():
     rows = [row for pool in WINDOWS[:2] for row in small_rows(pool, "last")]
-    page = report.write(tmp_path, "windows", rows, LIBRARIES, RATES, "a command")
+    page = report.write("windows", rows, LIBRARIES, RATES)
     chart = page.with_suffix(".svg")
     assert f"({chart.name})" in page.read_text()
     assert measure.STOCK in chart.read_text()
@@ -97,10 +98,10 @@ def reduction_rows(op):
 
 
 @pytest.mark.parametrize("op", reductions.OPS)
-def test_each_reduction_agrees_with_stock_jax(op, tmp_path):
+def test_each_reduction_agrees_with_stock_jax(op):
     rows = reduction_rows(op)
     assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
-    page = report.write(tmp_path, "reductions", rows, LIBRARIES[:2], RATES, "a command").read_text()
+    page = report.write("reductions", rows, LIBRARIES[:2], RATES).read_text()
     assert page.count(f"| rows | {op} |") == 1 + bool(reductions.OPS[op].backward_moves)
 
 
@@ -122,10 +123,10 @@ def quant_rows(workload, dtype):
     [(workload, dtype) for workload in QUANT[:8:2] + QUANT[9:10] for dtype in workload.dtypes],
     ids=lambda each: getattr(each, "name", each),
 )
-def test_each_fixed_point_workload_is_exact(workload, dtype, tmp_path):
+def test_each_fixed_point_workload_is_exact(workload, dtype):
     [row], libraries = quant_rows(workload, dtype)
     assert row.agrees(measure.OURS)
     assert max(row.errors.values()) < 0.01  # peers round in float32
     assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
-    page = report.write(tmp_path, "quant", [row], libraries, RATES, "a command").read_text()
+    page = report.write("quant", [row], libraries, RATES).read_text()
     assert f"| {workload.name} | {workload.op} | {dtype} |" in page

@@ -2,7 +2,9 @@
 
 from importlib.metadata import version as _version
 
-from baracuda_jax import lax, quant
+from baracuda_jax import flax, lax, quant
+from baracuda_jax._accelerate.report import Decision
+from baracuda_jax._accelerate.transform import accelerate
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
 from baracuda_jax._pooling.adaptive import (
@@ -38,6 +40,8 @@ __version__ = _version("baracuda-jax")
 
 __all__ = [
     "EXPORT_CHECKS",
+    "Decision",
+    "accelerate",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -52,6 +56,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "count_nonzero",
+    "flax",
     "fractional_max_pool1d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",

@@ -4,19 +4,20 @@ What has no kernel goes to `jax.lax`, and so does a bad argument, for its error.
 an `out_sharding` or another of the `keywords`, which vary with JAX's version.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from baracuda_jax._core.arguments import FLOAT_TYPES, DType
+from baracuda_jax._core.arguments import FLOAT_TYPES
+from baracuda_jax._pooling.folding import kernel_geometry, pool_any_axes
+from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._reduction.core import run_reduction
 from baracuda_jax._reduction.dtypes import BOOL, REDUCIBLE_TYPES, WHOLE_TYPES
 from baracuda_jax._reduction.extremes import position
+from baracuda_jax._reduction.monoids import is_identity, op_of
 
 __all__ = [
     "argmax",
@@ -28,6 +29,7 @@ __all__ = [
     "reduce_or",
     "reduce_prod",
     "reduce_sum",
+    "reduce_window",
 ]
 
 _TYPES = {
@@ -35,14 +37,6 @@ _TYPES = {
     "prod": FLOAT_TYPES + WHOLE_TYPES,
     "and": (*WHOLE_TYPES, BOOL),
     "or": (*WHOLE_TYPES, BOOL),
-}
-_COMPUTATIONS: dict[str, Sequence[Callable[..., Any]]] = {
-    "sum": (jax.lax.add, jnp.add, operator.add),
-    "prod": (jax.lax.mul, jnp.multiply, operator.mul),
-    "max": (jax.lax.max, jnp.maximum),
-    "min": (jax.lax.min, jnp.minimum),
-    "and": (jax.lax.bitwise_and, jnp.bitwise_and, operator.and_),
-    "or": (jax.lax.bitwise_or, jnp.bitwise_or, operator.or_),
 }
 
 
@@ -119,25 +113,6 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> jax.Array:
     return _position("argmin", operand, axis, index_dtype)
 
 
-def _identity(op: str, dtype: DType) -> Any:
-    if op in ("sum", "or", "prod"):
-        return int(op == "prod")
-    if op == "and":
-        return ~dtype.type(0)
-    if dtype in FLOAT_TYPES:
-        return -np.inf if op == "max" else np.inf
-    low, high = (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if op == "max" else high
-
-
-def _is_identity(op: str, value: Any, dtype: DType) -> bool:
-    """Like `jax.lax.reduce`, it takes a concrete scalar of any type."""
-    is_scalar = isinstance(value, (int, float, np.generic, np.ndarray, jax.Array))
-    if not is_scalar or isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
-        return False
-    return bool(np.asarray(value).item() == np.asarray(_identity(op, dtype)).item())
-
-
 def reduce(
     operands: Any,
     init_values: Any,
@@ -152,13 +127,40 @@ def reduce(
     the identity and is known while tracing.
     """
     dimensions = tuple(dimensions)
-    for op, functions in _COMPUTATIONS.items():
-        if (
-            any(computation is function for function in functions)
-            and out_sharding is None
-            and _has_kernel(op, operands, dimensions)
-            and not jax.typeof(operands).weak_type
-            and _is_identity(op, init_values, jax.typeof(operands).dtype)
-        ):
-            return _reduce(op, operands, dimensions)
+    if (
+        (op := op_of(computation))
+        and out_sharding is None
+        and _has_kernel(op, operands, dimensions)
+        and not jax.typeof(operands).weak_type
+        and is_identity(op, init_values, jax.typeof(operands).dtype)
+    ):
+        return _reduce(op, operands, dimensions)
     return jax.lax.reduce(operands, init_values, computation, dimensions, out_sharding)
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: Callable[..., Any],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: str | Sequence[tuple[int, int]] = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Any:
+    """`jax.lax.reduce_window`.
+
+    It runs a kernel for one array, with the `add`, `max` or `min` of `jax.lax` (or its like in
+    `jax.numpy` or `operator`), whose initial value is the identity and is known while tracing. The
+    windows may span any axes.
+    """
+    arguments = window_dimensions, window_strides, padding, base_dilation, window_dilation
+    op = op_of(computation)
+    if op in ("sum", "max", "min") and isinstance(operand, (jax.Array, np.ndarray)):
+        aval = jax.typeof(operand)
+        geometry = kernel_geometry(op, aval, *arguments)
+        # JAX takes an infinity as the identity for integers too, and Flax relies on that.
+        dtypes = aval.dtype, np.dtype(np.float32)
+        if geometry and any(is_identity(op, init_value, dtype) for dtype in dtypes):
+            return pool_any_axes(operand, geometry, Reducer(op), aval.dtype)
+    return jax.lax.reduce_window(operand, init_value, computation, *arguments)

@@ -38,6 +38,31 @@ def _check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
             raise FloatingPointError(f"invalid value ({kind}) encountered in {primitive.name}")
 
 
+def define_evaluation(primitive: Primitive) -> None:
+    """An eager bind runs a program that holds the primitive alone."""
+    jitted = jax.jit(primitive.bind, static_argnames=("spec", "native"))
+
+    def evaluate(*operands: Any, **params: Any) -> Any:
+        # Each of these modes would send the bind straight back here.
+        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+            outputs = jitted(*operands, **params)
+        _check_debug_modes(primitive, outputs[0])
+        return outputs
+
+    primitive.def_impl(evaluate)
+
+
+def mapped_at_front(
+    axis: Any, operands: Sequence[Any], dims: Sequence[Any], broadcasts: bool = False
+) -> list[Any]:
+    return [
+        jnp.expand_dims(operand, 0)
+        if broadcasts and dim is None
+        else batching.bdim_at_front(operand, dim, axis.size, axis.explicit_mesh_axis)
+        for operand, dim in zip(operands, dims, strict=True)
+    ]
+
+
 def _no_scratch(*_: Any) -> list[ResultType]:
     return []
 
@@ -79,15 +104,6 @@ def define_primitive(
     primitive = Primitive(f"baracuda_{name}")
     primitive.multiple_results = True
 
-    jitted = jax.jit(primitive.bind, static_argnames=("spec", "native"))
-
-    def evaluate(*operands: Any, **params: Any) -> Any:
-        # Each of these modes would send the bind straight back here.
-        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-            outputs = jitted(*operands, **params)
-        _check_debug_modes(primitive, outputs[0])
-        return outputs
-
     def evaluate_abstractly(*operands: Any, spec: Spec, native: bool) -> list[Any]:
         return _like_first(operands, results(spec, *operands), spec.core_rank)
 
@@ -95,13 +111,7 @@ def define_primitive(
         if all(dim is None for dim in dims):
             outputs = primitive.bind(*operands, **params)
             return outputs, [None] * len(outputs)
-        operands = [
-            jnp.expand_dims(operand, 0)
-            if broadcasts and dim is None
-            else batching.bdim_at_front(operand, dim, axis.size, axis.explicit_mesh_axis)
-            for operand, dim in zip(operands, dims, strict=True)
-        ]
-        outputs = primitive.bind(*operands, **params)
+        outputs = primitive.bind(*mapped_at_front(axis, operands, dims, broadcasts), **params)
         return outputs, [0] * len(outputs)
 
     def lower_twin(ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
@@ -125,7 +135,7 @@ def define_primitive(
             for output, aval in zip(outputs, ctx.avals_out, strict=False)
         ]
 
-    primitive.def_impl(evaluate)
+    define_evaluation(primitive)
     primitive.def_abstract_eval(evaluate_abstractly)
     batching.fancy_primitive_batchers[primitive] = batch
     mlir.register_lowering(primitive, lower_twin)

@@ -19,7 +19,7 @@ from baracuda_jax._pooling.windows import Windows
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _pool(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
+def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
     if spec.output_dtype == jnp.float64 and jnp.issubdtype(x.dtype, jnp.floating):
         # The kernels accumulate floats in the type that the input calls for.
         x, spec = x.astype(jnp.float64), spec._replace(input_dtype=spec.output_dtype)
@@ -56,4 +56,4 @@ def run_pool(
         )
     output_dtype = x.dtype if dtype is None else dtype
     spec = PoolSpec(windows, reducer, x.dtype, output_dtype, "offsets" if with_indices else None)
-    return _pool(spec, x, *samples)
+    return pool_by_spec(spec, x, *samples)

@@ -46,7 +46,7 @@ def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, i
     return [pair(entry) for entry in entries]
 
 
-def _place_windows(axis: Axis, low: int, high: int, ceil_mode: bool) -> Axis:
+def place_windows(axis: Axis, low: int, high: int, ceil_mode: bool) -> Axis:
     slack = axis.size + low + high - axis.extent
     outputs = (slack + (axis.stride - 1) * ceil_mode) // axis.stride + 1
     if ceil_mode and (outputs - 1) * axis.stride >= axis.size + low:
@@ -70,7 +70,7 @@ def strided_windows(
 
     unplaced = [Axis(sizes[i], 0, widths[i], steps[i], gaps[i]) for i in range(rank)]
     pairs = _padding_pairs(front.argument("padding", padding), unplaced)
-    axes = [_place_windows(a, *pair, ceil_mode) for a, pair in zip(unplaced, pairs, strict=True)]
+    axes = [place_windows(a, *pair, ceil_mode) for a, pair in zip(unplaced, pairs, strict=True)]
     for number, axis in enumerate(axes):
         if axis.outputs < 1:
             raise ValueError(

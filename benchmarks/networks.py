@@ -1,0 +1,142 @@
+"""Models as their authors would write them. Nothing here knows of baracuda_jax."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+CLASSES = 1000
+
+
+def _convolve_and_normalise(x: jax.Array, width: int, size: int, stride: int = 1) -> jax.Array:
+    y = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, dtype=x.dtype)(x)
+    return nn.BatchNorm(use_running_average=False, dtype=x.dtype)(y)
+
+
+def _classify(x: jax.Array) -> jax.Array:
+    return nn.Dense(CLASSES, dtype=x.dtype)(x.mean((1, 2)))
+
+
+def vgg11(x: jax.Array) -> jax.Array:
+    for widths in [64], [128], [256, 256], [512, 512], [512, 512]:
+        for width in widths:
+            x = nn.relu(nn.Conv(width, (3, 3), dtype=x.dtype)(x))
+        x = nn.max_pool(x, (2, 2), (2, 2))
+    return nn.Dense(CLASSES, dtype=x.dtype)(x.reshape(len(x), -1))
+
+
+def resnet18(x: jax.Array) -> jax.Array:
+    x = nn.relu(_convolve_and_normalise(x, 64, 7, 2))
+    x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+    for width in 64, 64, 128, 128, 256, 256, 512, 512:
+        stride = width // x.shape[-1]
+        y = nn.relu(_convolve_and_normalise(x, width, 3, stride))
+        skip = x if stride == 1 else _convolve_and_normalise(x, width, 1, stride)
+        x = nn.relu(skip + _convolve_and_normalise(y, width, 3))
+    return _classify(x)
+
+
+def sppf(x: jax.Array) -> jax.Array:
+    """A residual backbone with the widths of YOLOv5s, then its three 5x5 pools in a row."""
+
+    def unit(x: jax.Array, *arguments: int) -> jax.Array:
+        return nn.silu(_convolve_and_normalise(x, *arguments))
+
+    x = unit(x, 32, 3, 2)
+    for width in 64, 128, 256, 512:
+        x = unit(x, width, 3, 2)
+        x = x + unit(unit(x, width // 2, 1), width, 3)
+    pooled = [unit(x, 256, 1)]
+    for _ in range(3):
+        pooled.append(nn.max_pool(pooled[-1], (5, 5), padding="SAME"))
+    return _classify(unit(jnp.concatenate(pooled, -1), 512, 1))
+
+
+def poolformer_s12(x: jax.Array) -> jax.Array:
+    dtype = x.dtype
+    normalise = functools.partial(nn.GroupNorm, num_groups=1, dtype=dtype)
+    for width, depth, patch in (64, 2, 7), (128, 2, 3), (320, 6, 3), (512, 2, 3):
+        x = nn.Conv(width, (patch, patch), patch // 2 + 1, dtype=dtype)(x)
+        for _ in range(depth):
+            y = normalise()(x)
+            x += nn.avg_pool(y, (3, 3), padding="SAME", count_include_pad=False).astype(dtype) - y
+            y = nn.gelu(nn.Dense(4 * width, dtype=dtype)(normalise()(x)))
+            x += nn.Dense(width, dtype=dtype)(y)
+    return _classify(normalise()(x))
+
+
+Initialise = Callable[[jax.Array, jax.Array], Any]  # from a key and images to float32 weights
+Apply = Callable[[Any, jax.Array], jax.Array]  # from weights and images to logits
+
+
+def _in_linen(body: Callable[[jax.Array], jax.Array]) -> tuple[Initialise, Apply]:
+    class Model(nn.Module):
+        __call__ = nn.compact(lambda self, x: body(x))
+
+    return Model().init, lambda weights, x: Model().apply(weights, x, mutable="batch_stats")[0]
+
+
+_WIDTHS = 3, 64, 128, 256, 512
+
+
+def _equinox_cnn(key: jax.Array, _: jax.Array) -> Any:
+    pools = [eqx.nn.MaxPool2d(3, 2, 1), *[eqx.nn.MaxPool2d(2, 2)] * 2, eqx.nn.AvgPool2d(2, 2)]
+    *keys, last = jax.random.split(key, len(_WIDTHS))
+    stages = [
+        (eqx.nn.Conv2d(*widths, 3, padding=1, key=own), pool)
+        for widths, pool, own in zip(itertools.pairwise(_WIDTHS), pools, keys, strict=True)
+    ]
+    return stages, eqx.nn.Linear(_WIDTHS[-1], CLASSES, key=last)
+
+
+def _in_equinox() -> tuple[Initialise, Apply]:
+    _, static = eqx.partition(
+        eqx.filter_eval_shape(_equinox_cnn, jax.random.key(0), None),
+        lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct),
+    )
+
+    def one_sample(weights: Any, x: jax.Array) -> jax.Array:
+        stages, head = eqx.combine(jax.tree.map(lambda w: w.astype(x.dtype), weights), static)
+        for convolve, pool in stages:
+            x = pool(jax.nn.relu(convolve(x)))
+        return head(x.mean((1, 2)))
+
+    return lambda *a: eqx.filter(_equinox_cnn(*a), eqx.is_array), jax.vmap(one_sample, (None, 0))
+
+
+def _lax_weights(key: jax.Array, _: jax.Array) -> Any:
+    shapes = [(b, a, 3, 3) for a, b in itertools.pairwise(_WIDTHS)] + [(CLASSES, _WIDTHS[-1])]
+    draw = jax.nn.initializers.he_normal(1, 0)
+    return list(map(draw, jax.random.split(key, len(shapes)), shapes))
+
+
+def _lax_cnn(weights: Any, x: jax.Array) -> jax.Array:
+    """Equinox moves the channels last around a pool. Here they stay first."""
+    *kernels, head = (each.astype(x.dtype) for each in weights)
+    for kernel in kernels:
+        x = jax.nn.relu(lax.conv(x, kernel, (1, 1), "SAME"))
+        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2))
+    return x.mean((2, 3)) @ head.T
+
+
+class Network(NamedTuple):
+    initialise: Initialise
+    apply: Apply
+    batch: int  # on a GPU
+    image: tuple[int, int, int]
+
+
+NETWORKS = {
+    "vgg11": Network(*_in_linen(vgg11), 128, (224, 224, 3)),
+    "resnet18": Network(*_in_linen(resnet18), 256, (224, 224, 3)),
+    "sppf": Network(*_in_linen(sppf), 64, (640, 640, 3)),
+    "equinox_cnn": Network(*_in_equinox(), 128, (3, 128, 128)),
+    "lax_nchw_cnn": Network(_lax_weights, _lax_cnn, 128, (3, 128, 128)),
+    "poolformer_s12": Network(*_in_linen(poolformer_s12), 128, (224, 224, 3)),
+}

@@ -1,0 +1,45 @@
+"""Recognises an op in the computation and the initial value that `jax.lax`'s reductions take."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_jax._core.arguments import FLOAT_TYPES, DType
+from baracuda_jax._reduction.dtypes import BOOL
+
+_COMPUTATIONS: dict[str, Sequence[Callable[..., Any]]] = {
+    "sum": (jax.lax.add, jnp.add, operator.add),
+    "prod": (jax.lax.mul, jnp.multiply, operator.mul),
+    "max": (jax.lax.max, jnp.maximum),
+    "min": (jax.lax.min, jnp.minimum),
+    "and": (jax.lax.bitwise_and, jnp.bitwise_and, operator.and_),
+    "or": (jax.lax.bitwise_or, jnp.bitwise_or, operator.or_),
+}
+
+
+def op_of(computation: Any) -> str | None:
+    known = _COMPUTATIONS.items()
+    return next((op for op, functions in known if any(computation is f for f in functions)), None)
+
+
+def _identity(op: str, dtype: DType) -> Any:
+    if op in ("sum", "or", "prod"):
+        return int(op == "prod")
+    if op == "and":
+        return ~dtype.type(0)
+    if dtype in FLOAT_TYPES:
+        return -np.inf if op == "max" else np.inf
+    low, high = (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if op == "max" else high
+
+
+def is_identity(op: str, value: Any, dtype: DType) -> bool:
+    """Like `jax.lax.reduce`, it takes a concrete scalar of any type."""
+    is_scalar = isinstance(value, (int, float, np.generic, np.ndarray, jax.Array))
+    if not is_scalar or isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
+        return False
+    return bool(np.asarray(value).item() == np.asarray(_identity(op, dtype)).item())
