@@ -87,7 +87,7 @@ class FusionTrial:
     def measure(self) -> str:
         xs = self.inputs()
         contenders = {i: Contender(lambda p=p: p(xs)) for i, p in enumerate(self.programs)}
-        stock, native = fastest_of_turns(contenders, turns=1 + ON_CPU).values()
+        stock, native = fastest_of_turns(contenders, turns=2, brevity=8).values()
         return f"**{stock / native:.2f}**" if self.is_replaced else f"{stock / native:.2f}"
 
 

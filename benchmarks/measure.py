@@ -80,10 +80,10 @@ def time_queue(contender: Contender, calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def seconds_per_call(contender: Contender) -> float:
+def seconds_per_call(contender: Contender, brevity: int = 1) -> float:
     """The best of three queues. The contender must be warm."""
     first = time_queue(contender)
-    calls = round(QUEUE_SECONDS / first)
+    calls = round(QUEUE_SECONDS / brevity / first)
     if first > SLOW_SECONDS:
         return first
     if calls <= 1:
@@ -91,9 +91,11 @@ def seconds_per_call(contender: Contender) -> float:
     return min(time_queue(contender, calls) for _ in range(3))
 
 
-def fastest_of_turns(contenders: dict[Any, Contender], turns: int = TURNS) -> dict[Any, float]:
-    """Seconds for a call of each, which must be warm."""
-    times = [list(map(seconds_per_call, contenders.values())) for _ in range(turns)]
+def fastest_of_turns(
+    contenders: dict[Any, Contender], turns: int = TURNS, brevity: int = 1
+) -> dict[Any, float]:
+    """Seconds for a call of each, which must be warm. `brevity` divides the length of a queue."""
+    times = [[seconds_per_call(c, brevity) for c in contenders.values()] for _ in range(turns)]
     return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
 
 
