@@ -211,6 +211,36 @@ def test_gradients_of_shared_operands_sum_over_shards(of_b, mesh, implementation
         assert_allclose(gradient, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("mesh", [jax.sharding.AxisType.Explicit], indirect=True, ids=[""])
+@pytest.mark.parametrize(
+    ("of_a", "of_b", "kinds", "mapped"),
+    [
+        (jax.P("a"), jax.P(None, "b"), set(), False),
+        (jax.P("a"), jax.P(None, "b"), set(), True),
+        (jax.P("a", None, "b"), jax.P("b"), {"all-reduce"}, False),
+        (jax.P("a", None, "b"), jax.P(), {"all-reduce"}, True),
+        (jax.P(), jax.P("a", "b"), {"all-reduce"}, False),
+        (jax.P("a"), jax.P("a"), {"all-gather"}, False),
+    ],
+    ids=str,
+)
+def test_columns_and_the_inner_axis_stay_sharded(of_a, of_b, kinds, mapped, mesh, implementation):
+    rng = np.random.default_rng(0)
+    a, b = exact.draw(rng, (2, 3, 8), "uint8"), exact.draw(rng, (8, 6), "int8")
+    of_rows, of_columns = np.arange(3), np.arange(6) - 2
+
+    def function(a, b):
+        step = quant.Scale(SCALERS)
+        return quant.matmul(a, b, step, a_zero_point=of_rows, b_zero_point=of_columns)
+
+    function = jax.vmap(function, (0, None)) if mapped else function
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(a, of_a), jax.device_put(b, of_b)
+        y, text = jax.jit(function)(*sharded), compiled_text(function, *sharded)
+    assert_array_equal(y, exact.scaled((a - of_rows[:, None]) @ (b - of_columns), SCALERS))
+    assert set(COLLECTIVE.findall(text)) == kinds
+
+
 def test_large_weights_are_copied_once_for_each_device(mesh):
     a, b = np.ones((4, 4, 4, 4, 1024), np.int8), np.ones((1024, 1024), np.int8)
     with jax.set_mesh(mesh):

@@ -1,14 +1,18 @@
 """Every op on four host devices."""
 
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import NamedSharding
+from jax.sharding import AxisType, NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
-from tests.support.ops import OPS, each_op
+from tests.support.ops import LAST, OPS, each_op
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
+from tests.support.windows import MONOIDS, POOL
 
 LEADING = jax.P("a", "b")
 
@@ -130,3 +134,77 @@ def test_without_a_current_mesh(op, mesh, implementation):
     function, x = with_gradient(op.function), op.input(4, 6)
     results = jax.jit(function)(jax.device_put(x, NamedSharding(mesh, LEADING)))
     assert_close(results, function(x))
+
+
+explicit_only = pytest.mark.parametrize("mesh", [AxisType.Explicit], indirect=True, ids=[""])
+CHANNELS_LAST = {
+    "max": partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST),
+    "average": partial(bj.avg_pool2d, window=3, stride=1, padding=1, **LAST),
+    "lp": partial(bj.lp_pool1d, window=2, p=3, **LAST),
+    "adaptive": partial(bj.adaptive_max_pool2d, output_size=(3, 2), **LAST),
+    "fractional": lambda x: bj.fractional_max_pool2d(
+        x, 2, 3, samples=np.full((*x.shape[:-3], x.shape[-1], 2), 0.3, np.float32), **LAST
+    ),
+    "unpool": lambda x: bj.max_unpool2d(
+        *bj.max_pool2d(x, 2, return_indices=True, **LAST), x.shape[-3:-1], **LAST
+    ),
+    "max_pool_backward": lambda x: bj.max_pool_backward(
+        *bj.max_pool2d(x, 2, return_indices=True, **LAST), x.shape[-3:-1], [2, 2], **LAST
+    ),
+    "flax": partial(bj.flax.avg_pool, window_shape=(2, 2)),
+}
+IMAGES = np.random.default_rng(0).normal(size=(2, 5, 6, 4)).astype(np.float32)
+BATCH_AND_CHANNELS = jax.P("a", None, None, "b")
+
+
+@explicit_only
+@pytest.mark.parametrize("name", CHANNELS_LAST)
+@pytest.mark.parametrize("mapped", [False, True])
+def test_last_channels_need_no_collective(name, mapped, mesh, implementation):
+    pool = CHANNELS_LAST[name]
+    function = with_gradient(jax.vmap(pool) if mapped else pool)
+    results, text = run_sharded(function, IMAGES, mesh, BATCH_AND_CHANNELS, function)
+    assert not COLLECTIVE.search(text)
+    assert ('custom_call_target="baracuda_' in text) == (implementation == "native")
+    assert all(jax.typeof(result).sharding.spec == BATCH_AND_CHANNELS for result in results)
+
+
+@explicit_only
+def test_curvature_with_sharded_channels(mesh):
+    def function(x):
+        return jax.jvp(with_gradient(CHANNELS_LAST["lp"]), [x], [jnp.cos(x)])
+
+    run_sharded(function, IMAGES, mesh, BATCH_AND_CHANNELS, function)
+
+
+def stock_pools(x):
+    geometry = (1, 3, 3, 1), (1, 2, 1, 1), "SAME"
+    return sum(jax.lax.reduce_window(x, *MONOIDS[op], *geometry) for op in ("max", "sum"))
+
+
+@pytest.mark.parametrize("transform", ["none", "shard_map inside", "shard_map outside"])
+@pytest.mark.parametrize("whole_step", [False, True])
+def test_accelerate_adds_no_collective(transform, whole_step, mesh):
+    is_automatic = transform == "none" and not mesh.explicit_axes
+    spec = jax.P(("a",)) if is_automatic else BATCH_AND_CHANNELS
+    mapped = partial(jax.shard_map, mesh=mesh, in_specs=spec, out_specs=spec)
+    forced = partial(bj.accelerate, force=True)
+    inner = mapped(stock_pools) if transform == "shard_map inside" else stock_pools
+    function = forced(with_gradient(inner)) if whole_step else with_gradient(forced(inner))
+    function = mapped(function) if transform == "shard_map outside" else function
+    _, text = run_sharded(function, IMAGES.round(), mesh, spec, with_gradient(stock_pools))
+    assert not COLLECTIVE.search(text)
+    assert text.count('custom_call_target="baracuda_') == 4
+
+
+@explicit_only
+@pytest.mark.parametrize("window", [(2, 1, 2, 1), (2, 1, 1, 1)], ids=str)
+def test_reduce_window_keeps_any_other_axis_sharded(window, mesh):
+    ours, stock = (
+        with_gradient(lambda x, module=module: module.reduce_window(x, *MONOIDS["max"], window))
+        for module in (bj.lax, jax.lax)
+    )
+    x, spec = IMAGES.swapaxes(1, 2), jax.P(None, "a", None, "b")
+    results, text = run_sharded(ours, x, mesh, spec, stock)
+    assert not COLLECTIVE.search(text) and POOL in text
+    assert all(jax.typeof(result).sharding.spec == spec for result in results)

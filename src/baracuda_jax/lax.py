@@ -47,9 +47,7 @@ def _has_kernel(op: str, operand: Any, axes: Sequence[Any]) -> bool:
         return False
     if not all(isinstance(axis, (int, np.integer)) and 0 <= axis < operand.ndim for axis in axes):
         return False
-    # A kernel would gather these axes, and so change the result's type.
-    gathered = tuple(jax.typeof(operand).sharding.spec)[min(axes, default=operand.ndim) :]
-    return len(set(axes)) == len(axes) and not any(gathered)
+    return len(set(axes)) == len(axes)
 
 
 def _reduce(op: str, operand: Any, axes: Sequence[int], **keywords: Any) -> jax.Array:

@@ -1,5 +1,6 @@
 """Looks into compiled programs, and runs code in a process of its own."""
 
+import math
 import os
 import re
 import subprocess
@@ -20,6 +21,16 @@ def compiled_text(function, *arguments):
 def native_calls(function, *arguments):
     text = compiled_text(function, *arguments)
     return re.findall(r'custom_call_target="(baracuda_\w+)"', text)
+
+
+def collectives(text):
+    """The kind and the number of elements of each array that a collective gives."""
+    lines = re.findall(rf"= (.*?) ({COLLECTIVE.pattern})(?:-start)?\(", text)
+    return [
+        (kind, math.prod(map(int, re.findall(r"\d+", shape))))
+        for types, kind in lines
+        for shape in re.findall(r"\[(.*?)\]", types)
+    ]
 
 
 def with_gradient(function):

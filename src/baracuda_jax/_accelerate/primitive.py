@@ -16,7 +16,12 @@ from jax.interpreters import ad, batching, mlir
 from baracuda_jax._accelerate import rule
 from baracuda_jax._core.autodiff import nonzero, partial_jvp
 from baracuda_jax._core.options import options
-from baracuda_jax._core.primitive import define_evaluation, mapped_at_front
+from baracuda_jax._core.primitive import (
+    PLATFORMS,
+    define_evaluation,
+    define_lowering,
+    mapped_at_front,
+)
 from baracuda_jax._pooling.folding import Geometry, input_shape, output_shape, pool_any_axes
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import Axis
@@ -34,7 +39,7 @@ class StandIn(NamedTuple):
 
     def pays(self, platform: str, shape: Sequence[Any], dtype: Any) -> bool:
         """For an input of this shape and type."""
-        if platform not in rule.PLATFORMS:
+        if platform not in PLATFORMS:
             return False
         trains = self.is_gradient or self.is_trained
         return self.is_forced or rule.pays(platform, self.op, self.geometry, trains, shape, dtype)
@@ -114,6 +119,4 @@ stand_in_p.def_abstract_eval(_result_types)
 batching.fancy_primitive_batchers[stand_in_p] = _batch
 ad.primitive_jvps[stand_in_p] = _jvp
 ad.primitive_transposes[stand_in_p] = _transpose
-mlir.register_lowering(stand_in_p, functools.partial(_lower, "other"))
-for _platform in rule.PLATFORMS:
-    mlir.register_lowering(stand_in_p, functools.partial(_lower, _platform), _platform)
+define_lowering(stand_in_p, _lower)

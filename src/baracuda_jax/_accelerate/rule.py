@@ -5,8 +5,6 @@ from typing import Any
 
 from baracuda_jax._pooling.folding import Geometry
 
-PLATFORMS = ("cpu", "cuda")
-
 
 def pays(
     platform: str, op: str, geometry: Geometry, trains: bool, shape: Sequence[Any], dtype: Any

@@ -6,12 +6,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from baracuda_jax._accelerate import rule
 from baracuda_jax._accelerate.nnx import call_with_state
 from baracuda_jax._accelerate.report import Decision, decision
 from baracuda_jax._accelerate.rewriting import run_rewritten
 from baracuda_jax._core import nvrtc, options
 from baracuda_jax._core.arguments import Argument
+from baracuda_jax._core.primitive import PLATFORMS
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -50,7 +50,7 @@ def accelerate(
     @functools.wraps(fn, updated=())
     def accelerated(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         platform = _default_platform()
-        has_kernels = platform in rule.PLATFORMS and (platform == "cpu" or nvrtc.usable_or_warn())
+        has_kernels = platform in PLATFORMS and (platform == "cpu" or nvrtc.usable_or_warn())
         if not (has_kernels and options.uses_native_kernels()):
             return fn(*args, **kwargs)
         observer = None if report is None else lambda *found: report(decision(platform, *found))

@@ -9,9 +9,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from baracuda_jax._core import options
+from baracuda_jax._core.explicit import Function, is_sharded_past, partitioned_by_xla
 
 Arrays = Sequence[jax.Array]
-Function = Callable[..., Arrays]
 
 
 def _one(spec: Any) -> int:
@@ -58,14 +58,18 @@ def define_linear(
         count = linear(params["spec"])
         varying = nonzero(tangents)
         others = {i: t for i, t in varying.items() if i >= count}
-        terms = []
+        results, terms = primitive.bind(*primals, **params), []
         if len(others) < len(varying):
             own = map(ad.instantiate_zeros, tangents[:count])
             terms.append(primitive.bind(*own, *primals[count:], **params))
         if others:
-            terms.append(partial_jvp(functools.partial(twin, params["spec"]), primals, others)[1])
+            function: Function = functools.partial(twin, params["spec"])
+            types = list(map(jax.typeof, primals))
+            if is_sharded_past(types[0].ndim - params["spec"].core_rank, types):
+                function = partitioned_by_xla(function, list(map(jax.typeof, results)))
+            terms.append(partial_jvp(function, primals, others)[1])
         sums = [sum(rest, first) for first, *rest in zip(*terms, strict=True)]
-        return primitive.bind(*primals, **params), sums
+        return results, sums
 
     ad.primitive_jvps[primitive] = jvp
     define_transpose(primitive, transposed, linear)

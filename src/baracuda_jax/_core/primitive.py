@@ -1,8 +1,8 @@
 """The one way to define a primitive.
 
 Operands and results share their leading axes, which are batched and sharded. The kernel sees the
-trailing `core_rank` axes whole. Every primitive takes a hashable `spec`, and `native`, which
-records the implementation chosen when the op was traced.
+trailing `core_rank` axes whole, unless explicit mesh axes shard them. Every primitive takes a
+hashable `spec`, and `native`, which records the implementation chosen when the op was traced.
 """
 
 import functools
@@ -16,8 +16,9 @@ from jax.extend.mlir import lower_with_sharding_in_types
 from jax.interpreters import batching, mlir
 from jax.typing import DTypeLike
 
-from baracuda_jax._core import nvrtc, sharding
+from baracuda_jax._core import explicit, nvrtc, sharding
 
+PLATFORMS = ("cpu", "cuda")  # that have kernels
 ResultType = tuple[tuple[int, ...], DTypeLike]
 
 
@@ -52,6 +53,13 @@ def define_evaluation(primitive: Primitive) -> None:
     primitive.def_impl(evaluate)
 
 
+def define_lowering(primitive: Primitive, lower: Callable[..., Any]) -> None:
+    """`lower` takes the platform's name first, or "other"."""
+    mlir.register_lowering(primitive, functools.partial(lower, "other"))
+    for platform in PLATFORMS:
+        mlir.register_lowering(primitive, functools.partial(lower, platform), platform)
+
+
 def mapped_at_front(
     axis: Any, operands: Sequence[Any], dims: Sequence[Any], broadcasts: bool = False
 ) -> list[Any]:
@@ -71,9 +79,26 @@ def _no_detour(*_: Any) -> None:
     return None
 
 
-def _like_first(operands: Sequence[Any], types: Sequence[ResultType], core_rank: int) -> list[Any]:
-    """Updating an operand's type keeps its sharding and the axes it varies over in shard_map."""
+def _core_of_first(spec: Spec, first: Any, *_: Any) -> Sequence[Any]:
+    return tuple(first.sharding.spec)[-spec.core_rank :]
+
+
+def _each_shard_alone(
+    bind: explicit.Function, spec: Spec, has_kernel: bool, ctx: Any
+) -> explicit.Function | None:
+    if not explicit.is_sharded_past(ctx.avals_in[0].ndim - spec.core_rank, ctx.avals_in):
+        return None
+    out_specs = [each.sharding.spec for each in ctx.avals_out]
+    return explicit.on_each_shard(functools.partial(bind, spec=spec), ctx.avals_in, out_specs)
+
+
+def _like_first(
+    operands: Sequence[Any], types: Sequence[ResultType], core_rank: int, core: Sequence[Any] = ()
+) -> list[Any]:
+    """Updating an operand's type keeps the axes that it varies over in shard_map."""
     first, sharded = operands[0], sharding.leading_sharding(operands, core_rank)
+    if any(core):
+        sharded = jax.NamedSharding(explicit.mesh_of(operands), jax.P(*sharded.spec, *core))
     return [
         first.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharded)
         for shape, dtype in types
@@ -89,6 +114,8 @@ def define_primitive(
     cuda_scratch: Callable[..., Sequence[ResultType]] = _no_scratch,
     broadcasts: bool = False,
     detour: Callable[..., Callable[..., Sequence[jax.Array]] | None] = _no_detour,
+    core_sharding: Callable[..., Sequence[Any]] = _core_of_first,
+    divide: Callable[..., explicit.Function | None] = _each_shard_alone,
 ) -> Primitive:
     """Defines a primitive with its abstract evaluation, batching, sharding and lowering.
 
@@ -100,12 +127,16 @@ def define_primitive(
       cuda_scratch: `(spec, *operands)` to further results that only the CUDA kernels use.
       broadcasts: whether an operand may have size 1 along a leading axis, to be shared along it.
       detour: `(spec, on_cuda, *operands)` to a function to lower in place of the target, or None.
+      core_sharding: `(spec, *operands)` to the mesh axes of the results' core axes.
+      divide: `(bind, spec, has_kernel, ctx)` to a function that divides the work on core axes
+        among devices, or None if there is nothing to divide. `bind` takes a `spec`.
     """
     primitive = Primitive(f"baracuda_{name}")
     primitive.multiple_results = True
 
     def evaluate_abstractly(*operands: Any, spec: Spec, native: bool) -> list[Any]:
-        return _like_first(operands, results(spec, *operands), spec.core_rank)
+        core = core_sharding(spec, *operands)
+        return _like_first(operands, results(spec, *operands), spec.core_rank, core)
 
     def batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
         if all(dim is None for dim in dims):
@@ -114,12 +145,15 @@ def define_primitive(
         outputs = primitive.bind(*mapped_at_front(axis, operands, dims, broadcasts), **params)
         return outputs, [0] * len(outputs)
 
-    def lower_twin(ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
-        return mlir.lower_fun(functools.partial(twin, spec))(ctx, *operands)
-
-    def lower(on_cuda: bool, ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
-        if not (target and native) or (on_cuda and not nvrtc.usable_or_warn()):
-            return lower_twin(ctx, *operands, spec=spec, native=native)
+    def lower(platform: str, ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
+        on_cuda = platform == "cuda"
+        is_wanted = bool(target and native and platform in PLATFORMS)
+        has_kernel = is_wanted and (not on_cuda or nvrtc.usable_or_warn())
+        bind = functools.partial(primitive.bind, native=native)
+        if divided := divide(bind, spec, has_kernel, ctx):
+            return mlir.lower_fun(divided)(ctx, *operands)
+        if not (target and has_kernel):
+            return mlir.lower_fun(functools.partial(twin, spec))(ctx, *operands)
         if other := detour(spec, on_cuda, *ctx.avals_in):
             return mlir.lower_fun(other)(ctx, *operands)
         scratch = cuda_scratch(spec, *ctx.avals_in) if on_cuda else []
@@ -138,7 +172,5 @@ def define_primitive(
     define_evaluation(primitive)
     primitive.def_abstract_eval(evaluate_abstractly)
     batching.fancy_primitive_batchers[primitive] = batch
-    mlir.register_lowering(primitive, lower_twin)
-    mlir.register_lowering(primitive, functools.partial(lower, False), "cpu")
-    mlir.register_lowering(primitive, functools.partial(lower, True), "cuda")
+    define_lowering(primitive, lower)
     return primitive

@@ -1,4 +1,7 @@
-"""Tells XLA that a native call splits along its leading axes and needs the others whole."""
+"""Tells XLA that a native call splits along its leading axes and needs the others whole.
+
+`explicit.py` keeps other axes sharded, where types say that they are.
+"""
 
 import math
 from collections.abc import Sequence
@@ -32,32 +35,34 @@ def leading_sharding(types: Sequence[Any], core_rank: int) -> Any:
     return on_mesh.update(spec=jax.P(*spec))
 
 
-def align_operands(operands: Sequence[jax.Array], core_rank: int) -> list[jax.Array]:
-    """Shards every operand's leading axes alike, and gathers its core axes.
+def align_operands(
+    operands: Sequence[jax.Array], core_rank: int, cores: Sequence[Sequence[Any]] = ()
+) -> list[jax.Array]:
+    """Shards every operand's leading axes alike, and its core axes as `cores` says, or not at all.
 
-    Under explicit mesh axes the gather must be in the program, so that `grad` can undo it. Under
+    Under explicit mesh axes a gather must be in the program, so that `grad` can undo it. Under
     `shard_map`, all operands come to vary over the same axes.
     """
     types = [jax.typeof(operand) for operand in operands]
     common, sizes = leading_sharding(types, core_rank), leading_shape(types, core_rank)
     varying = frozenset().union(*(each.manual_axis_type.varying for each in types))
 
-    def aligned(operand: jax.Array, aval: Any) -> jax.Array:
+    def aligned(operand: jax.Array, aval: Any, core: Sequence[Any]) -> jax.Array:
         leading = [
             name if own == size else None
             for name, own, size in zip(common.spec, aval.shape, sizes, strict=False)
         ]
-        wanted = (*leading, *[None] * (aval.ndim - len(leading)))
+        wanted = (*leading, *core, *[None] * (aval.ndim - len(leading) - len(core)))
         if tuple(aval.sharding.spec) != wanted:
             mesh = common.mesh if aval.sharding.mesh.empty else aval.sharding.mesh
-            operand = jax.sharding.reshard(operand, jax.NamedSharding(mesh, jax.P(*leading)))
+            operand = jax.sharding.reshard(operand, jax.NamedSharding(mesh, jax.P(*wanted)))
         missing = tuple(varying - aval.manual_axis_type.varying)
         return jax.lax.pcast(operand, missing, to="varying") if missing else operand
 
-    return list(map(aligned, operands, types))
+    return list(map(aligned, operands, types, cores or [()] * len(types)))
 
 
-def _most_shards(ctx: Any) -> int:
+def most_shards(ctx: Any) -> int:
     context = ctx.module_context.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
         sizes = context.mesh.shape
@@ -87,7 +92,7 @@ def copy_shared(ctx: Any, operands: Sequence[Any], core_rank: int) -> tuple[Any,
     XLA splits all operands of a call along the same axes, even where one has size 1. Returns the
     new lowering context and operands, and the number of leading axes that may be split.
     """
-    shards, sizes = _most_shards(ctx), leading_shape(ctx.avals_in, core_rank)
+    shards, sizes = most_shards(ctx), leading_shape(ctx.avals_in, core_rank)
     count = _splittable_axes(ctx.avals_in, sizes, shards)
 
     def with_copies(aval: Any) -> Any:

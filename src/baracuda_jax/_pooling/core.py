@@ -18,13 +18,20 @@ from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.windows import Windows
 
 
+def sharded_channels(x: jax.Array, core_rank: int, channels_last: bool) -> tuple[Any, ...]:
+    """The mesh axes of the core axes of `x`, once the pooled ones are gathered."""
+    return (*[None] * (core_rank - 1), jax.typeof(x).sharding.spec[-1] if channels_last else None)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
     if spec.output_dtype == jnp.float64 and jnp.issubdtype(x.dtype, jnp.floating):
         # The kernels accumulate floats in the type that the input calls for.
         x, spec = x.astype(jnp.float64), spec._replace(input_dtype=spec.output_dtype)
     native = options.uses_native_kernels()
-    operands = align_operands([x, *map(jax.lax.stop_gradient, samples)], spec.core_rank)
+    core = sharded_channels(x, spec.core_rank, spec.channels_last)
+    cores = [core, *[core[-1:]] * len(samples)]  # samples have their channels first
+    operands = align_operands([x, *map(jax.lax.stop_gradient, samples)], spec.core_rank, cores)
     y, *offsets = apply_differentiably(
         operands,
         functools.partial(pool_p.bind, spec=spec, native=native),

@@ -12,8 +12,10 @@ from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core import options
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument, Sizes
-from baracuda_jax._core.autodiff import Function, apply_differentiably
+from baracuda_jax._core.autodiff import apply_differentiably
+from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.sharding import align_operands
+from baracuda_jax._pooling.core import sharded_channels
 from baracuda_jax._pooling.fronts import Front, Planes, of_rank
 from baracuda_jax._pooling.positions import largest_index
 from baracuda_jax._pooling.primitives import bind_tangent, pool_backward_p
@@ -35,8 +37,9 @@ def _scatter(
     if indices.dtype not in (jnp.int32, jnp.int64):
         indices = indices.astype(int)  # what wraps was out of range, and turns negative
     params = {"spec": spec, "native": options.uses_native_kernels()}
+    core = sharded_channels(values, spec.core_rank, spec.channels_last)
     return apply_differentiably(
-        align_operands([values, indices], spec.core_rank),
+        align_operands([values, indices], spec.core_rank, [core, core]),
         functools.partial(scatter, **params),
         functools.partial(gather, **params),
     )[0]

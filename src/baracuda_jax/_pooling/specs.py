@@ -74,6 +74,10 @@ class PoolSpec(NamedTuple):
         return self.windows.core_rank
 
     @property
+    def channels_last(self) -> bool:
+        return self.windows.channels_last
+
+    @property
     def offset_dtype(self) -> DType:
         return np.min_scalar_type(self.windows.taps)
 

@@ -11,7 +11,7 @@ from jax.interpreters import ad
 from baracuda_jax import _native
 from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.primitive import ResultType, define_primitive
-from baracuda_jax._reduction import twin
+from baracuda_jax._reduction import pieces, twin
 from baracuda_jax._reduction.specs import ReduceSpec
 
 # A GPU shares a long reduction among blocks, whose totals meet in scratch.
@@ -32,6 +32,11 @@ def _reduce_results(spec: ReduceSpec, x: Any) -> list[ResultType]:
     if spec.saves_stats:
         results.append(((*spec.output_shape(x.shape), spec.stats), spec.float_accumulator))
     return results
+
+
+def _kept_sharding(spec: ReduceSpec, *_: Any) -> list[Any]:
+    names = enumerate(spec.partition or (), -spec.core_rank)
+    return [None if axis in spec.axes else name for axis, name in names]
 
 
 def _uses_scratch(spec: ReduceSpec, words: int) -> bool:
@@ -57,13 +62,25 @@ reduce_p = define_primitive(
     twin=twin.reduce,
     target=_TARGET,
     cuda_scratch=_scratch,
+    core_sharding=_kept_sharding,
+    divide=pieces.divide_forward,
 )
 reduce_backward_p = define_primitive(
-    "reduce_backward", results=_like_input, twin=twin.backward, target="baracuda_reduce_backward_v1"
+    "reduce_backward",
+    results=_like_input,
+    twin=twin.backward,
+    target="baracuda_reduce_backward_v1",
+    core_sharding=lambda spec, *_: spec.partition or (),
+    divide=pieces.divide_backward,
 )
 # Runs only in forward mode and in higher derivatives.
 reduce_tangent_p = define_primitive(
-    "reduce_tangent", results=_like_output, twin=twin.tangent, target=None
+    "reduce_tangent",
+    results=_like_output,
+    twin=twin.tangent,
+    target=None,
+    core_sharding=_kept_sharding,
+    divide=pieces.divide_tangent,
 )
 
 

@@ -29,6 +29,7 @@ class ReduceSpec(NamedTuple):
     """`sample` is the input's shape from its first reduced axis on. `axes` count from the end.
 
     Results keep the reduced axes, because XLA gathers an operand that has only leading ones.
+    `partition` has the explicit mesh axes of the sample's axes, and is None for one device's piece.
     """
 
     op: str
@@ -38,6 +39,7 @@ class ReduceSpec(NamedTuple):
     output_dtype: DType
     ddof: float = 0
     saves_stats: bool = False
+    partition: tuple[Any, ...] | None = None
 
     @property
     def core_rank(self) -> int:

@@ -48,7 +48,7 @@ class _Rows:
         mantissas, exponents = jnp.frexp(jnp.where(abs(self.x) < info.tiny, 0 * self.x, self.x))
         parts = mantissas, exponents.astype(self.x.dtype)
         mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
-        return jnp.expand_dims(_doubled(mantissa, exponent), self.axes)
+        return jnp.expand_dims(doubled(mantissa, exponent), self.axes)
 
     def products_of_the_others(self) -> jax.Array:
         """It never divides, so its own derivatives are right at zeros too."""
@@ -60,10 +60,10 @@ class _Rows:
         logs = jnp.nan_to_num(jnp.log2(abs(lax.stop_gradient(line))), posinf=0, neginf=0)
         running = lax.cumsum(logs, last[0]).round()
         exponents = running - jnp.pad(running, padding)[..., :-2]
-        line = _doubled(line, -exponents)
+        line = doubled(line, -exponents)
         before, after = lax.cumprod(line, last[0]), lax.cumprod(line, last[0], reverse=True)
         others = before[..., :-2] * after[..., 2:]
-        others = _doubled(others, running[..., -1:] - exponents[..., 1:-1])
+        others = doubled(others, running[..., -1:] - exponents[..., 1:-1])
         return jnp.moveaxis(others.reshape(moved.shape), last, self.axes)
 
     def norm(self) -> tuple[jax.Array, jax.Array]:
@@ -92,7 +92,7 @@ class _Rows:
         return self.sum(self.deviations() ** 2) / self.freedom
 
 
-def _doubled(x: jax.Array, times: jax.Array) -> jax.Array:
+def doubled(x: jax.Array, times: jax.Array) -> jax.Array:
     """x * 2**times, for any whole `times`. It is linear in x, at 0 too."""
     limit = 2 * np.finfo(x.dtype).maxexp - 4
     times = times.clip(-limit, limit).astype(jnp.int32)

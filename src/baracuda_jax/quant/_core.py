@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 
 from baracuda_jax._core import options
 from baracuda_jax._core.autodiff import differentiable_in_all
+from baracuda_jax._core.explicit import names_in
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax.quant._operands import Value
 from baracuda_jax.quant._primitives import bind_apply, matmul_p
@@ -31,9 +33,26 @@ def _run(
     return bind(*map(jax.lax.stop_gradient, operands))[0]
 
 
+def _mesh_axes_of_product(a: Value, b: Value) -> tuple[Any, Any]:
+    """The explicit mesh axes of the inner axis and the columns, if the result has no other use for
+    them. Where it has, as for weights sharded like the batch, the operand is gathered."""
+    (*rows, of_a), (*batch, of_b, columns) = (jax.typeof(x).sharding.spec for x in (a, b))
+
+    def if_free(entry: Any, *others: Any) -> Any:
+        return None if set(names_in(entry)) & set(names_in(*rows, *batch, *others)) else entry
+
+    inner = if_free(of_a) or if_free(of_b)
+    return inner, if_free(columns, inner)
+
+
 def _matmul(
     spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
+    inner, columns = _mesh_axes_of_product(a, b)
+    alone = spec._replace(steps=(), dtype=spec.accumulator)
+    if (inner or columns) and spec != alone:  # devices add their sums before any step
+        acc = _matmul(alone, a, b, zero_points, [])
+        return _apply(spec._replace(zero_points=(False, False)), acc, values)
     rank = max(a.ndim, b.ndim)
     operands = _as_factors(rank, a, b)
     operands += [_with_rank(rank, each).astype(np.int32) for each in zero_points]
@@ -43,7 +62,9 @@ def _matmul(
         else:
             operands += [_with_rank(rank, value) for value in own]
     bind = functools.partial(matmul_p.bind, spec=spec, native=options.uses_native_kernels())
-    return _run(spec, bind, align_operands(operands, spec.core_rank))
+    cores = [[inner], [inner, columns]]
+    cores += [[None if each.shape[-1] == 1 else columns] for each in operands[2:]]
+    return _run(spec, bind, align_operands(operands, spec.core_rank, cores))
 
 
 def _apply(spec: ChainSpec, acc: Value, values: Sequence[Value]) -> jax.Array:

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from baracuda_jax._core.autodiff import Arrays, Function, nonzero, partial_jvp
+from baracuda_jax._core import explicit
+from baracuda_jax._core.autodiff import Arrays, nonzero, partial_jvp
+from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.primitive import ResultType, define_primitive
 from baracuda_jax._core.sharding import align_operands, leading_shape
 from baracuda_jax.quant import _twin, _unfused, _xla_products
@@ -47,6 +49,18 @@ def _detour(spec: ChainSpec, on_cuda: bool, a: Any, b: Any, *_: Any) -> Function
     return None
 
 
+def _add_up_shards(bind: Function, spec: ChainSpec, has_kernel: bool, ctx: Any) -> Function | None:
+    """Only a product with no steps has a sharded inner axis or sharded columns."""
+    a, [y] = ctx.avals_in[0], ctx.avals_out
+    if not explicit.is_sharded_past(a.ndim - 1, ctx.avals_in):
+        return None
+
+    def of_shards(*operands: jax.Array) -> Any:
+        return jax.lax.psum(bind(*operands, spec=spec), explicit.names_in(a.sharding.spec[-1]))
+
+    return explicit.on_each_shard(of_shards, ctx.avals_in, y.sharding.spec)
+
+
 # `a` is (..., k) and `b` is (..., k, n): the rows are a leading axis, along which b is shared.
 matmul_p = define_primitive(
     "matmul",
@@ -55,6 +69,8 @@ matmul_p = define_primitive(
     target="baracuda_matmul_v1",
     broadcasts=True,
     detour=_detour,
+    core_sharding=lambda spec, a, b, *_: [b.sharding.spec[-1]],
+    divide=_add_up_shards,
 )
 
 
@@ -65,9 +81,14 @@ def _apply_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, nat
 
 def _matmul_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
     """The steps' derivatives need the product, which the fused kernel does not keep."""
-    return partial_jvp(
-        _after_xla(spec, native=native, is_lowering=False), primals, nonzero(tangents)
+    unfused, types = (
+        _after_xla(spec, native=native, is_lowering=False),
+        list(map(jax.typeof, primals)),
     )
+    if explicit.is_sharded_past(types[0].ndim - 1, types):
+        results, _ = matmul_p.abstract_eval(*types, spec=spec, native=native)
+        unfused = explicit.partitioned_by_xla(unfused, results)
+    return partial_jvp(unfused, primals, nonzero(tangents))
 
 
 ad.primitive_jvps[apply_p] = _apply_jvp
