@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PACKAGES ?= jax
+# The checkout, or a wheel built from it.
+SOURCE ?= .
 
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src -type f -not -name '*.pyc')
@@ -18,7 +20,7 @@ OTHER_COMPILERS ?= clang++ aarch64-linux-gnu-g++
 PRINT_EXTRA := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
   print(*project["optional-dependencies"][sys.argv[1]], sep="\n")
 
-.PHONY: demo test sanitize portability conformance benchmark lint install
+.PHONY: demo test sanitize portability conformance benchmark lint install dist release
 
 demo: install
 	$(BIN)/python examples/train_digits.py
@@ -57,12 +59,25 @@ lint: install
 	$(BIN)/clang-format --dry-run --Werror $(shell find ffi -type f)
 	$(BIN)/mypy
 
+# Builds an sdist, and from that a wheel.
+dist:
+	rm -rf dist
+	$(PYTHON) -m venv build/tools
+	build/tools/bin/pip install --quiet build
+	build/tools/bin/python -m build
+
+# Installs each of the three ways into a fresh environment, and runs the demo there.
+release: dist
+	for source in dist/*.whl dist/*.tar.gz 'git+file://$(CURDIR)'; do \
+	  PYTHON=$(PYTHON) .ci/try-install "$$source" || exit; \
+	done
+
 install: $(INSTALLED)
 
 $(INSTALLED): $(SOURCES)
 	@echo "Building baracuda-jax into $(VENV); this takes a few minutes."
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(foreach package,$(PACKAGES),'$(package)') '.[test,lint]'
+	$(BIN)/pip install --quiet $(foreach package,$(PACKAGES),'$(package)') '$(SOURCE)[test,lint]'
 	touch $@
 
 $(SANITIZED): $(INSTALLED)

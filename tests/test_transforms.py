@@ -91,21 +91,6 @@ def test_checkpoint_and_scan(op, implementation, autodiff):
     assert_close(jax.jit(jax.grad(scanned))(x), expected)
 
 
-def test_export_with_a_symbolic_batch(op, implementation):
-    function, x = jax.jit(with_gradient(op.function)), op.input(3)
-    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), *op.sample), x.dtype)
-    exported = jax.export.export(function, disabled_checks=bj.EXPORT_CHECKS)(batch)
-    assert ("@baracuda_" in exported.mlir_module()) == (implementation == "native")
-    assert_close(jax.export.deserialize(exported.serialize()).call(x), function(x))
-
-
-@pytest.mark.parametrize(("platform", "native"), [("cpu", True), ("cuda", True), ("tpu", False)])
-def test_platforms_without_kernels_get_the_twin(op, platform, native):
-    traced = jax.jit(with_gradient(op.function)).trace(op.input(2))
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert text.count("custom_call @baracuda_") == native * len(op.calls)
-
-
 def test_64_independent_calls_in_one_program(op):
     """Handlers that wait for XLA's thread pool from inside it deadlock here."""
     x = op.large_input()

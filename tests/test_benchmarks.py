@@ -1,4 +1,4 @@
-"""The example and the benchmark work. Nothing here judges speed."""
+"""The benchmarks work. Nothing here judges speed."""
 
 import re
 import sys
@@ -6,23 +6,11 @@ import sys
 import jax
 import pytest
 
-from benchmarks import layers, measure, quant, reductions, report
+import baracuda_jax as bj
+from benchmarks import fusion, layers, measure, models, quant, reductions, report
+from benchmarks.networks import NETWORKS
 from benchmarks.workloads import EDGES, POOLS, QUANT, REDUCTIONS, WINDOWS
 from tests.support.programs import output_of
-
-
-def test_the_example_learns():
-    output = output_of("examples/train_digits.py", "--epochs", "6")
-    assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 93
-    assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)
-
-
-def test_the_integer_example_matches_onnx():
-    output = output_of("examples/quantise_digits.py", "--epochs", "6")
-    floats, integers = map(float, re.findall(r"([\d.]+)%", output))
-    assert floats > 93 and integers > floats - 2
-    assert "3600 of 3600 outputs equal" in output
-
 
 LIBRARIES = [measure.OURS, measure.STOCK, measure.BY_AXES]
 RATES = measure.Rates(copy=1e9, fresh=5e8)
@@ -130,3 +118,26 @@ def test_each_fixed_point_workload_is_exact(workload, dtype):
     assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
     page = report.write("quant", [row], libraries, RATES).read_text()
     assert f"| {workload.name} | {workload.op} | {dtype} |" in page
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_model_has_pools_that_accelerate_can_take(name):
+    network, found = NETWORKS[name], []
+    images = jax.ShapeDtypeStruct((2, *network.image), "bfloat16")
+    weights = jax.eval_shape(network.initialise, jax.random.key(0), images)
+    apply = bj.accelerate(network.apply, report=found.append, force=True)
+    assert jax.eval_shape(apply, weights, images).shape == (2, 1000)
+    assert {each.dtype for each in found if each.verdict == "replaced"} == {"bfloat16"}
+
+
+def test_the_model_benchmark_runs():
+    network = NETWORKS["lax_nchw_cnn"]._replace(image=(3, 16, 16))
+    outcomes = models.ModelTrial(network, 2, "float32").measure()
+    assert tuple(outcomes) == models.VARIANTS
+    assert all(each.peak_bytes > 2 * 4 * 1000 * 512 for each in outcomes.values())
+
+
+def test_the_fusion_benchmark_marks_what_is_replaced():
+    trial = fusion.FusionTrial(fusion.Case(2**16, "last", (2, 2), 2, "max, training", "float32"))
+    trial.warm()
+    assert re.fullmatch(r"\*\*[\d.]+\*\*", trial.measure())

@@ -1,0 +1,56 @@
+"""The examples work. `conformance` runs the one that needs PyTorch."""
+
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.programs import output_of
+
+
+def test_the_quick_start():
+    output = output_of("examples/quick_start.py")
+    assert "sums to 1: [1. 1. 1. 1. 1. 1. 1. 1.]" in output
+    assert "saturated: [  2   8  12 127]" in output
+
+
+def test_accelerating_flax():
+    output = output_of("examples/accelerate_flax.py")
+    assert len(re.findall("^replaced: ", output, re.MULTILINE)) == 4
+    assert float(re.search(r"at most (\S+)", output)[1]) < 1e-3
+
+
+def test_checking_gradients():
+    assert output_of("examples/check_gradients.py").count("derivatives agree") == 4
+
+
+def test_training_in_two_processes_matches_one_device():
+    def train(*flags):
+        output = output_of("examples/train_sharded.py", *flags, JAX_PLATFORMS="cpu")
+        assert "all-gather" not in output
+        numbers = re.findall(r"^(?:loss|sum of weights) (\S+)", output, re.MULTILINE)
+        return output, list(map(float, numbers))
+
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        flags = "--coordinator", f"127.0.0.1:{unused.getsockname()[1]}", "--processes", "2"
+    with ThreadPoolExecutor() as threads:
+        processes = list(threads.map(lambda i: train(*flags, "--process", i), "01"))
+    _, expected = train("--cpu-devices", "1")
+    assert len(expected) == 6 and expected[4] < expected[0]
+    for output, numbers in processes:
+        assert "4 devices in 2 processes; collectives: {'all-reduce'" in output
+        assert numbers == pytest.approx(expected, abs=2e-5)
+
+
+def test_the_demo_learns():
+    output = output_of("examples/train_digits.py", "--epochs", "6")
+    assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 93
+    assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)
+
+
+def test_the_integer_example_matches_onnx():
+    output = output_of("examples/quantise_digits.py", "--epochs", "6")
+    floats, integers = map(float, re.findall(r"([\d.]+)%", output))
+    assert floats > 93 and integers > floats - 2
+    assert "3600 of 3600 outputs equal" in output
