@@ -1,12 +1,65 @@
-"""Where the kernels are faster than XLA."""
+"""Where the kernels are faster than XLA, which fuses a pool with its neighbours.
 
+The thresholds come from `python -m benchmarks.fusion`, whose pages mark what this rule takes.
+"""
+
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from baracuda_jax._pooling.folding import Geometry
+import jax.numpy as jnp
+
+from baracuda_jax._pooling.folding import Geometry, taps_of
+
+
+class _Pool(NamedTuple):
+    """A forward pass, or the gradient of a sum."""
+
+    is_gradient: bool
+    is_half: bool  # XLA converts these floats on every read
+    elements: int
+    taps: int
+    step: int  # the product of the strides
+    wide_axes: int  # with more than one tap
+
+    @property
+    def reads(self) -> float:
+        """What XLA reads for each element. It takes a gradient at stride 1, over zeros."""
+        return self.taps if self.is_gradient else self.taps / self.step
+
+
+def _pays_on_gpu(pool: _Pool) -> bool:
+    if pool.elements * pool.reads < 2**25:  # one more launch costs as much as it saves
+        return False
+    if pool.is_half:
+        return pool.reads >= 9
+    if pool.is_gradient:
+        return pool.reads >= (16 if pool.step > 1 else 81)
+    return pool.reads >= 25
+
+
+def _pays_on_cpu(pool: _Pool) -> bool:
+    if pool.elements < 2**16 or pool.reads <= 1:
+        return False
+    return pool.is_half or (pool.wide_axes > 1 and pool.taps >= 9)
 
 
 def pays(
     platform: str, op: str, geometry: Geometry, trains: bool, shape: Sequence[Any], dtype: Any
 ) -> bool:
-    return trains and op != "sum"
+    """`trains` stands for a sum's gradient, or for a max or a min together with its gradient.
+
+    `shape` is the input's. A symbolic size counts as 1.
+    """
+    if trains and op != "sum":
+        return True
+    axes = [axis for axis in geometry if axis]
+    pool = _Pool(
+        is_gradient=trains,
+        is_half=dtype in (jnp.float16, jnp.bfloat16),
+        elements=math.prod(size for size in shape if isinstance(size, int)),
+        taps=taps_of(geometry),
+        step=math.prod(axis.stride for axis in axes),
+        wide_axes=sum(axis.window > 1 for axis in axes),
+    )
+    return _pays_on_cpu(pool) if platform == "cpu" else _pays_on_gpu(pool)
