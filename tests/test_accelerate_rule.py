@@ -21,6 +21,7 @@ CASES = [
     ("sum", (3, 3), 1, LARGE, "bfloat16", BOTH, BOTH),
     ("sum", (3, 3), 1, LARGE, "float32", NEITHER, BOTH),
     ("sum", (2, 2), 2, LARGE, "float32", NEITHER, NEITHER),
+    ("sum", (2, 2), 2, LARGE, "bfloat16", NEITHER, BOTH),
     ("sum", (8, 8), 8, LARGE, "float32", GRADIENT, GRADIENT),
     ("sum", (1, 3), 1, LARGE, "float32", NEITHER, NEITHER),
 ]
@@ -50,7 +51,7 @@ def test_training(op, window, stride, shape, dtype, gpu, cpu):
 def test_inference_takes_only_maxima_that_overlap(platform):
     x = jax.ShapeDtypeStruct(LARGE, "float32")
     assert calls(bj.accelerate(pool("max", (2, 2), 2)), x, platform) == NEITHER
-    assert calls(bj.accelerate(pool("max", (5, 5), 1)), x, platform) == {POOL}
+    assert calls(bj.accelerate(pool("max", (7, 7), 1)), x, platform) == {POOL}
 
 
 @pytest.mark.parametrize("platform", ["cuda", "cpu"])

@@ -15,6 +15,7 @@ from baracuda_jax._pooling.folding import Geometry, taps_of
 class _Pool(NamedTuple):
     """A forward pass, or the gradient of a sum."""
 
+    is_sum: bool
     is_gradient: bool
     is_half: bool  # XLA converts these floats on every read
     elements: int
@@ -35,13 +36,15 @@ def _pays_on_gpu(pool: _Pool) -> bool:
         return pool.reads >= 9
     if pool.is_gradient:
         return pool.reads >= (16 if pool.step > 1 else 81)
-    return pool.reads >= 25
+    return pool.reads > 25
 
 
 def _pays_on_cpu(pool: _Pool) -> bool:
-    if pool.elements < 2**16 or pool.reads <= 1:
+    if pool.elements < 2**16 or pool.taps == 1:
         return False
-    return pool.is_half or (pool.wide_axes > 1 and pool.taps >= 9)
+    if pool.is_half:
+        return pool.is_sum or pool.reads > 1
+    return pool.reads > 1 and pool.wide_axes > 1 and pool.taps >= 9
 
 
 def pays(
@@ -55,6 +58,7 @@ def pays(
         return True
     axes = [axis for axis in geometry if axis]
     pool = _Pool(
+        is_sum=op == "sum",
         is_gradient=trains,
         is_half=dtype in (jnp.float16, jnp.bfloat16),
         elements=math.prod(size for size in shape if isinstance(size, int)),
