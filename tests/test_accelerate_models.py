@@ -1,4 +1,4 @@
-"""`accelerate` on unmodified Flax and Equinox models."""
+"""`accelerate` on unmodified Flax Linen and Equinox models."""
 
 import equinox as eqx
 import flax.linen as nn
@@ -6,24 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
-from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
+from tests.support.models import X, assert_close
 from tests.support.programs import native_calls
 from tests.support.windows import POOL, POOL_BACKWARD
 
-X = np.random.default_rng(0).normal(size=(4, 8, 8, 3)).astype(np.float32)
-
-
-@pytest.fixture(autouse=True)
-def exact_products():
-    with jax.default_matmul_precision("highest"):
-        yield
-
-
-def assert_close(actual, expected):
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=1e-5), actual, expected)
+pytestmark = pytest.mark.usefixtures("exact_products")
 
 
 class Linen(nn.Module):
@@ -50,48 +39,6 @@ def test_linen(force):
     ours = gradient(bj.accelerate(model.apply, force=force))
     assert_close(jax.jit(ours)(variables), jax.jit(gradient(model.apply))(variables))
     assert native_calls(ours, variables).count(POOL_BACKWARD) >= 1 + force
-
-
-class Stateful(nnx.Module):
-    def __init__(self):
-        rngs = nnx.Rngs(0)
-        self.convolve = nnx.Conv(3, 4, (3, 3), rngs=rngs)
-        self.normalise = nnx.BatchNorm(4, rngs=rngs)
-        self.drop = nnx.Dropout(0.2, rngs=rngs)
-
-    def __call__(self, x):
-        return nnx.max_pool(self.drop(self.normalise(self.convolve(x))), (2, 2), (2, 2))
-
-    def loss(self, x):
-        return (self(x) ** 2).mean()
-
-
-def descend(model, x, loss=Stateful.loss):
-    value, gradients = nnx.value_and_grad(loss)(model, x)
-    weights = nnx.state(model, nnx.Param)
-    nnx.update(model, jax.tree.map(lambda w, g: w - 0.1 * g, weights, gradients))
-    return value
-
-
-USES = {
-    "model": lambda wrap: lambda model, x: wrap(model)(x),
-    "method": lambda wrap: lambda model, x: wrap(model.loss)(x=x),
-    "loss": lambda wrap: nnx.jit(lambda model, x: descend(model, x, wrap(Stateful.loss))),
-    "step": lambda wrap: nnx.jit(wrap(descend)),
-    "jitted step": lambda wrap: wrap(nnx.jit(descend)),
-}
-
-
-@pytest.mark.parametrize("use", USES)
-def test_nnx_with_state_that_changes(use):
-    def two_calls(function):
-        model = Stateful()
-        results = [function(model, X), function(model, X)]
-        return results, nnx.state(model, nnx.Not(nnx.RngKey))
-
-    ours = USES[use](lambda function: bj.accelerate(function, force=True))
-    assert_close(two_calls(ours), two_calls(USES[use](lambda function: function)))
-    assert POOL in native_calls(lambda x: ours(Stateful(), x), X)
 
 
 def test_equinox():
