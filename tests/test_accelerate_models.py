@@ -56,7 +56,7 @@ def test_equinox():
     expected = step(model, x)
     for ours in (
         eqx.filter_value_and_grad(forced(loss)),
-        forced(lambda *arguments: step(*arguments)),
+        forced(step),
         eqx.filter_value_and_grad(lambda model, x: loss(model, x, forced)),
     ):
         assert_close(eqx.filter_jit(ours)(model, x), expected)

@@ -190,6 +190,12 @@ def test_flax_averages_without_a_kernel(arguments, count_include_pad):
     assert_allclose(ours(X), theirs(X))
 
 
+@pytest.mark.parametrize("unset", [None, 0, ()], ids=str)
+def test_flax_takes_any_false_value_as_unset(unset):
+    arguments = X, (2, 2), unset, "SAME", unset
+    assert_allclose(bj.flax.avg_pool(*arguments), pooling.avg_pool(*arguments))
+
+
 def test_a_flax_average_of_halves_does_not_overflow():
     assert bj.flax.avg_pool(np.full((4, 1), 30000, np.float16), [4]).item() == 30000
 

@@ -183,6 +183,9 @@ def test_a_mesh_with_both_kinds_of_axis():
     mesh = jax.sharding.Mesh(devices, ("a", "b"), axis_types=(AxisType.Auto, AxisType.Explicit))
     assert check("var", with_ties((4, 6, 3)), 1, mesh, ["a", "b"])
     assert check("var", with_ties((4, 6, 3)), 0, mesh, ["a"])
+    for name in "var", "logsumexp", "mean", "prod":
+        for axis in 0, (0, 1):
+            assert check(name, with_ties((4, 6, 3)), axis, mesh, ["a", "b"])
 
 
 def test_shardings_given_to_jit_alone():

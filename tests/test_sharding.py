@@ -1,5 +1,6 @@
 """Every op on four host devices."""
 
+import re
 from functools import partial
 
 import jax
@@ -12,7 +13,7 @@ import baracuda_jax as bj
 from tests.support.compare import assert_close
 from tests.support.ops import LAST, OPS, each_op
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
-from tests.support.windows import MONOIDS, POOL
+from tests.support.windows import MONOIDS, POOL, small_numbers
 
 LEADING = jax.P("a", "b")
 
@@ -195,6 +196,21 @@ def test_accelerate_adds_no_collective(transform, whole_step, mesh):
     _, text = run_sharded(function, IMAGES.round(), mesh, spec, with_gradient(stock_pools))
     assert not COLLECTIVE.search(text)
     assert text.count('custom_call_target="baracuda_') == 4
+
+
+@pytest.mark.parametrize("whole_step", [False, True])
+def test_accelerate_moves_channels_last_only_where_they_stay_sharded(whole_step, mesh):
+    def layer(x):
+        y = jax.lax.conv(jnp.ones(x.shape), jnp.ones((4, 4, 1, 1)), (1, 1), "SAME")
+        return jax.lax.reduce_window(x + y, *MONOIDS["max"], (1, 1, 2, 2), (1, 1, 2, 2))
+
+    stock, x = with_gradient(layer), small_numbers((2, 4, 6, 6), "float32")
+    function = bj.accelerate(stock) if whole_step else with_gradient(bj.accelerate(layer))
+    _, text = run_sharded(function, x, mesh, jax.P("a", "b"), stock)
+    assert not COLLECTIVE.search(text)
+    assert set(re.findall(r"channels_last = (\w+)", text)) == {
+        "true" if mesh.explicit_axes else "false"
+    }
 
 
 @explicit_only

@@ -41,7 +41,7 @@ def _for_every_axis(
             raise error(Argument(function, name, value).must_be(f"a sequence of {rank} {kind}"))
         return (*[kept] * batch, *entries, kept)
 
-    if strides is None or as_sequence(strides) in ((), []):
+    if not (as_sequence(strides) or np.any(strides)):
         strides = (1,) * rank
     if not isinstance(padding, str):
         pairs = per_axis("padding", padding, "(low, high) pairs", (0, 0))
@@ -93,7 +93,7 @@ def avg_pool(
     """
     x = jnp.asarray(inputs)
     arguments = _for_every_axis("avg_pool", x, window_shape, strides, padding)
-    counts_padding = Argument("avg_pool", "count_include_pad", count_include_pad).flag()
+    counts_padding = bool(count_include_pad)
     if x.dtype in FLOAT_TYPES and (geometry := kernel_geometry("sum", jax.typeof(x), *arguments)):
         dtype = x.dtype if counts_padding else np.promote_types(x.dtype, jnp.result_type(float))
         y: jax.Array = pool_any_axes(x, geometry, Reducer("average", True, counts_padding), dtype)

@@ -15,18 +15,20 @@ def call_with_state(run: Run, function: Any, args: Any, kwargs: Any) -> Any:
     """`run(lambda: function(*args, **kwargs))`, where `run` traces.
 
     NNX forbids updating an object from within a later trace, so the function gets copies, whose
-    changes are written back.
+    variables are written back.
     """
     nnx = sys.modules.get("flax.nnx")  # whoever holds such an object has imported it
+    if nnx is None:
+        return run(functools.partial(function, *args, **kwargs))
 
     def is_node(value: Any) -> bool:
-        return nnx is not None and isinstance(value, (nnx.Pytree, nnx.Variable))
+        return isinstance(value, (nnx.Pytree, nnx.Variable))
 
     if inspect.ismethod(function) and is_node(function.__self__):
         function, args = function.__func__, (function.__self__, *args)
     leaves, structure = jax.tree.flatten((function, args, kwargs), is_leaf=is_node)
     nodes = {i: leaf for i, leaf in enumerate(leaves) if is_node(leaf)}
-    if nnx is None or not nodes:
+    if not nodes:
         return run(functools.partial(function, *args, **kwargs))
 
     def on_copies() -> Any:

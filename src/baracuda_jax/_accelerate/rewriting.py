@@ -10,6 +10,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from baracuda_jax._accelerate.primitive import StandIn, stand_in_p
 from baracuda_jax._accelerate.sites import Site, with_sites
+from baracuda_jax._core.explicit import shard_count
 from baracuda_jax._pooling.folding import output_shape
 
 Result = TypeVar("Result")
@@ -77,6 +78,9 @@ def _stand_in(site: Site, survey: Survey, force: bool) -> StandIn | None:
 def _channels(site: Site, survey: Survey) -> int | None:
     """XLA lays a convolution's arrays out channels last, whatever the order of their axes."""
     assert site.geometry
+    mesh = site.x.sharding.mesh
+    if (jax.device_count() if mesh.empty else shard_count(mesh, mesh.auto_axes)) > 1:
+        return None  # automatic axes may shard the channels, which would be gathered if last
     shapes = site.x.shape, output_shape(site.geometry, site.x.shape)
     for axis in range(-site.x.ndim, -1):
         if not any(site.geometry[: axis + 1]) and any(s[axis:] in survey.convolved for s in shapes):

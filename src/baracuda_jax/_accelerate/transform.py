@@ -31,13 +31,13 @@ def accelerate(
 ) -> Callable[Parameters, Result]:
     """Returns `fn` with its window reductions, and their gradients, on the native kernels.
 
-    `fn` may be a model, a loss or a whole training step. It is traced on every call, so put `jit`
-    around the result. Whatever XLA does as fast is left alone, and so is everything on a platform
-    without kernels or under `options(implementation="lax")`.
+    `fn` may be a model, a loss or a whole training step. It is traced on every call, so put it
+    inside the `jit` that you already use: `jax.jit`, `nnx.jit` or `eqx.filter_jit`. Whatever XLA
+    does as fast is left alone, and so is everything on a platform without kernels or under
+    `options(implementation="lax")`.
 
     Args:
-      fn: a function that JAX can trace. It gets its arguments as they are, so they need not be
-        arrays.
+      fn: a pure function from pytrees to a pytree. Their leaves need not be arrays.
       report: called with a `Decision` for each window reduction whenever `fn` is traced. `print`
         will do.
       force: replace everything that has a kernel, even where that is slower.
@@ -47,7 +47,6 @@ def accelerate(
             raise TypeError(Argument("accelerate", name, value).must_be("callable"))
     is_forced = Argument("accelerate", "force", force).flag()
 
-    @functools.wraps(fn, updated=())
     def accelerated(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         platform = _default_platform()
         has_kernels = platform in PLATFORMS and (platform == "cpu" or nvrtc.usable_or_warn())
@@ -58,4 +57,6 @@ def accelerate(
         result: Result = call_with_state(run, fn, args, kwargs)
         return result
 
-    return accelerated
+    # Equinox warns of a function that is marked as wrapping a module.
+    is_module = not jax.tree_util.all_leaves([fn])
+    return accelerated if is_module else functools.wraps(fn, updated=())(accelerated)

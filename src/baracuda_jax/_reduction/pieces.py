@@ -63,7 +63,8 @@ def _divide(
         mesh, leading = ctx.avals_out[0].sharding.mesh, ctx.avals_out[0].sharding.spec
         counts = [explicit.shard_count(mesh, entry) for entry in spec.partition]
         sample = tuple(size // count for size, count in zip(spec.sample, counts, strict=True))
-        piece = spec._replace(sample=sample, partition=None)
+        # Automatic axes may divide it further.
+        piece = spec._replace(sample=sample, partition=(None,) * len(sample))
         like_x = jax.P(*tuple(leading)[: ctx.avals_in[0].ndim - spec.core_rank], *spec.partition)
         if not _is_cut(spec):
             return explicit.on_each_shard(functools.partial(bind, spec=piece), ctx.avals_in, like_x)

@@ -29,7 +29,7 @@ class ReduceSpec(NamedTuple):
     """`sample` is the input's shape from its first reduced axis on. `axes` count from the end.
 
     Results keep the reduced axes, because XLA gathers an operand that has only leading ones.
-    `partition` has the explicit mesh axes of the sample's axes, and is None for one device's piece.
+    `partition` has the explicit mesh axes of the sample's axes. None is divided no further.
     """
 
     op: str
