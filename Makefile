@@ -25,7 +25,9 @@ PRINT_EXTRA := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["pr
 demo: install
 	$(BIN)/python examples/train_digits.py
 
+# The largest GPU tests skip themselves beside other workers.
 test: install
+	$(BIN)/python -m pytest -q tests/test_gpu.py -k more_than_2_to_the
 	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
 
 # Runs the CPU kernels' tests under AddressSanitizer and UndefinedBehaviorSanitizer, with GCC on

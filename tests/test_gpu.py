@@ -16,7 +16,9 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 
 @pytest.fixture
-def large_gpu(gpu):
+def large_gpu(gpu, worker_id):
+    if worker_id != "master":  # a process keeps what it has taken, and the others would starve
+        pytest.skip("needs the GPU to itself: run it without xdist")
     if jax.devices()[0].memory_stats()["bytes_limit"] < 24 * 2**30:
         pytest.skip("needs 24 GiB of GPU memory")
 

@@ -41,7 +41,7 @@ def allowing(*dtypes):
         yield
 
 
-@pytest.mark.parametrize("seed", range(seed_count(1)))
+@each_seed(1)
 def test_max_and_average(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)
     x = cases.random_values(rng, shape, dtype)
@@ -50,7 +50,7 @@ def test_max_and_average(implementation, rng):
         check_pool("avg", x, geometry, **cases.random_averaging(rng))
 
 
-@pytest.mark.parametrize("seed", range(seed_count(1)))
+@each_seed(1)
 def test_general_pool(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)
     op = str(rng.choice(["sum", "sum_squares", *oracle.SELECTING]))
@@ -84,7 +84,7 @@ def test_narrow_pixels(draw, rng):
     check_pool(str(rng.choice(["max", "avg"])), integers, geometry)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(2)))
+@each_seed(2)
 def test_lp(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)
     p = float(rng.choice([0.5, 1, 1.5, 2, 2, 2, 3]))
@@ -92,7 +92,7 @@ def test_lp(implementation, rng):
         check_pool("lp", cases.random_values(rng, shape, dtype), geometry, p=p)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(2)))
+@each_seed(2)
 def test_adaptive(implementation, rng):
     (geometry, shape), dtype = cases.random_adaptive(rng), cases.random_dtype(rng)
     x = cases.random_values(rng, shape, dtype)
@@ -101,14 +101,14 @@ def test_adaptive(implementation, rng):
         check_pool("avg", x, geometry)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(2)))
+@each_seed(2)
 def test_fractional(implementation, rng):
     (geometry, shape), dtype = cases.random_fractional(rng), cases.random_dtype(rng)
     with allowing(dtype):
         check_pool("max", cases.random_values(rng, shape, dtype), geometry)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(2)))
+@each_seed(2)
 def test_integers(implementation, rng):
     dtype, result = rng.choice(INTEGERS), rng.choice(FLOATS + INTEGERS)
     geometry, shape = cases.random_geometry(rng)
@@ -122,7 +122,7 @@ def test_integers(implementation, rng):
     check_pool(op, cases.random_integers(rng, shape, dtype), geometry)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(2)))
+@each_seed(2)
 def test_given_indices(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)
     result, sizes = cases.random_dtype(rng), oracle.Windows(shape, geometry).sizes

@@ -143,6 +143,17 @@ def test_ddof_counts_the_whole_axis(name, ddof, mesh):
         assert_allclose(actual, expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["mean", "var"])
+def test_a_cotangent_from_outside_the_mesh(name, mesh, autodiff):
+    x, dy = with_ties((8, 3)), np.float32([1, 2, 3])
+
+    def gradient(function, x):
+        return jax.jit(lambda x: jax.vjp(function, x)[1](dy), keep_unused=True)(x)
+
+    actual = gradient(ours(name, 0), sharded(x, mesh, ("a", "b")))
+    assert_allclose(actual, gradient(stock(name, 0), x), atol=1e-6)
+
+
 def test_halves_are_rounded_once(mesh):
     x = np.array([256, 1, -256, 0], jnp.bfloat16)
     assert bj.sum(sharded(x, mesh, "a")) == 1

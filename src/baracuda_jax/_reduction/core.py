@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from baracuda_jax._core import options
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
-from baracuda_jax._reduction.primitives import reduce_and_keep, reduce_backward_p, reduce_p
+from baracuda_jax._reduction.primitives import bind_backward, reduce_and_keep, reduce_p
 from baracuda_jax._reduction.specs import ReduceSpec
 
 
@@ -29,12 +29,13 @@ def run_reduction(
     is_narrowed = x.dtype == jnp.float64 and jnp.issubdtype(dtype, jnp.floating)
     backwards = tuple(axis - x.ndim for axis in axes)
     spec = ReduceSpec(op, sample, backwards, x.dtype, x.dtype if is_narrowed else dtype, ddof)
-    spec = spec._replace(partition=tuple(jax.typeof(x).sharding.spec)[axes[0] :])
+    sharding = jax.typeof(x).sharding
+    spec = spec._replace(partition=tuple(sharding.spec)[axes[0] :], mesh=sharding.mesh)
     may_be_empty = any(jax.core.min_dim(size, 1) != 1 for size in sample)  # as a symbolic b - 1 may
     native = options.uses_native_kernels() and not may_be_empty
     primal = functools.partial(reduce_p.bind, spec=spec, native=native)
     if spec.is_differentiable:
-        backward = functools.partial(reduce_backward_p.bind, spec=spec, native=native)
+        backward = functools.partial(bind_backward, spec=spec, native=native)
         forward = functools.partial(reduce_and_keep, spec=spec, native=native)
         results = apply_differentiably([x], primal, backward, forward, spec.results)
     else:

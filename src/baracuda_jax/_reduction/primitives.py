@@ -90,6 +90,13 @@ def _bind_tangent(*operands: Any, spec: ReduceSpec, native: bool) -> Any:
     return primitive.bind(*operands, spec=spec, native=native)
 
 
+def bind_backward(dy: jax.Array, *others: Any, spec: ReduceSpec, native: bool) -> Any:
+    """A cotangent that nothing shards may lie on no mesh, and `dx` takes its mesh from it."""
+    if any(spec.partition or ()) and jax.typeof(dy).sharding.mesh.empty:
+        dy = jax.sharding.reshard(dy, jax.NamedSharding(spec.mesh, jax.P()))
+    return reduce_backward_p.bind(dy, *others, spec=spec, native=native)
+
+
 def reduce_and_keep(
     x: jax.Array, *, spec: ReduceSpec, native: bool
 ) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -110,6 +117,6 @@ def _reduce_jvp(
 
 
 ad.primitive_jvps[reduce_p] = _reduce_jvp
-define_transpose(reduce_p, reduce_backward_p.bind)
-define_linear(reduce_tangent_p, reduce_backward_p.bind, twin.tangent)
+define_transpose(reduce_p, bind_backward)
+define_linear(reduce_tangent_p, bind_backward, twin.tangent)
 define_linear(reduce_backward_p, _bind_tangent, twin.backward, lambda spec: spec.results)

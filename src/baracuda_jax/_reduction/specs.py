@@ -29,7 +29,7 @@ class ReduceSpec(NamedTuple):
     """`sample` is the input's shape from its first reduced axis on. `axes` count from the end.
 
     Results keep the reduced axes, because XLA gathers an operand that has only leading ones.
-    `partition` has the explicit mesh axes of the sample's axes. None is divided no further.
+    `partition` has the explicit axes of `mesh` that shard the sample's. None is divided no further.
     """
 
     op: str
@@ -40,6 +40,7 @@ class ReduceSpec(NamedTuple):
     ddof: float = 0
     saves_stats: bool = False
     partition: tuple[Any, ...] | None = None
+    mesh: Any = None
 
     @property
     def core_rank(self) -> int:
