@@ -82,6 +82,13 @@ def test_the_hessian_of_a_norm(autodiff, p, dtype):
     assert_allclose(actual.astype(np.float32), expected, atol=4 * float(jnp.finfo(dtype).eps))
 
 
+def test_the_curvature_of_a_norm_that_rounds_below_its_largest_element():
+    large = np.linspace(1, 100, 200, dtype=np.float32)
+    x = np.stack([large, large / 1000], 1)
+    hessians = jax.vmap(jax.hessian(lambda x: bj.lp_pool1d(x, 2, p=3)[0]))(x)
+    assert_allclose(hessians[:, 0, 1], -2e-6 / large, rtol=1e-4)
+
+
 SKIP = {"propagate_nan": False}
 # op, x, keywords, y, indices, gradient
 SELECTING_CASES = [

@@ -42,7 +42,9 @@ def _norm_weights(spec: PoolSpec, taps: Taps, kept: Kept) -> Weigh:
                 weights = jnp.sign(x) * size ** (p - 1) / norm ** (p - 1)
             else:
                 ratio = size / norm
-                weights = jnp.sign(x) * jnp.where(ratio > 1, 1, ratio) ** (p - 1)
+                # Rounding may pass 1. The curvature still needs the ratio's derivative there.
+                one = 1 + (ratio - jax.lax.stop_gradient(ratio))
+                weights = jnp.sign(x) * jnp.where(ratio > 1, one, ratio) ** (p - 1)
         return jnp.where(is_flat, 0, weights) * values
 
     return weigh
