@@ -83,7 +83,7 @@ def test_the_hessian_of_a_norm(autodiff, p, dtype):
 
 
 def test_the_curvature_of_a_norm_that_rounds_below_its_largest_element():
-    large = np.linspace(1, 100, 200, dtype=np.float32)
+    large = np.geomspace(1e-4, 1e4, 200, dtype=np.float32)
     x = np.stack([large, large / 1000], 1)
     hessians = jax.vmap(jax.hessian(lambda x: bj.lp_pool1d(x, 2, p=3)[0]))(x)
     assert_allclose(hessians[:, 0, 1], -2e-6 / large, rtol=1e-4)
