@@ -114,7 +114,9 @@ def quant_rows(workload, dtype):
 def test_each_fixed_point_workload_is_exact(workload, dtype):
     [row], libraries = quant_rows(workload, dtype)
     assert row.agrees(measure.OURS)
-    assert max(row.errors.values()) < 0.01  # peers round in float32
+    # Without VNNI, ONNX Runtime saturates pairs of uint8 by int8 products at 16 bits.
+    peers = [measure.STOCK] if dtype == "uint8" else row.errors
+    assert max(row.errors[peer] for peer in peers) < 0.01  # they round in float32
     assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
     page = report.write("quant", [row], libraries, RATES).read_text()
     assert f"| {workload.name} | {workload.op} | {dtype} |" in page
