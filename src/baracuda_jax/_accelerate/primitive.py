@@ -22,7 +22,7 @@ from baracuda_jax._core.primitive import (
     define_lowering,
     mapped_at_front,
 )
-from baracuda_jax._pooling.folding import Geometry, input_shape, output_shape, pool_any_axes
+from baracuda_jax._pooling.folding import Geometry, input_shape, output_shape, pool_transposed
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import Axis
 
@@ -62,10 +62,8 @@ def _native(spec: StandIn, x: jax.Array) -> jax.Array:
     order = list(range(x.ndim))
     if spec.channels:
         order.append(order.pop(spec.channels))
-    geometry = tuple(spec.geometry[i] for i in order)
     with options(implementation="native", autodiff="primitive"):
-        y: jax.Array = pool_any_axes(x.transpose(order), geometry, Reducer(spec.op), x.dtype)
-    return y.transpose(np.argsort(order).tolist())
+        return pool_transposed(order, x, spec.geometry, Reducer(spec.op), x.dtype)
 
 
 def _result_types(first: Any, *_: Any, spec: StandIn) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from baracuda_jax._pooling.folding import Geometry, taps_of
+from baracuda_jax._pooling.folding import Geometry, tap_count
 
 
 class _Pool(NamedTuple):
@@ -62,7 +62,7 @@ def pays(
         is_gradient=trains,
         is_half=dtype in (jnp.float16, jnp.bfloat16),
         elements=math.prod(size for size in shape if isinstance(size, int)),
-        taps=taps_of(geometry),
+        taps=tap_count(geometry),
         step=math.prod(axis.stride for axis in axes),
         wide_axes=sum(axis.window > 1 for axis in axes),
     )

@@ -11,7 +11,7 @@ from baracuda_jax._accelerate.report import Decision, decision
 from baracuda_jax._accelerate.rewriting import run_rewritten
 from baracuda_jax._core import nvrtc, options
 from baracuda_jax._core.arguments import Argument
-from baracuda_jax._core.primitive import PLATFORMS
+from baracuda_jax._core.primitive import runs_kernels
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -49,8 +49,7 @@ def accelerate(
 
     def accelerated(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         platform = _default_platform()
-        has_kernels = platform in PLATFORMS and (platform == "cpu" or nvrtc.usable_or_warn())
-        if not (has_kernels and options.uses_native_kernels()):
+        if not (runs_kernels(platform) and options.uses_native_kernels()):
             return fn(*args, **kwargs)
         observer = None if report is None else lambda *found: report(decision(platform, *found))
         run = functools.partial(run_rewritten, force=is_forced, observer=observer)

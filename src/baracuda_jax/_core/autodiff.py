@@ -9,7 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from baracuda_jax._core import options
-from baracuda_jax._core.explicit import Function, is_sharded_past, partitioned_by_xla
+from baracuda_jax._core.explicit import Function, has_sharded_core, partitioned_by_xla
 
 Arrays = Sequence[jax.Array]
 
@@ -64,8 +64,7 @@ def define_linear(
             terms.append(primitive.bind(*own, *primals[count:], **params))
         if others:
             function: Function = functools.partial(twin, params["spec"])
-            types = list(map(jax.typeof, primals))
-            if is_sharded_past(types[0].ndim - params["spec"].core_rank, types):
+            if has_sharded_core(list(map(jax.typeof, primals)), params["spec"].core_rank):
                 function = partitioned_by_xla(function, list(map(jax.typeof, results)))
             terms.append(partial_jvp(function, primals, others)[1])
         sums = [sum(rest, first) for first, *rest in zip(*terms, strict=True)]

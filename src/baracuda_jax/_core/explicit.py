@@ -18,7 +18,9 @@ def shard_count(mesh: Any, entry: Any) -> int:
     return math.prod(mesh.shape[name] for name in names_in(entry))
 
 
-def is_sharded_past(leading: int, types: Sequence[Any]) -> bool:
+def has_sharded_core(types: Sequence[Any], core_rank: int) -> bool:
+    """`core_rank` is that of the first type. All have the same leading axes."""
+    leading = types[0].ndim - core_rank
     return any(names_in(*tuple(each.sharding.spec)[leading:]) for each in types)
 
 

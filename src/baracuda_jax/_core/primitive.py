@@ -30,6 +30,11 @@ class Spec(Protocol):
         """What the FFI handler is told."""
 
 
+def runs_kernels(platform: str) -> bool:
+    """Warns once of a GPU that could, but for NVRTC."""
+    return platform in PLATFORMS and (platform != "cuda" or nvrtc.usable_or_warn())
+
+
 def _check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
     for kind, mode, test in (
         ("nan", jax.debug_nans, jnp.isnan),
@@ -86,7 +91,7 @@ def _core_of_first(spec: Spec, first: Any, *_: Any) -> Sequence[Any]:
 def _each_shard_alone(
     bind: explicit.Function, spec: Spec, has_kernel: bool, ctx: Any
 ) -> explicit.Function | None:
-    if not explicit.is_sharded_past(ctx.avals_in[0].ndim - spec.core_rank, ctx.avals_in):
+    if not explicit.has_sharded_core(ctx.avals_in, spec.core_rank):
         return None
     out_specs = [each.sharding.spec for each in ctx.avals_out]
     return explicit.on_each_shard(functools.partial(bind, spec=spec), ctx.avals_in, out_specs)
@@ -147,8 +152,7 @@ def define_primitive(
 
     def lower(platform: str, ctx: Any, *operands: Any, spec: Spec, native: bool) -> Any:
         on_cuda = platform == "cuda"
-        is_wanted = bool(target and native and platform in PLATFORMS)
-        has_kernel = is_wanted and (not on_cuda or nvrtc.usable_or_warn())
+        has_kernel = bool(target and native) and runs_kernels(platform)
         bind = functools.partial(primitive.bind, native=native)
         if divided := divide(bind, spec, has_kernel, ctx):
             return mlir.lower_fun(divided)(ctx, *operands)

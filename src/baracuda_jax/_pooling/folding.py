@@ -43,7 +43,7 @@ def input_shape(geometry: Geometry, shape: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(a.size if a else size for a, size in zip(geometry, shape, strict=True))
 
 
-def taps_of(geometry: Geometry) -> int:
+def tap_count(geometry: Geometry) -> int:
     return math.prod(axis.window for axis in geometry if axis)
 
 
@@ -84,7 +84,7 @@ def kernel_geometry(
         or operand.weak_type
         or operand.dtype not in NUMBER_TYPES
         or (wraps and operand.dtype == np.int32)
-        or taps_of(geometry) > (_EXACT_BYTE_TAPS if wraps else MAX_TAPS)
+        or tap_count(geometry) > (_EXACT_BYTE_TAPS if wraps else MAX_TAPS)
         or is_too_large(output_shape(geometry, operand.shape))
     ):
         return None
@@ -129,11 +129,9 @@ def _pool_folded(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DTyp
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def pool_any_axes(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType) -> jax.Array:
     """Takes as many calls as it must, innermost axes first, which keeps the rule for ties."""
-    y: jax.Array
     if moved := _unfoldable(geometry, x):
         order = [*moved, *(i for i in range(x.ndim) if i not in moved)]
-        y = pool_any_axes(x.transpose(order), tuple(geometry[i] for i in order), reducer, dtype)
-        return y.transpose(np.argsort(order).tolist())
+        return pool_transposed(order, x, geometry, reducer, dtype)
     runs = _runs(geometry)[: None if geometry[-1] else -1]
     accumulator = np.promote_types(dtype, np.float32) if dtype in FLOAT_TYPES else np.dtype("int32")
     if len(runs) <= _KERNEL_RANK:
@@ -142,5 +140,14 @@ def pool_any_axes(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DTy
     cut = runs[-_KERNEL_RANK][0]
     inner, outer = (None,) * cut + geometry[cut:], geometry[:cut] + (None,) * (x.ndim - cut)
     partial = _pool_folded(x, inner, reducer, dtype if reducer.selects else accumulator)
-    y = pool_any_axes(partial, outer, reducer, dtype)
+    y: jax.Array = pool_any_axes(partial, outer, reducer, dtype)
     return y
+
+
+def pool_transposed(
+    order: Sequence[int], x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType
+) -> jax.Array:
+    """`pool_any_axes`, with the axes in this order while it runs."""
+    moved = tuple(geometry[i] for i in order)
+    y: jax.Array = pool_any_axes(x.transpose(order), moved, reducer, dtype)
+    return y.transpose(np.argsort(order).tolist())

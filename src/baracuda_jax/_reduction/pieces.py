@@ -59,7 +59,7 @@ def _divide(
     ctx: Any,
 ) -> Function | None:
     """`of_piece(piece_spec, *operands)` runs on each piece, and `merge(parts)` on the results."""
-    if spec.partition and any(spec.partition):
+    if spec.partition and spec.is_sharded:
         mesh, leading = ctx.avals_out[0].sharding.mesh, ctx.avals_out[0].sharding.spec
         counts = [explicit.shard_count(mesh, entry) for entry in spec.partition]
         sample = tuple(size // count for size, count in zip(spec.sample, counts, strict=True))
@@ -93,6 +93,6 @@ def divide_backward(bind: Function, spec: ReduceSpec, *others: Any) -> Function 
 
 
 def divide_tangent(bind: Function, spec: ReduceSpec, has_kernel: bool, ctx: Any) -> Function | None:
-    if spec.partition and any(spec.partition):
+    if spec.is_sharded:
         return explicit.partitioned_by_xla(functools.partial(twin.tangent, spec), ctx.avals_out)
     return None

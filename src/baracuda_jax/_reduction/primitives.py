@@ -92,7 +92,7 @@ def _bind_tangent(*operands: Any, spec: ReduceSpec, native: bool) -> Any:
 
 def bind_backward(dy: jax.Array, *others: Any, spec: ReduceSpec, native: bool) -> Any:
     """A cotangent that nothing shards may lie on no mesh, and `dx` takes its mesh from it."""
-    if any(spec.partition or ()) and jax.typeof(dy).sharding.mesh.empty:
+    if spec.is_sharded and jax.typeof(dy).sharding.mesh.empty:
         dy = jax.sharding.reshard(dy, jax.NamedSharding(spec.mesh, jax.P()))
     return reduce_backward_p.bind(dy, *others, spec=spec, native=native)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
-from baracuda_jax._core.explicit import is_sharded_past
+from baracuda_jax._core.explicit import has_sharded_core
 from baracuda_jax._reduction.arithmetic import accumulate
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 from baracuda_jax._reduction.extremes import extreme
@@ -33,7 +33,7 @@ def _diagonal(x: jax.Array, offset: int) -> jax.Array:
 def _diagonal_sum(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
     """XLA fuses the steps before the sum into one gather of the diagonal."""
     x = jnp.moveaxis(x, (axis1, axis2), (-2, -1))
-    if is_sharded_past(x.ndim - 2, [jax.typeof(x)]):  # each shard masks its own part
+    if has_sharded_core([jax.typeof(x)], 2):  # each shard masks its own part
         rows, columns = (jax.lax.broadcasted_iota(int, x.shape[-2:], axis) for axis in (0, 1))
         on_diagonal = jnp.expand_dims(columns - rows == offset, range(x.ndim - 2))
         masked = jnp.where(on_diagonal, x, jnp.zeros((), x.dtype))

@@ -47,6 +47,10 @@ class ReduceSpec(NamedTuple):
         return len(self.sample)
 
     @property
+    def is_sharded(self) -> bool:
+        return any(self.partition or ())
+
+    @property
     def reduced(self) -> int:
         return math.prod(self.sample[axis] for axis in self.axes)
 

@@ -52,7 +52,7 @@ def _detour(spec: ChainSpec, on_cuda: bool, a: Any, b: Any, *_: Any) -> Function
 def _add_up_shards(bind: Function, spec: ChainSpec, has_kernel: bool, ctx: Any) -> Function | None:
     """Only a product with no steps has a sharded inner axis or sharded columns."""
     a, [y] = ctx.avals_in[0], ctx.avals_out
-    if not explicit.is_sharded_past(a.ndim - 1, ctx.avals_in):
+    if not explicit.has_sharded_core(ctx.avals_in, 1):
         return None
 
     def of_shards(*operands: jax.Array) -> Any:
@@ -81,11 +81,9 @@ def _apply_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, nat
 
 def _matmul_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
     """The steps' derivatives need the product, which the fused kernel does not keep."""
-    unfused, types = (
-        _after_xla(spec, native=native, is_lowering=False),
-        list(map(jax.typeof, primals)),
-    )
-    if explicit.is_sharded_past(types[0].ndim - 1, types):
+    unfused = _after_xla(spec, native=native, is_lowering=False)
+    types = list(map(jax.typeof, primals))
+    if explicit.has_sharded_core(types, 1):
         results, _ = matmul_p.abstract_eval(*types, spec=spec, native=native)
         unfused = explicit.partitioned_by_xla(unfused, results)
     return partial_jvp(unfused, primals, nonzero(tangents))
