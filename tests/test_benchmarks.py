@@ -7,6 +7,7 @@ import jax
 import pytest
 
 import baracuda_jax as bj
+from baracuda_jax import _native
 from benchmarks import fusion, layers, measure, models, quant, reductions, report
 from benchmarks.networks import NETWORKS
 from benchmarks.workloads import EDGES, POOLS, QUANT, REDUCTIONS, WINDOWS
@@ -115,7 +116,8 @@ def test_each_fixed_point_workload_is_exact(workload, dtype):
     [row], libraries = quant_rows(workload, dtype)
     assert row.agrees(measure.OURS)
     # Without VNNI, ONNX Runtime saturates pairs of uint8 by int8 products at 16 bits.
-    peers = [measure.STOCK] if dtype == "uint8" else row.errors
+    has_vnni = _native.cpu_instruction_set().endswith(("vnni", "amx"))
+    peers = [measure.STOCK] if dtype == "uint8" and not has_vnni else row.errors
     assert max(row.errors[peer] for peer in peers) < 0.01  # they round in float32
     assert (measure.ONNX in row.seconds) == dtype.endswith("int8")
     page = report.write("quant", [row], libraries, RATES).read_text()
