@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import baracuda_jax as bj
 from baracuda_jax import quant
 from tests.support import fixed_point as exact
+from tests.support.meshes import explicit_only
 from tests.support.programs import COLLECTIVE, compiled_text, native_calls
 
 APPLY, MATMUL = "baracuda_apply_v1", "baracuda_matmul_v1"
@@ -211,7 +212,7 @@ def test_gradients_of_shared_operands_sum_over_shards(of_b, mesh, implementation
         assert_allclose(gradient, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("mesh", [jax.sharding.AxisType.Explicit], indirect=True, ids=[""])
+@explicit_only
 @pytest.mark.parametrize(
     ("of_a", "of_b", "kinds", "mapped"),
     [

@@ -10,26 +10,23 @@ from jax.sharding import AxisType, NamedSharding
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.meshes import explicit_only
 from tests.support.programs import collectives, compiled_text, with_gradient
+from tests.support.reductions import DISCRETE, SMOOTH, STOCK
 from tests.support.seeds import seed_count
 
-STOCK = {
-    "norm2": jnp.linalg.vector_norm,
-    "logsumexp": jax.nn.logsumexp,
-    "moments": lambda x, axis: jnp.stack([jnp.mean(x, axis), jnp.var(x, axis)]),
-}
-SMOOTH = ["sum", "mean", "prod", "max", "min", "norm2", "logsumexp", "var", "std", "moments"]
-DISCRETE = ["argmax", "argmin", "any", "all", "count_nonzero"]
-explicit_only = pytest.mark.parametrize("mesh", [AxisType.Explicit], indirect=True, ids=[""])
+
+def with_one_result(function, name, **keywords):
+    bound = functools.partial(function, **keywords)
+    return (lambda x: jnp.stack(bound(x))) if name == "moments" else bound
 
 
 def ours(name, axis, **keywords):
-    function = functools.partial(getattr(bj, name), axis=axis, **keywords)
-    return (lambda x: jnp.stack(function(x))) if name == "moments" else function
+    return with_one_result(getattr(bj, name), name, axis=axis, **keywords)
 
 
 def stock(name, axis, **keywords):
-    return functools.partial(STOCK.get(name) or getattr(jnp, name), axis=axis, **keywords)
+    return with_one_result(STOCK[name], name, axis=axis, **keywords)
 
 
 def sharded(x, mesh, *spec):

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
+from tests.support.meshes import explicit_only
 from tests.support.ops import LAST, OPS, each_op
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, small_numbers
@@ -137,7 +138,6 @@ def test_without_a_current_mesh(op, mesh, implementation):
     assert_close(results, function(x))
 
 
-explicit_only = pytest.mark.parametrize("mesh", [AxisType.Explicit], indirect=True, ids=[""])
 CHANNELS_LAST = {
     "max": partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST),
     "average": partial(bj.avg_pool2d, window=3, stride=1, padding=1, **LAST),
