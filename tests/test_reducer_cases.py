@@ -177,3 +177,11 @@ def test_the_lowest_integer_beats_padding(in_layout, dtype):
     low = np.iinfo(dtype).min
     results = in_layout(bj.max_pool1d, [low], 2, 2, [(3, 0)], dtype=dtype, return_indices=True)
     assert_array_equal(results, [[low, low], [-1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("op", "total", "slopes"), [("sum", 8, [1, 0, 1]), ("sum_squares", 40, [4, 0, 12])]
+)
+def test_sums_may_skip_nan(op, total, slopes, in_layout, implementation):
+    y, dx = in_layout(bj.pool, [2, np.nan, 6], op, [3], **SKIP)
+    assert y.tolist() == [total] and dx.tolist() == slopes

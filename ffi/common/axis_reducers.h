@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/reducers.h"
-#include "common/totals.h"
+#include "common/scaled_totals.h"
 
 namespace baracuda {
 
@@ -21,6 +21,13 @@ struct Counts {
     return divisor > ddof ? divisor - ddof : not_a_number();
   }
 };
+
+// mean * unit. A mean lies among its elements, so only rounding could make a finite one overflow.
+template <typename V>
+BARACUDA_INLINE V within_range(V mean, V unit) {
+  const V largest = constant<V>(FloatFormat<V>::kLargest);
+  return select(is_finite(mean), minimum(maximum(mean * unit, -largest), largest), mean);
+}
 
 template <int kStatCount, int kResultCount = 1>
 struct AxisReducer {
@@ -53,7 +60,8 @@ using IntegerProduct = Combined<Multiplication, 1>;
 using AllBits = Combined<BitwiseAnd, -1>;
 using AnyBits = Combined<BitwiseOr, 0>;
 
-struct Mean : Combined<Addition, 0> {
+// For a sum, and for elements whose sum cannot overflow.
+struct PlainMean : Combined<Addition, 0> {
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
     return {total.value / constant<V>(counts.divisor)};
@@ -67,6 +75,21 @@ struct Mean : Combined<Addition, 0> {
   template <typename V>
   BARACUDA_INLINE static V gradient(Outcome<V> share, V) {
     return share.at[0];
+  }
+};
+
+// Forward only.
+struct Mean : AxisReducer<0> {
+  template <typename V>
+  using Total = SumTotal<V>;
+
+  template <typename V>
+  BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
+    constexpr double kHuge = Total<V>::kHuge;
+    const auto is_plain = total.huge == V{};
+    const V sum = select(is_plain, total.plain, total.huge + total.plain * constant<V>(1 / kHuge));
+    const V mean = sum / constant<V>(counts.divisor);
+    return {select(is_plain, mean, within_range(mean, constant<V>(kHuge)))};
   }
 };
 
@@ -140,21 +163,23 @@ struct Product : AxisReducer<5> {
   }
 };
 
-// Stats: the norm before it is rounded.
+// Stats: the norm before it is rounded, or if that overflows, minus the norm in units of kHuge.
 struct EuclideanNorm : AxisReducer<1> {
   template <typename V>
   using Total = SquaresTotal<V>;
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts) {
-    const V norm = Norm2::finish(total.squares, 2) * total.unit;
-    return {norm, norm};
+    const V root = Norm2::finish(total.squares, 2), norm = root * total.unit;
+    const V huge_unit = total.unit * constant<V>(1 / FloatFormat<V>::kHuge);
+    return {norm, select(norm == constant<V>(infinity()), -root * huge_unit, norm)};
   }
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> share(Outcome<V> given, Counts) {
-    const auto [factor, scale] = Norm2::share(given.at[0], given.at[1], 2);
-    return {factor, scale};
+    const auto [dy, norm] = given.at;
+    const auto [factor, scale] = Norm2::share(dy, magnitude(norm), 2);
+    return {select(norm < V{}, factor * constant<V>(1 / FloatFormat<V>::kHuge), factor), scale};
   }
 
   template <typename V>
@@ -171,8 +196,9 @@ struct LogSumExp : AxisReducer<2> {
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts) {
-    const auto [peak, sum] = total;
-    return {peak + logarithm(sum), peak, select(sum == V{}, V{}, inverse(sum))};
+    const auto [peak, rest] = total;
+    const V sum = rest + constant<V>(1);
+    return {peak + logarithm_of_one_plus(rest), peak, select(sum == V{}, V{}, inverse(sum))};
   }
 
   template <typename V>
@@ -188,68 +214,97 @@ struct OfMoments : AxisReducer<kStatCount, kResultCount> {
   template <typename V>
   using Total = MomentsTotal<V>;
 
-  // The mean, the variance, the centre and the remainder, which is NaN for an infinite mean.
+  // The mean, the centre, the remainder, which is NaN for an infinite mean, and in the total's
+  // units the sum of squared deviations.
   template <typename V>
   BARACUDA_INLINE static Fields<V, 4> spread_of(Total<V> total, Counts counts) {
-    const V remainder = total.offsets * constant<V>(1 / counts.divisor);
-    V squares = total.squares - total.offsets * remainder;
-    squares = select(squares < V{}, V{}, squares);
-    // Squares that overflowed have since been subtracted from.
-    squares =
-        select(is_finite(remainder) && !is_finite(total.squares), constant<V>(infinity()), squares);
-    return {total.centre + remainder, squares / constant<V>(counts.degrees_of_freedom()),
-            total.centre, select(is_finite(remainder), remainder, constant<V>(not_a_number()))};
+    const auto [count, centre, offsets, about_centre] = total.moments;
+    const V remainder = offsets * constant<V>(1 / counts.divisor);
+    const V squares = about_centre - offsets * remainder;
+    return {within_range(centre + remainder, total.unit), within_range(centre, total.unit),
+            select(is_finite(remainder), remainder * total.unit, constant<V>(not_a_number())),
+            select(squares < V{}, V{}, squares)};
+  }
+
+  template <typename V>
+  BARACUDA_INLINE static V variance_of(V squares, V unit, Counts counts) {
+    return squares / constant<V>(counts.degrees_of_freedom()) * unit * unit;
+  }
+
+  // (x - mean) * scale, from a centre and a remainder that are scaled already.
+  template <typename V>
+  BARACUDA_INLINE static V deviation(V x, V scale, V centre, V remainder) {
+    return multiply_add(x, scale, -centre) - remainder;
   }
 };
 
+// The gradient takes half of each deviation, which cannot overflow.
 struct Variance : OfMoments<2> {
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
-    const auto [mean, variance, centre, remainder] = spread_of(total, counts).at;
-    return {variance, centre, remainder};
+    const auto [mean, centre, remainder, squares] = spread_of(total, counts).at;
+    return {variance_of(squares, total.unit, counts), centre, remainder};
   }
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> share(Outcome<V> given, Counts counts) {
-    given.at[0] *= constant<V>(2 / counts.degrees_of_freedom());
-    return given;
+    const auto [dy, centre, remainder] = given.at;
+    const V half = constant<V>(0.5);
+    return {dy * constant<V>(4 / counts.degrees_of_freedom()), centre * half, remainder * half};
   }
 
   template <typename V>
   BARACUDA_INLINE static V gradient(Outcome<V> share, V x) {
     const auto [factor, centre, remainder] = share.at;
-    return factor * (x - centre - remainder);
+    return factor * deviation(x, constant<V>(0.5), centre, remainder);
   }
 };
 
-// The last stat is the derivative by a deviation from the mean, or 0 for a constant.
+// The last stat is the derivative by a deviation from the mean, or 0 for a constant. Where that may
+// not fit, it is minus the root of the mean squared deviation instead, which always does.
 struct StandardDeviation : OfMoments<3> {
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
-    const auto [mean, variance, centre, remainder] = spread_of(total, counts).at;
-    const V root = square_root(variance);
-    const V slope = constant<V>(1 / counts.degrees_of_freedom()) / root;
-    return {root, centre, remainder, select(root == V{}, V{}, slope)};
+    const auto [mean, centre, remainder, squares] = spread_of(total, counts).at;
+    const V root = square_root(squares / constant<V>(counts.degrees_of_freedom()));
+    const V biased = root * square_root(constant<V>(counts.degrees_of_freedom() / counts.divisor));
+    const V slope = select(root == V{}, V{}, constant<V>(1 / counts.degrees_of_freedom()) / root);
+    return {root * total.unit, centre, remainder,
+            select(total.unit == constant<V>(1), slope, -within_range(biased, total.unit))};
+  }
+
+  // A factor, the scaled centre and remainder, and the scale: a power of two near 1 / root.
+  template <typename V>
+  BARACUDA_INLINE static Outcome<V> share(Outcome<V> given, Counts counts) {
+    const auto [dy, centre, remainder, last] = given.at;
+    const V tiny = constant<V>(FloatFormat<V>::kSmallestNormal);
+    const auto is_root = last <= -tiny;
+    const V unit = minimum(binade_of(last), inverse_of_binade(tiny));
+    const V scale = select(is_root, inverse_of_binade(unit), constant<V>(1));
+    const V of_counts = square_root(constant<V>(1 / counts.degrees_of_freedom() / counts.divisor));
+    const V slope = select(is_root, of_counts * inverse(-last * scale), last);
+    return {dy * slope, centre * scale, remainder * scale, scale};
   }
 
   template <typename V>
   BARACUDA_INLINE static V gradient(Outcome<V> share, V x) {
-    const auto [dy, centre, remainder, slope] = share.at;
-    return Variance::gradient<V>({dy * slope, centre, remainder}, x);
+    const auto [factor, centre, remainder, scale] = share.at;
+    return factor * deviation(x, scale, centre, remainder);
   }
 };
 
 struct MeanAndVariance : OfMoments<2, 2> {
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
-    return spread_of(total, counts);
+    const auto [mean, centre, remainder, squares] = spread_of(total, counts).at;
+    return {mean, variance_of(squares, total.unit, counts), centre, remainder};
   }
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> share(Outcome<V> given, Counts counts) {
-    given.at[0] *= constant<V>(1 / counts.divisor);
-    given.at[1] *= constant<V>(2 / counts.degrees_of_freedom());
-    return given;
+    const auto [of_mean, of_variance, centre, remainder] = given.at;
+    const auto rest = Variance::share<V>({of_variance, centre, remainder}, counts);
+    return {of_mean * constant<V>(1 / counts.divisor), rest.at[0], rest.at[1], rest.at[2]};
   }
 
   template <typename V>

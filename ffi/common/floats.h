@@ -28,6 +28,7 @@ struct FloatFormat {
   static constexpr Lane<Bits> kExponentMask = Lane<Bits>(2 * kBias + 1) << kFractionBits;
   static constexpr double kSmallestNormal = kSingle ? 0x1p-126 : 0x1p-1022;
   static constexpr double kLargest = kSingle ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+  static constexpr double kHuge = kSingle ? 0x1p64 : 0x1p512;  // about the root of the largest
   // A sum with this is a whole number, which stands in its low bits.
   static constexpr double kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
 };
@@ -129,8 +130,8 @@ BARACUDA_INLINE float exponential(float x) {
   return x;
 }
 BARACUDA_INLINE double exponential(double x) { return exp(x); }
-BARACUDA_INLINE float logarithm(float x) { return logf(x); }
-BARACUDA_INLINE double logarithm(double x) { return log(x); }
+BARACUDA_INLINE float logarithm_of_one_plus(float x) { return log1pf(x); }
+BARACUDA_INLINE double logarithm_of_one_plus(double x) { return log1p(x); }
 
 #else
 
@@ -184,6 +185,13 @@ BARACUDA_INLINE V logarithm(V x) {
   for (int k = kTerms - 1; k >= 0; --k) series = series * (z * z) + constant<V>(2.0 / (2 * k + 1));
   const V sum = n * constant<V>(kLogOf2) + series * z;
   return select(x == V{}, constant<V>(-infinity()), select(is_finite(x), sum, x));
+}
+
+// Adds back what rounding takes from 1 + x.
+template <typename V>
+BARACUDA_INLINE V logarithm_of_one_plus(V x) {
+  const V one = constant<V>(1), sum = one + x, lost = (x - (sum - one)) * inverse(sum);
+  return logarithm(sum) + select(lost == lost, lost, V{});
 }
 
 #endif

@@ -39,12 +39,12 @@ __attribute__((flatten)) void differentiate(Table shares, bool are_uniform, i64 
 }
 
 template <typename Reducer>
-constexpr bool kIsDifferentiable = Reducer::kStats > 0 || kSame<Reducer, Mean>;
+constexpr bool kIsDifferentiable = Reducer::kStats > 0 || kSame<Reducer, PlainMean>;
 
 // The combinations that the handlers let through.
 template <typename A, typename Reducer>
 constexpr bool is_used() {
-  if (kIsDifferentiable<Reducer>) return !kIsInteger<A>;
+  if (kIsDifferentiable<Reducer> || kSame<Reducer, Mean>) return !kIsInteger<A>;
   const bool orders =
       Reducer::kFindsPosition || kSame<Reducer, Extreme<false>> || kSame<Reducer, Extreme<true>>;
   return orders || kSame<A, u32> || kSame<A, u64>;
@@ -55,7 +55,8 @@ ElementSteps element_steps() {
   using Bits = If<sizeof(A) == 4, u32, u64>;
   ElementSteps steps{};
   steps.transpose = transpose<Bits, If<kIsHalf<T>, T, Bits>>;
-  steps.absorb = TotalSteps<A, typename Reducer::template Total<Vector<A>>>::template absorb<T>;
+  steps.absorb =
+      TotalSteps<A, QuickOf<typename Reducer::template Total<Vector<A>>>>::template absorb<T>;
   if constexpr (kIsDifferentiable<Reducer>) steps.differentiate = differentiate<A, T, Reducer>;
   return steps;
 }
@@ -81,8 +82,13 @@ ReduceSteps steps_in(const ReduceCall& call) {
   with_axis_reducer(call, [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
     if constexpr (is_used<A, Reducer>()) {
-      using Own = TotalSteps<A, typename Reducer::template Total<Vector<A>>>;
-      steps.clear = Own::clear;
+      using Total = typename Reducer::template Total<Vector<A>>;
+      using Own = TotalSteps<A, Total>;
+      steps.clear = TotalSteps<A, QuickOf<Total>>::clear;
+      if constexpr (kHasQuick<Total>) {
+        steps.careful = {Own::convert_quick, Own::clear, Own::template absorb<A>,
+                         Own::take_careful};
+      }
       steps.of_words = element_steps<A, A, Reducer>();
       steps.of_x = steps_of_x<A, Reducer>(call);
       steps.merge = Own::merge;

@@ -28,7 +28,18 @@ struct ElementSteps {
                         ReadAhead&);
 };
 
+// For a total that has a quick one; else null. `clear` and the ElementSteps then make quick totals.
+struct CarefulSteps {
+  // In place. Returns whether any lane needs care.
+  bool (*convert_quick)(Table totals, i64 lanes);
+  void (*clear)(Table totals, i64 lanes);
+  decltype(ElementSteps::absorb) absorb_words;
+  // For the lanes that need care.
+  void (*take)(Table totals, i64 lanes, Table careful);
+};
+
 struct ReduceSteps {
+  CarefulSteps careful;
   ElementSteps of_words, of_x;  // the second is null for a type that must be widened first
 
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.

@@ -174,6 +174,26 @@ struct TotalSteps {
     given_ahead = ahead;
   }
 
+  static bool convert_quick(Table totals, i64 lanes) {
+    Position again{};
+    for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
+      const Total total = Total::from(load_fields<QuickOf<Total>, V>(totals, lane * kWord));
+      store_fields<V>(totals, lane * kWord, total);
+      again |= total.needs_care() & (lane_numbers<Position>() < Lane<Position>(lanes - lane));
+    }
+    return any(again);
+  }
+
+  // Each lane chooses for itself, so that its bits do not depend on its neighbours.
+  static void take_careful(Table totals, i64 lanes, Table careful) {
+    for (i64 at = 0; at < lanes * kWord; at += sizeof(V)) {
+      const Position is_needed = load_fields<Total, V>(totals, at).needs_care();
+      for (u32 i = 0; i < sizeof(Total) / sizeof(V); ++i) {
+        store(totals[i] + at, select(is_needed, load<V>(careful[i] + at), load<V>(totals[i] + at)));
+      }
+    }
+  }
+
   static void merge(Table totals, i64 lanes, Table others) {
     for (i64 at = 0; at < lanes * kWord; at += sizeof(V)) {
       Total total = load_fields<Total, V>(totals, at);

@@ -22,10 +22,14 @@ i64 total_bytes(const ReduceCall& call) {
   return reducer_facts(call).total_words * byte_width(call.accumulator);
 }
 
+// Whether absorbing and merging take about one instruction for each element or word.
+bool is_plain(const ReduceCall& call) {
+  return reducer_facts(call).total_words == 1 || call.op == ReduceOp::kMean;
+}
+
 // Whether instructions, rather than memory, may set the pace.
 bool is_heavy(const ReduceCall& call) {
-  return byte_width(call.input_type) <= 2 && reducer_facts(call).total_words > 1 &&
-         call.op != ReduceOp::kNorm2;
+  return byte_width(call.input_type) <= 2 && !is_plain(call) && call.op != ReduceOp::kNorm2;
 }
 
 i64 most_pieces(const ReduceCall& call) {
@@ -74,7 +78,7 @@ struct RowDivision {
 i64 member_vectors(const ReduceCall& call) {
   namespace tuned = tuning::rows;
   if (is_heavy(call)) return tuned::kHeavyMemberVectors;
-  return reducer_facts(call).total_words > 1 ? tuned::kMemberVectors : tuned::kPlainMemberVectors;
+  return is_plain(call) ? tuned::kPlainMemberVectors : tuned::kMemberVectors;
 }
 
 RowDivision whole_row(const ReduceCall& call, i64 count) {

@@ -61,10 +61,13 @@ template <typename Body>
 BARACUDA_INLINE auto with_axis_reducer(const ReduceCall& call, Body body) {
 #define BARACUDA_REDUCER(Reducer) body(Reducer{}, #Reducer)
   const bool floats = is_float(call.accumulator), tied = call.has_stats;
+  const bool may_overflow =
+      call.is_forward() && is_float(call.input_type) && call.input_type != ElementType::kF16;
   switch (call.op) {
     case ReduceOp::kSum:
+      return floats ? BARACUDA_REDUCER(PlainMean) : BARACUDA_REDUCER(IntegerSum);
     case ReduceOp::kMean:
-      return floats ? BARACUDA_REDUCER(Mean) : BARACUDA_REDUCER(IntegerSum);
+      return may_overflow ? BARACUDA_REDUCER(Mean) : BARACUDA_REDUCER(PlainMean);
     case ReduceOp::kProduct:
       return floats ? BARACUDA_REDUCER(Product) : BARACUDA_REDUCER(IntegerProduct);
     case ReduceOp::kMax:

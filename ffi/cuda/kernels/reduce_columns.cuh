@@ -42,30 +42,31 @@ class ColumnReduction {
     const Task task(arguments, threadIdx.x / kTeam);
     const int column = threadIdx.x % kAcross * kVector;
     Total totals[kVector];
-    BARACUDA_UNROLL
-    for (Total& total : totals) total = Total::empty();
-    if (column < task.outputs * kRun) {
+    const bool has_columns = column < task.outputs * kRun;
+    R::accumulate(totals, [&](auto absorb) {
+      if (!has_columns) return;
       constexpr auto kAxes = Config::kAxes;
       const Index top = kAxes.first_element_of(task.first_output) + column;
       Index round = task.piece * Config::kPieceRounds;
       const Index end = round + Config::kPieceRounds;
       if constexpr (kWholeRounds > 0) {
 #pragma unroll 1
-        for (; round < least(end, kWholeRounds); ++round)
-          absorb<true>(arguments, top, round, totals);
+        for (; round < least(end, kWholeRounds); ++round) read<true>(arguments, top, round, absorb);
       }
       if constexpr (kLines % kRoundLines > 0) {
-        if (round < end) absorb<false>(arguments, top, kWholeRounds, totals);
+        if (round < end) read<false>(arguments, top, kWholeRounds, absorb);
       }
-      if constexpr (Config::kMergers == 0) R::write(arguments, task.first_output + column, totals);
+    });
+    if constexpr (Config::kMergers == 0) {
+      if (has_columns) R::write(arguments, task.first_output + column, totals);
     }
     if constexpr (Config::kMergers > 0) merge_and_deliver(arguments, totals);
   }
 
  private:
-  template <bool kWhole>
-  BARACUDA_INLINE static void absorb(const ReduceArguments& arguments, Index top, Index round,
-                                     Total (&totals)[kVector]) {
+  template <bool kWhole, typename Absorb>
+  BARACUDA_INLINE static void read(const ReduceArguments& arguments, Index top, Index round,
+                                   Absorb absorb) {
     const Index line = round * kRoundLines + threadIdx.x / kAcross % kDown;
     const auto has = [line](int i) { return kWhole || line + i * kDown < kLines; };
     const auto offset = [=](int i) {
@@ -82,8 +83,8 @@ class ColumnReduction {
       A values[kBunch];
       BARACUDA_UNROLL
       for (int i = 0; i < kBunch; ++i) values[i] = fetch.value(i, column);
-      totals[column].absorb(
-          bunch_of(values, present, has, IntegersLike<A>(line), [](int i) { return i * kDown; }));
+      absorb(column, bunch_of(values, present, has, IntegersLike<A>(line),
+                              [](int i) { return i * kDown; }));
     }
   }
 

@@ -23,8 +23,6 @@ class RowTask {
   static constexpr Index kWholeRounds =
       kLines > 1 && kRun % kVector ? 0 : kLines * (kRun / kVector) / kRoundVectors;
 
-  typename R::Total total = R::Total::empty();
-
   BARACUDA_INLINE void start(Index output) {
     constexpr auto kAxes = Config::kAxes;
     first_element_ = kAxes.first_element_of(output);
@@ -41,8 +39,8 @@ class RowTask {
     fetch.load(arguments, offset, [&](int v) { return kWhole || vector_at(round, v) < kVectors; });
   }
 
-  template <bool kWhole>
-  BARACUDA_INLINE void absorb(Index round, const typename R::Fetch& fetch) {
+  template <bool kWhole, typename Use>
+  BARACUDA_INLINE static void use_bunch(Index round, const typename R::Fetch& fetch, Use use) {
     typename R::A values[kBunch * kVector];
     int lengths[kBunch], present = 0;
     BARACUDA_UNROLL
@@ -54,7 +52,7 @@ class RowTask {
       BARACUDA_UNROLL
       for (int i = 0; i < kVector; ++i) values[v * kVector + i] = fetch.value(v, i);
     }
-    total.absorb(bunch_of(
+    use(bunch_of(
         values, present, [&](int i) { return i % kVector < lengths[i / kVector]; },
         Position(vector_at(round, 0) * kVector),
         [](int i) { return i / kVector * kTeam * kVector + i % kVector; }));
@@ -72,15 +70,18 @@ class RowTask {
   Index first_element_;
 };
 
-template <typename Config, bool kWhole, typename Index>
+template <typename Config, bool kWhole, typename Index, typename Absorb>
 BARACUDA_INLINE void reduce_round(const ReduceArguments& arguments, Index round,
-                                  RowTask<Config> (&tasks)[Config::kTasks]) {
+                                  RowTask<Config> (&tasks)[Config::kTasks], Absorb absorb) {
   typename Reduction<Config>::Fetch fetches[Config::kTasks];
   BARACUDA_UNROLL
   for (int t = 0; t < Config::kTasks; ++t)
     tasks[t].template load<kWhole>(arguments, round, fetches[t]);
   BARACUDA_UNROLL
-  for (int t = 0; t < Config::kTasks; ++t) tasks[t].template absorb<kWhole>(round, fetches[t]);
+  for (int t = 0; t < Config::kTasks; ++t) {
+    RowTask<Config>::template use_bunch<kWhole>(round, fetches[t],
+                                                [&](const auto& bunch) { absorb(t, bunch); });
+  }
 }
 
 template <typename Config>
@@ -103,21 +104,25 @@ BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
   BARACUDA_UNROLL
   for (int t = 0; t < kTasks; ++t) tasks[t].start(least(output_of(t), outputs - 1));
 
-  Index round = piece;
-  if constexpr (Task::kWholeRounds > 0) {
+  typename R::Total totals[kTasks];
+  R::accumulate(totals, [&](auto absorb) {
+    Index round = piece;
+    if constexpr (Task::kWholeRounds > 0) {
 #pragma unroll 1
-    for (; round < Task::kWholeRounds; round += kPieces) {
-      reduce_round<Config, true>(arguments, round, tasks);
+      for (; round < Task::kWholeRounds; round += kPieces) {
+        reduce_round<Config, true>(arguments, round, tasks, absorb);
+      }
     }
-  }
-  if constexpr (Task::kWholeRounds < kRounds) {
+    if constexpr (Task::kWholeRounds < kRounds) {
 #pragma unroll 1
-    for (; round < kRounds; round += kPieces) reduce_round<Config, false>(arguments, round, tasks);
-  }
+      for (; round < kRounds; round += kPieces)
+        reduce_round<Config, false>(arguments, round, tasks, absorb);
+    }
+  });
 
   BARACUDA_UNROLL
   for (int t = 0; t < kTasks; ++t) {
-    const auto total = R::template merged_in_team<kTeam>(tasks[t].total);
+    const auto total = R::template merged_in_team<kTeam>(totals[t]);
     if (threadIdx.x % kTeam == 0 && output_of(t) < outputs) {
       R::deliver(arguments, output_of(t), piece, total);
     }

@@ -84,6 +84,35 @@ struct Reduction {
     Vector vectors_[Config::kBunch];
   };
 
+  // read(absorb) calls absorb(number of a total, bunch) for all of a thread's elements. It runs a
+  // second time only if a total needs care.
+  template <int kCount, typename Read>
+  BARACUDA_INLINE static void accumulate(Total (&totals)[kCount], Read read) {
+    QuickOf<Total> quick[kCount];
+    BARACUDA_UNROLL
+    for (auto& each : quick) each = QuickOf<Total>::empty();
+    read([&](int i, const auto& bunch) { quick[i].absorb(bunch); });
+    if constexpr (kHasQuick<Total>) {
+      u32 again = 0;
+      BARACUDA_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        totals[i] = Total::from(quick[i]);
+        again |= u32(totals[i].needs_care()) << i;
+      }
+      if (__builtin_expect(again == 0, 1)) return;
+      BARACUDA_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (again >> i & 1) totals[i] = Total::empty();
+      }
+      read([&](int i, const auto& bunch) {
+        if (again >> i & 1) totals[i].absorb(bunch);
+      });
+    } else {
+      BARACUDA_UNROLL
+      for (int i = 0; i < kCount; ++i) totals[i] = quick[i];
+    }
+  }
+
   // Teams are aligned runs of kTeam lanes. Every lane of the warp must call it.
   template <int kTeam>
   BARACUDA_INLINE static Total merged_in_warp(Total total) {

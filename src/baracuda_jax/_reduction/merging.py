@@ -29,7 +29,12 @@ def _widened(piece: ReduceSpec) -> ReduceSpec:
     return piece._replace(output_dtype=piece.float_accumulator) if rounds else piece
 
 
-def reduce_piece(bind: Function, piece: ReduceSpec, x: jax.Array) -> Arrays:
+def _with_freedom_of(whole: ReduceSpec, piece: ReduceSpec) -> ReduceSpec:
+    """A kernel then divides a piece's squares by the whole's degrees of freedom."""
+    return piece._replace(ddof=whole.ddof + piece.reduced - whole.reduced)
+
+
+def reduce_piece(bind: Function, whole: ReduceSpec, piece: ReduceSpec, x: jax.Array) -> Arrays:
     if piece.op in _OF_POSITIONS:
         [index] = bind(x, spec=piece)
         first, end = x.ndim + piece.axes[0], x.ndim + piece.axes[-1] + 1
@@ -37,8 +42,9 @@ def reduce_piece(bind: Function, piece: ReduceSpec, x: jax.Array) -> Arrays:
         return [index, jnp.take_along_axis(line, place, first, mode="clip").reshape(index.shape)]
     piece = _widened(piece)
     if piece.op in _OF_MOMENTS:
-        piece = piece._replace(op="moments", ddof=0)
-    if piece.op in ("moments", "prod") and piece.output_dtype == piece.float_accumulator:
+        # A piece's part of a variance fits wherever the whole does.
+        piece = piece._replace(ddof=0) if piece.op == "std" else _with_freedom_of(whole, piece)
+    if piece.op in (*_OF_MOMENTS, "prod") and piece.output_dtype == piece.float_accumulator:
         if not piece.is_differentiable:  # only floats have stats
             x = x.astype(piece.output_dtype)
         piece = piece._replace(input_dtype=x.dtype, saves_stats=True)
@@ -53,13 +59,20 @@ def gradient_of_piece(
     dy = [each.astype(piece.output_dtype) for each in operands[: piece.results]]
     if piece.op in ("mean", "moments"):
         dy[0] /= whole.reduced // piece.reduced
+    if piece.op == "std":  # only a negative last stat leaves the count to the kernel
+        dy[0] /= jnp.where(operands[-1][..., -1] < 0, math.sqrt(whole.reduced // piece.reduced), 1)
     if piece.op in _OF_MOMENTS:
-        piece = piece._replace(ddof=whole.ddof + piece.reduced - whole.reduced)
+        piece = _with_freedom_of(whole, piece)
     return list(bind(*dy, *operands[piece.results :], spec=piece))
 
 
 def _again(op: str, spec: ReduceSpec, parts: jax.Array) -> jax.Array:
     """Reduces the pieces' results, in their own type."""
+    if op in ("and", "or") and parts.dtype != bool:  # GPUs have no collective for these
+        places = jnp.arange(8 * parts.dtype.itemsize, dtype=parts.dtype)
+        places = lax.expand_dims(places, range(1, parts.ndim + 1))
+        bits = _again("min" if op == "and" else "max", spec, parts[None] >> places & 1)
+        return (bits << places).sum(0, parts.dtype)
     sample = parts.shape[-spec.core_rank :]
     return twin.reduce(ReduceSpec(op, sample, spec.axes, parts.dtype, parts.dtype), parts)[0]
 
@@ -76,18 +89,26 @@ def _position(spec: ReduceSpec, index: jax.Array, value: jax.Array) -> jax.Array
 
 
 def _moments(spec: ReduceSpec, results: Arrays, stats: Arrays) -> tuple[Arrays, Arrays]:
-    (means, variances), (centres, remainders) = results, stats
+    """Works on halves, whose differences cannot overflow."""
+    centres, remainders = stats[:2]
     centre = centres.max(spec.axes, keepdims=True)
-    offsets = centres - centre + remainders
-    remainder = _again("mean", spec, offsets)
+    offsets = centres / 2 - centre / 2 + remainders / 2
+    moved = centre / 2 + _again("mean", spec, offsets)
+    centre = jnp.where(jnp.isfinite(moved), 2 * moved, 0)
+    offsets = centres / 2 - centre / 2 + remainders / 2
+    half_remainder = _again("mean", spec, offsets)
+    remainder = 2 * half_remainder
     freedom = spec.reduced - spec.ddof if spec.reduced > spec.ddof else math.nan
-    spread = _again("mean", spec, variances + (offsets - remainder) ** 2)
-    variance = spread * (spec.reduced / freedom)
+    share = math.sqrt(1 / math.prod(centres.shape[axis] for axis in spec.axes))
+    between, correction = (offsets - half_remainder) * (2 * share), spec.reduced / freedom
     if spec.op == "std":
-        root = jnp.sqrt(variance)
-        return [root], [centre, remainder, jnp.where(root == 0, 0, 1 / freedom / root)]
-    mean = jnp.where(jnp.isfinite(remainder), centre + remainder, _again("mean", spec, means))
-    return [mean, variance][-spec.results :], [centre, remainder]
+        root = _again("norm2", spec, jnp.hypot(results[0] * share, between))
+        return [root * math.sqrt(correction)], [centre, remainder, -root]
+    spreads = [_again("sum", spec, results[-1] + (between * math.sqrt(correction)) ** 2)]
+    if spec.op == "moments":
+        rough = _again("mean", spec, results[0])
+        spreads.insert(0, jnp.where(jnp.isfinite(remainder), centre + remainder, rough))
+    return spreads, [centre, remainder]
 
 
 def _product(spec: ReduceSpec, stats: Arrays) -> tuple[Arrays, Arrays]:
@@ -105,7 +126,9 @@ def _product(spec: ReduceSpec, stats: Arrays) -> tuple[Arrays, Arrays]:
 
 def _stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
     if spec.op == "norm2":
-        return [y]
+        [norms], huge = stats, twin.huge(y.dtype)
+        in_huge_units = _again("norm2", spec, jnp.where(norms < 0, norms, norms / huge))
+        return [jnp.where(y == jnp.inf, -in_huge_units, y)]
     if spec.op == "logsumexp":
         peaks, weights = stats
         peak = peaks.max(spec.axes, keepdims=True)

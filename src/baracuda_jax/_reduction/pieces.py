@@ -1,8 +1,8 @@
 """Divides a reduction among devices while it is lowered, so that its input is never gathered.
 
 Under explicit mesh axes, a piece is a shard. Under automatic ones the sharding is not known yet, so
-the first reduced axis is cut into as many pieces as it could have shards. Their number becomes a
-leading axis, along which XLA can split the call.
+each reduced axis is cut into as many parts as it could have shards. Their number becomes a kept
+axis, along which XLA can split the call.
 """
 
 import functools
@@ -18,30 +18,66 @@ from baracuda_jax._core.explicit import Function
 from baracuda_jax._reduction import merging, twin
 from baracuda_jax._reduction.specs import ReduceSpec
 
-# A sample that follows leading axes is seldom the sharded part. It is cut only where that is cheap.
-_LEAST_PIECE = 1024
+# Where a reduced axis turns out not to be sharded, cutting it must cost little.
+_SMALL_SHARD = 2**18  # elements, for which the launch takes most of the time
+_LEAST_PIECE = 256
+_LEAST_RUN = 128  # of neighbouring elements
 
 
-def _automatic_pieces(spec: ReduceSpec, ctx: Any) -> int:
-    x = ctx.avals_in[0]
-    is_constant = all(isinstance(size, int) for size in (*x.shape, *spec.sample))
-    if spec.partition is None or not is_constant or spec.op in ("and", "or"):
-        return 1  # GPUs have no collective for the last two
-    mesh = x.sharding.mesh
-    shards = sharding.most_shards(ctx) if mesh.empty else explicit.shard_count(mesh, mesh.auto_axes)
-    count = math.gcd(spec.sample[0], shards)
-    return count if x.ndim == spec.core_rank or spec.reduced >= count * _LEAST_PIECE else 1
+def _automatic_cuts(spec: ReduceSpec, ctx: Any) -> dict[int, int]:
+    """The number of parts of each reduced axis that is cut."""
+    shards, cuts = sharding.automatic_shards(ctx), dict[int, int]()
+    if spec.partition is None or shards == 1:
+        return {}
+    leading = ctx.avals_in[0].shape[: -spec.core_rank]
+    is_small = math.prod(leading) * math.prod(spec.sample) <= shards * _SMALL_SHARD
+    for axis in spec.axes:
+        count = math.gcd(spec.sample[axis], shards)
+        piece = spec.reduced // (count * math.prod(cuts.values()))
+        run = math.prod(spec.sample[axis:]) // count
+        is_outermost = not leading and axis == spec.axes[0]  # most often the sharded one
+        is_cheap = is_small or (piece >= _LEAST_PIECE and run >= _LEAST_RUN)
+        if count > 1 and (is_outermost or is_cheap):
+            cuts[axis] = count
+    return cuts
 
 
-def _on_cuts(function: Function, rank: int, count: int, *operands: jax.Array) -> list[jax.Array]:
-    """Cuts the first of `rank` core axes. An operand with size 1 there is repeated."""
-    axis = operands[0].ndim - rank
+def _on_cuts(
+    of_piece: Callable[..., Any], spec: ReduceSpec, cuts: dict[int, int], *operands: jax.Array
+) -> list[jax.Array]:
+    """Puts an axis of parts before each cut axis. An operand with size 1 there is repeated."""
+    leading = operands[0].ndim - spec.core_rank
+    shape, reduced, of_parts = list[int](), list[bool](), list[int]()
+    for axis, size in enumerate(spec.sample, -spec.core_rank):
+        if axis in cuts:
+            of_parts.append(leading + len(shape))
+            shape.append(cuts[axis])
+        shape.append(size // cuts.get(axis, 1))
+        reduced += [False] * (axis in cuts) + [axis in spec.axes]
+    # An index needs neighbouring axes, so there all parts go in front.
+    is_moved = spec.op in ("argmax", "argmin")
+    places = list(range(leading, leading + len(cuts))) if is_moved else of_parts
+    order = [i for i in range(len(shape)) if not (is_moved and leading + i in of_parts)]
+    order = order[[reduced[i] for i in order].index(True) :]
+    piece = spec._replace(
+        sample=tuple(shape[i] for i in order),
+        axes=tuple(axis for axis, i in enumerate(order, -len(order)) if reduced[i]),
+        partition=None,
+    )
 
     def cut(x: jax.Array) -> jax.Array:
-        x = jnp.repeat(x, count, axis) if x.shape[axis] == 1 else x
-        return x.reshape(*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :])
+        for count, at in zip(cuts.values(), of_parts, strict=True):
+            x = jnp.repeat(x, count, at) if x.shape[at] == 1 else x
+            x = x.reshape(*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :])
+        return jnp.moveaxis(x, of_parts, places)
 
-    return [jax.lax.collapse(y, axis, axis + 2) for y in function(*map(cut, operands))]
+    def joined(y: jax.Array) -> jax.Array:
+        y = jnp.moveaxis(y, places, of_parts)
+        for at in reversed(of_parts):
+            y = jax.lax.collapse(y, at, at + 2)
+        return y
+
+    return list(map(joined, of_piece(piece, *map(cut, operands))))
 
 
 def _is_cut(spec: ReduceSpec) -> bool:
@@ -73,16 +109,15 @@ def _divide(
         on_pieces = explicit.on_each_shard(functools.partial(of_piece, piece), ctx.avals_in, like_x)
         merged = explicit.partitioned_by_xla(merge, ctx.avals_out)
         return lambda *operands: merged(on_pieces(*operands))
-    count = _automatic_pieces(spec, ctx)
-    if count == 1 or not has_kernel:
+    cuts = _automatic_cuts(spec, ctx) if has_kernel else {}
+    if not cuts:
         return None
-    piece = spec._replace(sample=(spec.sample[0] // count, *spec.sample[1:]), partition=None)
-    on_cuts = functools.partial(_on_cuts, functools.partial(of_piece, piece), spec.core_rank, count)
+    on_cuts = functools.partial(_on_cuts, of_piece, spec, cuts)
     return explicit.partitioned_by_xla(lambda *operands: merge(on_cuts(*operands)), ctx.avals_out)
 
 
 def divide_forward(bind: Function, spec: ReduceSpec, *others: Any) -> Function | None:
-    of_piece = functools.partial(merging.reduce_piece, bind)
+    of_piece = functools.partial(merging.reduce_piece, bind, spec)
     merge = functools.partial(merging.merge, spec)
     return _divide(twin.reduce, of_piece, merge, bind, spec, *others)
 

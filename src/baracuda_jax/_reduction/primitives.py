@@ -10,6 +10,7 @@ from jax.interpreters import ad
 
 from baracuda_jax import _native
 from baracuda_jax._core.autodiff import define_linear, define_transpose
+from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.primitive import ResultType, define_primitive
 from baracuda_jax._reduction import pieces, twin
 from baracuda_jax._reduction.specs import ReduceSpec
@@ -53,7 +54,22 @@ def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
     words = math.prod(spec.sample) * spec.input_dtype.itemsize // _BYTES_FOR_EACH_WORD
     if isinstance(words, int) and not _uses_scratch(spec, words):
         return []
-    return [((*x.shape[: -spec.core_rank], words), np.uint32)]
+    kept = [x.shape[axis] for axis in spec.kept_axes]
+    if not isinstance(words, int):
+        return [((*x.shape[: -spec.core_rank], words), np.uint32)]
+    return [((*x.shape[: -spec.core_rank], *kept, words // math.prod(kept)), np.uint32)]
+
+
+def _kept_axes(spec: ReduceSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
+    rank = operands[0].ndim
+    return [tuple(rank + axis for axis in spec.kept_axes)] * (len(operands) + len(results))
+
+
+def _kept_forward(spec: ReduceSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
+    kept, leading = _kept_axes(spec, operands, results), operands[0].ndim - spec.core_rank
+    if len(results) > spec.results + spec.saves_stats:  # scratch has no reduced axes
+        kept[-1] = tuple(range(leading, leading + len(spec.kept_axes)))
+    return kept
 
 
 reduce_p = define_primitive(
@@ -64,6 +80,7 @@ reduce_p = define_primitive(
     cuda_scratch=_scratch,
     core_sharding=_kept_sharding,
     divide=pieces.divide_forward,
+    kept_axes=_kept_forward,
 )
 reduce_backward_p = define_primitive(
     "reduce_backward",
@@ -72,6 +89,7 @@ reduce_backward_p = define_primitive(
     target="baracuda_reduce_backward_v1",
     core_sharding=lambda spec, *_: spec.partition or (),
     divide=pieces.divide_backward,
+    kept_axes=_kept_axes,
 )
 # Runs only in forward mode and in higher derivatives.
 reduce_tangent_p = define_primitive(

@@ -51,6 +51,11 @@ class ReduceSpec(NamedTuple):
         return any(self.partition or ())
 
     @property
+    def kept_axes(self) -> tuple[int, ...]:
+        """Of the sample, counted from the end."""
+        return tuple(axis for axis in range(-self.core_rank, 0) if axis not in self.axes)
+
+    @property
     def reduced(self) -> int:
         return math.prod(self.sample[axis] for axis in self.axes)
 

@@ -74,22 +74,55 @@ class _Rows:
         return root * unit, self.x / unit * slope
 
     def log_sum_exp(self) -> tuple[jax.Array, jax.Array]:
-        """The result and its gradient."""
+        """The result and its gradient. Without a peak's term, small ones keep their digits."""
         info = np.finfo(self.x.dtype)
         peak = self._peak(self.x, info.min, info.max)
-        powers = jnp.exp(self.x - peak)
-        total = self.sum(powers)
-        return peak + jnp.log(total), powers / jnp.where(total == 0, 1, total)
+        powers, is_peak = jnp.exp(self.x - peak), (self.x == peak).astype(self.x.dtype)
+        rest = self.sum(powers - is_peak) + (self.sum(is_peak) - 1)
+        return peak + jnp.log1p(rest), powers / jnp.where(rest == -1, 1, 1 + rest)
 
-    def deviations(self) -> jax.Array:
-        """From a rough mean first. That lies among the elements, so a constant's are exactly 0."""
-        rough = self.sum(lax.stop_gradient(self.x)) / self.count
+    def mean(self) -> jax.Array:
+        """A sum that overflows is taken again in larger units."""
+        unit, largest = huge(self.x.dtype), np.finfo(self.x.dtype).max
+        plain, scaled = self.sum(self.x), self.sum(self.x / unit) / self.count
+        rescaled = jnp.where(jnp.isinf(scaled), scaled, (scaled * unit).clip(-largest, largest))
+        return jnp.where(jnp.isfinite(plain), plain / self.count, rescaled)
+
+    def deviations(self) -> tuple[jax.Array, jax.Array]:
+        """From the mean, and their unit: a power of two near the largest element."""
+        tiny = np.finfo(self.x.dtype).tiny
         low, high = -self._peak(-self.x, None, None), self._peak(self.x, None, None)
-        shifted = self.x - jnp.fmin(jnp.fmax(rough, low), high)
-        return shifted - self.sum(shifted) / self.count
+        unit = _binade(jnp.fmax(-low, high).clip(tiny, 1 / tiny))
+        scaled = self.x / unit
+        # From a rough mean first. That lies among the elements, so a constant's are exactly 0.
+        rough = self.sum(lax.stop_gradient(scaled)) / self.count
+        shifted = scaled - jnp.fmin(jnp.fmax(rough, low / unit), high / unit)
+        return shifted - self.sum(shifted) / self.count, unit
+
+    def spread(self) -> tuple[jax.Array, jax.Array]:
+        """The variance in the square of that unit, and the unit."""
+        deviations, unit = self.deviations()
+        return self.sum(deviations**2) / self.freedom, unit
 
     def variance(self) -> jax.Array:
-        return self.sum(self.deviations() ** 2) / self.freedom
+        scaled, unit = self.spread()
+        return scaled * unit * unit
+
+    def standard_deviation(self) -> jax.Array:
+        scaled, unit = self.spread()
+        return jnp.sqrt(scaled) * unit
+
+
+def huge(dtype: Any) -> float:
+    """About the root of the largest float: `kHuge` of ffi/common/floats.h."""
+    return float(2.0 ** (np.finfo(dtype).maxexp // 2))
+
+
+def _binade(x: jax.Array) -> jax.Array:
+    """The largest power of two that is at most a positive, normal x."""
+    bits = lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
+    fraction = np.finfo(x.dtype).nmant
+    return lax.bitcast_convert_type(bits >> fraction << fraction, x.dtype)
 
 
 def doubled(x: jax.Array, times: jax.Array) -> jax.Array:
@@ -109,15 +142,15 @@ def _root(square: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 _OF_FLOATS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
     "sum": lambda rows: [rows.sum(rows.x)],
-    "mean": lambda rows: [rows.sum(rows.x) / rows.count],
+    "mean": lambda rows: [rows.mean()],
     "prod": lambda rows: [rows.product()],
     "max": lambda rows: [rows.extreme("max")],
     "min": lambda rows: [rows.extreme("min")],
     "norm2": lambda rows: [rows.norm()[0]],
     "logsumexp": lambda rows: [rows.log_sum_exp()[0]],
     "var": lambda rows: [rows.variance()],
-    "std": lambda rows: [jnp.sqrt(rows.variance())],
-    "moments": lambda rows: [rows.sum(rows.x) / rows.count, rows.variance()],
+    "std": lambda rows: [rows.standard_deviation()],
+    "moments": lambda rows: [rows.mean(), rows.variance()],
 }
 _EXACT: dict[str, Callable[..., jax.Array]] = {
     "sum": lax.reduce_sum,
@@ -166,10 +199,11 @@ def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
         return [rows.norm()[1]]
     if spec.op == "logsumexp":
         return [rows.log_sum_exp()[1]]
-    halved = rows.deviations() / rows.freedom
+    deviations, unit = rows.deviations()
+    halved = deviations / rows.freedom
     if spec.op == "std":
-        return [halved * _root(rows.variance())[1]]
-    return [1 / rows.count, 2 * halved][-spec.results :]
+        return [halved * _root(rows.spread()[0])[1]]
+    return [1 / rows.count, 2 * halved * unit][-spec.results :]
 
 
 def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
