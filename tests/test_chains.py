@@ -43,7 +43,7 @@ def assert_near(y, expected, dtype):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_integer_chains(seed, implementation):
-    rng = np.random.default_rng(seed)
+    rng, overflow = np.random.default_rng(seed), "saturate" if seed % 3 else "wrap"
     shape, dtype = random_shape(rng), rng.choice(["int32", "int32", *WORDS])
     steps, acc = random_steps(rng, shape), draw(rng, shape, rng.choice(WORDS))
     a, b = random_factors(rng, shape, WORDS[:2])
@@ -52,12 +52,13 @@ def test_integer_chains(seed, implementation):
 
     @jax.jit
     def both(acc, a, b, p, q, steps):
-        fused = quant.matmul(a, b, *steps, dtype=dtype, a_zero_point=p, b_zero_point=q)
-        return quant.apply(acc, *steps, dtype=dtype), fused
+        result = {"dtype": dtype, "overflow": overflow}
+        fused = quant.matmul(a, b, *steps, a_zero_point=p, b_zero_point=q, **result)
+        return quant.apply(acc, *steps, **result), fused
 
     sources = acc, exact.product(a, b, p, q)
     for y, source in zip(both(acc, a, b, p, q, steps), sources, strict=True):
-        assert_array_equal(y, exact.chain(source, steps, dtype), strict=True)
+        assert_array_equal(y, exact.chain(source, steps, dtype, overflow), strict=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
@@ -182,14 +183,6 @@ def test_empty_axes(a, b, dtype, implementation):
     y = quant.matmul(np.ones(a, dtype), np.ones(b, dtype), quant.Add(5), quant.Scale([2] * b[1]))
     assert_array_equal(y, np.full((*a[:-1], b[1]), 10))
     assert_array_equal(quant.apply(y, quant.Sub(np.ones(b[1], int))), y - 1)
-
-
-def test_arithmetic_wraps_and_scaling_saturates(implementation):
-    ends = np.int32([exact.HIGH, exact.LOW])
-    assert quant.apply(ends, quant.Add(1), quant.Min(0)).tolist() == [exact.LOW, exact.LOW + 1]
-    assert quant.apply(ends, quant.ShiftLeft(1)).tolist() == [-2, 0]
-    assert quant.apply(ends, quant.Scale(-2)).tolist() == [exact.LOW, exact.HIGH]
-    assert quant.apply(ends, dtype=np.uint8).tolist() == [255, 0]
 
 
 @pytest.mark.parametrize("step", [quant.Min, quant.Max])

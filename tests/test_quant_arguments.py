@@ -1,5 +1,7 @@
 """What `quant` accepts, and how it refuses the rest."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,8 +41,8 @@ def test_arguments_as_people_type_them(wide, implementation, strict_promotion):
 
 
 @pytest.mark.parametrize("dtype", [np.uint32, np.int64])
-def test_wide_traced_values_wrap_unless_they_are_bounds(dtype, x64):
-    function = jax.jit(lambda v: apply(np.int32([5]), Add(v), quant.Min(v)))
+def test_wide_traced_bounds_saturate_even_where_steps_wrap(dtype, x64):
+    function = jax.jit(lambda v: apply(np.int32([5]), Add(v), quant.Min(v), overflow="wrap"))
     assert function(dtype(2**32 - 1)).tolist() == [4]
 
 
@@ -139,3 +141,16 @@ def test_bad_values(call, message):
 def test_bad_types(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+def test_plain_numbers_as_scales_pass_a_type_checker(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    program = """
+from baracuda_jax import quant
+import numpy as np
+quant.apply(np.ones(2, np.int32), quant.Scale(0.5), quant.Scale([0.5, quant.Scaler(2)]))
+quant.rescale(np.ones(2, np.int32), np.float32([0.5, 2]))
+quant.Scale("half")
+"""
+    report, *_ = api.run(["--cache-dir", str(tmp_path), "--follow-imports=silent", "-c", program])
+    assert re.findall(r":(\d+): error", report) == ["6"], report

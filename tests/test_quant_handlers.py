@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from tests.support import fixed_point as exact
+
 X = np.int32([[7], [-5]])
 A, B = np.uint8([[1, 2], [3, 4]]), np.int8([[[1, 0], [-1, 2]]])
 Y = np.zeros((2, 2), np.int32)
@@ -42,6 +44,10 @@ def call(target, result, *operands, steps=(), ties=None, **changes):
         (7, 8, [3, 1, 5], [11, -7]),
         (8, 0, [-1, 0, 0, 9], [2**31 - 1, -(2**31)]),
         (8, 4, [-1, 1, -1, 9], [5, 11]),
+        (16, 0, [2**31 - 1], [2**31 - 1, 2**31 - 6]),
+        (19, 0, [2**30], [2**31 - 1, -(2**31)]),
+        (26, 0, [3, 94, 0, 9], [9, 9]),
+        (38, 0, [2**16, 2**16], [2**31 - 1] * 2),
     ],
 )
 def test_each_step_keeps_its_number(step, ties, values, expected):
@@ -63,6 +69,9 @@ def test_a_short_axis_is_read_at_its_start():
 
 def test_any_shift_and_tie_rule_give_some_result():
     assert len(call("apply", X, X, *map(word, [-(2**31), -1, 99]), steps=[7], ties=[8])) == 2
+    for shift in -1, 2**31 - 1:
+        values = map(word, [exact.LOW] * 2 + [-1, shift, exact.LOW, exact.HIGH, 99])
+        assert len(call("apply", X, X, *values, steps=[38, 26], ties=[0, 8])) == 2
 
 
 def test_the_matmul_keeps_its_meaning():
@@ -78,6 +87,12 @@ def test_the_matmul_keeps_its_meaning():
         ("apply", X, [X, X], {}, "wrong number of operands"),
         ("apply", X, [X] * 200, {"steps": [0] * 199}, "too many operands"),
         ("apply", X, [X, X], {"steps": [9]}, "unknown step"),
+        ("apply", X, [X] * 5, {"steps": [10]}, "unknown step"),
+        ("apply", X, [X, X], {"steps": [48]}, "unknown step"),
+        ("apply", X, [X], {"axis_order": np.int64([0, 1, 0])}, "axis_order must permute"),
+        ("apply", X, [X], {"axis_order": np.int64([0, 1, 1, 1])}, "axis_order must permute"),
+        ("apply", X, [X], {"axis_order": np.int64([0, 2, 0, 1])}, "axis_order must permute"),
+        ("apply", X, [X], {"axis_order": np.int64([0, 1] * 3)}, "axis_order must permute"),
         ("apply", X, [X, X], {"steps": [-1]}, "unknown step"),
         ("apply", X, [X, X], {"steps": [0], "ties": [1]}, "unknown tie rule"),
         ("apply", X, [X, X], {"steps": [0], "ties": [0, 0]}, "the same length"),

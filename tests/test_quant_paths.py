@@ -55,6 +55,7 @@ def test_the_case_takes_its_path_and_compiles(shape, dtype, of_value, access, fa
 def test_the_case_is_exact_at_any_alignment(shape, dtype, of_value, access, facts):
     add, *others = steps_for(shape, of_value)
     x = exact.draw(np.random.default_rng(1), shape, dtype)
+    x.flat[:: x.size // 2] = np.iinfo(dtype).max  # where an int32 then overflows
     expected = exact.chain(x, [add, *others], np.int16)
     assert_array_equal(quant.apply(x, add, *others, dtype=np.int16), expected)
 
@@ -73,7 +74,8 @@ def test_every_step_compiles(dtype, architecture, compiler):
     kinds = quant.Add, quant.Sub, quant.SubFrom, quant.Mul, quant.Min, quant.Max
     mixed = quant.Scale([quant.Scaler(3, policy) for policy in ("even", "odd") * 4])
     steps = [*(kind(v) for kind in kinds), quant.AddOuter(v, v), quant.Scale(0.1), mixed]
-    assert_compiles([planned((8, 8), dtype, steps, dtype)], architecture)
+    tiny = [quant.AddOuter(v, v), quant.Scale(3 * 2.0**-63)]
+    assert_compiles([planned((8, 8), dtype, each, dtype) for each in (steps, tiny)], architecture)
 
 
 def test_a_kernel_serves_any_batch_and_any_scale():

@@ -242,6 +242,32 @@ def test_columns_and_the_inner_axis_stay_sharded(of_a, of_b, kinds, mapped, mesh
     assert set(COLLECTIVE.findall(text)) == kinds
 
 
+@pytest.mark.parametrize("spec", [jax.P(None, "b"), jax.P(None, ("a", "b"))], ids=str)
+def test_columns_stay_sharded_under_any_mesh_axes(spec, mesh):
+    rng = np.random.default_rng(0)
+    a, b = exact.draw(rng, (2, 3, 8), "uint8"), exact.draw(rng, (8, 12), "int8")
+
+    def steps(b):
+        return quant.AddMatMul(a, b), quant.Add(np.arange(3)[:, None]), quant.Scale(SCALERS * 2)
+
+    def function(a, b):
+        return quant.matmul(a, b, *steps(b), a_zero_point=7, b_zero_point=np.arange(12))
+
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(b, spec)
+        y, text = jax.jit(function)(a, sharded), compiled_text(function, a, sharded)
+    assert_array_equal(y, exact.chain(exact.product(a, b, 7, np.arange(12)), steps(b)))
+    assert MATMUL in text and not COLLECTIVE.search(text)
+
+
+def test_a_large_value_that_several_sharded_axes_share(mesh):
+    acc, value = np.ones((4, 4, 2**17), np.int32), np.arange(2**17, dtype=np.int32)
+    function = jax.jit(lambda acc: quant.apply(acc, quant.Add(value)))
+    sharded = jax.device_put(acc, NamedSharding(mesh, jax.P("a", "b")))
+    assert_array_equal(function(sharded), acc + value)
+    assert not COLLECTIVE.search(compiled_text(function, sharded))
+
+
 def test_large_weights_are_copied_once_for_each_device(mesh):
     a, b = np.ones((4, 4, 4, 4, 1024), np.int8), np.ones((1024, 1024), np.int8)
     with jax.set_mesh(mesh):

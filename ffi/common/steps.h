@@ -19,7 +19,13 @@ enum class StepOp {
   kScaleWrapping,    // multiplier, shift, [ties]
   kScaleSaturating,  // the multiplier's low word, shift, its high word, zero point, [ties]
   kAddMatMul,        // a, b
+  kScaleTiny,        // as kScaleSaturating, with shifts up to 94
 };
+
+// What a step on integers does with a result that int32 cannot hold. A step's number is its op plus
+// kOverflowUnit times this.
+enum class Overflow { kWrap, kSaturate, kKeep };
+inline constexpr int kOverflowUnit = 16;
 
 // A tie goes down if an odd number of the set bits' conditions hold for the integer above it.
 enum Ties { kTiesAlways = 1, kTiesIfPositive = 2, kTiesIfOdd = 4, kTiesInLastValue = 8 };
@@ -27,11 +33,11 @@ enum Ties { kTiesAlways = 1, kTiesIfPositive = 2, kTiesIfOdd = 4, kTiesInLastVal
 inline constexpr int kMostStepValues = 5;
 
 BARACUDA_INLINE constexpr bool scales(StepOp op) {
-  return op == StepOp::kScaleWrapping || op == StepOp::kScaleSaturating;
+  return op == StepOp::kScaleWrapping || op == StepOp::kScaleSaturating || op == StepOp::kScaleTiny;
 }
 
 BARACUDA_INLINE constexpr int value_count(StepOp op, int ties) {
-  const int own = op == StepOp::kScaleSaturating ? 4 : op >= StepOp::kAddOuter ? 2 : 1;
+  const int own = scales(op) && op != StepOp::kScaleWrapping ? 4 : op >= StepOp::kAddOuter ? 2 : 1;
   return own + (ties == kTiesInLastValue);
 }
 

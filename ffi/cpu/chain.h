@@ -1,5 +1,6 @@
 // Runs a chain of steps on a tile of accumulators in scratch, and stores the tile in the result.
-// Each value is first laid out like the tile, so that a step is one flat loop.
+// Each value is first laid out like the tile, so that a step is one flat loop. An element that
+// overflows a watched step is finished on its own, and put back before the tile is stored.
 #pragma once
 
 #include "cpu/chain_loops.h"
@@ -35,14 +36,20 @@ class Chain {
   // No tile has more than `words`, and all have the same pitch.
   Chain(const ChainCall& call, i64 words, ScratchLayout& layout);
 
-  void lay_out(const Operand& operand, const Tile& tile, char* to) const;
+  // The operand's words for the tile: where they lie if a step can read them there, else in `room`.
+  const char* words_of(const Operand& operand, const Tile& tile, char* room) const;
 
-  // `products` are tiles like `acc`, for the steps that add one.
-  void finish(const Tile& tile, char* acc, char* const* products, char* scratch,
+  // The steps start from `source`, which may be `acc`. `products` are tiles like it, for the steps
+  // that add one.
+  void finish(const Tile& tile, const char* source, char* acc, char* const* products, char* scratch,
               ReadAhead ahead = {}) const;
 
  private:
+  void lay_out(const Operand& operand, const Tile& tile, char* to) const;
   Laid value(int index, const Tile& tile, char* scratch) const;
+  // Takes one element through `step` and those after it, in 64 bits.
+  i32 finish_wide(const Tile& tile, Overflowed element, const Step* step,
+                  char* const* products) const;
   void store(const Tile& tile, const char* acc) const;
 
   const ChainCall& call_;
@@ -50,6 +57,7 @@ class Chain {
   const i64 word_;
   std::vector<i64> staging_;  // for each operand that is a step's value
   const i64 staged_;          // the Tile that each staging holds
+  i64 overflowed_ = 0;        // room for a watched step's list
 };
 
 }  // namespace baracuda::cpu

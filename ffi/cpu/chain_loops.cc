@@ -65,12 +65,19 @@ void repeat(ElementType type, const void* from, i64 count, void* to) {
 
 template <typename A>
 struct Accumulators {
-  A* words;
+  const A* from;
+  A* to;
   i64 count;
   ReadAhead& ahead;
+
+  Accumulators(StepWords words, ReadAhead& ahead)
+      : from(reinterpret_cast<const A*>(words.from)),
+        to(reinterpret_cast<A*>(words.to)),
+        count(words.count),
+        ahead(ahead) {}
 };
 
-// Replaces each vector of acc with update(vector, values).
+// Replaces each vector of acc with update(vector, values, index of its first word).
 template <typename A, int kValues, typename Update>
 BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update update) {
   Vector<A> values[kValues];
@@ -86,7 +93,7 @@ BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update up
     constexpr i64 kUnrolled = 4 * kLanes<A>;
     const auto update_at = [&](i64 i) __attribute__((always_inline)) {
       reload(i);
-      store(acc.words + i, update(load_at(acc.words + i), values));
+      store(acc.to + i, update(load_at(acc.from + i), values, i));
     };
     i64 i = 0;
     for (; i + kUnrolled <= acc.count; i += kUnrolled) {
@@ -108,16 +115,26 @@ BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update up
 
 template <StepOp kOp, typename A>
 void arithmetic(const Laid* laid, Accumulators<A> acc) {
-  update_all<A, value_count(kOp, 0)>(laid, acc, [](Vector<A> acc, const Vector<A>* values) {
+  update_all<A, value_count(kOp, 0)>(laid, acc, [](Vector<A> acc, const Vector<A>* values, i64) {
     return after_step<kOp>(acc, values);
   });
+}
+
+// Inline, because a call in a loop would make it spill its vectors.
+BARACUDA_INLINE Overflowed* list_overflows(Words before, Words overflows, u32 first,
+                                           Overflowed* to) {
+#pragma GCC unroll 1
+  for (u32 lane = 0; lane < kLanes<u32>; ++lane) {
+    if (overflows[lane] >> 31) *to++ = {first + lane, i32(before[lane])};
+  }
+  return to;
 }
 
 // A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
 template <StepOp kOp, int kTies>
 void scale_with(const Laid* laid, Accumulators<u32> acc) {
   constexpr int kValues = value_count(kOp, kTies);
-  update_all<u32, kValues>(laid, acc, [&](Words acc, const Words* values) {
+  update_all<u32, kValues>(laid, acc, [&](Words acc, const Words* values, i64) {
     Vector<u64> halves[2];
     BARACUDA_UNROLL
     for (int odd = 0; odd < 2; ++odd) {
@@ -135,7 +152,7 @@ void scale_with(const Laid* laid, Accumulators<u32> acc) {
 // product does, once its last bit says whether the low word held anything.
 template <int kTies>
 void scale_high_words(const Laid* multipliers, i32 shift, Accumulators<u32> acc) {
-  update_all<u32, 1>(multipliers, acc, [shift](Words acc, const Words* multiplier) {
+  update_all<u32, 1>(multipliers, acc, [shift](Words acc, const Words* multiplier, i64) {
     const Vector<i32> product = high_product(acc, *multiplier) | ((acc * *multiplier == 0) + 1);
     return Words(rounded_shift(product, splat(shift - 32), splat(kTies)));
   });
@@ -154,21 +171,49 @@ void scale(int ties, const Laid* laid, Accumulators<u32> acc) {
 }
 
 template <typename A, StepOp kOp = StepOp::kAdd>
-void step(StepOp op, int ties, const Laid* values, i64 count, void* acc, ReadAhead& ahead) {
+void step(StepOp op, int ties, const Laid* values, StepWords words, ReadAhead& ahead) {
   if (op != kOp) {
     if constexpr (kOp < StepOp::kScaleSaturating) {
       constexpr StepOp kNext{int(kOp) + 1};
-      step<A, kNext>(op, ties, values, count, acc, ahead);
+      step<A, kNext>(op, ties, values, words, ahead);
     }
   } else if constexpr (!scales(kOp)) {
-    arithmetic<kOp, A>(values, {static_cast<A*>(acc), count, ahead});
+    arithmetic<kOp, A>(values, {words, ahead});
   } else if constexpr (kIsInteger<A>) {
-    scale<kOp>(ties, values, {static_cast<A*>(acc), count, ahead});
+    scale<kOp>(ties, values, {words, ahead});
   }
 }
 
+template <StepOp kOp>
+i64 watch(const Laid* laid, Accumulators<u32> acc, Overflowed* const list) {
+  Overflowed* end = list;
+  update_all<u32, value_count(kOp, 0)>(
+      laid, acc, [&end](Words acc, const Words* values, i64 first) {
+        const Words result = scales(kOp) ? acc : after_step<kOp>(acc, values);
+        const Words overflows = overflow_of<kOp>(acc, values, result, high_product);
+        if (__builtin_expect(any(overflows), 0)) {
+          end = list_overflows(acc, overflows, first, end);
+        }
+        return result;
+      });
+  return end - list;
+}
+
+template <StepOp kOp = StepOp::kAdd>
+i64 watched_step(StepOp op, const Laid* values, StepWords words, ReadAhead& ahead,
+                 Overflowed* list) {
+  if constexpr (kOp < StepOp::kScaleTiny) {
+    constexpr StepOp kNext{int(kOp) + 1};
+    if (op != kOp) return watched_step<kNext>(op, values, words, ahead, list);
+  }
+  if constexpr (is_watched(kOp, Overflow::kKeep) && kOp != StepOp::kAddMatMul) {
+    return watch<kOp>(values, {words, ahead}, list);
+  }
+  return 0;
+}
+
 template <typename A>
-constexpr ChainLoops kLoops{widen<A>, narrow<A>, repeat<A>, step<A>};
+constexpr ChainLoops kLoops{widen<A>, narrow<A>, repeat<A>, step<A>, watched_step<>};
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 // The loops of a chain of steps on one type of accumulator, compiled for each instruction set.
 #pragma once
 
-#include "common/steps.h"
+#include "common/exact_steps.h"
 #include "cpu/read_ahead.h"
 #include "cpu/table.h"
 #include "handlers/element_type.h"
@@ -14,13 +14,29 @@ struct Laid {
   bool is_uniform;
 };
 
+// A word of a tile that a watched step overflowed, and what it held before.
+struct Overflowed {
+  u32 index;
+  i32 before;
+};
+
+// A step reads words at `from`, and up to kReach past them, and writes them to `to`. The two may be
+// the same.
+struct StepWords {
+  const char* from;
+  char* to;
+  i64 count;
+};
+
 struct ChainLoops {
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen)(ElementType, const void* from, i64 count, void* to);
   void (*narrow)(ElementType, bool wraps, const void* from, i64 count, void* to);
   // Writes one element `count` times.
   void (*repeat)(ElementType, const void* from, i64 count, void* to);
-  void (*step)(StepOp, int ties, const Laid* values, i64 count, void* acc, ReadAhead&);
+  void (*step)(StepOp, int ties, const Laid* values, StepWords, ReadAhead&);
+  // For a watched step on integers. It lists up to kReach words past `count`, and says how many.
+  i64 (*watched_step)(StepOp, const Laid* values, StepWords, ReadAhead&, Overflowed*);
 };
 
 }  // namespace baracuda::cpu

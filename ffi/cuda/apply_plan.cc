@@ -34,7 +34,7 @@ class ApplyPlan {
     std::string steps;
     for (const Step& step : call_.steps) {
       steps += (steps.empty() ? "" : ", ") + std::string("cuda::StepOn<");
-      steps += listed({int(step.op), step.ties});
+      steps += listed({int(step.op), int(step.overflow), step.ties});
       for (int v = 0; v < step.values(); ++v) steps += ",\n    " + operand_type(step.first + v);
       steps += ">";
     }

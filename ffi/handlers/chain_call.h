@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/steps.h"
+#include "common/exact_steps.h"
 #include "handlers/request.h"
 
 namespace baracuda {
@@ -31,6 +31,7 @@ struct Operand {
 
 struct Step {
   StepOp op;
+  Overflow overflow;
   int ties;
   int first;  // of its values among the operands; for kAddMatMul, its place among the products
 

@@ -55,11 +55,17 @@ class ChainReader {
                 ties = request_.attributes.integers("ties");
     require(ops.size() == ties.size(), "steps and ties must have the same length");
     for (size_t i = 0; i < ops.size(); ++i) {
-      require(0 <= ops[i] && ops[i] < int(StepOp::kAddMatMul) + bool(products), "unknown step");
-      const StepOp op = StepOp(ops[i]);
+      require(0 <= ops[i] && ops[i] / kOverflowUnit <= int(Overflow::kKeep), "unknown step");
+      const StepOp op = StepOp(ops[i] % kOverflowUnit);
+      const Overflow overflow = Overflow(ops[i] / kOverflowUnit);
+      const bool wraps = overflow == Overflow::kWrap;
+      require(op < StepOp::kAddMatMul || (op == StepOp::kAddMatMul && products) ||
+                  (op == StepOp::kScaleTiny && !wraps),
+              "unknown step");
+      require(wraps || !is_float(call_.accumulator), "only steps on integers can saturate");
       require(0 <= ties[i] && ties[i] <= (scales(op) ? kTiesInLastValue : 0), "unknown tie rule");
       require(!scales(op) || !is_float(call_.accumulator), "fixed-point steps take no floats");
-      Step step{op, int(ties[i]), last() + 1};
+      Step step{op, overflow, int(ties[i]), last() + 1};
       if (op == StepOp::kAddMatMul) {
         step.first = products->size();
         products->push_back(take_product());

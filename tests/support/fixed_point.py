@@ -1,5 +1,6 @@
 """An exact oracle for fixed-point arithmetic and chains of steps, and random chains."""
 
+import functools
 import math
 from fractions import Fraction
 
@@ -10,6 +11,7 @@ from baracuda_jax import quant
 
 POLICIES = ["zero", "away", "minus_inf", "plus_inf", "even", "odd"]
 WORDS = ["int8", "uint8", "int16", "uint16", "int32"]
+ADDITIONS = quant.Add, quant.Sub, quant.SubFrom, quant.AddOuter, quant.AddMatMul
 LOW, HIGH = -(2**31), 2**31 - 1
 
 
@@ -87,29 +89,34 @@ def wide(array):
     return np.asarray(array).astype(np.float64 if is_float(array) else np.int64)
 
 
+def unbounded(array):
+    """Python's integers, or float64."""
+    return wide(array) if is_float(array) else np.asarray(array).astype(object)
+
+
 def _after(step, acc):
     def times(scalers):
         if is_float(acc):
             return acc * np.vectorize(lambda s: s.scale)(np.asarray(scalers, object))
-        return narrowed(scaled(acc, scalers), np.int32)
+        return scaled(acc, scalers)
 
     match step:
         case quant.Add(v):
-            return acc + wide(v)
+            return acc + unbounded(v)
         case quant.Sub(v):
-            return acc - wide(v)
+            return acc - unbounded(v)
         case quant.SubFrom(v):
-            return wide(v) - acc
+            return unbounded(v) - acc
         case quant.Mul(v):
-            return acc * wide(v)
+            return acc * unbounded(v)
         case quant.Min(v):
-            return np.minimum(acc, wide(v))
+            return np.minimum(acc, unbounded(v))
         case quant.Max(v):
-            return np.maximum(acc, wide(v))
+            return np.maximum(acc, unbounded(v))
         case quant.AddOuter(rows, cols):
-            return acc + np.outer(wide(rows), wide(cols))
+            return acc + np.outer(unbounded(rows), unbounded(cols))
         case quant.AddMatMul(a, b):
-            return acc + product(a, b)
+            return acc + unbounded(product(a, b))
         case quant.ShiftLeft(bits):
             return acc * 2**bits
         case quant.RoundingShiftRight(bits, rounding):
@@ -124,15 +131,19 @@ def product(a, b, a_zero_point=0, b_zero_point=0):
     return exact if is_float(a) else exact.astype(np.int64)
 
 
-def chain(acc, steps, dtype=None):
+def chain(acc, steps, dtype=None, overflow="saturate"):
     """In float64, or in `dtype` for integers."""
-    acc = wide(acc)
-    for step in steps:
-        acc = _after(step, acc if is_float(acc) else wide(acc.astype(np.int32)))
     if is_float(acc):
-        return acc
-    limits = np.iinfo(dtype or np.int32)
-    return np.clip(acc.astype(np.int32), limits.min, limits.max).astype(limits.dtype)
+        return functools.reduce(lambda acc, step: _after(step, acc), steps, wide(acc))
+    acc, is_exact = unbounded(acc), overflow == "saturate"
+    for step in steps:
+        if overflow == "wrap":
+            acc = unbounded(narrowed(acc, np.int32, overflow))
+        acc = np.asarray(_after(step, acc), object)
+        is_exact = is_exact and isinstance(step, ADDITIONS)
+        if not is_exact:
+            acc = unbounded(narrowed(acc, np.int32, overflow))
+    return narrowed(acc, dtype or np.int32, overflow)
 
 
 def draw(rng, shape, dtype):

@@ -1,5 +1,6 @@
 """Checks steps against a result, and turns them into a spec and its values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,18 @@ import numpy as np
 from baracuda_jax._core.arguments import Argument, DType
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant import _steps as steps
+from baracuda_jax.quant._deep import MOST_DEPTH
 from baracuda_jax.quant._operands import INT32, Shape, Value
 from baracuda_jax.quant._scaler import Scaler
-from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, StepSpec
-from baracuda_jax.quant._tables import Tables, tables_of, words
+from baracuda_jax.quant._specs import (
+    ADDITIONS,
+    TIES_IN_LAST_VALUE,
+    ChainSpec,
+    Op,
+    Overflow,
+    StepSpec,
+)
+from baracuda_jax.quant._tables import LONGEST_SHIFT, Tables, tables_of, words
 
 MOST_STEPS = 32  # whose values fit in a GPU kernel's arguments
 
@@ -19,22 +28,32 @@ MOST_STEPS = 32  # whose values fit in a GPU kernel's arguments
 class Chain:
     """The steps of one call, whose result has `shape` and `dtype`."""
 
-    def __init__(self, function: str, shape: Shape, source: DType, dtype: DType) -> None:
+    def __init__(
+        self, function: str, shape: Shape, source: DType, dtype: DType, overflow: str = "saturate"
+    ) -> None:
         self.function, self.shape, self.dtype = function, shape, dtype
         self.is_float = operands.is_float(dtype)
+        argument = Argument(function, "overflow", overflow)
+        self.wraps = argument.choice(["saturate", "wrap"]) == "wrap"
+        if self.wraps and self.is_float:
+            raise ValueError(argument.must_be('"saturate" for floats, which cannot wrap'))
+        self._largest = 2**31  # a bound on the accumulator's size
+        self._is_exact = False  # whether additions keep 64 bits
         floats = np.float64 if np.float64 in (source, dtype) else np.float32
         self.accumulator = np.dtype(floats if self.is_float else INT32)
         self.steps: list[StepSpec] = []
         self.values: list[Value] = []
 
     def spec(self, **fields: Any) -> ChainSpec:
-        return ChainSpec(tuple(self.steps), self.accumulator, self.dtype, **fields)
+        return ChainSpec(tuple(self.steps), self.accumulator, self.dtype, self.wraps, **fields)
 
-    def extend(self, given: Sequence[Any]) -> None:
+    def extend(self, given: Sequence[Any], largest: int = 2**31) -> None:
+        """`largest` bounds the size of what the steps start from."""
         if len(given) > MOST_STEPS:
             raise ValueError(
                 f"{self.function}: there must be at most {MOST_STEPS} steps; got {len(given)}"
             )
+        self._largest, self._is_exact = largest, True
         for step in given:
             self._add(step)
 
@@ -59,19 +78,35 @@ class Chain:
             case steps.RoundingShiftRight():
                 self.scale(tables_of(Scaler.from_params(None, step.bits, step.rounding)))
             case steps.Scale():
-                self.scale(step._tables)
+                is_stale = step._tables.has_zeros and self._largest > 2**31 and not self.wraps
+                self.scale(tables_of(step.scaler, self._largest) if is_stale else step._tables)
             case _:
                 given = Argument(self.function, "each step", step)
                 raise TypeError(given.must_be("one of quant's, such as Add(v) or Scale(scaler)"))
 
     def _append(self, op: Op, *values: Value, ties: int = 0) -> None:
-        self.steps.append(StepSpec(op, len(values), ties))
+        overflow = Overflow.WRAP if self.wraps or self.is_float else self._overflow(op, values)
+        self.steps.append(StepSpec(op, len(values), ties, overflow))
         self.values += values
+
+    def _overflow(self, op: Op, values: Sequence[Value]) -> Overflow:
+        """Takes the bound past the step. One that cannot overflow may wrap, which costs least."""
+        self._is_exact &= op in ADDITIONS
+        if op in ADDITIONS:
+            self._largest = min(self._largest + _largest_term(op, values), 2**63 - 1)
+            if self._largest < 2**31:
+                return Overflow.WRAP
+            if self._is_exact:
+                return Overflow.KEEP
+        is_bound = op in (Op.MIN, Op.MAX)
+        after = max(self._largest, _largest_magnitude(values[0])) if is_bound else 2**31
+        self._largest = min(after, 2**31)
+        return Overflow.SATURATE
 
     def _numbers(self, argument: Argument, is_bound: bool = False) -> Value:
         if not self.is_float:
             context = ", because the accumulator is int32"
-            return operands.integers(argument, context=context, saturate=is_bound)
+            return operands.integers(argument, context=context, saturate=is_bound or not self.wraps)
         return self._as_floats(operands.numbers(argument))
 
     def _as_floats(self, value: Value) -> Value:
@@ -103,6 +138,14 @@ class Chain:
         self._require_fit(argument, value.shape, columns, "one for each column")
         return value
 
+    def require_depth(self, argument: Argument, a: Value) -> None:
+        depth = a.shape[-1]
+        if not (self.is_float or self.wraps) and isinstance(depth, int) and depth > MOST_DEPTH:
+            raise ValueError(
+                f"{self.function}: {argument.name} must have at most 2**31 - 1 columns for an "
+                f"exact product; got shape {a.shape}"
+            )
+
     def _add_product(self, a: Argument, b: Argument) -> None:
         left, right, shape = operands.factors(a, b)
         if operands.is_float(left.dtype) != self.is_float:
@@ -111,6 +154,7 @@ class Chain:
                 f"{'floats' if self.is_float else 'int8 or uint8'}, because the accumulator is "
                 f"{self.accumulator}; got {left.dtype}"
             )
+        self.require_depth(a, left)
         if shape[-2:] != self.shape[-2:] or not operands.broadcasts_to(shape, self.shape):
             raise ValueError(
                 f"{self.function}: AddMatMul's product must have the result's rows and columns, "
@@ -131,12 +175,13 @@ class Chain:
         return (count, *[1] * (-1 - axis))
 
     def shift_left(self, bits: int) -> None:
+        if bits == 31 and not (self.is_float or self.wraps):  # the factor is no int32
+            self.scale(tables_of(Scaler(2.0**bits)))
+            return
         factor = np.array(2**bits, self.accumulator) if self.is_float else words([2**bits])
         self._append(Op.MUL, factor)
 
-    def scale(
-        self, tables: Tables, axis: int = -1, zero_point: Value | None = None, wrap: bool = False
-    ) -> None:
+    def scale(self, tables: Tables, axis: int = -1, zero_point: Value | None = None) -> None:
         """The zero point is added to the exact product, before that saturates or wraps."""
         shape = self.along("scaler", tables.length, axis)
 
@@ -151,15 +196,31 @@ class Chain:
         ties = TIES_IN_LAST_VALUE if rules else int(tables.ties)
         added = words([0]) if zero_point is None else zero_point
         # Saturating takes twice the arithmetic, and most scales cannot overflow.
-        if not wrap and _largest_magnitude(added) > tables.headroom:
-            self._append(Op.SCALE_SATURATING, *placed(*tables.saturating), added, *rules, ties=ties)
+        is_tiny = tables.saturating[1].max(initial=0) > LONGEST_SHIFT
+        may_overflow = 2**31 * tables.largest + _largest_magnitude(added) > 2**31 - 1
+        if is_tiny or (may_overflow and not self.wraps):
+            op = Op.SCALE_TINY if is_tiny else Op.SCALE_SATURATING
+            self._append(op, *placed(*tables.saturating), added, *rules, ties=ties)
             return
+        largest = math.ceil(self._largest * tables.largest)
         self._append(Op.SCALE_WRAPPING, *placed(*tables.wrapping), *rules, ties=ties)
+        self._largest = min(self._largest, largest)
         if zero_point is not None:
             self._append(Op.ADD, zero_point)
+
+
+def largest_product(a: Value) -> int:
+    """Of a row of bytes and a column, with any zero points."""
+    return 255 * 255 * (a.shape[-1] if isinstance(a.shape[-1], int) else MOST_DEPTH)
+
+
+def _largest_term(op: Op, values: Sequence[Value]) -> int:
+    if op == Op.ADD_MATMUL:
+        return largest_product(values[0])
+    return math.prod(map(_largest_magnitude, values))
 
 
 def _largest_magnitude(value: Value) -> int:
     if isinstance(value, np.ndarray):
         return int(np.abs(value, dtype=np.int64).max(initial=0))
-    return 1 << 8 * value.dtype.itemsize
+    return 1 << min(8 * value.dtype.itemsize, 31)

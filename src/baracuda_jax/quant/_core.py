@@ -10,11 +10,13 @@ import numpy as np
 
 from baracuda_jax._core import options
 from baracuda_jax._core.autodiff import differentiable_in_all
+from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.explicit import names_in
 from baracuda_jax._core.sharding import align_operands
+from baracuda_jax.quant import _deep
 from baracuda_jax.quant._operands import Value
 from baracuda_jax.quant._primitives import bind_apply, matmul_p
-from baracuda_jax.quant._specs import ChainSpec, Op, StepSpec
+from baracuda_jax.quant._specs import ChainSpec, Op, Overflow, Steps, StepSpec
 
 
 def _with_rank(rank: int, x: Value) -> jax.Array:
@@ -27,10 +29,10 @@ def _as_factors(rank: int, a: Value, b: Value) -> list[jax.Array]:
 
 def _run(
     spec: ChainSpec, bind: Callable[..., Sequence[jax.Array]], operands: Sequence[jax.Array]
-) -> jax.Array:
+) -> Sequence[jax.Array]:
     if spec.is_float:
-        return differentiable_in_all(operands, bind)[0]
-    return bind(*map(jax.lax.stop_gradient, operands))[0]
+        return list(map(checked_for_nan, differentiable_in_all(operands, bind)))
+    return bind(*map(jax.lax.stop_gradient, operands))
 
 
 def _mesh_axes_of_product(a: Value, b: Value) -> tuple[Any, Any]:
@@ -45,14 +47,10 @@ def _mesh_axes_of_product(a: Value, b: Value) -> tuple[Any, Any]:
     return inner, if_free(columns, inner)
 
 
-def _matmul(
+def _bind_matmul(
     spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
-) -> jax.Array:
+) -> Sequence[jax.Array]:
     inner, columns = _mesh_axes_of_product(a, b)
-    alone = spec._replace(steps=(), dtype=spec.accumulator)
-    if (inner or columns) and spec != alone:  # devices add their sums before any step
-        acc = _matmul(alone, a, b, zero_points, [])
-        return _apply(spec._replace(zero_points=(False, False)), acc, values)
     rank = max(a.ndim, b.ndim)
     operands = _as_factors(rank, a, b)
     operands += [_with_rank(rank, each).astype(np.int32) for each in zero_points]
@@ -67,17 +65,49 @@ def _matmul(
     return _run(spec, bind, align_operands(operands, spec.core_rank, cores))
 
 
-def _apply(spec: ChainSpec, acc: Value, values: Sequence[Value]) -> jax.Array:
-    steps, operands = [], [acc]
+def _product(
+    spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], overflow: Overflow
+) -> tuple[jax.Array, Steps]:
+    """An accumulator, and the step that adds the rest of a deep product, with this `overflow`."""
+    alone = spec._replace(steps=(), dtype=spec.accumulator, is_deep=_deep.is_deep(spec, a, b))
+    low, *high = _bind_matmul(alone, a, b, zero_points, [])
+    rest = StepSpec(Op.ADD_OUTER, 2, overflow=overflow), [*high, jnp.int32(_deep.UNIT)]
+    return low, [rest] if high else []
+
+
+def _has_deep_product(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value]) -> bool:
+    plain = spec._replace(zero_points=(False, False))
+    added = (own for step, own in spec.with_values(values) if step.op == Op.ADD_MATMUL)
+    return _deep.is_deep(spec, a, b) or any(_deep.is_deep(plain, *own) for own in added)
+
+
+def _matmul(
+    spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
+) -> jax.Array:
+    is_alone = not spec.steps and spec.dtype == spec.accumulator
+    is_split = any(_mesh_axes_of_product(a, b)) and not is_alone  # sums are added before any step
+    if not (is_split or _has_deep_product(spec, a, b, values)):
+        return _bind_matmul(spec, a, b, zero_points, values)[0]
+    acc, first = _product(spec, a, b, zero_points, Overflow.KEEP)
+    return _apply(spec._replace(zero_points=(False, False)), acc, values, first)
+
+
+def _apply(
+    spec: ChainSpec, acc: Value, values: Sequence[Value], first: Sequence[Any] = ()
+) -> jax.Array:
+    """`first` are steps, with their values, that go before those of `spec`."""
+    steps = list(first)
     for step, own in spec.with_values(values):
         if step.op == Op.ADD_MATMUL:
-            product = spec._replace(steps=(), dtype=spec.accumulator)
-            step, own = StepSpec(Op.ADD, 1), [_matmul(product, own[0], own[1], [], [])]
-        steps.append(step)
-        operands += own
-    chain = spec._replace(steps=tuple(steps))
+            product, rest = _product(spec, own[0], own[1], [], step.overflow)
+            add = StepSpec(Op.ADD, 1, overflow=Overflow.KEEP if rest else step.overflow)
+            steps += [(add, [product]), *rest]
+        else:
+            steps.append((step, own))
+    chain = spec._replace(steps=tuple(step for step, _ in steps))
     bind = functools.partial(bind_apply, options.uses_native_kernels(), chain)
-    return _run(spec, bind, [_with_rank(acc.ndim, each) for each in operands])
+    operands = [acc, *(value for _, own in steps for value in own)]
+    return _run(spec, bind, [_with_rank(acc.ndim, each) for each in operands])[0]
 
 
 run_matmul: Callable[..., jax.Array] = jax.jit(_matmul, static_argnums=0)

@@ -1,6 +1,5 @@
 """Multiplying by a scaler or a power of two."""
 
-from collections.abc import Sequence
 from typing import Literal, SupportsIndex
 
 import jax
@@ -10,15 +9,17 @@ from baracuda_jax._core.arguments import Argument
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain
 from baracuda_jax.quant._core import run_apply
-from baracuda_jax.quant._scaler import Rounding, Scaler, checked_rounding, checked_scalers
+from baracuda_jax.quant._scaler import Rounding, Scaler, Scalers, checked_rounding, checked_scalers
 from baracuda_jax.quant._steps import checked_bits
 from baracuda_jax.quant._tables import tables_of
 
 
-def _start(function: str, x: ArrayLike, dtype: DTypeLike | None = None) -> tuple[jax.Array, Chain]:
+def _start(
+    function: str, x: ArrayLike, dtype: DTypeLike | None = None, overflow: str = "saturate"
+) -> tuple[jax.Array, Chain]:
     array = operands.accumulated(Argument(function, "x", x))
     result = operands.result_type(function, dtype, array.dtype, array.dtype)
-    return array, Chain(function, array.shape, array.dtype, result)
+    return array, Chain(function, array.shape, array.dtype, result, overflow)
 
 
 def _zero_point(chain: Chain, given: ArrayLike, axis: int) -> operands.Value | None:
@@ -36,7 +37,7 @@ def _zero_point(chain: Chain, given: ArrayLike, axis: int) -> operands.Value | N
 
 def rescale(
     x: ArrayLike,
-    scaler: Scaler | Sequence[Scaler],
+    scaler: Scalers,
     *,
     axis: SupportsIndex = -1,
     zero_point: ArrayLike = 0,
@@ -47,19 +48,18 @@ def rescale(
 
     Args:
       x: int8, uint8, int16, uint16 or int32. Floats are simply multiplied by `scaler.scale`.
-      scaler: one, or one for each index of `axis`.
+      scaler: one, or one for each index of `axis`. A number stands for its `Scaler`.
       axis: the axis of a sequence of scalers or of zero points.
       zero_point: an integer that `dtype` holds, or one for each index of `axis`.
       dtype: the result's type; by default that of `x`. Integers give integers, and floats floats.
       overflow: `"saturate"` gives the nearest value of `dtype`, and `"wrap"` keeps the low bits.
     """
-    array, chain = _start("rescale", x, dtype)
+    array, chain = _start("rescale", x, dtype, overflow)
     rank = max(array.ndim, 1)
     from_end = Argument("rescale", "axis", axis).bounded(-rank, rank - 1) % rank - rank
-    wrap = Argument("rescale", "overflow", overflow).choice(["saturate", "wrap"]) == "wrap"
     tables = tables_of(checked_scalers("rescale", scaler))
-    chain.scale(tables, from_end, _zero_point(chain, zero_point, from_end), wrap)
-    return run_apply(chain.spec(wrap=wrap), array, chain.values)
+    chain.scale(tables, from_end, _zero_point(chain, zero_point, from_end))
+    return run_apply(chain.spec(), array, chain.values)
 
 
 def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
@@ -70,8 +70,9 @@ def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
         raise TypeError(
             f"shift_left: x must be of a type that int32 holds, or a float; got {given}"
         )
+    chain.wraps = True
     chain.shift_left(checked_bits("shift_left", bits))
-    return run_apply(chain.spec(wrap=True), array, chain.values)
+    return run_apply(chain.spec(), array, chain.values)
 
 
 def rounding_shift_right(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
 
 import jax
@@ -86,6 +87,9 @@ class Scaler:
         return rescale(x, self)
 
     __rmul__ = __mul__
+
+
+Scalers = Scaler | SupportsFloat | Sequence[Scaler | SupportsFloat]
 
 
 def as_fraction(scaler: Scaler) -> tuple[int, int]:

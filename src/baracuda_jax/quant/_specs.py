@@ -32,25 +32,44 @@ class Op(enum.IntEnum):
     SCALE_WRAPPING = 7
     SCALE_SATURATING = 8
     ADD_MATMUL = 9
+    SCALE_TINY = 10
+
+
+ADDITIONS = Op.ADD, Op.SUB, Op.SUB_FROM, Op.ADD_OUTER, Op.ADD_MATMUL
+
+
+class Overflow(enum.IntEnum):
+    """What a step on integers does with a result that int32 cannot hold."""
+
+    WRAP = 0
+    SATURATE = 16
+    KEEP = 32  # in 64 bits, for the next step
 
 
 class StepSpec(NamedTuple):
     op: Op
     values: int
     ties: int = 0
+    overflow: Overflow = Overflow.WRAP
 
 
 Steps = list[tuple[StepSpec, list[jax.Array]]]
 
 
 class ChainSpec(NamedTuple):
-    """`zero_points` says whether a and b have one, for a chain that starts with their product."""
+    """`wrap` is for the narrowing, and for products of matrices.
+
+    `zero_points` says whether a and b have one, for a chain that starts with their product. A
+    product that `is_deep` has no steps, and gives the two words of `_deep.py`.
+    """
 
     steps: tuple[StepSpec, ...]
     accumulator: DType
     dtype: DType
     wrap: bool = False
     zero_points: tuple[bool, bool] = (False, False)
+    is_deep: bool = False
+    has_column_parts: bool = False  # as its first leading axis, for automatic mesh axes
 
     @property
     def core_rank(self) -> int:
@@ -66,7 +85,7 @@ class ChainSpec(NamedTuple):
 
     def attributes(self) -> dict[str, Any]:
         return {
-            "steps": np.array([step.op for step in self.steps], np.int64),
+            "steps": np.array([step.op + step.overflow for step in self.steps], np.int64),
             "ties": np.array([step.ties for step in self.steps], np.int64),
             "accumulator": self.accumulator.name,
             "wrap": self.wrap,

@@ -9,7 +9,7 @@ import jax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument
-from baracuda_jax.quant._scaler import Rounding, Scaler, checked_rounding, checked_scalers
+from baracuda_jax.quant._scaler import Rounding, Scaler, Scalers, checked_rounding, checked_scalers
 from baracuda_jax.quant._specs import Op
 from baracuda_jax.quant._tables import Tables, tables_of
 
@@ -30,7 +30,7 @@ def checked_bits(function: str, bits: Any) -> int:
 
 
 class Step:
-    """One operation on the accumulator, `acc`. On integers, arithmetic wraps."""
+    """One operation on the accumulator, `acc`."""
 
 
 @_step
@@ -125,12 +125,12 @@ class RoundingShiftRight(Step):
 
 @_step
 class Scale(Step):
-    """`acc * scaler`, with one `Scaler` or one for each column. Integers saturate to int32."""
+    """`acc * scaler`, with one `Scaler` or number, or one for each column."""
 
     scaler: Scaler | Sequence[Scaler] = dataclasses.field(metadata=_STATIC)
 
-    def __post_init__(self) -> None:
-        vars(self).update(scaler=checked_scalers("Scale", self.scaler))
+    def __init__(self, scaler: Scalers) -> None:
+        vars(self).update(scaler=checked_scalers("Scale", scaler))
 
     @functools.cached_property
     def _tables(self) -> Tables:

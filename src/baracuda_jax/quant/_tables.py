@@ -1,6 +1,7 @@
 """Scalers as the arrays that kernels read."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from baracuda_jax.quant._specs import TIES
 Table = np.ndarray[Any, Any]
 
 _SATURATES_ALL = 2**32 - 1  # a multiplier that takes even 1 to the end of int32, at any zero point
+LONGEST_SHIFT = 62  # that a kernel takes in 32 bits
 _LONG_SHIFT = 34  # a CPU scales faster by one shift of this or more
 
 
@@ -20,18 +22,18 @@ def words(numbers: Sequence[int]) -> Table:
     return low[:1].reshape(()) if len(set(numbers)) == 1 else low
 
 
-def _reduced(scaler: Scaler) -> tuple[int, int]:
-    """A multiplier and a shift from 0 to 62 that round every int32 as the scaler does.
+def _reduced(scaler: Scaler, largest: int) -> tuple[int, int]:
+    """A multiplier and a shift that round every integer up to `largest` in size as the scaler does.
 
-    The multiplier is an int32 unless the shift is 0.
+    The multiplier is an int32 unless the shift is 0. The shift is at most 62 for an int32.
     """
     numerator, bits = as_fraction(scaler)
-    if numerator == 0:
-        return 0, 0
     if bits < 0:
         return numerator << -bits, 0
+    if (abs(numerator) * largest).bit_length() < bits or numerator == 0:  # all are under a half
+        return 0, 0
     spare = min((numerator & -numerator).bit_length() - 1, bits)
-    return (numerator >> spare, bits - spare) if bits - spare <= 62 else (0, 0)
+    return numerator >> spare, bits - spare
 
 
 def _with_one_long_shift(forms: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -49,12 +51,14 @@ class Tables(NamedTuple):
     wrapping: list[Table]  # the values of each kind of step, up to the zero point
     saturating: list[Table]
     ties: Table
-    headroom: int  # the largest zero point with which no int32 overflows; may be negative
+    largest: Fraction  # of the scalers, in size
+    has_zeros: bool  # so that the tables may not serve larger integers
 
 
-def tables_of(scalers: Scaler | Sequence[Scaler]) -> Tables:
+def tables_of(scalers: Scaler | Sequence[Scaler], largest: int = 2**31) -> Tables:
+    """For integers up to `largest` in size."""
     each = (scalers,) if isinstance(scalers, Scaler) else scalers
-    forms = _with_one_long_shift(list(map(_reduced, each)))
+    forms = _with_one_long_shift([_reduced(scaler, largest) for scaler in each])
     shifts = words([shift for _, shift in forms])
     clamped = [max(-_SATURATES_ALL, min(mult, _SATURATES_ALL)) for mult, _ in forms]
     scales = np.array([scaler.scale for scaler in each], np.float32)
@@ -64,5 +68,6 @@ def tables_of(scalers: Scaler | Sequence[Scaler]) -> Tables:
         wrapping=[words([mult for mult, _ in forms]), shifts],
         saturating=[words(clamped), shifts, words([mult >> 32 for mult in clamped])],
         ties=words([TIES[scaler.rounding] for scaler in each]),
-        headroom=2**31 - 1 + min((-abs(mult) << 31 >> shift for mult, shift in forms), default=0),
+        largest=max((Fraction(abs(mult), 2**shift) for mult, shift in forms), default=Fraction()),
+        has_zeros=any(mult == 0 for mult, _ in forms),
     )

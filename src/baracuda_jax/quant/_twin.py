@@ -1,71 +1,13 @@
 """A chain of steps in `jax.lax` operations, with no 64-bit integers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, StepSpec
-
-
-def _high_product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The high word of the signed product. JAX 0.10.2 cannot shard `lax.mulhi`."""
-    a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
-    first = a_high * b_low + ((a_low * b_low) >> 16 & 0xFFFF)
-    second = a_low * b_high + (first & 0xFFFF)
-    return a_high * b_high + (first >> 16) + (second >> 16)
-
-
-class _Wide(NamedTuple):
-    """A signed 64-bit integer, in two int32."""
-
-    high: jax.Array
-    low: jax.Array
-
-    @staticmethod
-    def of(word: jax.Array) -> "_Wide":
-        return _Wide(word >> 31, word)
-
-    def plus(self, other: "_Wide") -> "_Wide":
-        low = self.low + other.low
-        carry = low.astype(np.uint32) < self.low.astype(np.uint32)
-        return _Wide(self.high + other.high + carry.astype(np.int32), low)
-
-    def times(self, word: jax.Array) -> "_Wide":
-        # Taken as signed, a low word with its top bit set is 2**32 too small.
-        high = _high_product(word, self.low) + word * (self.high - (self.low >> 31))
-        return _Wide(high, word * self.low)
-
-    def shifted_right(self, bits: jax.Array) -> "_Wide":
-        """XLA takes a negative count as a huge one, which shifts every bit out."""
-        near = lax.shift_right_logical(self.low, bits) | self.high << (32 - bits)
-        return _Wide(self.high >> bits, jnp.where(bits < 32, near, self.high >> (bits - 32)))
-
-
-def _rounded_shift(product: _Wide, shift: jax.Array, ties: jax.Array | int) -> _Wide:
-    half = _Wide(1 << (shift - 33), 1 << (shift - 1))
-    nudged = product.plus(half)
-    above = nudged.shifted_right(shift)
-    lost = jnp.where(
-        shift <= 32, nudged.low << (32 - shift), nudged.low | nudged.high << (64 - shift)
-    )
-    is_positive = (above.high >= 0) & ((above.high | above.low) != 0)
-    goes_down = (ties ^ (is_positive.astype(np.int32) & ties >> 1) ^ (above.low & ties >> 2)) & 1
-    return above.plus(_Wide.of(jnp.where((lost == 0) & (shift > 0), -goes_down, 0)))
-
-
-def _scaled(step: StepSpec, acc: jax.Array, values: list[jax.Array]) -> jax.Array:
-    acc, low, shift, *others = jnp.broadcast_arrays(acc, *values)
-    ties = others[-1] if step.ties == TIES_IN_LAST_VALUE else step.ties
-    if step.op == Op.SCALE_WRAPPING:
-        return _rounded_shift(_Wide.of(low).times(acc), shift, ties).low
-    high, zero_point = others[:2]
-    total = _rounded_shift(_Wide(high, low).times(acc), shift, ties).plus(_Wide.of(zero_point))
-    return jnp.where(total.high == total.low >> 31, total.low, (total.high >> 31) ^ 0x7FFFFFFF)
-
+from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, Overflow, StepSpec
+from baracuda_jax.quant._wide import Wide, rounded_shift, scaled
 
 _ARITHMETIC: dict[Op, Callable[..., jax.Array]] = {
     Op.ADD: jnp.add,
@@ -78,11 +20,57 @@ _ARITHMETIC: dict[Op, Callable[..., jax.Array]] = {
 }
 
 
+def _scaled(step: StepSpec, acc: Wide, is_word: bool, values: list[jax.Array]) -> Wide:
+    low, shift, *others = values
+    ties = others[-1] if step.ties == TIES_IN_LAST_VALUE else step.ties
+    is_short = step.op == Op.SCALE_WRAPPING
+    multiplier = Wide.of(low) if is_short else Wide(others[0], low)
+    if is_word and step.op != Op.SCALE_TINY:
+        product = rounded_shift(multiplier.times(acc.low), shift, ties)
+    else:
+        product = scaled(acc, multiplier, shift, ties)
+    return product if is_short else product.plus(Wide.of(others[1]))
+
+
+def _exact(step: StepSpec, acc: Wide, is_word: bool, values: list[jax.Array]) -> Wide:
+    """`is_word` says that `acc` is known to fit in int32."""
+    value = Wide.of(values[0])
+    match step.op:
+        case Op.ADD:
+            return acc.saturating_plus(value)
+        case Op.SUB:
+            return acc.saturating_plus(value.negated())
+        case Op.SUB_FROM:
+            return acc.negated().saturating_plus(value)
+        case Op.ADD_OUTER:
+            return acc.saturating_plus(value.times(values[1]))
+        case Op.MIN | Op.MAX:
+            return Wide.of(_ARITHMETIC[step.op](acc.nearest_word(), values[0]))
+        case Op.MUL:
+            return value.times(acc.low) if is_word else scaled(acc, value, 0 * acc.low, 0)
+    return _scaled(step, acc, is_word, values)
+
+
+def _of_integers(spec: ChainSpec, first: jax.Array, rest: list[jax.Array]) -> jax.Array:
+    acc, is_word = Wide.of(first), True
+    for step, given in spec.with_values(rest):
+        high, low, *values = jnp.broadcast_arrays(*acc, *given)
+        if step.overflow == Overflow.WRAP and step.op in _ARITHMETIC:
+            acc, is_word = Wide.of(_ARITHMETIC[step.op](low, *values)), True
+            continue
+        acc = _exact(step, Wide(high, low), is_word, values)
+        is_word = step.overflow != Overflow.KEEP
+        if is_word:
+            wraps = step.overflow == Overflow.WRAP and step.op == Op.SCALE_WRAPPING
+            acc = Wide.of(acc.low if wraps else acc.nearest_word())
+    word, limits = acc.low if is_word else acc.nearest_word(), np.iinfo(spec.dtype)
+    return word if spec.wrap else jnp.clip(word, limits.min, limits.max)
+
+
 def apply(spec: ChainSpec, *operands: jax.Array) -> list[jax.Array]:
     acc, *rest = (operand.astype(spec.accumulator) for operand in operands)
+    if not spec.is_float:
+        return [_of_integers(spec, acc, rest).astype(spec.dtype)]
     for step, values in spec.with_values(rest):
-        arithmetic = _ARITHMETIC.get(step.op)
-        acc = arithmetic(acc, *values) if arithmetic else _scaled(step, acc, values)
-    if not (spec.is_float or spec.wrap):
-        acc = jnp.clip(acc, np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
+        acc = _ARITHMETIC[step.op](acc, *values)
     return [acc.astype(spec.dtype)]

@@ -11,7 +11,8 @@ from jax import lax
 from baracuda_jax.quant import _xla_products
 from baracuda_jax.quant._specs import ChainSpec, Op, Steps, StepSpec
 
-_ADD, _ADD_OUTER = StepSpec(Op.ADD, 1), StepSpec(Op.ADD_OUTER, 2)
+# It wraps, so a product that fits comes out right whatever happens on the way.
+_ADD_OUTER = StepSpec(Op.ADD_OUTER, 2)
 
 
 def _signed(
@@ -57,7 +58,7 @@ def matmul(
     """`apply(spec, acc, *values)` runs a chain without products."""
 
     def run(acc: jax.Array, steps: Steps, dtype: Any) -> Sequence[jax.Array]:
-        chain = ChainSpec(tuple(step for step, _ in steps), spec.accumulator, dtype)
+        chain = ChainSpec(tuple(step for step, _ in steps), spec.accumulator, dtype, spec.wrap)
         return apply(chain, acc, *(value for _, values in steps for value in values))
 
     rest = list(others)
@@ -66,6 +67,7 @@ def matmul(
     for step, values in spec.with_values(rest):
         if step.op == Op.ADD_MATMUL:
             product, own = _product(spec, is_lowering, *values)
-            step, values = _ADD, [run(product, own, spec.accumulator)[0] if own else product]
+            step = step._replace(op=Op.ADD, values=1)
+            values = [run(product, own, spec.accumulator)[0] if own else product]
         steps.append((step, values))
     return run(acc, steps, spec.dtype)

@@ -67,16 +67,30 @@ def _padded(x: jax.Array, *sizes: int) -> jax.Array:
     return jnp.pad(x, [(0, size - own) for size, own in zip(wanted, x.shape, strict=True)])
 
 
-def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
-    """Multiplies parts of the inner axis in float16, and adds their sums as integers."""
+def cut_inner_axis(
+    a: jax.Array, b: jax.Array, longest: int, most_parts: float = math.inf
+) -> tuple[jax.Array, jax.Array]:
+    """`(..., parts, length)` and `(..., parts, length, n)`, padded with zeros."""
     depth, columns = b.shape[-2:]
-    parts, length = (depth + _EXACT_DEPTH - 1) // _EXACT_DEPTH, _EXACT_DEPTH
+    parts, length = (depth + longest - 1) // longest, jax.core.min_dim(depth, longest)
     if isinstance(depth, int):  # even parts need no padded copy
         counts = range(max(parts, 1), 2 * parts + 2)
-        parts = next((count for count in counts if depth % count == 0), parts)
+        parts = next((n for n in counts if depth % n == 0 and n <= most_parts), parts)
         length = -(-depth // parts)
-    a = _padded(a, parts * length).reshape(*a.shape[:-1], parts, length)
-    b = _padded(b, parts * length, columns).reshape(*b.shape[:-2], parts, length, columns)
+
+    def padded(x: jax.Array, axis: int) -> jax.Array:
+        widths = [(0, parts * length - depth if i == axis else 0, 0) for i in range(-x.ndim, 0)]
+        return lax.pad(x, x.dtype.type(0), widths)
+
+    return (
+        padded(a, -1).reshape(*a.shape[:-1], parts, length),
+        padded(b, -2).reshape(*b.shape[:-2], parts, length, columns),
+    )
+
+
+def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Multiplies parts of the inner axis in float16, and adds their sums as integers."""
+    a, b = cut_inner_axis(a, b, _EXACT_DEPTH)
     sums = _dot(a.astype(np.float16), b.astype(np.float16), np.float32)
     return sums.astype(np.int32).sum(-2, np.int32)
 
