@@ -7,10 +7,11 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kLine = 2048;        // merged along w at once: with its totals, it stays in L1
-constexpr i64 kStepSpan = 32768;   // under the taps of one step
-constexpr i64 kStepTaps = 4096;    // also bounds the rounding error of a long sum
-constexpr i64 kBand = 1 << 17;     // of lines that slide down: it stays in L2
+constexpr i64 kLine = 2048;            // merged along w at once: with its totals, it stays in L1
+constexpr i64 kStepSpan = 32768;       // under the taps of one step
+constexpr i64 kMostSteps = 16;         // of a window that overlaps many others
+constexpr i64 kLongestLine = 1 << 26;  // of such a step, so that its words are numbered in 32 bits
+constexpr i64 kBand = 1 << 17;         // of lines that slide down: it stays in L2
 constexpr i64 kSharedWindows = 3;  // neighbouring segments both read the columns that they share
 constexpr i64 kPieceWork = 1 << 16;
 constexpr i64 kSampleTasks = 64;  // that keep all cores busy on one sample
@@ -108,6 +109,14 @@ class Planner {
     plan_.slices = ceil_div(call_.channels, plan_.slice);
   }
 
+  // Each step is a pass over the row, so their number must not grow with the window. The lines
+  // then leave the cache, but stay shorter than the source and the result together.
+  i64 taps_for_linear_time() const {
+    if (!w_.is_strided() || w_.window / w_.stride <= kMostSteps) return 0;
+    const i64 span = w_.outputs * w_.stride, reach = least(w_.extent(), w_.size + w_.outputs);
+    return least(least(reach / kMostSteps + 1, span), kLongestLine / plan_.slice) / w_.dilation;
+  }
+
   void choose_segments() {
     const i64 slice = plan_.slice;
     if (!forward_ && !w_.is_strided()) {
@@ -116,7 +125,8 @@ class Planner {
       plan_.pitch = plan_.spaced_pitch = round_up(plan_.taps_per_step * slice, kReach);
       return;
     }
-    plan_.taps_per_step = fit(kStepSpan / slice, w_.dilation, least(w_.window, kStepTaps));
+    plan_.taps_per_step = fit(kStepSpan / slice, w_.dilation, least(w_.window, kLongestChain));
+    plan_.taps_per_step = greatest(plan_.taps_per_step, taps_for_linear_time());
     const i64 extent = (plan_.taps_per_step - 1) * w_.dilation + 1, pace = forward_ ? w_.stride : 1;
     const i64 shared = w_.is_strided() ? extent - pace : 0;
     const i64 columns = greatest(kLine / slice, kSharedWindows * shared);

@@ -8,13 +8,26 @@ namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kTile = 16384;
-constexpr i64 kLargestTile = 1 << 18;  // it stays in L2
-constexpr i64 kPiece = 2048;           // dy staged at once
+constexpr i64 kLargestTile = 1 << 18;   // it stays in L2
+constexpr i64 kNumberedTile = 1 << 30;  // its positions fit in 32 bits
+constexpr i64 kFewVisits = 8;           // to each window
+constexpr i64 kPiece = 2048;            // dy staged at once
 
 // Neighbouring tiles both visit the windows that they share, so keep those a minority.
 double wanted_extent(const WindowAxis<i64>& axis) {
   const i64 wanted = greatest(6 * (axis.extent() - axis.stride), 4 * axis.stride);
   return std::clamp<i64>(axis.size, 1, wanted);
+}
+
+// The pixels that a window spans in memory, if more than a few tiles might lie within that. Each of
+// those would look at the window's winner, which for a very wide window takes quadratic time.
+double wide_span(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  const auto span = [](const WindowAxis<i64>& axis, double inner) {
+    const bool is_wide = axis.extent() > kFewVisits * axis.stride;
+    return is_wide ? least(axis.extent(), axis.size) * inner : 0;
+  };
+  return std::max({span(d, 1.0 * h.size * w.size), span(h, w.size), span(w, 1)});
 }
 
 }  // namespace
@@ -26,7 +39,9 @@ PoolPlan plan_tiles(const PoolCall& call) {
                                        : wanted_extent(w);
   TilePlan plan;
   plan.slice = slice_within(least<i64>(4 * kLargestTile / pixels, kTile), call.channels);
-  const i64 budget = std::clamp<double>(pixels * plan.slice, kTile, kLargestTile);
+  const double needed = call.selects() ? wide_span(call) * plan.slice : 0;
+  const double most = std::clamp<double>(needed, kLargestTile, kNumberedTile);
+  const i64 budget = std::clamp<double>(pixels * plan.slice, kTile, most);
   plan.tile_w = evened(w.size, fit(budget, plan.slice, w.size));
   plan.tile_h = evened(h.size, fit(budget, plan.slice * w.size, h.size));
   plan.tile_d = evened(d.size, fit(budget, plan.slice * w.size * h.size, d.size));

@@ -24,7 +24,8 @@ class Slide {
   __attribute__((noinline)) Line operator()(Line from, i64 window, i64 step, i64 length) const {
     Taps taps{window, step};
     Line rest{};  // a sum's taps that fill no group
-    while (taps.count > kFewTaps && taps.step < kScannedStep) {
+    const i64 longest = Combiner::kSelects ? window : kLongestChain;
+    while (taps.count > (taps.step < kScannedStep ? kFewTaps : longest)) {
       const i64 size = group_size(taps.step), groups = taps.count / size;
       if (!Combiner::kSelects && taps.count % size > 0) {
         merge_taps<Combiner>(from + groups * size * taps.step, {taps.count % size, taps.step}, rest,

@@ -18,6 +18,7 @@ inline constexpr i64 kMostLines = 128;
 
 // Sliding merges taps in groups until few are left, or they lie this many words apart.
 inline constexpr i64 kFewTaps = 5, kScannedStep = 2 * kReach;
+inline constexpr i64 kLongestChain = 4096;  // of additions, which bounds their rounding error
 BARACUDA_INLINE constexpr i64 group_size(i64 step) { return 2 * step < kScannedStep ? 4 : 2; }
 
 inline constexpr i64 kFoldedPixels = 16;

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from baracuda_jax._pooling.specs import Kept, PoolSpec
 from baracuda_jax._pooling.twin.forward import divided
-from baracuda_jax._pooling.twin.taps import Taps, taps_of
+from baracuda_jax._pooling.twin.taps import UNROLLED_TAPS, Taps, read_winners, taps_of
 
 Weigh = Callable[[jax.Array, jax.Array], jax.Array]  # (tap, values) to the weighted values
 
@@ -67,6 +67,8 @@ def tangent(spec: PoolSpec, t: jax.Array, *operands: jax.Array) -> list[jax.Arra
     t = _with_slope(spec, kept, t.astype(spec.float_accumulator))
     if spec.saved is None:
         return [taps.sum(t).astype(spec.output_dtype)]
+    if spec.saved == "offsets" and spec.windows.taps > UNROLLED_TAPS:
+        return [read_winners(spec.windows, t, kept.saved, kept.samples).astype(spec.output_dtype)]
     read, weigh = taps.reader(t), _weights(spec, taps, kept)
     return [taps.add(lambda tap: weigh(tap, read(tap)), t.dtype).astype(spec.output_dtype)]
 

@@ -16,13 +16,14 @@ from jax import lax
 from baracuda_jax._pooling import positions
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.twin.arrays import full_like, per_plane
-from baracuda_jax._pooling.windows import Axis, Windows, is_too_large
+from baracuda_jax._pooling.windows import Axis, Windows
 
 Carry = TypeVar("Carry")
 AtTap = Callable[[jax.Array], jax.Array]  # a tap to an array shaped as the pool's result
 
-_UNROLLED_TAPS = 9
+UNROLLED_TAPS = 9
 _TAPS_PER_BLOCK = 1024
+_SHORT_AXIS = 64
 
 
 def _span(axis: Axis) -> int:
@@ -39,20 +40,25 @@ class Taps(abc.ABC):
     """`like` is shaped as the pool's input or as its result."""
 
     def __init__(self, windows: Windows, like: jax.Array, samples: jax.Array | None) -> None:
+        self._is_strided = windows.placement == "strided"
         reach = [self._reach(axis) for axis in windows.axes]
-        too_long = max(*reach, windows.taps) > positions.largest_index()
-        if too_long or is_too_large(windows.spread(reach, like.shape)):
+        if max(*reach, windows.taps) > positions.largest_index():
             raise ValueError(
-                f"baracuda_jax: the lax implementation cannot pad the pooled axes to {reach}. It "
-                "takes 2**48 elements in all, and without jax_enable_x64, 2**31 - 1 on an axis or "
-                "in a window."
+                f"baracuda_jax: the lax implementation cannot number pooled axes of {reach} with "
+                "their padding. Without jax_enable_x64, it takes 2**31 - 1 on an axis or in a "
+                "window."
             )
         self.windows, self._like = windows, like
         self._bounds = positions.window_bounds(windows, like.ndim, samples)
+        self._visited = windows.taps  # of each window
 
-    @abc.abstractmethod
     def _reach(self, axis: Axis) -> int:
-        """The most elements that any array made here has along `axis`."""
+        """A bound on the positions along `axis`, padding included."""
+        return max(_span(axis), axis.size) + axis.extent
+
+    def _tap_at(self, visit: jax.Array) -> jax.Array:
+        """One tap, or one for each window. Later visits have later taps."""
+        return visit
 
     @abc.abstractmethod
     def reader(self, x: jax.Array) -> AtTap:
@@ -81,7 +87,8 @@ class Taps(abc.ABC):
         return positions.flat_positions(self.windows, self._positions(tap))
 
     def is_real(self, tap: jax.Array) -> jax.Array:
-        numbers, real = positions.unravel_tap(self.windows, tap), jnp.array(True)
+        numbers = positions.unravel_tap(self.windows, tap)
+        real = (tap >= 0) & (tap < self.windows.taps)
         for i, position in enumerate(self._positions(tap)):
             inside = (position >= 0) & (position < self.windows.axes[i].size)
             real &= inside & (numbers[i] < self._bounds[i][1])
@@ -101,23 +108,28 @@ class Taps(abc.ABC):
 
     def fold(self, step: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
         """Folds `step(tap, carry)` from the last tap to the first."""
-        taps, tap_dtype = self.windows.taps, self._bounds[0][0].dtype
+        return self._fold_visits(lambda visit, carry: step(self._tap_at(visit), carry), initial)
+
+    def _fold_visits(self, step: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
+        taps, tap_dtype = self._visited, self._bounds[0][0].dtype
         # With the checkpoint, differentiating the loop stores no array for each tap.
         body = jax.checkpoint(
             lambda i, carry: step(taps - 1 - i.astype(tap_dtype), carry), prevent_cse=False
         )
-        return cast(Carry, lax.fori_loop(0, taps, body, initial, unroll=taps <= _UNROLLED_TAPS))
+        return cast(Carry, lax.fori_loop(0, taps, body, initial, unroll=taps <= UNROLLED_TAPS))
 
     def add(self, part: AtTap, dtype: Any) -> jax.Array:
-        """Adds in blocks, so that a long sum keeps its digits. Tap 0 ends the last block."""
+        """Adds in blocks, so that a long sum keeps its digits. Visit 0 ends the last block."""
 
-        def step(tap: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            total, block = sums[0], sums[1] + part(tap)
-            ends_block = tap % _TAPS_PER_BLOCK == 0
+        def step(
+            visit: jax.Array, sums: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
+            total, block = sums[0], sums[1] + part(self._tap_at(visit))
+            ends_block = visit % _TAPS_PER_BLOCK == 0
             return jnp.where(ends_block, total + block, total), jnp.where(ends_block, 0, block)
 
         zeros = self.full(0, dtype)
-        return self.fold(step, (zeros, zeros))[0]
+        return self._fold_visits(step, (zeros, zeros))[0]
 
     def sum(self, x: jax.Array) -> jax.Array:
         return self.add(self.reader(x), x.dtype)
@@ -128,9 +140,6 @@ class Taps(abc.ABC):
 
 class _SlicedTaps(Taps):
     """For evenly spaced windows, a tap is a slice of the padded input."""
-
-    def _reach(self, axis: Axis) -> int:
-        return max(_span(axis), axis.size) + axis.extent
 
     def _per_axis(self, field: str) -> tuple[int, ...]:
         values = [getattr(axis, field) for axis in self.windows.axes]
@@ -190,10 +199,10 @@ class _SlicedTaps(Taps):
 
 
 class _GatheredTaps(Taps):
-    """For adaptive and fractional windows, a tap is a gather."""
+    """A tap is a gather, and each window may have its own."""
 
     def _reach(self, axis: Axis) -> int:
-        return axis.size + axis.window
+        return super()._reach(axis) if self._is_strided else axis.size + axis.window
 
     def _at(
         self, function: Callable[..., jax.Array], tap: jax.Array, *arrays: jax.Array
@@ -204,6 +213,9 @@ class _GatheredTaps(Taps):
         return per_plane(function, rank, self.windows.channels_last, *arrays, *where)
 
     def reader(self, x: jax.Array) -> AtTap:
+        if 0 in self.windows.sizes:
+            return lambda _: self.full(0, x.dtype)
+
         def gather(plane: jax.Array, *where: jax.Array) -> jax.Array:
             return plane.at[where].get(mode="clip")
 
@@ -219,5 +231,35 @@ class _GatheredTaps(Taps):
         return self.fold(step, self._zeros(self.windows.sizes, dtype))
 
 
+class _ClippedTaps(_GatheredTaps):
+    """For windows that are mostly padding. Only as many taps as fit in the input are visited."""
+
+    def __init__(self, windows: Windows, like: jax.Array, samples: jax.Array | None) -> None:
+        super().__init__(windows, like, samples)
+        counts = (min(a.window, max(-(-a.size // a.dilation), 1)) for a in windows.axes)
+        axes = tuple(a._replace(window=n) for a, n in zip(windows.axes, counts, strict=True))
+        self._clipped = windows._replace(axes=axes)
+        self._visited = self._clipped.taps
+
+    def _tap_at(self, visit: jax.Array) -> jax.Array:
+        tap, numbers = jnp.zeros_like(visit), positions.unravel_tap(self._clipped, visit)
+        for i, axis in enumerate(self.windows.axes):
+            spare = axis.window - self._clipped.axes[i].window
+            first = jnp.clip(-(self._bounds[i][0] // axis.dilation), 0, spare)
+            tap = tap * axis.window + first + numbers[i]
+        return tap
+
+
+def _is_mostly_padding(axis: Axis) -> bool:
+    return _span(axis) + axis.extent > max(3 * (axis.size + axis.outputs), _SHORT_AXIS)
+
+
 def taps_of(windows: Windows, like: jax.Array, samples: jax.Array | None) -> Taps:
+    if windows.placement == "strided" and any(map(_is_mostly_padding, windows.axes)):
+        return _ClippedTaps(windows, like, samples)
     return (_SlicedTaps if windows.is_evenly_spaced else _GatheredTaps)(windows, like, samples)
+
+
+def read_winners(windows: Windows, x: jax.Array, offsets: jax.Array, samples: Any) -> jax.Array:
+    """The element of `x` at each window's offset, or 0 for an offset past its taps."""
+    return _GatheredTaps(windows, x, samples).reader(x)(offsets.astype(int))
