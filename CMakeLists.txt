@@ -8,13 +8,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
-  OUTPUT_VARIABLE jaxlib_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 add_library(settings INTERFACE)
 target_include_directories(settings INTERFACE ffi)
-target_include_directories(settings SYSTEM INTERFACE "${jaxlib_dir}/include")
+target_include_directories(settings SYSTEM INTERFACE third_party)
 # Without contraction, every instruction set rounds alike. Without errno, square roots vectorise.
 target_compile_options(settings INTERFACE -Wall -Wextra -ffp-contract=off -fno-math-errno)
 
@@ -39,6 +36,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ffi/handlers/window_checks.cc
   ffi/cpu/apply.cc
   ffi/cpu/chain.cc
+  ffi/cpu/huge_pages.cc
   ffi/cpu/instruction_set.cc
   ffi/cpu/matmul.cc
   ffi/cpu/multiplier.cc

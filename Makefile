@@ -6,7 +6,7 @@ PACKAGES ?= jax
 SOURCE ?= .
 
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src -type f -not -name '*.pyc')
+SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src third_party -type f -not -name '*.pyc')
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PACKAGES)' | cksum))
 SANITIZED := $(VENV)/sanitized
 # Checks as calls, not inline, halve the time of the build.
@@ -41,11 +41,10 @@ sanitize: $(SANITIZED)
 # Compiles the CPU code for the baseline instruction set, with Clang and for aarch64.
 portability: $(OTHER_COMPILERS:%=compiles-with-%)
 
-compiles-with-%: install
+compiles-with-%:
 	for source in ffi/cpu/*.cc ffi/handlers/*.cc; do \
 	  $* -std=c++17 -O1 -Wall -Wextra -Werror -DBARACUDA_INSTRUCTION_SET=baseline -Iffi \
-	    -isystem "$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__path__[0])')/include" \
-	    -c $$source -o /dev/null || exit; \
+	    -isystem third_party -c $$source -o /dev/null || exit; \
 	done
 
 # Checks against ONNX's cases and a share of PyTorch's; BARACUDA_CONFORMANCE_SHARE=1 takes all.

@@ -27,12 +27,21 @@ std::vector<Target> all_targets() {
   return targets;
 }
 
+nb::capsule capsule_of(XLA_FFI_Handler* handler) {
+  return nb::capsule(reinterpret_cast<void*>(handler));
+}
+
 nb::dict handlers() {
   nb::dict by_name;
   for (const Target& target : all_targets()) {
     nb::dict by_platform;
-    by_platform["cpu"] = nb::capsule(reinterpret_cast<void*>(target.cpu));
-    if (target.cuda) by_platform["CUDA"] = nb::capsule(reinterpret_cast<void*>(target.cuda));
+    by_platform["cpu"] = capsule_of(target.cpu);
+    if (target.cuda) {
+      nb::dict by_stage;
+      by_stage["initialize"] = capsule_of(target.cuda_initialize);
+      by_stage["execute"] = capsule_of(target.cuda);
+      by_platform["CUDA"] = by_stage;
+    }
     by_name[target.name] = by_platform;
   }
   return by_name;
@@ -83,8 +92,8 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
 }
 
 nb::bytes compile_cuda(const std::string& source, int architecture) {
-  const std::string cubin = cuda::compile(source, architecture);
-  return nb::bytes(cubin.data(), cubin.size());
+  const std::string image = cuda::compile(source, architecture);
+  return nb::bytes(image.data(), image.size());
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ constexpr i64 kTileWords = 2048;
 }  // namespace
 
 void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
-  prefer_huge_pages(call.result, call.result_elements() * byte_width(call.output_type));
+  const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
   const i64 width = least(call.columns, kTileWords), height = least(call.rows, kTileWords / width);
   const i64 across = ceil_div(call.columns, width);
   ScratchLayout layout;
@@ -33,8 +33,8 @@ void run(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
               reads_ahead
                   ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size())
                   : ReadAhead();
-          chain.lay_out(x, tile, scratch + acc);
-          chain.finish(tile, scratch + acc, nullptr, scratch, ahead);
+          chain.finish(tile, chain.words_of(x, tile, scratch + acc), scratch + acc, nullptr,
+                       scratch, ahead);
         }
       });
 }

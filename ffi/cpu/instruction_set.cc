@@ -44,17 +44,27 @@ bool has_avx_vnni() {
   return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
 }
 
-// Linux lets a process use the matrix registers once it has asked for them.
-bool may_use_amx() {
 #ifdef __linux__
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // see its xstate documentation
+// See Linux's xstate documentation.
+constexpr int kGetSupported = 0x1021, kRequestPermission = 0x1023, kTileData = 18;
+
+bool has_amx() {
   unsigned a, b, c, d;
-  const bool has_int8_tiles = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3;
-  return has_int8_tiles && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-#else
-  return false;
-#endif
+  u64 states;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3 &&
+         syscall(SYS_arch_prctl, kGetSupported, &states) == 0 && (states >> kTileData & 1);
 }
+
+// Permission for the matrix registers raises the least size of every signal stack in the process,
+// so only an integer product asks for it. Linux refuses if one is already too small.
+ProductLoops loops_with_amx(ElementType accumulator) {
+  if (!is_float(accumulator)) {
+    static const bool is_allowed = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+    if (is_allowed) return avx512_amx::product_loops(accumulator);
+  }
+  return avx512_vnni::product_loops(accumulator);
+}
+#endif
 #endif
 
 InstructionSet choose() {
@@ -73,8 +83,9 @@ InstructionSet choose() {
                           __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (level >= 4 && has_avx512 && __builtin_cpu_supports("avx512vnni")) {
-    if (level >= 5 && may_use_amx())
-      return {kNames[5], avx512::kKernels, avx512_amx::product_loops};
+#ifdef __linux__
+    if (level >= 5 && has_amx()) return {kNames[5], avx512::kKernels, loops_with_amx};
+#endif
     return {kNames[4], avx512::kKernels, avx512_vnni::product_loops};
   }
   if (level >= 3 && has_avx512) return {kNames[3], avx512::kKernels, avx512::product_loops};

@@ -153,6 +153,7 @@ BARACUDA_INLINE Floats with_nans_of(Floats values, const Floats (&tested)[kCount
 }
 
 // Whether a comparison held in any lane.
+// Whether the top bit of any word is set.
 template <typename Mask>
 BARACUDA_INLINE bool any(Mask mask) {
 #if defined(__AVX512F__)
@@ -160,7 +161,7 @@ BARACUDA_INLINE bool any(Mask mask) {
 #elif defined(BARACUDA_X86)
   return BARACUDA_X86(movemask_ps)(Floats(mask));
 #else
-  return (Vector<u64>(mask)[0] | Vector<u64>(mask)[1]) != 0;
+  return ((Vector<u64>(mask)[0] | Vector<u64>(mask)[1]) & 0x8000000080000000) != 0;
 #endif
 }
 

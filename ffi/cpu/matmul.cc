@@ -71,7 +71,7 @@ MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
 }  // namespace
 
 void run(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
-  prefer_huge_pages(call.result, call.result_elements() * byte_width(call.output_type));
+  const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
   const i64 rows = rows_that_share_b(call);
   const MatmulPlan plan = plan_matmul(call, rows, greatest<i64>(threads.num_threads(), 1));
   ScratchLayout layout;
@@ -93,7 +93,7 @@ void run(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
       std::transform(multipliers.begin(), multipliers.end(), products,
                      [&](const Multiplier& each) { return each.finish(task, bunch, scratch); });
       for (i64 done = 0; done < bunch.rows; done += slice) {
-        chain.finish(bunch.rows_from(done, slice), products[0], products, scratch);
+        chain.finish(bunch.rows_from(done, slice), products[0], products[0], products, scratch);
         for (size_t i = 0; i < multipliers.size(); ++i) products[i] += slice_bytes;
       }
     }

@@ -72,7 +72,7 @@ void run_in_small_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& t
 void run_in_large_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& threads) {
   const PlaneGroups groups(call, size);
   const std::unique_ptr<char[]> room(new char[groups.bytes()]);
-  prefer_huge_pages(room.get(), groups.bytes());
+  const HugePages of_room(room.get(), groups.bytes());
   const i64 parts = ceil_div(call.windows.inputs(), kSmallPlane);
   for (i64 group = 0; group < groups.count(); ++group) {
     parallel_for(threads, parts, size * kSmallPlane, 0,
@@ -89,9 +89,9 @@ void run(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   if (run_as_reduction(call, threads)) return;
   const bool forward = call.is_forward();
   const i64 results = call.result_elements();
-  prefer_huge_pages(call.result,
-                    results * byte_width(forward ? call.output_type : call.input_type));
-  if (forward && call.saved) prefer_huge_pages(call.saved, results * byte_width(call.saved_type));
+  const HugePages of_result(call.result,
+                            results * byte_width(forward ? call.output_type : call.input_type));
+  const HugePages of_saved(forward ? call.saved : nullptr, results * byte_width(call.saved_type));
 
   const i64 plane = greatest(call.windows.inputs(), call.windows.outputs());
   if (is_better_as_channels(call)) {

@@ -108,7 +108,7 @@ class Backward : ReducePass {
 }  // namespace
 
 void reduce_backward(const ReduceCall& call, xla::ffi::ThreadPool& threads) {
-  prefer_huge_pages(call.dx, call.input_elements() * byte_width(call.input_type));
+  const HugePages of_result(call.dx, call.input_elements() * byte_width(call.input_type));
   Backward(call).run(threads);
 }
 

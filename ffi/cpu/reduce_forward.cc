@@ -56,11 +56,12 @@ class Forward : Strips {
     Table totals;  // one for each level of the tree
     Table outcome;
     char *lane_positions, *staging, *transposed;
+    bool is_careful = false;  // in the second pass over a leaf of the tree
   };
 
   template <typename Body>
   void for_each(xla::ffi::ThreadPool& threads, i64 tasks, double work, Body body) const {
-    int levels = 1;
+    int levels = steps_.careful.clear ? 2 : 1;
     for (i64 blocks = piece_blocks_; blocks > leaf_blocks_; blocks -= blocks / 2) ++levels;
     const i64 outcome = levels * facts_.total_words;
     const i64 positions = outcome + facts_.results + facts_.stats;
@@ -85,18 +86,32 @@ class Forward : Strips {
   void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
               ReadAhead& ahead) const {
     const i64 lanes = group.outputs * fold_;
+    const Table others = totals.from_row(facts_.total_words);
     if (blocks.size() <= leaf_blocks_) {
-      steps_.clear(totals, lanes);
-      for (i64 block = blocks.begin; block < blocks.end; ++block) {
-        absorb_block(group, block, totals, scratch, ahead);
-      }
-      return;
+      absorb_leaf(group, blocks, totals, scratch, ahead);
+      if (!steps_.careful.clear || !steps_.careful.convert_quick(totals, lanes)) return;
+      Scratch careful = scratch;
+      careful.is_careful = true;
+      ReadAhead none;
+      absorb_leaf(group, blocks, others, careful, none);
+      return steps_.careful.take(totals, lanes, others);
     }
     const i64 middle = blocks.begin + blocks.size() / 2;
-    const Table others = totals.from_row(facts_.total_words);
     reduce(group, {blocks.begin, middle}, totals, scratch, ahead);
     reduce(group, {middle, blocks.end}, others, scratch, ahead);
     steps_.merge(totals, lanes, others);
+  }
+
+  void absorb_leaf(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
+                   ReadAhead& ahead) const {
+    (scratch.is_careful ? steps_.careful.clear : steps_.clear)(totals, group.outputs * fold_);
+    for (i64 block = blocks.begin; block < blocks.end; ++block) {
+      absorb_block(group, block, totals, scratch, ahead);
+    }
+  }
+
+  decltype(ElementSteps::absorb) absorb_words(const Scratch& scratch) const {
+    return scratch.is_careful ? steps_.careful.absorb_words : steps_.of_words.absorb;
   }
 
   Table from_lane(Table totals, i64 lane) const { return {totals.words + lane * word_, pitch_}; }
@@ -153,14 +168,14 @@ class Forward : Strips {
         steps_.widen_x(x_at(first), count * height_, scratch.staging);
         steps_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
       }
-      steps_.of_words.absorb(from_lane(totals, run), count, lines, height_,
-                             {0, 1, scratch.lane_positions}, none);
+      absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
+                            {0, 1, scratch.lane_positions}, none);
     }
   }
 
   void absorb_lines(i64 strip, Range<i64> lines, i64 lanes, Table totals, const Scratch& scratch,
                     ReadAhead& ahead) const {
-    if (reads_in_place(strip + (lines.end - 1) * stride_ + lanes)) {
+    if (!scratch.is_careful && reads_in_place(strip + (lines.end - 1) * stride_ + lanes)) {
       const Table from{x_at(strip + lines.begin * stride_), stride_ * element_bytes_};
       return steps_.of_x.absorb(totals, lanes, from, lines.size(),
                                 {lines.begin * fold_, fold_, scratch.lane_positions}, ahead);
@@ -180,8 +195,8 @@ class Forward : Strips {
           for (i64 i = 0; i < count; ++i)
             steps_.widen_x(x_at(first + i * stride_), width, words[i]);
         }
-        steps_.of_words.absorb(from_lane(totals, lane), width, words, count,
-                               {line * fold_, fold_, scratch.lane_positions}, none);
+        absorb_words(scratch)(from_lane(totals, lane), width, words, count,
+                              {line * fold_, fold_, scratch.lane_positions}, none);
       }
     }
   }
@@ -216,11 +231,9 @@ class Forward : Strips {
 }  // namespace
 
 void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads) {
-  prefer_huge_pages(call.y[0], call.output_elements() * byte_width(call.output_type));
-  if (call.has_stats) {
-    prefer_huge_pages(call.stats, call.output_elements() * reducer_facts(call).stats *
-                                      byte_width(call.accumulator));
-  }
+  const HugePages of_result(call.y[0], call.output_elements() * byte_width(call.output_type));
+  const HugePages of_stats(call.stats, call.output_elements() * reducer_facts(call).stats *
+                                           byte_width(call.accumulator));
   const i64 bytes = call.input_elements() * byte_width(call.input_type);
   Forward(call, maxima, is_worth_reading_ahead(bytes, threads)).run(threads);
 }

@@ -129,7 +129,7 @@ class Unpool {
 }  // namespace
 
 void run(const UnpoolCall& call, xla::ffi::ThreadPool& threads) {
-  prefer_huge_pages(call.result, call.result_elements() * byte_width(call.type));
+  const HugePages of_result(call.result, call.result_elements() * byte_width(call.type));
   with_bits(byte_width(call.type), [&](auto bits) {
     if (call.index_type == ElementType::kI32) {
       Unpool<decltype(bits), i32>(call, threads.num_threads()).run(threads);

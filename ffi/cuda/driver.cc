@@ -27,6 +27,10 @@ struct Driver {
   BARACUDA_IMPORT(cuLibraryLoadData, void**, const void*, int*, void**, unsigned, int*, void**,
                   unsigned);
   BARACUDA_IMPORT(cuLibraryGetKernel, LoadedKernel*, void*, const char*);
+  BARACUDA_IMPORT(cuStreamGetCtx, Stream, void**);
+  BARACUDA_IMPORT(cuCtxPushCurrent_v2, void*);
+  BARACUDA_IMPORT(cuCtxPopCurrent_v2, void**);
+  BARACUDA_IMPORT(cuKernelGetFunction, void**, LoadedKernel);
   BARACUDA_IMPORT(cuKernelSetAttribute, int, int, LoadedKernel, int);
   BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, void**, void**);
 };
@@ -78,19 +82,23 @@ int shared_bytes_of(int device_ordinal) {
   return attribute_of(device_ordinal, kMaxSharedMemoryPerBlockOptIn);
 }
 
-// Graphs can capture such a launch from CUDA 12.3 on.
-bool can_start_early(int device_ordinal) {
-  return architecture_of(device_ordinal) >= 90 && driver_version() >= 12030;
-}
-
-LoadedKernel load_kernel(const std::string& cubin, const std::string& name) {
+LoadedKernel load_kernel(const std::string& image, const std::string& name) {
   void* library;
   check(
-      driver().cuLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      driver().cuLibraryLoadData(&library, image.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
       "load a kernel");
   LoadedKernel kernel;
   check(driver().cuLibraryGetKernel(&kernel, library, name.c_str()), "find a kernel");
   return kernel;
+}
+
+void load_into_context(LoadedKernel kernel, Stream stream) {
+  void *context, *function;
+  check(driver().cuStreamGetCtx(stream, &context), "find the stream's context");
+  check(driver().cuCtxPushCurrent_v2(context), "enter the stream's context");
+  const int loaded = driver().cuKernelGetFunction(&function, kernel);
+  check(driver().cuCtxPopCurrent_v2(&context), "leave the stream's context");
+  check(loaded, "load a kernel onto its device");
 }
 
 void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal) {

@@ -17,11 +17,12 @@ int architecture_of(int device_ordinal);
 // The most shared memory that a block can have.
 int shared_bytes_of(int device_ordinal);
 
-// Whether Grid::starts_early may be set.
-bool can_start_early(int device_ordinal);
+// `image` is a cubin or PTX. The kernel belongs to no context, so it serves every device of its
+// architecture.
+LoadedKernel load_kernel(const std::string& image, const std::string& name);
 
-// The kernel belongs to no context, so it serves every device of its architecture.
-LoadedKernel load_kernel(const std::string& cubin, const std::string& name);
+// Into the stream's context. The driver would otherwise put this off until the first launch.
+void load_into_context(LoadedKernel kernel, Stream stream);
 
 // A launch needs this for more than 48 KiB of dynamic shared memory.
 void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal);

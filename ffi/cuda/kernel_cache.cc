@@ -25,11 +25,12 @@ CacheEntry& cache_entry(int architecture, const std::string& source) {
 
 }  // namespace
 
-LoadedKernel prepared(const KernelLaunch& kernel, int device_ordinal) {
+LoadedKernel prepared(const KernelLaunch& kernel, Stream stream, int device_ordinal) {
   const int architecture = architecture_of(device_ordinal);
   CacheEntry& entry = cache_entry(architecture, kernel.source);
   std::lock_guard lock(entry.mutex);
   if (!entry.kernel) entry.kernel = load_kernel(compile(kernel.source, architecture), kernel.name);
+  load_into_context(entry.kernel, stream);
   if (kernel.grid.shared_bytes > 0) {
     allow_shared_bytes(entry.kernel, kernel.grid.shared_bytes, device_ordinal);
   }

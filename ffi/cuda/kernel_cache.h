@@ -5,6 +5,6 @@
 namespace baracuda::cuda {
 
 // The kernel, ready to launch on the device. It is compiled at its first use on an architecture.
-LoadedKernel prepared(const KernelLaunch& kernel, int device_ordinal);
+LoadedKernel prepared(const KernelLaunch& kernel, Stream stream, int device_ordinal);
 
 }  // namespace baracuda::cuda

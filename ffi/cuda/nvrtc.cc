@@ -1,5 +1,6 @@
 #include "cuda/nvrtc.h"
 
+#include <algorithm>
 #include <atomic>
 #include <iterator>
 #include <memory>
@@ -12,12 +13,12 @@ namespace {
 
 using Program = struct OpaqueProgram*;
 
-constexpr int kInvalidOption = 5;
-
 // The signatures of nvrtc.h.
 struct Nvrtc {
   SharedLibrary library;
   BARACUDA_IMPORT(nvrtcVersion, int*, int*);
+  BARACUDA_IMPORT(nvrtcGetNumSupportedArchs, int*);
+  BARACUDA_IMPORT(nvrtcGetSupportedArchs, int*);
   BARACUDA_IMPORT(nvrtcCreateProgram, Program*, const char*, const char*, int, const char* const*,
                   const char* const*);
   BARACUDA_IMPORT(nvrtcDestroyProgram, Program*);
@@ -26,6 +27,8 @@ struct Nvrtc {
   BARACUDA_IMPORT(nvrtcGetProgramLog, Program, char*);
   BARACUDA_IMPORT(nvrtcGetCUBINSize, Program, size_t*);
   BARACUDA_IMPORT(nvrtcGetCUBIN, Program, char*);
+  BARACUDA_IMPORT(nvrtcGetPTXSize, Program, size_t*);
+  BARACUDA_IMPORT(nvrtcGetPTX, Program, char*);
   const char* (*const describe)(int) = library.function<const char*(int)>("nvrtcGetErrorString");
 
   void check(int status, const std::string& detail = "") const {
@@ -41,19 +44,29 @@ struct Nvrtc {
     return bytes;
   }
 
+  int newest_up_to(int architecture) const {
+    int count;
+    check(nvrtcGetNumSupportedArchs(&count));
+    std::vector<int> known(count);  // in ascending order
+    check(nvrtcGetSupportedArchs(known.data()));
+    const auto newer = std::upper_bound(known.begin(), known.end(), architecture);
+    if (newer != known.begin()) return newer[-1];
+    throw std::runtime_error("this NVRTC cannot compile for sm_" + std::to_string(architecture) +
+                             ". Install jax[cuda12] for a GPU before sm_75");
+  }
+
   std::string build(Program program, int architecture) const {
-    const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+    const int known = newest_up_to(architecture);
+    const bool is_ptx = known != architecture;
+    const std::string target =
+        std::string("--gpu-architecture=") + (is_ptx ? "compute_" : "sm_") + std::to_string(known);
     // Without contraction, every kernel rounds alike.
     const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
                              "--fmad=false"};
     const int status = nvrtcCompileProgram(program, std::size(options), options);
-    if (status == kInvalidOption) {
-      throw std::runtime_error(
-          "this NVRTC cannot compile for sm_" + std::to_string(architecture) +
-          ". Upgrade jax[cuda13] for a new GPU, or install jax[cuda12] for one before sm_75");
-    }
     check(status, read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog));
-    return read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+    return is_ptx ? read(program, nvrtcGetPTXSize, nvrtcGetPTX)
+                  : read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
   }
 };
 
@@ -66,6 +79,11 @@ constexpr Header kHeaders[] = {
 
 std::atomic<const Nvrtc*> loaded{nullptr};
 
+const Nvrtc* loaded_nvrtc() {
+  if (const Nvrtc* nvrtc = loaded) return nvrtc;
+  throw std::runtime_error("NVRTC is not loaded; `python -m baracuda_jax` says why");
+}
+
 }  // namespace
 
 std::pair<int, int> load_nvrtc(const std::string& path) {
@@ -76,10 +94,10 @@ std::pair<int, int> load_nvrtc(const std::string& path) {
   return version;
 }
 
-std::string compile(const std::string& source, int architecture) {
-  const Nvrtc* nvrtc = loaded;
-  if (!nvrtc) throw std::runtime_error("NVRTC is not loaded; `python -m baracuda_jax` says why");
+int compiled_architecture(int architecture) { return loaded_nvrtc()->newest_up_to(architecture); }
 
+std::string compile(const std::string& source, int architecture) {
+  const Nvrtc* nvrtc = loaded_nvrtc();
   std::vector<const char*> paths, texts;
   for (const Header& header : kHeaders) {
     paths.push_back(header.path);
@@ -88,17 +106,17 @@ std::string compile(const std::string& source, int architecture) {
   Program program;
   nvrtc->check(nvrtc->nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", paths.size(),
                                          texts.data(), paths.data()));
-  std::string cubin;
+  std::string image;
   std::exception_ptr failure;
   try {
-    cubin = nvrtc->build(program, architecture);
+    image = nvrtc->build(program, architecture);
   } catch (...) {
     failure = std::current_exception();
   }
   const int destroyed = nvrtc->nvrtcDestroyProgram(&program);
   if (failure) std::rethrow_exception(failure);
   nvrtc->check(destroyed);
-  return cubin;
+  return image;
 }
 
 }  // namespace baracuda::cuda

@@ -9,7 +9,11 @@ namespace baracuda::cuda {
 // Makes the library at `path` the one that compiles, and returns its major and minor version.
 std::pair<int, int> load_nvrtc(const std::string& path);
 
-// Returns a cubin. `source` may include anything in common/ and cuda/kernels/.
+// The newest that NVRTC knows, up to a GPU's own. 90 stands for sm_90.
+int compiled_architecture(int architecture);
+
+// Returns a cubin, or PTX for the driver to finish if NVRTC does not know the architecture.
+// `source` may include anything in common/ and cuda/kernels/.
 std::string compile(const std::string& source, int architecture);
 
 }  // namespace baracuda::cuda

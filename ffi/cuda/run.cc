@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "cuda/kernel_cache.h"
+#include "cuda/nvrtc.h"
 #include "cuda/plan.h"
 
 namespace baracuda::cuda {
@@ -61,7 +62,9 @@ auto key_of(const ApplyCall& call) {
     of_operands.insert(of_operands.end(), {i64(type), aligned_bytes(data), column_stride});
     of_operands.insert(of_operands.end(), row_strides.begin(), row_strides.end());
   }
-  for (const auto& [op, ties, first] : steps) of_steps.insert(of_steps.end(), {i64(op), ties});
+  for (const auto& [op, overflow, ties, first] : steps) {
+    of_steps.insert(of_steps.end(), {i64(op), i64(overflow), ties});
+  }
   return std::tuple(row_extents, columns, of_operands, of_steps, accumulator, output_type, wraps,
                     aligned_bytes(result));
 }
@@ -96,6 +99,12 @@ ApplyArguments with_buffers(const Arguments&, const ApplyCall& call) {
   return arguments;
 }
 
+// Code for an older architecture does not wait for the previous kernel. Graphs can capture such a
+// launch from CUDA 12.3 on.
+bool can_start_early(int device_ordinal) {
+  return compiled_architecture(architecture_of(device_ordinal)) >= 90 && driver_version() >= 12030;
+}
+
 struct ReadyLaunch {
   LoadedKernel kernel;
   Grid grid;
@@ -103,7 +112,7 @@ struct ReadyLaunch {
 };
 
 template <typename Call>
-const std::vector<ReadyLaunch>& launches_of(const Call& call, int device_ordinal) {
+const std::vector<ReadyLaunch>& launches_of(const Call& call, Stream stream, int device_ordinal) {
   using Key = std::pair<int, decltype(key_of(call))>;
   static std::mutex mutex;
   // Leaked, because XLA's threads may outlive static destructors.
@@ -115,7 +124,7 @@ const std::vector<ReadyLaunch>& launches_of(const Call& call, int device_ordinal
   lock.unlock();  // compiling must not hold up other calls
   std::vector<ReadyLaunch> launches;
   for (const KernelLaunch& launch : plan(call, shared_bytes_of(device_ordinal))) {
-    launches.push_back({prepared(launch, device_ordinal), launch.grid, launch.arguments});
+    launches.push_back({prepared(launch, stream, device_ordinal), launch.grid, launch.arguments});
     launches.back().grid.starts_early &= can_start_early(device_ordinal);
   }
   lock.lock();
@@ -125,16 +134,24 @@ const std::vector<ReadyLaunch>& launches_of(const Call& call, int device_ordinal
 }  // namespace
 
 template <typename Call>
+void prepare(const Call& call, Stream stream, int device_ordinal) {
+  launches_of(call, stream, device_ordinal);
+}
+
+template <typename Call>
 void run(const Call& call, Stream stream, int device_ordinal) {
-  for (const ReadyLaunch& launch : launches_of(call, device_ordinal)) {
+  for (const ReadyLaunch& launch : launches_of(call, stream, device_ordinal)) {
     auto arguments = with_buffers(launch.arguments, call);
     enqueue(launch.kernel, launch.grid, &arguments, stream);
   }
 }
 
-template void run(const PoolCall&, Stream, int);
-template void run(const UnpoolCall&, Stream, int);
-template void run(const ReduceCall&, Stream, int);
-template void run(const ApplyCall&, Stream, int);
+#define BARACUDA_INSTANTIATE(Call)                 \
+  template void prepare(const Call&, Stream, int); \
+  template void run(const Call&, Stream, int);
+BARACUDA_INSTANTIATE(PoolCall)
+BARACUDA_INSTANTIATE(UnpoolCall)
+BARACUDA_INSTANTIATE(ReduceCall)
+BARACUDA_INSTANTIATE(ApplyCall)
 
 }  // namespace baracuda::cuda

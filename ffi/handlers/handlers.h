@@ -13,7 +13,7 @@ namespace baracuda {
 struct Target {
   const char* name;
   XLA_FFI_Handler* cpu;
-  XLA_FFI_Handler* cuda;  // null, like `plan`, where only the CPU has a kernel
+  XLA_FFI_Handler *cuda_initialize, *cuda;  // null, like `plan`, where only the CPU has a kernel
   std::vector<cuda::KernelLaunch> (*plan)(Request&, i64 shared_limit);  // what `cuda` would launch
 };
 

@@ -209,7 +209,9 @@ UnpoolCall read_unpool_call(Pass pass, Request& request) {
           "a plane must have an element, and at most 2^31 - 1 indices");
   if (request.results.left() > 0) {
     const Array& scratch = request.results.take();
-    call.range_count = call.batch * read_scratch(scratch, planes.leading, kRangeBytes);
+    const bool is_for_each_channel = scratch.shape.size() > planes.leading.size() + 2;
+    const Shape owners = is_for_each_channel ? planes.with_sizes({}) : planes.leading;
+    call.range_count = product(owners) * read_scratch(scratch, owners, kRangeBytes);
     call.ranges = scratch.data;
   }
   request.require_all_taken();

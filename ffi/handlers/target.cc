@@ -49,18 +49,53 @@ Array array_of(ffi::AnyBuffer buffer) {
   return {ElementType(type - kTypes), {shape.begin(), shape.end()}, buffer.untyped_data()};
 }
 
+// XLA splits a call only along leading axes. So a program may list the axes of its buffers in
+// another order than memory has them. For each buffer in turn, `axis_order` then says where in
+// memory each listed axis stands.
+class AxisOrder {
+ public:
+  explicit AxisOrder(const ffi::Dictionary& given) : is_given_(given.contains(kName)) {
+    if (is_given_) places_ = FfiAttributes(given).integers(kName);
+  }
+
+  Array in_memory(Array array) {
+    if (!is_given_) return array;
+    const int64_t rank = array.shape.size();
+    Shape shape(rank, -1);
+    for (const int64_t size : array.shape) {
+      require(taken_ < places_.size(), kMessage);
+      const int64_t place = places_[taken_++];
+      require(0 <= place && place < rank && shape[place] < 0, kMessage);
+      shape[place] = size;
+    }
+    return {array.type, shape, array.data};
+  }
+
+  void require_all_taken() const { require(taken_ == places_.size(), kMessage); }
+
+ private:
+  static constexpr const char* kName = "axis_order";
+  static constexpr const char* kMessage = "axis_order must permute the axes of each buffer";
+
+  const bool is_given_;
+  Shape places_;
+  size_t taken_ = 0;
+};
+
 }  // namespace
 
 ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
                  const ffi::Dictionary& attributes, const std::function<void(Request&)>& body) try {
   const FfiAttributes given(attributes);
   Request request{given, {}, {}};
+  AxisOrder order(attributes);
   for (size_t i = 0; i < operands.size(); ++i) {
-    request.operands.add(array_of(decoded(operands.get<ffi::AnyBuffer>(i))));
+    request.operands.add(order.in_memory(array_of(decoded(operands.get<ffi::AnyBuffer>(i)))));
   }
   for (size_t i = 0; i < results.size(); ++i) {
-    request.results.add(array_of(*decoded(results.get<ffi::AnyBuffer>(i))));
+    request.results.add(order.in_memory(array_of(*decoded(results.get<ffi::AnyBuffer>(i)))));
   }
+  order.require_all_taken();
   body(request);
   return ffi::Error::Success();
 } catch (const std::invalid_argument& error) {

@@ -1,5 +1,5 @@
 // Makes a Target from a function that reads a request into a call. The call's type picks the
-// versions of cpu::run, cuda::run and cuda::plan.
+// versions of cpu::run, cuda::prepare, cuda::run and cuda::plan.
 #pragma once
 
 #include <functional>
@@ -34,34 +34,45 @@ struct Handlers {
     });
   }
 
+  // Loading a kernel while executing could deadlock against another device's collective.
+  template <bool kLaunches>
   static ffi::Error on_cuda(cuda::Stream stream, int32_t device, ffi::RemainingArgs operands,
                             ffi::RemainingRets results, ffi::Dictionary attributes) {
     return serve(operands, results, attributes, [&](Request& request) {
       const auto call = kRead(request);
-      if (call.result_elements() > 0) cuda::run(call, stream, device);
+      if (call.result_elements() == 0) return;
+      kLaunches ? cuda::run(call, stream, device) : cuda::prepare(call, stream, device);
     });
   }
 };
+
+template <ffi::ExecutionStage kStage>
+auto cuda_binding() {
+  return ffi::Ffi::Bind<kStage>()
+      .template Ctx<ffi::PlatformStream<cuda::Stream>>()
+      .template Ctx<ffi::DeviceOrdinal>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attrs();
+}
 
 template <auto kRead>
 Target cpu_target(const char* name) {
   XLA_FFI_DEFINE_HANDLER(
       on_cpu, Handlers<kRead>::on_cpu,
       ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
-  return {name, on_cpu, nullptr, nullptr};
+  return {name, on_cpu, nullptr, nullptr, nullptr};
 }
 
 template <auto kRead>
 Target target(const char* name) {
-  XLA_FFI_DEFINE_HANDLER(on_cuda, Handlers<kRead>::on_cuda,
-                         ffi::Ffi::Bind()
-                             .Ctx<ffi::PlatformStream<cuda::Stream>>()
-                             .Ctx<ffi::DeviceOrdinal>()
-                             .RemainingArgs()
-                             .RemainingRets()
-                             .Attrs(),
+  XLA_FFI_DEFINE_HANDLER(initialize, Handlers<kRead>::template on_cuda<false>,
+                         cuda_binding<ffi::ExecutionStage::kInitialize>(),
                          {ffi::Traits::kCmdBufferCompatible});
-  return {name, cpu_target<kRead>(name).cpu, on_cuda, Handlers<kRead>::plan};
+  XLA_FFI_DEFINE_HANDLER(execute, Handlers<kRead>::template on_cuda<true>,
+                         cuda_binding<ffi::ExecutionStage::kExecute>(),
+                         {ffi::Traits::kCmdBufferCompatible});
+  return {name, cpu_target<kRead>(name).cpu, initialize, execute, Handlers<kRead>::plan};
 }
 
 }  // namespace baracuda

@@ -1,6 +1,8 @@
 """Loads NVRTC, which compiles the CUDA kernels."""
 
 import functools
+import importlib.metadata
+import math
 import warnings
 from typing import NamedTuple
 
@@ -14,8 +16,28 @@ class Status(NamedTuple):
     problem: str = ""
 
 
-def load() -> tuple[int, int]:
-    path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+# For each major version of CUDA: NVRTC's wheel, and JAX's plugin.
+_WHEELS = {
+    13: ("nvidia-cuda-nvrtc", "jax-cuda13-plugin"),
+    12: ("nvidia-cuda-nvrtc-cu12", "jax-cuda12-plugin"),
+}
+
+
+def _from_wheel(driver: float) -> str | None:
+    """One that the driver can run: of JAX's own version of CUDA if possible, else the newest."""
+    found = [
+        (any(importlib.metadata.distributions(name=plugin)), major, str(file.locate()))
+        for major, (wheel, plugin) in _WHEELS.items()
+        for installed in importlib.metadata.distributions(name=wheel)
+        for file in installed.files or ()
+        if major <= driver and file.name == f"libnvrtc.so.{major}"
+    ]
+    return max(found, key=lambda each: each[:2])[-1] if found else None
+
+
+def load(driver: float = math.inf) -> tuple[int, int]:
+    """`driver` is a major version. Left to itself, pathfinder takes the newest NVRTC."""
+    path = _from_wheel(driver) or pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     return _native.load_nvrtc(str(path))
 
 
@@ -27,12 +49,12 @@ def load_for_driver() -> Status:
     versions = f"CUDA driver {driver}.{rest // 10}"
     cure = f'`pip install "jax[cuda{min(driver, 13)}]"` installs one that fits this driver.'
     try:
-        major, minor = load()
+        major, minor = load(driver)
     except (pathfinder.DynamicLibNotFoundError, RuntimeError) as error:
         return Status(versions, f"NVRTC could not be loaded. {cure} The cause: {error}")
     versions += f", NVRTC {major}.{minor}"
     if major > driver:
-        return Status(versions, f"NVRTC {major} is too new for this driver. Uninstall it; {cure}")
+        return Status(versions, f"NVRTC {major} is too new for this driver. {cure}")
     return Status(versions)
 
 
