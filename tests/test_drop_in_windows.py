@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.support.compare import FLOATS
-from tests.support.programs import native_calls, output_of
+from tests.support.programs import native_calls, output_of, with_gradient
 from tests.support.seeds import seed_count
 from tests.support.windows import MONOIDS, POOL, random_windows, small_numbers
 
@@ -194,6 +194,43 @@ def test_flax_averages_without_a_kernel(arguments, count_include_pad):
 def test_flax_takes_any_false_value_as_unset(unset):
     arguments = X, (2, 2), unset, "SAME", unset
     assert_allclose(bj.flax.avg_pool(*arguments), pooling.avg_pool(*arguments))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+@pytest.mark.parametrize("count_include_pad", [False, True])
+def test_a_flax_average_of_integers_does_not_wrap(dtype, count_include_pad):
+    def average(module, x):
+        return module.avg_pool(x, (2,), padding=[(1, 0)], count_include_pad=count_include_pad)
+
+    x = np.iinfo(dtype).max - np.array([[27], [7]], dtype)
+    y = average(bj.flax, x)
+    assert y.dtype == average(pooling, x).dtype
+    assert_allclose(y, average(pooling, np.float32(x)), rtol=1e-6)
+    assert POOL in native_calls(lambda x: average(bj.flax, x), x)
+    assert bj.flax.avg_pool(np.int8([[100], [120]]), (2,)) == 110
+
+
+@pytest.mark.parametrize("op", MONOIDS)
+def test_an_initial_value_made_under_jit(op):
+    identity, computation = MONOIDS[op]
+
+    @jax.jit
+    def ours(x):
+        return bj.lax.reduce_window(x, jnp.array(identity), computation, WINDOW)
+
+    def theirs(x):
+        return lax.reduce_window(x, identity, computation, WINDOW)
+
+    jax.tree.map(assert_array_equal, with_gradient(ours)(X), with_gradient(theirs)(X))
+    assert native_calls(ours, X) == [POOL]
+
+
+@pytest.mark.parametrize("op", MONOIDS)
+@pytest.mark.parametrize("initial", [1.0, np.nan])
+def test_a_traced_initial_value_that_is_no_identity(op, initial):
+    ours = jax.jit(lambda v: bj.lax.reduce_window(X, v, MONOIDS[op][1], WINDOW))(initial)
+    combine = {"sum": np.add, "max": np.maximum, "min": np.minimum}[op]
+    assert_array_equal(ours, combine(lax.reduce_window(X, *MONOIDS[op], WINDOW), initial))
 
 
 def test_a_flax_average_of_halves_does_not_overflow():

@@ -68,14 +68,12 @@ def test_a_long_reduced_axis_after_a_sharded_batch(name, mesh):
     assert check(name, with_ties((2, 4096)), 1, mesh, ["a", "b"])
 
 
-@explicit_only
 @pytest.mark.parametrize("name", SMOOTH + DISCRETE)
 def test_kept_axes_need_no_collective(name, mesh, implementation):
     spec, native = [None, "a", "b"], implementation == "native"
     assert not check(name, with_ties((5, 4, 6)), 0, mesh, spec, native)
 
 
-@explicit_only
 @pytest.mark.parametrize("seed", range(seed_count(45)))
 def test_random_axes_and_shardings(seed, mesh):
     rng = np.random.default_rng(seed)
@@ -92,6 +90,22 @@ def test_random_axes_and_shardings(seed, mesh):
         x += rng.permutation(64).reshape(x.shape).astype(dtype)
     with bj.options(implementation="lax" if is_lax else "native"):
         check(name, x, axis, mesh, spec, not is_lax)
+
+
+@pytest.mark.parametrize("spec", [["a", "b"], ["a", None, "b"], [None, None, "a", "b"]], ids=str)
+def test_every_axis_of_large_images_may_be_sharded(spec, mesh):
+    assert check("moments", with_ties((8, 32, 32, 256)), (0, 1, 2), mesh, spec)
+
+
+@pytest.mark.parametrize("name", ["reduce_and", "reduce_or"])
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "bool"])
+def test_bitwise_reductions_merge_by_extremes(name, dtype, mesh):
+    bits = np.random.default_rng(0).integers(0, 2**32, (3, 4, 6))
+    x = (bits[0] & bits[1] if name == "reduce_or" else bits[0] | bits[1]).astype(dtype)
+    function = jax.jit(lambda x: getattr(bj.lax, name)(x, [0]))
+    placed = sharded(x, mesh, "a", "b")
+    assert_array_equal(function(placed), getattr(jax.lax, name)(x, [0]), strict=True)
+    assert {kind for kind, _ in collectives(compiled_text(function, placed))} == {"all-reduce"}
 
 
 SPECIAL = np.float32(
@@ -119,8 +133,7 @@ def test_special_values_are_those_of_one_device(name, dtype, mesh):
         y, pull_back = jax.vjp(ours(name, 0), x)
         return y, *pull_back(jnp.ones_like(y))
 
-    # The first column's squares overflow.
-    x = SPECIAL[:, name in ("var", "std", "moments") :].astype(dtype)
+    x = SPECIAL.astype(dtype)
     results = jax.jit(function)(sharded(x, mesh, ("a", "b")))
     for actual, expected in zip(results, jax.jit(function)(x), strict=True):
         assert_allclose(

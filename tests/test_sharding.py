@@ -11,7 +11,6 @@ from jax.sharding import NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
-from tests.support.meshes import explicit_only
 from tests.support.ops import LAST, OPS, each_op
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, small_numbers
@@ -27,6 +26,10 @@ def run_sharded(function, x, mesh, spec, reference):
         text = compiled_text(function, sharded)
     assert_close(results, expected)
     return results, text
+
+
+def assert_sharded(results, mesh, spec):
+    assert all(y.sharding.is_equivalent_to(NamedSharding(mesh, spec), y.ndim) for y in results)
 
 
 @each_op
@@ -158,7 +161,6 @@ IMAGES = np.random.default_rng(0).normal(size=(2, 5, 6, 4)).astype(np.float32)
 BATCH_AND_CHANNELS = jax.P("a", None, None, "b")
 
 
-@explicit_only
 @pytest.mark.parametrize("name", CHANNELS_LAST)
 @pytest.mark.parametrize("mapped", [False, True])
 def test_last_channels_need_no_collective(name, mapped, mesh, implementation):
@@ -167,10 +169,29 @@ def test_last_channels_need_no_collective(name, mapped, mesh, implementation):
     results, text = run_sharded(function, IMAGES, mesh, BATCH_AND_CHANNELS, function)
     assert not COLLECTIVE.search(text)
     assert ('custom_call_target="baracuda_' in text) == (implementation == "native")
-    assert all(jax.typeof(result).sharding.spec == BATCH_AND_CHANNELS for result in results)
+    assert_sharded(results, mesh, BATCH_AND_CHANNELS)
 
 
-@explicit_only
+@pytest.mark.parametrize("name", ["max", "fractional", "unpool", "global"])
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_an_exported_program_keeps_last_channels_sharded(name, platform, mesh):
+    pools = CHANNELS_LAST | {"global": partial(bj.adaptive_avg_pool2d, output_size=1, **LAST)}
+    function = jax.jit(with_gradient(pools[name]))
+    x = np.random.default_rng(0).normal(size=(2, 130, 130, 4)).astype(np.float32)
+    sharded = jax.device_put(x, NamedSharding(mesh, BATCH_AND_CHANNELS))
+    export = jax.export.export(function, platforms=[platform], disabled_checks=bj.EXPORT_CHECKS)
+    program = jax.export.deserialize(export(sharded).serialize())
+    assert ("axis_order" in program.mlir_module()) == (not mesh.explicit_axes)
+    if platform == "cpu":
+        _, text = run_sharded(program.call, x, mesh, BATCH_AND_CHANNELS, function)
+        assert not COLLECTIVE.search(text)
+
+
+def test_keeping_last_channels_sharded_copies_nothing(mesh):
+    _, text = run_sharded(CHANNELS_LAST["max"], IMAGES, mesh, jax.P("a"), CHANNELS_LAST["max"])
+    assert not re.search(r" (copy|transpose)\(", text)
+
+
 def test_curvature_with_sharded_channels(mesh):
     def function(x):
         return jax.jvp(with_gradient(CHANNELS_LAST["lp"]), [x], [jnp.cos(x)])
@@ -213,7 +234,6 @@ def test_accelerate_moves_channels_last_only_where_they_stay_sharded(whole_step,
     }
 
 
-@explicit_only
 @pytest.mark.parametrize("window", [(2, 1, 2, 1), (2, 1, 1, 1)], ids=str)
 def test_reduce_window_keeps_any_other_axis_sharded(window, mesh):
     ours, stock = (
@@ -223,4 +243,4 @@ def test_reduce_window_keeps_any_other_axis_sharded(window, mesh):
     x, spec = IMAGES.swapaxes(1, 2), jax.P(None, "a", None, "b")
     results, text = run_sharded(ours, x, mesh, spec, stock)
     assert not COLLECTIVE.search(text) and POOL in text
-    assert all(jax.typeof(result).sharding.spec == spec for result in results)
+    assert_sharded(results, mesh, spec)

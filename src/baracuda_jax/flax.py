@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax import lax
-from baracuda_jax._core.arguments import FLOAT_TYPES, Argument, as_sequence
+from baracuda_jax._core.arguments import FLOAT_TYPES, INTEGER_TYPES, Argument, DType, as_sequence
 from baracuda_jax._pooling.folding import kernel_geometry, pool_any_axes
 from baracuda_jax._pooling.specs import Reducer
 
@@ -79,6 +79,16 @@ def min_pool(
     return _extreme("min_pool", math.inf, jax.lax.min, inputs, window_shape, strides, padding)
 
 
+def _wide_sums(x: jax.Array, dtype: DType, arguments: tuple[Any, ...]) -> jax.Array:
+    """Flax adds in the type of `x`, where integers wrap and halves overflow."""
+    # A sum that leaves as a float has a kernel wherever a maximum does.
+    if x.dtype in INTEGER_TYPES and (geometry := kernel_geometry("max", jax.typeof(x), *arguments)):
+        y: jax.Array = pool_any_axes(x, geometry, Reducer("sum"), dtype)
+    else:
+        y = lax.reduce_window(x.astype(dtype), 0, jax.lax.add, *arguments)
+    return y
+
+
 def avg_pool(
     inputs: ArrayLike,
     window_shape: Sequence[int],
@@ -89,7 +99,7 @@ def avg_pool(
     """`flax.linen.avg_pool`. The default stride is 1, and padding is counted by default.
 
     As in Flax, integers give floats, and without `count_include_pad` the result is at least as
-    wide as JAX's default float.
+    wide as JAX's default float. Unlike Flax's, sums of integers do not wrap.
     """
     x = jnp.asarray(inputs)
     arguments = _for_every_axis("avg_pool", x, window_shape, strides, padding)
@@ -98,9 +108,12 @@ def avg_pool(
         dtype = x.dtype if counts_padding else np.promote_types(x.dtype, jnp.result_type(float))
         y: jax.Array = pool_any_axes(x, geometry, Reducer("average", True, counts_padding), dtype)
         return y
-    y = lax.reduce_window(x, 0, jax.lax.add, *arguments)
-    if counts_padding:
-        return jnp.divide(y, np.prod(arguments[0]))
-    batch = x.ndim - len(window_shape) - 1
-    ones = jnp.ones((*[1] * batch, *x.shape[batch:-1], 1))
-    return jnp.divide(y, jax.lax.reduce_window(ones, 0, jax.lax.add, *arguments))
+    counts: Any = np.prod(arguments[0])
+    if not counts_padding:
+        batch = x.ndim - len(window_shape) - 1
+        ones = jnp.ones((*[1] * batch, *x.shape[batch:-1], 1))
+        counts = lax.reduce_window(ones, 0, jax.lax.add, *arguments)
+    dtype = jax.eval_shape(jnp.divide, jax.ShapeDtypeStruct((), x.dtype), counts).dtype
+    return jnp.divide(_wide_sums(x, np.promote_types(dtype, np.float32), arguments), counts).astype(
+        dtype
+    )

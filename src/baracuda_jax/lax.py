@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
@@ -136,6 +137,14 @@ def reduce(
     return jax.lax.reduce(operands, init_values, computation, dimensions, out_sharding)
 
 
+def _with_initial_value(op: str, y: jax.Array, initial: jax.Array) -> jax.Array:
+    """Under `jit`, even `jnp.array(-inf)` is traced. XLA removes this where it is a constant."""
+    if op == "sum":
+        return y + initial
+    wins = initial > y if op == "max" else initial < y
+    return jnp.where(wins | jnp.isnan(initial), initial, y)
+
+
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -149,8 +158,8 @@ def reduce_window(
     """`jax.lax.reduce_window`.
 
     It runs a kernel for one array, with the `add`, `max` or `min` of `jax.lax` (or its like in
-    `jax.numpy` or `operator`), whose initial value is the identity and is known while tracing. The
-    windows may span any axes.
+    `jax.numpy` or `operator`), whose initial value is the identity or is traced. The windows may
+    span any axes.
     """
     arguments = window_dimensions, window_strides, padding, base_dilation, window_dilation
     op = op_of(computation)
@@ -161,4 +170,8 @@ def reduce_window(
         dtypes = aval.dtype, np.dtype(np.float32)
         if geometry and any(is_identity(op, init_value, dtype) for dtype in dtypes):
             return pool_any_axes(operand, geometry, Reducer(op), aval.dtype)
+        is_traced = isinstance(init_value, jax.core.Tracer) and init_value.shape == ()
+        if geometry and is_traced and (init_value.dtype == aval.dtype or init_value.weak_type):
+            y = pool_any_axes(operand, geometry, Reducer(op), aval.dtype)
+            return _with_initial_value(op, y, init_value.astype(aval.dtype))
     return jax.lax.reduce_window(operand, init_value, computation, *arguments)

@@ -9,6 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from baracuda_jax._core import options
+from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.explicit import Function, has_sharded_core, partitioned_by_xla
 
 Arrays = Sequence[jax.Array]
@@ -44,7 +45,10 @@ def define_transpose(
             return [None] * len(operands)
         others = operands[linear(params["spec"]) :]
         results = transposed(*map(ad.instantiate_zeros, cotangents), *others, **params)
-        return [results[i] if ad.is_undefined_primal(o) else None for i, o in enumerate(operands)]
+        return [
+            checked_for_nan(results[i]) if ad.is_undefined_primal(operand) else None
+            for i, operand in enumerate(operands)
+        ]
 
     ad.primitive_transposes[primitive] = transpose
 
@@ -93,12 +97,12 @@ def apply_differentiably(
     def keep_operands(*operands: jax.Array) -> tuple[Arrays, Arrays]:
         return primal(*operands), operands[1:]
 
-    constants = [None] * (len(operands) - 1)
+    def pull_back(kept: Arrays, cotangents: Arrays) -> tuple[Any, ...]:
+        [dx] = backward(*cotangents[:differentiable], *kept)
+        return checked_for_nan(dx), *[None] * (len(operands) - 1)
+
     wrapped = jax.custom_vjp(primal)
-    wrapped.defvjp(
-        forward or keep_operands,
-        lambda kept, cotangents: (*backward(*cotangents[:differentiable], *kept), *constants),
-    )
+    wrapped.defvjp(forward or keep_operands, pull_back)
     return wrapped(*operands)
 
 

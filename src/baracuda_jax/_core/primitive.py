@@ -17,6 +17,7 @@ from jax.interpreters import batching, mlir
 from jax.typing import DTypeLike
 
 from baracuda_jax._core import explicit, nvrtc, sharding
+from baracuda_jax._core.axis_order import Axes, call_with_kept_first
 
 PLATFORMS = ("cpu", "cuda")  # that have kernels
 ResultType = tuple[tuple[int, ...], DTypeLike]
@@ -60,9 +61,16 @@ def define_evaluation(primitive: Primitive) -> None:
 
 def define_lowering(primitive: Primitive, lower: Callable[..., Any]) -> None:
     """`lower` takes the platform's name first, or "other"."""
-    mlir.register_lowering(primitive, functools.partial(lower, "other"))
+
+    def in_own_types(platform: str, ctx: Any, *operands: Any, **params: Any) -> Any:
+        # An op may work in 64 bits inside a program that does not.
+        is_wide = any(each.dtype.itemsize == 8 for each in ctx.avals_out)
+        with jax.enable_x64(is_wide or jax.enable_x64.value):
+            return lower(platform, ctx, *operands, **params)
+
+    mlir.register_lowering(primitive, functools.partial(in_own_types, "other"))
     for platform in PLATFORMS:
-        mlir.register_lowering(primitive, functools.partial(lower, platform), platform)
+        mlir.register_lowering(primitive, functools.partial(in_own_types, platform), platform)
 
 
 def mapped_at_front(
@@ -82,6 +90,10 @@ def _no_scratch(*_: Any) -> list[ResultType]:
 
 def _no_detour(*_: Any) -> None:
     return None
+
+
+def _no_kept_axes(*_: Any) -> list[Axes]:
+    return []
 
 
 def _core_of_first(spec: Spec, first: Any, *_: Any) -> Sequence[Any]:
@@ -121,6 +133,7 @@ def define_primitive(
     detour: Callable[..., Callable[..., Sequence[jax.Array]] | None] = _no_detour,
     core_sharding: Callable[..., Sequence[Any]] = _core_of_first,
     divide: Callable[..., explicit.Function | None] = _each_shard_alone,
+    kept_axes: Callable[..., Sequence[Axes]] = _no_kept_axes,
 ) -> Primitive:
     """Defines a primitive with its abstract evaluation, batching, sharding and lowering.
 
@@ -131,10 +144,12 @@ def define_primitive(
       target: the FFI target for CPU and CUDA, if there is one.
       cuda_scratch: `(spec, *operands)` to further results that only the CUDA kernels use.
       broadcasts: whether an operand may have size 1 along a leading axis, to be shared along it.
-      detour: `(spec, on_cuda, *operands)` to a function to lower in place of the target, or None.
+      detour: `(bind, spec, on_cuda, ctx)` to a function to lower in place of the target, or None.
       core_sharding: `(spec, *operands)` to the mesh axes of the results' core axes.
       divide: `(bind, spec, has_kernel, ctx)` to a function that divides the work on core axes
         among devices, or None if there is nothing to divide. `bind` takes a `spec`.
+      kept_axes: `(spec, operands, results)` to the core axes along which the work may be split: a
+        tuple for each operand, and then for each result, scratch included.
     """
     primitive = Primitive(f"baracuda_{name}")
     primitive.multiple_results = True
@@ -158,16 +173,24 @@ def define_primitive(
             return mlir.lower_fun(divided)(ctx, *operands)
         if not (target and has_kernel):
             return mlir.lower_fun(functools.partial(twin, spec))(ctx, *operands)
-        if other := detour(spec, on_cuda, *ctx.avals_in):
+        if other := detour(bind, spec, on_cuda, ctx):
             return mlir.lower_fun(other)(ctx, *operands)
         scratch = cuda_scratch(spec, *ctx.avals_in) if on_cuda else []
         buffers = [*ctx.avals_out, *_like_first(ctx.avals_in, scratch, spec.core_rank)]
         leading = ctx.avals_in[0].ndim - spec.core_rank
         if broadcasts:
             ctx, operands, leading = sharding.copy_shared(ctx, operands, spec.core_rank)
-        extra = sharding.call_attributes(ctx.avals_in, buffers, leading)
-        call = jax.ffi.ffi_lowering(target, extra_attributes=extra)
-        outputs: Any = call(ctx.replace(avals_out=buffers), *operands, **spec.attributes())
+        own = ctx.replace(avals_out=buffers)
+        if sharding.automatic_shards(ctx) > 1 and any(
+            kept := kept_axes(spec, ctx.avals_in, buffers)
+        ):
+            outputs: Any = call_with_kept_first(
+                target, own, operands, spec.attributes(), leading, kept
+            )
+        else:
+            extra = sharding.call_attributes(ctx.avals_in, buffers, leading)
+            call = jax.ffi.ffi_lowering(target, extra_attributes=extra)
+            outputs = call(own, *operands, **spec.attributes())
         return [
             lower_with_sharding_in_types(ctx, output, aval)
             for output, aval in zip(outputs, ctx.avals_out, strict=False)

@@ -1,6 +1,7 @@
 """Tells XLA that a native call splits along its leading axes and needs the others whole.
 
-`explicit.py` keeps other axes sharded, where types say that they are.
+`explicit.py` keeps other axes sharded where types say that they are, and `axis_order.py` where
+they do not.
 """
 
 import math
@@ -11,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+
+from baracuda_jax._core import explicit
 
 # JAX 0.10.2 parses a factor's size as an int32. Each factor here has an axis to itself, and Shardy
 # needs true sizes only to divide one axis among several.
@@ -70,6 +73,15 @@ def most_shards(ctx: Any) -> int:
     return int(context.num_devices)
 
 
+def automatic_shards(ctx: Any) -> int:
+    """The most that automatic mesh axes may cut a call into. It is 1 if a size is symbolic."""
+    types = *ctx.avals_in, *ctx.avals_out
+    if not all(isinstance(size, int) for each in types for size in each.shape):
+        return 1
+    mesh = next((each.sharding.mesh for each in types if not each.sharding.mesh.empty), None)
+    return most_shards(ctx) if mesh is None else explicit.shard_count(mesh, mesh.auto_axes)
+
+
 def _splittable_axes(types: Sequence[Any], sizes: Sequence[int], shards: int) -> int:
     """How many leading axes are worth their copies of the shared operands."""
 
@@ -84,6 +96,12 @@ def _splittable_axes(types: Sequence[Any], sizes: Sequence[int], shards: int) ->
         )
 
     return max(n for n in range(len(sizes) + 1) if all(is_cheap(aval, n) for aval in types))
+
+
+def splits_every_leading_axis(ctx: Any, core_rank: int) -> bool:
+    """Whether it does so after `copy_shared`."""
+    sizes = leading_shape(ctx.avals_in, core_rank)
+    return _splittable_axes(ctx.avals_in, sizes, most_shards(ctx)) == len(sizes)
 
 
 def copy_shared(ctx: Any, operands: Sequence[Any], core_rank: int) -> tuple[Any, Any, int]:

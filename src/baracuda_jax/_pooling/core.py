@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from baracuda_jax._core import options
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
+from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._pooling.fronts import Front
 from baracuda_jax._pooling.positions import indices_from_offsets, largest_index
@@ -38,6 +39,7 @@ def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
         functools.partial(pool_backward_p.bind, spec=to_derivative(spec), native=native),
         functools.partial(pool_and_keep, spec=spec, native=native),
     )
+    y = y if spec.reducer.selects else checked_for_nan(y)
     return (y, indices_from_offsets(spec, *offsets, *operands[1:])) if offsets else y
 
 

@@ -43,7 +43,7 @@ def pool(
       dtype: the result's type, cast once from the accumulator. By default it is that of `x`, or
         int32 for a sum of integers. Integer results saturate, and need an integer `x`.
       return_indices: also return each winner's flat position within its unpadded plane.
-      propagate_nan: if False, the selecting ops treat NaN as padding. Sums always propagate it.
+      propagate_nan: if False, NaN is treated as padding.
 
     Returns:
       The results; with `return_indices`, the pair `(results, indices)`.
@@ -63,5 +63,7 @@ def pool(
         FLOAT_TYPES if is_float else NUMBER_TYPES, f" for x of {x.dtype}"
     )
     propagates = front.argument("propagate_nan", propagate_nan).flag()
+    if is_float and not propagates and name not in SELECTING_OPS:
+        x = jnp.where(jnp.isnan(x), 0, x)
     reducer = Reducer(name, propagates or not (is_float and name in SELECTING_OPS))
     return run_pool(front, x, windows, reducer, dtype=result_dtype, return_indices=return_indices)

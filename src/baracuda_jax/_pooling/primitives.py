@@ -9,6 +9,7 @@ import numpy as np
 from jax.interpreters import ad
 
 from baracuda_jax._core.autodiff import define_linear, define_transpose
+from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.primitive import ResultType, define_primitive
 from baracuda_jax._pooling.specs import PoolSpec
 from baracuda_jax._pooling.twin import derivatives, forward
@@ -49,18 +50,30 @@ def _partials(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
     return [((*shape, 2 ** int(math.log2(pieces)), _PARTIAL_WORDS), np.uint32)]
 
 
+def _channels(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
+    if not spec.channels_last:
+        return []
+    last = operands[0].ndim - 1
+    kept: list[Axes] = [(last,)] * (len(operands) + len(results))
+    if spec.windows.placement == "fractional":  # the samples have their channels first
+        kept[len(operands) - 1] = (last + 1 - spec.core_rank,)
+    return kept
+
+
 pool_p = define_primitive(
     "pool",
     results=_pool_results,
     twin=forward.pool,
     target="baracuda_pool_v1",
     cuda_scratch=_partials,
+    kept_axes=_channels,
 )
 pool_backward_p = define_primitive(
     "pool_backward",
     results=_like_input,
     twin=derivatives.backward,
     target="baracuda_pool_backward_v1",
+    kept_axes=_channels,
 )
 # Runs only in forward mode and in higher derivatives.
 pool_tangent_p = define_primitive(

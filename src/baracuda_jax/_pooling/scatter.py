@@ -11,8 +11,9 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core import options
-from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument, Sizes
+from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument, Sizes, as_sequence
 from baracuda_jax._core.autodiff import apply_differentiably
+from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._pooling.core import sharded_channels
@@ -38,11 +39,12 @@ def _scatter(
         indices = indices.astype(int)  # what wraps was out of range, and turns negative
     params = {"spec": spec, "native": options.uses_native_kernels()}
     core = sharded_channels(values, spec.core_rank, spec.channels_last)
-    return apply_differentiably(
+    [planes] = apply_differentiably(
         align_operands([values, indices], spec.core_rank, [core, core]),
         functools.partial(scatter, **params),
         functools.partial(gather, **params),
-    )[0]
+    )
+    return planes if isinstance(spec, UnpoolSpec) else checked_for_nan(planes)
 
 
 def _indices(planes: Planes, value: Any, values_name: str) -> jax.Array:
@@ -82,7 +84,7 @@ def _max_unpool(
       y: {shape} It holds floats.
       indices: integers shaped as `y`: flat positions within a plane, as `max_pool{rank}d` returns.
       output_size: the size of a plane, usually that of the pool's input. An int stands for every
-        axis.
+        axis, and is refused as a mistaken window if it is smaller than an axis of `y`.
       {channels_last}
 
     Returns:
@@ -94,7 +96,15 @@ def _max_unpool(
         raise ValueError(
             f"{front.name}: y must have at most 2**31 - 1 elements in a plane; got shape {y.shape}"
         )
-    sizes = _plane_sizes(planes, front.argument("output_size", output_size))
+    argument = front.argument("output_size", output_size)
+    sizes = _plane_sizes(planes, argument)
+    if as_sequence(output_size) is None and sizes[0] < max(planes.sizes):
+        raise ValueError(
+            argument.must_be(
+                f"the size of the pool's input and not its window, so an int must be at least "
+                f"{max(planes.sizes)} for y of shape {y.shape} (a sequence may be smaller)"
+            )
+        )
     spec = UnpoolSpec(sizes, planes.sizes, planes.channels_last)
     indices = _indices(planes, indices, "y")
     return cast(jax.Array, _scatter(unpool_p.bind, unpool_backward_p.bind, spec, y, indices))

@@ -1,0 +1,60 @@
+"""Lets XLA split a native call along axes that it keeps, wherever they lie in memory.
+
+XLA splits only leading axes. So the call lists the kept axes right after those, with layouts that
+leave memory as it was, and the `axis_order` attribute tells the handler the true order.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+
+from baracuda_jax._core import sharding
+
+Axes = tuple[int, ...]
+
+
+def _listed(aval: Any, order: Sequence[int]) -> Any:
+    return aval.update(shape=tuple(aval.shape[axis] for axis in order))
+
+
+def _transposed(ctx: Any, value: Any, aval: Any, order: Sequence[int]) -> Any:
+    """No explicit mesh axis shards an axis that moves."""
+    transpose = mlir.lower_fun(lambda x: [x.transpose(order)])
+    return transpose(ctx.replace(avals_in=[aval], avals_out=[_listed(aval, order)]), value)[0]
+
+
+def call_with_kept_first(
+    target: str,
+    ctx: Any,
+    operands: Sequence[Any],
+    attributes: dict[str, Any],
+    leading: int,
+    kept: Sequence[Axes],
+) -> list[Any]:
+    """`kept` says where the kept axes are in each operand, and then in each result."""
+    avals, count = [*ctx.avals_in, *ctx.avals_out], len(operands)
+    orders = [
+        [*range(leading), *own, *(axis for axis in range(leading, aval.ndim) if axis not in own)]
+        for aval, own in zip(avals, kept, strict=True)
+    ]
+    inverses = [np.argsort(order).tolist() for order in orders]
+    listed, layouts = list(map(_listed, avals, orders)), [each[::-1] for each in inverses]
+    call = jax.ffi.ffi_lowering(
+        target,
+        operand_layouts=layouts[:count],
+        result_layouts=layouts[count:],
+        extra_attributes=sharding.call_attributes(
+            listed[:count], listed[count:], leading + len(kept[0])
+        ),
+    )
+    outputs: Any = call(
+        ctx.replace(avals_in=listed[:count], avals_out=listed[count:]),
+        *(_transposed(ctx, *each) for each in zip(operands, avals, orders, strict=False)),
+        axis_order=np.concatenate(orders, dtype=np.int64),
+        **attributes,
+    )
+    results = zip(outputs, listed[count:], inverses[count:], strict=True)
+    return [_transposed(ctx, *each) for each in results]
