@@ -116,6 +116,18 @@ def test_random_windows_and_their_gradients(seed):
     jax.tree.map(assert_array_equal, jax.jit(forced(function))(x), jax.jit(function)(x))
 
 
+@pytest.mark.parametrize("seed", range(seed_count(8)))
+def test_random_sums_of_one_number(seed):
+    shape, *geometry = random_windows(np.random.default_rng(seed), most_axes=4, dilates=True)
+    dtype = ["float32", "bfloat16"][seed % 2]
+
+    def function():
+        return lax.reduce_window(jnp.full(shape, -0.5, dtype), *MONOIDS["sum"], *geometry)
+
+    assert "stablehlo.reduce_window" not in jax.jit(bj.accelerate(function)).lower().as_text()
+    assert_array_equal(bj.accelerate(function)(), function(), strict=True)
+
+
 @pytest.mark.parametrize("op", ["max", "sum"])
 def test_a_whole_step_makes_one_call_each_way(op):
     step = with_gradient(jax.jit(lambda x: pool(x, op, (1, 2, 2, 1))))
@@ -190,7 +202,7 @@ def test_the_report():
         return pool(x) / counts + lax.reduce_window(x, 1.0, lax.mul, (1, 1, 1, 2))
 
     constant, maximum, product = decisions(function, X, force=True)
-    assert constant[:3] == ("left", "XLA folds a constant", "sum")
+    assert constant[:3] == ("folded", "", "sum")
     assert product[:3] == ("left", "no kernel takes it", "other")
     assert str(maximum).startswith(
         f"replaced: max, window (1, 3, 3, 1), of float32[4, 6, 6, 2] at {__file__}:"

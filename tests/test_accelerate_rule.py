@@ -54,6 +54,26 @@ def test_inference_takes_only_maxima_that_overlap(platform):
     assert calls(bj.accelerate(pool("max", (7, 7), 1)), x, platform) == {POOL}
 
 
+@pytest.mark.parametrize(
+    ("shape", "window", "stride", "expected"),
+    [
+        ((16, 1, 20000, 1), (1, 1023), 1, {POOL}),
+        ((16, 1, 20000, 1), (1, 9), 1, {POOL}),
+        ((16, 1, 20000, 1), (1, 7), 1, NEITHER),
+        ((16, 1, 20000, 1), (1, 64), 16, {POOL}),
+        ((16, 1, 20000, 1), (1, 64), 64, NEITHER),
+        ((10000, 1, 32, 1), (1, 15), 1, NEITHER),
+        ((1, 255, 255, 1), (31, 31), 1, {POOL}),
+        ((1, 128, 128, 1), (3, 3), 1, {POOL}),
+        ((1, 64, 64, 1), (3, 3), 1, NEITHER),
+    ],
+    ids=str,
+)
+def test_a_cpu_takes_wide_windows_on_lines_and_on_small_inputs(shape, window, stride, expected):
+    function = bj.accelerate(pool("sum", window, stride))
+    assert calls(function, jax.ShapeDtypeStruct(shape, "float32"), "cpu") == expected
+
+
 @pytest.mark.parametrize("platform", ["cuda", "cpu"])
 def test_the_size_includes_the_axes_of_vmap(platform):
     function = bj.accelerate(pool("sum", (9, 9), 1))

@@ -1,50 +1,75 @@
-"""Lets a traced function update the Flax NNX objects that it is given, as batch norm does."""
+"""Lets a traced function change Flax NNX objects, as batch norm and `eval()` do."""
 
-import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-Run = Callable[[Callable[[], Any]], Any]
+from baracuda_jax._accelerate.references import reachable, replace
+
+Thunk = Callable[[], Any]
 
 
-def call_with_state(run: Run, function: Any, args: Any, kwargs: Any) -> Any:
-    """`run(lambda: function(*args, **kwargs))`, where `run` traces.
+def _is_node(value: Any) -> bool:
+    nnx = sys.modules["flax.nnx"]
+    return issubclass(type(value), (nnx.Pytree, nnx.Variable))
 
-    NNX forbids updating an object from within a later trace, so the function gets copies, whose
-    variables are written back.
+
+def _may_change(node: Any) -> bool:
+    """Whether it belongs to the current trace, which Flax checks if it is given a prefix."""
+    try:
+        sys.modules["flax.nnx"].to_tree(node, prefix=0, split_fn=lambda *_: None)
+    except (ValueError, sys.modules["flax.errors"].TraceContextError):
+        return False
+    return True
+
+
+def _nodes_and_holders(roots: list[Any]) -> tuple[list[Any], list[Any]]:
+    objects = reachable(roots, _is_node)
+    nodes = [each for each in objects if _is_node(each) and _may_change(each)]
+    return nodes, [each for each in objects if not _is_node(each)]
+
+
+def _swap(holders: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
+    return replace(holders, dict(zip(map(id, old), new, strict=True))) if old else []
+
+
+def carrying_state(run: Callable[[Thunk], Any], thunk: Thunk, root: Any) -> Any:
+    """Returns `run(thunk)`, where `run` traces, and `thunk` uses what `root` leads to.
+
+    NNX forbids changing an object from within a later trace. So copies take the place of the
+    objects meanwhile, and Flax carries their changes out, as it does for its own transforms.
     """
     nnx = sys.modules.get("flax.nnx")  # whoever holds such an object has imported it
     if nnx is None:
-        return run(functools.partial(function, *args, **kwargs))
+        return run(thunk)
+    nodes, holders = _nodes_and_holders([root])
+    copies: list[Any] = []
+    tag = object()
 
-    def is_node(value: Any) -> bool:
-        return isinstance(value, (nnx.Pytree, nnx.Variable))
-
-    if inspect.ismethod(function) and is_node(function.__self__):
-        function, args = function.__func__, (function.__self__, *args)
-    leaves, structure = jax.tree.flatten((function, args, kwargs), is_leaf=is_node)
-    nodes = {i: leaf for i, leaf in enumerate(leaves) if is_node(leaf)}
-    if not nodes:
-        return run(functools.partial(function, *args, **kwargs))
+    def merged(pure: Any, is_inner: bool) -> Any:
+        # Variables that are unflattened belong to the current trace.
+        return nnx.from_tree(jax.tree.map(lambda x: x, pure), ctxtag=tag, is_inner=is_inner)
 
     def on_copies() -> Any:
-        copies = nnx.clone(nodes)
-        before = {path: jax.tree.leaves(v) for path, v in nnx.to_flat_state(nnx.state(copies))}
-        own, own_args, own_kwargs = jax.tree.unflatten(
-            structure, [copies.get(i, leaf) for i, leaf in enumerate(leaves)]
-        )
-        result = own(*own_args, **own_kwargs)
-        changed = [
-            (path, variable)
-            for path, variable in nnx.to_flat_state(nnx.state(copies))
-            if list(map(id, before.get(path, ()))) != list(map(id, jax.tree.leaves(variable)))
-        ]
-        return result, nnx.from_flat_state(changed)
+        copies.extend(merged(pure, is_inner=True))
+        _swap(holders, nodes, copies)
+        # The call may change a layer and then detach it.
+        parts = [part for _, part in nnx.iter_graph(copies) if _is_node(part)]
+        result = [thunk()]
+        found, _ = _nodes_and_holders([result, *holders])
+        inner = [*copies, *parts, *found]
+        return result, inner, nnx.to_tree(inner, ctxtag=tag)
 
-    result, changes = run(on_copies)
-    nnx.update(nodes, changes)
-    return result
+    with nnx.update_context(tag):
+        pure = nnx.to_tree(nodes, ctxtag=tag)
+        try:
+            result, inner, changed = run(on_copies)
+        except BaseException:
+            _swap(holders, copies, nodes[: len(copies)])
+            raise
+        outer = merged(changed, is_inner=False)
+    if inner:
+        _swap([x for x in reachable([result, *holders], _is_node) if not _is_node(x)], inner, outer)
+    return result[0]

@@ -1,20 +1,20 @@
-"""The primitive that stands in for a window reduction, or for its gradient.
+"""The primitive that stands in for a window reduction, or for a derivative of one.
 
 It is lowered to the kernels or to the original, by `rule.py`. That waits until the platform is
-known and `vmap` has added its axes. A derivative of a max or a min always takes the kernels.
+known and `vmap` has added its axes.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_jax._accelerate import rule
-from baracuda_jax._core.autodiff import nonzero, partial_jvp
+from baracuda_jax._accelerate import partitioning, rule
 from baracuda_jax._core.options import options
 from baracuda_jax._core.primitive import (
     PLATFORMS,
@@ -30,18 +30,24 @@ _ORIGINALS = {"sum": (0, jax.lax.add), "max": (-np.inf, jax.lax.max), "min": (np
 
 
 class StandIn(NamedTuple):
+    """A derivative takes `dy` or `dx`, and then `x` unless `op` is "sum"."""
+
     op: str
     geometry: Geometry
-    is_gradient: bool
+    kind: Literal["pool", "gradient", "tangent"]
     is_forced: bool
     is_trained: bool  # the program also holds the gradient of this max or min
     channels: int | None  # an axis, from the end, to move last around the kernels
+    request_for_devices: Any
+
+    def __str__(self) -> str:
+        return str(self[:-1])
 
     def pays(self, platform: str, shape: Sequence[Any], dtype: Any) -> bool:
         """For an input of this shape and type."""
         if platform not in PLATFORMS:
             return False
-        trains = self.is_gradient or self.is_trained
+        trains = self.kind != "pool" or self.is_trained
         return self.is_forced or rule.pays(platform, self.op, self.geometry, trains, shape, dtype)
 
 
@@ -67,25 +73,30 @@ def _native(spec: StandIn, x: jax.Array) -> jax.Array:
 
 
 def _result_types(first: Any, *_: Any, spec: StandIn) -> list[Any]:
-    shape = (input_shape if spec.is_gradient else output_shape)(spec.geometry, first.shape)
+    shape = (input_shape if spec.kind == "gradient" else output_shape)(spec.geometry, first.shape)
     return [first.update(shape=shape)]
 
 
-def _run(spec: StandIn, is_native: bool, *operands: jax.Array) -> list[jax.Array]:
+def _run(spec: StandIn, is_native: bool, first: jax.Array, *x: jax.Array) -> Any:
     pool = functools.partial(_native if is_native else _original, spec)
-    if not spec.is_gradient:
+    if spec.kind == "pool":
         # XLA merges a forward pass that saves its winners with the one that the gradient makes.
-        return [jax.vjp(pool, *operands)[0] if spec.is_trained else pool(*operands)]
-    dy, *x = operands
+        return jax.vjp(pool, first)[0] if spec.is_trained else pool(first)
+    if spec.kind == "tangent":
+        return jax.jvp(pool, x, (first,))[1]
     if x:
-        return list(jax.vjp(pool, *x)[1](dy))
-    return list(jax.linear_transpose(pool, *_result_types(jax.typeof(dy), spec=spec))(dy))
+        return jax.vjp(pool, *x)[1](first)[0]
+    return jax.linear_transpose(pool, *_result_types(jax.typeof(first), spec=spec))(first)[0]
 
 
 def _lower(platform: str, ctx: Any, *operands: Any, spec: StandIn) -> Any:
-    [x] = ctx.avals_out if spec.is_gradient else ctx.avals_in
-    run = functools.partial(_run, spec, spec.pays(platform, x.shape, x.dtype))
-    return mlir.lower_fun(run)(ctx, *operands)
+    x = ctx.avals_out[0] if spec.kind == "gradient" else ctx.avals_in[0]
+    is_native = spec.pays(platform, x.shape, x.dtype)
+    run: partitioning.Pool = functools.partial(_run, spec, is_native)
+    if is_native and partitioning.is_partitioned(ctx):
+        original = functools.partial(_run, spec, False)
+        run = partitioning.on_shards_or_original(spec.geometry, run, original)
+    return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
 
 
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: StandIn) -> Any:
@@ -95,19 +106,39 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Sta
     return stand_in_p.bind(*mapped_at_front(axis, operands, dims), spec=batched), [0]
 
 
+def checked(y: jax.Array) -> jax.Array:
+    """`checkify` looks for NaN only in the results of JAX's own ops. XLA removes this one."""
+    return jax.lax.reduce_sum(y, ())
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: StandIn) -> Any:
-    if spec.op == "sum":
-        return stand_in_p.bind(*primals, spec=spec), stand_in_p.bind(*tangents, spec=spec)
-    run = functools.partial(_run, spec._replace(is_trained=False), True)
-    return partial_jvp(run, primals, nonzero(tangents))
+    (first, *x), tangent = primals, tangents[0]
+    if spec.op == "sum" or x:  # linear in the first operand, and piecewise constant in `x`
+        [y] = stand_in_p.bind(*primals, spec=spec)
+        if isinstance(tangent, ad.Zero):
+            return [y], [ad.Zero(jax.typeof(y).to_tangent_aval())]
+        return [y], stand_in_p.bind(tangent, *x, spec=spec)
+    is_dilated = any(axis and axis.dilation > 1 for axis in spec.geometry)  # XLA has no gradient
+    if is_dilated or not partitioning.may_be_partitioned(jax.typeof(first)):
+        # This keeps only the winners, where XLA's gradient would need `x`.
+        return jax.jvp(lambda x: [_native(spec, x)], (first,), (tangent,))
+    return (
+        stand_in_p.bind(first, spec=spec._replace(is_trained=True)),
+        stand_in_p.bind(tangent, first, spec=spec._replace(kind="tangent")),
+    )
 
 
 def _transpose(cotangents: Sequence[Any], _: Any, *x: Any, spec: StandIn) -> Any:
-    """Of a sum, or of a gradient, which is linear in `dy`."""
-    cotangent = ad.instantiate_zeros(*cotangents)
-    if x:
-        return [jax.jvp(functools.partial(_native, spec), x, (cotangent,))[1], None]
-    return stand_in_p.bind(cotangent, spec=spec._replace(is_gradient=not spec.is_gradient))
+    forward: Any = "tangent" if x else "pool"
+    transposed = spec._replace(kind=forward if spec.kind == "gradient" else "gradient")
+    [result] = stand_in_p.bind(ad.instantiate_zeros(*cotangents), *x, spec=transposed)
+    return [result, None] if x else [checked(result)]
+
+
+def _jet(primals: Sequence[Any], series: Sequence[Any], *, spec: StandIn) -> Any:
+    """A piecewise linear function maps each term of a series as it maps a tangent."""
+    terms = [_jvp(primals, each, spec=spec)[1][0] for each in zip(*series, strict=True)]
+    return stand_in_p.bind(*primals, spec=spec), [terms]
 
 
 stand_in_p = Primitive("baracuda_window")
@@ -117,4 +148,5 @@ stand_in_p.def_abstract_eval(_result_types)
 batching.fancy_primitive_batchers[stand_in_p] = _batch
 ad.primitive_jvps[stand_in_p] = _jvp
 ad.primitive_transposes[stand_in_p] = _transpose
+jet.jet_rules[stand_in_p] = _jet  # type: ignore[assignment]
 define_lowering(stand_in_p, _lower)

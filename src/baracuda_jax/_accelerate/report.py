@@ -9,7 +9,7 @@ from baracuda_jax._accelerate.primitive import StandIn
 from baracuda_jax._accelerate.sites import Site
 from baracuda_jax._core.arguments import FLOAT_TYPES
 
-Verdict = Literal["replaced", "replaced under grad", "left"]
+Verdict = Literal["replaced", "replaced under grad", "folded", "left"]
 
 
 class Decision(NamedTuple):
@@ -32,7 +32,7 @@ class Decision(NamedTuple):
 
 def _judged(platform: str, site: Site, spec: StandIn | None) -> tuple[Verdict, str]:
     if spec is None:
-        return "left", "XLA folds a constant" if site.geometry else "no kernel takes it"
+        return ("folded", "") if site.geometry else ("left", "no kernel takes it")
     if spec.pays(platform, site.x.shape, site.x.dtype):
         return "replaced", ""
     is_float = site.x.dtype in FLOAT_TYPES

@@ -1,22 +1,24 @@
 """Puts stand-ins for the window reductions into a jaxpr, and into those nested in it."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Var
 
-from baracuda_jax._accelerate.primitive import StandIn, stand_in_p
+from baracuda_jax._accelerate.counts import Counts, counts_p
+from baracuda_jax._accelerate.nesting import nested, opened, with_nested_changed
+from baracuda_jax._accelerate.partitioning import may_be_partitioned, request_for_devices
+from baracuda_jax._accelerate.primitive import StandIn, checked, stand_in_p
 from baracuda_jax._accelerate.sites import Site, with_sites
-from baracuda_jax._core.explicit import shard_count
+from baracuda_jax._accelerate.tracing import run_traced
+from baracuda_jax._core.arguments import FLOAT_TYPES
 from baracuda_jax._pooling.folding import output_shape
 
 Result = TypeVar("Result")
 Observer = Callable[[JaxprEqn, Site, StandIn | None], None]
-
-_KERNELS = ("pallas_call", "core_map", "mpmd_map")  # whose bodies XLA does not compile
 
 
 class Survey(NamedTuple):
@@ -40,10 +42,6 @@ def _remembered(function: Callable[..., Result]) -> Callable[..., Result]:
     return remembering
 
 
-def _nested(eqn: JaxprEqn) -> Iterator[Jaxpr]:
-    return iter(()) if eqn.primitive.name in _KERNELS else jaxprs_in_params(eqn.params)
-
-
 def _convolved(eqn: JaxprEqn) -> Iterator[Any]:
     source, _, result = eqn.params["dimension_numbers"]
     array: Any
@@ -60,27 +58,26 @@ def _survey(jaxpr: Jaxpr) -> Survey:
             gradients.add((site.op, site.geometry, site.x.shape))
         elif eqn.primitive.name == "conv_general_dilated":
             convolved.update(_convolved(eqn))
-        for inner in map(_survey, _nested(eqn)):
+        for inner in map(_survey, nested(eqn)):
             gradients |= inner.gradients
             convolved |= inner.convolved
     return Survey(frozenset(gradients), frozenset(convolved))
 
 
 def _stand_in(site: Site, survey: Survey, force: bool) -> StandIn | None:
-    if not site.geometry or site.is_constant:
+    if not site.geometry or site.fill is not None:
         return None
     is_trained = not site.is_gradient and (site.op, site.geometry, site.x.shape) in survey.gradients
-    return StandIn(
-        site.op, site.geometry, site.is_gradient, force, is_trained, _channels(site, survey)
-    )
+    kind: Any = "gradient" if site.is_gradient else "pool"
+    channels = _channels(site, survey)
+    return StandIn(site.op, site.geometry, kind, force, is_trained, channels, request_for_devices())
 
 
 def _channels(site: Site, survey: Survey) -> int | None:
     """XLA lays a convolution's arrays out channels last, whatever the order of their axes."""
     assert site.geometry
-    mesh = site.x.sharding.mesh
-    if (jax.device_count() if mesh.empty else shard_count(mesh, mesh.auto_axes)) > 1:
-        return None  # automatic axes may shard the channels, which would be gathered if last
+    if may_be_partitioned(site.x):
+        return None  # an exported call splits most surely along its leading axes
     shapes = site.x.shape, output_shape(site.geometry, site.x.shape)
     for axis in range(-site.x.ndim, -1):
         if not any(site.geometry[: axis + 1]) and any(s[axis:] in survey.convolved for s in shapes):
@@ -88,81 +85,58 @@ def _channels(site: Site, survey: Survey) -> int | None:
     return None
 
 
-def _rewritten_parameter(name: str, value: Any, survey: Survey, force: bool) -> Any:
-    if isinstance(value, (Jaxpr, ClosedJaxpr)):
-        return _rewritten(value, survey, force) or value
-    if isinstance(value, tuple):
-        parts = [_rewritten_parameter("", part, survey, force) for part in value]
-        if all(new is old for new, old in zip(parts, value, strict=True)):
-            return value
-        return getattr(value, "_make", tuple)(parts)
-    if not isinstance(value, linear_util.WrappedFun):
-        return value
+@functools.cache
+def _check() -> Any:
+    [eqn] = jax.make_jaxpr(checked)(0.0).eqns
+    return eqn
 
-    # A custom derivative is traced only when it is needed. Its rule returns a jaxpr, except for
-    # the backward rule of a `custom_vjp`, which runs on arrays.
-    def rewritten_rule(*arguments: Any) -> Any:
-        if name == "bwd":
-            return run_rewritten(lambda: value.call_wrapped(*arguments), force, survey=survey)
-        return _rewritten_parameter("", value.call_wrapped(*arguments), survey, force)
 
-    return linear_util.wrap_init(rewritten_rule, debug_info=value.debug_info)
+def _replacement(eqn: JaxprEqn, site: Site, spec: StandIn) -> list[JaxprEqn]:
+    new = eqn.replace(primitive=stand_in_p, invars=list(site.operands), params={"spec": spec})
+    is_checked = eqn.primitive.name in ("reduce_window", "reduce_window_sum")  # by `checkify`
+    if not (is_checked and site.x.dtype in FLOAT_TYPES):
+        return [new]
+    y = Var(new.outvars[0].aval)
+    check = eqn.replace(primitive=_check().primitive, invars=[y], params=_check().params)
+    return [new.replace(outvars=[y]), check]
 
 
 def _rewritten_equation(eqn: JaxprEqn, site: Site | None, survey: Survey, force: bool) -> Any:
     if site and (spec := _stand_in(site, survey, force)):
-        return eqn.replace(primitive=stand_in_p, invars=list(site.operands), params={"spec": spec})
-    if eqn.primitive.name in _KERNELS:
-        return eqn
-    params = {k: _rewritten_parameter(k, value, survey, force) for k, value in eqn.params.items()}
-    is_same = all(params[name] is value for name, value in eqn.params.items())
-    return eqn if is_same else eqn.replace(params=params)
+        return _replacement(eqn, site, spec)
+    if site and site.geometry and site.fill is not None:
+        counts = Counts(site.geometry, site.fill, eqn.outvars[0].aval)
+        return [eqn.replace(primitive=counts_p, invars=[], params={"spec": counts})]
+
+    def change(jaxpr: Any) -> Any:
+        return _rewritten(jaxpr, survey, force) or jaxpr
+
+    def run_changed(rule: Callable[..., Any], *arguments: Any) -> Any:
+        return run_traced(lambda: rule(*arguments), change, [rule])
+
+    return [with_nested_changed(eqn, change, run_changed)]
 
 
 @_remembered
 def _rewritten(jaxpr: Any, survey: Survey, force: bool) -> Any:
     """None if nothing changes. Stand-ins keep every type, so nothing is traced again."""
     if not isinstance(jaxpr, Jaxpr):
-        inner = _rewritten(jaxpr.jaxpr, survey, force)
+        inner = _rewritten(opened(jaxpr), survey, force)
         return inner and jaxpr.replace(jaxpr=inner)
-    eqns = [_rewritten_equation(eqn, site, survey, force) for eqn, site in with_sites(jaxpr)]
-    is_same = all(new is old for new, old in zip(eqns, jaxpr.eqns, strict=True))
-    return None if is_same else jaxpr.replace(eqns=eqns)
+    eqns = [new for old in with_sites(jaxpr) for new in _rewritten_equation(*old, survey, force)]
+    return None if list(map(id, eqns)) == list(map(id, jaxpr.eqns)) else jaxpr.replace(eqns=eqns)
 
 
 def _observe(jaxpr: Jaxpr, survey: Survey, force: bool, observer: Observer) -> None:
     for eqn, site in with_sites(jaxpr):
         if site:
             observer(eqn, site, _stand_in(site, survey, force))
-        for inner in _nested(eqn):
+        for inner in nested(eqn):
             _observe(inner, survey, force, observer)
 
 
-def run_rewritten(
-    thunk: Callable[[], Result],
-    force: bool,
-    observer: Observer | None = None,
-    survey: Survey | None = None,
-) -> Result:
-    """Returns `thunk()`, which is traced. Leaves of its result that are not traced pass through."""
-    leaves: list[Any] = []
-    structure: Any = None
-
-    def traced_leaves() -> dict[int, Any]:
-        nonlocal structure
-        found, structure = jax.tree.flatten(thunk())
-        traced = {i: leaf for i, leaf in enumerate(found) if isinstance(leaf, jax.core.Tracer)}
-        leaves.extend(None if i in traced else leaf for i, leaf in enumerate(found))
-        places.extend(traced)
-        return traced
-
-    places: list[int] = []
-    closed = jax.make_jaxpr(traced_leaves)()
-    survey = survey or _survey(closed.jaxpr)
+def rewritten(jaxpr: Jaxpr, force: bool, observer: Observer | None) -> Jaxpr:
+    survey = _survey(jaxpr)
     if observer:
-        _observe(closed.jaxpr, survey, force, observer)
-    jaxpr = _rewritten(closed.jaxpr, survey, force) or closed.jaxpr
-    for place, value in zip(places, jax.core.eval_jaxpr(jaxpr, closed.consts), strict=True):
-        leaves[place] = value
-    result: Result = jax.tree.unflatten(structure, leaves)
-    return result
+        _observe(jaxpr, survey, force, observer)
+    return _rewritten(jaxpr, survey, force) or jaxpr

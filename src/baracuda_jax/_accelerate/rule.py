@@ -21,7 +21,7 @@ class _Pool(NamedTuple):
     elements: int
     taps: int
     step: int  # the product of the strides
-    wide_axes: int  # with more than one tap
+    lengths: list[int]  # of the axes with more than one tap
 
     @property
     def reads(self) -> float:
@@ -40,11 +40,15 @@ def _pays_on_gpu(pool: _Pool) -> bool:
 
 
 def _pays_on_cpu(pool: _Pool) -> bool:
-    if pool.elements < 2**16 or pool.taps == 1:
+    if pool.taps == 1 or (pool.elements < 2**16 and pool.elements * pool.reads < 2**17):
         return False
     if pool.is_half:
         return pool.is_sum or pool.reads > 1
-    return pool.reads > 1 and pool.wide_axes > 1 and pool.taps >= 9
+    if len(pool.lengths) > 1:
+        return pool.reads > 1 and pool.taps >= 9
+    if pool.taps >= 32:
+        return pool.reads >= 4
+    return pool.reads >= 9 and pool.lengths[0] >= 128  # the kernels pay for each line they start
 
 
 def pays(
@@ -64,6 +68,6 @@ def pays(
         elements=math.prod(size for size in shape if isinstance(size, int)),
         taps=tap_count(geometry),
         step=math.prod(axis.stride for axis in axes),
-        wide_axes=sum(axis.window > 1 for axis in axes),
+        lengths=[axis.size for axis in axes if axis.window > 1],
     )
     return _pays_on_cpu(pool) if platform == "cpu" else _pays_on_gpu(pool)

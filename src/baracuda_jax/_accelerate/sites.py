@@ -1,5 +1,6 @@
 """Recognises the equations of a jaxpr that reduce windows, or are the gradients of those."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from baracuda_jax._reduction.monoids import is_identity
 _OPS = {"reduce_window_sum": "sum", "reduce_window_max": "max", "reduce_window_min": "min"}
 _OF_COMPUTATIONS = {"add": "sum", "max": "max", "min": "min"}
 _OF_SELECTIONS = {"ge": "max", "le": "min"}
+_REPEATING = "broadcast_in_dim", "reshape", "squeeze"
 _GEOMETRY = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
 
 
@@ -24,11 +26,16 @@ class Site(NamedTuple):
     operands: Sequence[Any]
     x: Any  # the type of the pool's input
     geometry: Geometry | None  # None if no kernel takes it
-    is_constant: bool = False
+    fill: float | None = None  # the number that a sum's input repeats, if it is known
 
 
-def _is_scalar(atom: Any) -> bool:
-    return atom.aval.shape == () and isinstance(atom, Literal)
+def _fill(atom: Any, producers: dict[Any, JaxprEqn]) -> float | None:
+    while isinstance(atom, Var):
+        if atom not in producers or producers[atom].primitive.name not in _REPEATING:
+            return None
+        atom = producers[atom].invars[0]
+    is_scalar = atom.aval.shape == () and atom.aval.dtype in FLOAT_TYPES
+    return float(atom.val) if is_scalar and math.isfinite(atom.val) else None
 
 
 def _op_of_computation(eqn: Any) -> str:
@@ -75,8 +82,8 @@ def _site(eqn: Any, producers: dict[Any, JaxprEqn]) -> Site | None:
     op, operand = _OPS.get(name) or _op_of_computation(eqn), eqn.invars[0]
     geometry = None if op == "other" else kernel_geometry(op, operand.aval, *arguments)
     producer = producers.get(operand) if isinstance(operand, Var) else None
-    is_constant = producer is not None and all(map(_is_scalar, producer.invars))
-    site = Site(op, False, [operand], operand.aval, geometry, is_constant)
+    fill = _fill(operand, producers) if op == "sum" else None
+    site = Site(op, False, [operand], operand.aval, geometry, fill)
     if op == "sum" and geometry and producer and producer.primitive.name == "pad":
         return _gradient_of_sum(producer, geometry, eqn.outvars[0].aval) or site
     return site

@@ -1,20 +1,38 @@
 """`accelerate`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, overload
 
 import jax
 
-from baracuda_jax._accelerate.nnx import call_with_state
+from baracuda_jax._accelerate.modules import called_through, is_module
+from baracuda_jax._accelerate.nnx import carrying_state
+from baracuda_jax._accelerate.references import Snapshot
 from baracuda_jax._accelerate.report import Decision, decision
-from baracuda_jax._accelerate.rewriting import run_rewritten
+from baracuda_jax._accelerate.rewriting import rewritten
+from baracuda_jax._accelerate.tracing import is_unfinished, run_traced
 from baracuda_jax._core import nvrtc, options
 from baracuda_jax._core.arguments import Argument
 from baracuda_jax._core.primitive import runs_kernels
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Report = Callable[[Decision], Any]
+
+# For what may fail only because `fn` is traced, by the name of a class of error.
+_NEEDS_A_VALUE = (
+    "accelerate traces fn as jax.jit does, so fn cannot read the value of an array. Use "
+    "jax.lax.cond or jax.debug.callback there, or accelerate only the part that pools."
+)
+_CURES = {
+    "ConcretizationTypeError": _NEEDS_A_VALUE,
+    "NonConcreteBooleanIndexError": _NEEDS_A_VALUE,
+    "TracerArrayConversionError": _NEEDS_A_VALUE,
+    "TracerIntegerConversionError": _NEEDS_A_VALUE,
+    "TraceContextError": "Pass an NNX object that changes as an argument, to the function that "
+    "accelerate wraps and to each transform around it.",
+}
 
 
 def _default_platform() -> str:
@@ -23,39 +41,75 @@ def _default_platform() -> str:
     return "cuda" if backend == "gpu" and nvrtc.STATUS.versions else backend
 
 
+def _name_the_cure(error: BaseException) -> None:
+    cure = next((_CURES[k.__name__] for k in type(error).__mro__ if k.__name__ in _CURES), None)
+    if cure and cure not in str(error):
+        error.args = (f"{error}\n\n{cure}",)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Accelerator:
+    """Calls a function. It is static data of a pytree, so equal settings compare equal."""
+
+    report: Report | None = dataclasses.field(hash=False)
+    force: bool
+
+    def __call__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        platform, report = _default_platform(), self.report
+        if not (runs_kernels(platform) and options.uses_native_kernels()):
+            return fn(*args, **kwargs)
+        observer = None if report is None else lambda *found: report(decision(platform, *found))
+        change = functools.partial(rewritten, force=self.force, observer=observer)
+        call: list[Any] = [fn, args, kwargs]
+        before = Snapshot(call)
+        run = functools.partial(run_traced, change=change, roots=before.objects)
+        try:
+            return carrying_state(run, lambda: call[0](*call[1], **call[2]), call)
+        except BaseException as error:
+            before.restore(is_unfinished)
+            _name_the_cure(error)
+            raise
+
+
+def _accelerated(accelerator: _Accelerator, fn: Any) -> Any:
+    if not callable(fn):
+        raise TypeError(Argument("accelerate", "fn", fn).must_be("callable"))
+    if is_module(fn):
+        return called_through(fn, accelerator)
+    if not jax.tree_util.all_leaves([fn]):
+        return jax.tree_util.Partial(accelerator, fn)
+
+    @functools.wraps(fn, updated=())
+    def accelerated(*args: Any, **kwargs: Any) -> Any:
+        return accelerator(fn, *args, **kwargs)
+
+    return accelerated
+
+
+@overload
+def accelerate(fn: Function, *, report: Report | None = None, force: bool = False) -> Function: ...
+@overload
 def accelerate(
-    fn: Callable[Parameters, Result],
-    *,
-    report: Callable[[Decision], Any] | None = None,
-    force: bool = False,
-) -> Callable[Parameters, Result]:
+    fn: None = None, *, report: Report | None = None, force: bool = False
+) -> Callable[[Function], Function]: ...
+def accelerate(fn: Any = None, *, report: Report | None = None, force: bool = False) -> Any:
     """Returns `fn` with its window reductions, and their gradients, on the native kernels.
 
-    `fn` may be a model, a loss or a whole training step. It is traced on every call, so put it
-    inside the `jit` that you already use: `jax.jit`, `nnx.jit` or `eqx.filter_jit`. Whatever XLA
+    `fn` may be a model, a loss or a whole training step. The result does what `fn` does, up to
+    rounding, or raises and leaves its arguments as they were. `fn` is traced on every call, so put
+    it inside the `jit` that you already use: `jax.jit`, `nnx.jit` or `eqx.filter_jit`. Whatever XLA
     does as fast is left alone, and so is everything on a platform without kernels or under
     `options(implementation="lax")`.
 
     Args:
-      fn: a pure function from pytrees to a pytree. Their leaves need not be arrays.
+      fn: a function, or a module of Equinox or Flax, which stays a module. Without it, the
+        result is a decorator.
       report: called with a `Decision` for each window reduction whenever `fn` is traced. `print`
         will do.
       force: replace everything that has a kernel, even where that is slower.
     """
-    for name, value in ("fn", fn), ("report", print if report is None else report):
-        if not callable(value):
-            raise TypeError(Argument("accelerate", name, value).must_be("callable"))
-    is_forced = Argument("accelerate", "force", force).flag()
-
-    def accelerated(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        platform = _default_platform()
-        if not (runs_kernels(platform) and options.uses_native_kernels()):
-            return fn(*args, **kwargs)
-        observer = None if report is None else lambda *found: report(decision(platform, *found))
-        run = functools.partial(run_rewritten, force=is_forced, observer=observer)
-        result: Result = call_with_state(run, fn, args, kwargs)
-        return result
-
-    # Equinox warns of a function that is marked as wrapping a module.
-    is_module = not jax.tree_util.all_leaves([fn])
-    return accelerated if is_module else functools.wraps(fn, updated=())(accelerated)
+    if not (report is None or callable(report)):
+        raise TypeError(Argument("accelerate", "report", report).must_be("callable"))
+    accelerator = _Accelerator(report, Argument("accelerate", "force", force).flag())
+    wrap = functools.partial(_accelerated, accelerator)
+    return wrap if fn is None else wrap(fn)

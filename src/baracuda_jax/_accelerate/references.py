@@ -1,0 +1,181 @@
+"""Finds the Python objects that others refer to, and changes those references in place.
+
+A function may put a traced value anywhere: in its result, in an argument, in a variable that it
+closes over. Working in place keeps the identity, the type and the order of every container.
+"""
+
+import collections
+import contextlib
+import functools
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+
+from baracuda_jax._accelerate.nesting import JAXPR_TYPES
+
+_OPAQUE = (type, types.ModuleType, jax.Array, jax.core.Tracer, jax.core.Trace, jax.stages.Traced)
+_OPAQUE += (Primitive, *JAXPR_TYPES)  # type: ignore[assignment]
+_LIBRARIES = {"baracuda_jax", "flax", "jax", *sys.stdlib_module_names}  # whose globals are theirs
+_SEQUENCES = list, collections.deque
+_BUILT_IN_SLOTS = {
+    types.CellType: ("cell_contents",),
+    types.FunctionType: ("__defaults__", "__kwdefaults__"),
+}
+
+
+@functools.lru_cache(1024)
+def _slots(kind: Any) -> list[Any]:
+    if kind in _BUILT_IN_SLOTS:
+        return [vars(kind)[name] for name in _BUILT_IN_SLOTS[kind]]
+    members = (m for base in kind.__mro__ if "__slots__" in vars(base) for m in vars(base).values())
+    return [member for member in members if isinstance(member, types.MemberDescriptorType)]
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+def _entries(holder: Any) -> dict[Any, Any]:
+    """The references that can change, by key, index, slot or the name of a function's global."""
+    kind: Any = type(holder)
+    if issubclass(kind, dict):
+        return dict.copy(holder)
+    if issubclass(kind, _SEQUENCES):
+        return dict(enumerate(holder))
+    entries = {}
+    for slot in _slots(kind):
+        with contextlib.suppress(AttributeError, ValueError):  # it is empty
+            entries[slot] = slot.__get__(holder)
+    if kind is types.FunctionType:
+        scope = holder.__globals__
+        if scope.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            entries |= {name: scope[name] for name in _names(holder.__code__) if name in scope}
+    return entries
+
+
+def _write(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, dict):
+        dict.__setitem__(holder, key, value)
+    elif isinstance(holder, _SEQUENCES):
+        holder[key] = value
+    elif isinstance(key, str):
+        holder.__globals__[key] = value
+    else:
+        key.__set__(holder, value)
+
+
+def _fields(value: Any) -> tuple[Any, ...]:
+    """The references of an immutable object, which `_rebuilt` takes."""
+    kind = type(value)
+    if kind is types.MethodType:
+        return value.__func__, value.__self__
+    if issubclass(kind, functools.partial):
+        return value.func, value.args, value.keywords
+    return tuple(value) if issubclass(kind, tuple) else ()
+
+
+def _rebuilt(value: Any, fields: list[Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), fields)
+    if isinstance(value, types.MethodType):
+        return types.MethodType(*fields)
+    partial: Any = functools.partial.__new__(type(value), fields[0])
+    partial.__setstate__((*fields, dict(vars(value))))
+    return partial
+
+
+def referents(value: Any) -> list[Any]:
+    kind, found = type(value), [*_entries(value).values(), *_fields(value)]
+    if kind.__dictoffset__:
+        with contextlib.suppress(AttributeError):
+            found.append(object.__getattribute__(value, "__dict__"))
+    if kind is types.FunctionType:
+        found += value.__closure__ or ()
+    elif callable(value) and isinstance(kind.__call__, types.FunctionType):
+        found.append(kind.__call__)
+    return found
+
+
+def _is_opaque(value: Any) -> bool:
+    return issubclass(type(value), _OPAQUE)
+
+
+def reachable(roots: Iterable[Any], stops_at: Callable[[Any], bool] | None = None) -> list[Any]:
+    """The roots and all that they lead to, short of classes, modules and JAX's own machinery."""
+    found: dict[int, Any] = {}
+    waiting = list(roots)
+    while waiting:
+        value = waiting.pop()
+        if id(value) in found or not (gc.is_tracked(value) or type(value) in (dict, tuple)):
+            continue
+        found[id(value)] = value
+        if not (_is_opaque(value) or (stops_at and stops_at(value))):
+            waiting += referents(value)
+    return list(found.values())
+
+
+def replace(holders: Iterable[Any], by_id: Mapping[int, Any]) -> list[Any]:
+    """Swaps the objects with these ids wherever a holder has one. Returns those that had."""
+
+    def swapped(value: Any) -> Any:
+        if id(value) in by_id:
+            return by_id[id(value)]
+        old = _fields(value)
+        new = list(map(swapped, old))
+        return value if all(a is b for a, b in zip(new, old, strict=True)) else _rebuilt(value, new)
+
+    changed = {}
+    for holder in holders:
+        for key, value in () if _is_opaque(holder) else _entries(holder).items():
+            if (new := swapped(value)) is not value:
+                _write(holder, key, new)
+                changed[id(holder)] = holder
+    return list(changed.values())
+
+
+class Snapshot:
+    """What the objects that `root` leads to hold now."""
+
+    def __init__(self, root: Any) -> None:
+        self.objects = reachable([root])
+        self._entries = [(each, _entries(each)) for each in self.objects if not _is_opaque(each)]
+        self._pytrees = set(map(id, reachable([root], lambda x: jax.tree_util.all_leaves([x]))))
+
+    def restore(self, is_invalid: Callable[[Any], bool]) -> None:
+        """Restores the pytrees, and whatever else has come to hold something invalid.
+
+        The rest may be shared with other threads, as a logger is.
+        """
+        known = set(map(id, self.objects))
+        for holder, old in self._entries:
+            new = _entries(holder)
+            if new.keys() == old.keys() and all(new[key] is old[key] for key in old):
+                continue
+            added = [value for value in new.values() if id(value) not in known]
+            if id(holder) in self._pytrees or any(
+                id(each) not in known and is_invalid(each)
+                for each in reachable(added, lambda value: id(value) in known)
+            ):
+                _reset(holder, old, new)
+
+
+def _reset(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> None:
+    if isinstance(holder, dict):
+        holder.clear()
+        holder.update(old)
+    elif isinstance(holder, _SEQUENCES):
+        holder.clear()
+        holder.extend(old.values())
+    else:
+        for key in new.keys() - old.keys():
+            holder.__globals__.pop(key) if isinstance(key, str) else key.__delete__(holder)
+        for key, value in old.items():
+            _write(holder, key, value)

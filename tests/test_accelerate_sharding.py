@@ -1,0 +1,171 @@
+"""`accelerate` on many devices: the collectives are those of the plain function."""
+
+import collections
+import contextlib
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import NamedSharding, P, lax
+from jax.sharding import AxisType, Mesh
+from numpy.testing import assert_array_equal
+
+import baracuda_jax as bj
+from tests.support.programs import collectives, with_gradient
+from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD, small_numbers
+
+X = small_numbers((4, 16, 16, 8), "float32")
+AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
+forced = functools.partial(bj.accelerate, force=True)
+
+# Each with whether the kernels can run on the shards.
+SPECS = {
+    "batch": (P(("a", "b")), True),
+    "channels": (P(None, None, None, ("a", "b")), True),
+    "batch and channels": (P("b", None, None, "a"), True),
+    "height": (P(None, ("a", "b")), False),
+    "batch and width": (P("a", None, "b"), False),
+}
+
+
+def make_mesh(*axis_types):
+    devices = np.reshape(jax.devices("cpu"), (2, 2))
+    return Mesh(devices, ("a", "b"), axis_types=axis_types or (AUTO, AUTO))
+
+
+def pool(x, op="max", window=(1, 3, 3, 1), strides=(1, 2, 2, 1)):
+    return lax.reduce_window(x, *MONOIDS[op], window, strides, "SAME")
+
+
+def pools(x):
+    return pool(x) + pool(x, "sum")
+
+
+def run(function, x, **keywords):
+    program = jax.jit(function, **keywords).lower(x).compile()
+    return program(x), program.as_text()
+
+
+def assert_like_stock(ours, stock, x, has_kernels, **keywords):
+    (result, text), (expected, stock_text) = (run(f, x, **keywords) for f in (ours, stock))
+    jax.tree.map(assert_array_equal, result, expected)
+    assert not collections.Counter(collectives(text)) - collections.Counter(collectives(stock_text))
+    assert ('custom_call_target="baracuda_' in text) == has_kernels
+    if has_kernels:
+        assert " reduce-window(" not in text and " select-and-scatter(" not in text
+    for ours, theirs in zip(*map(jax.tree.leaves, (result, expected)), strict=True):
+        assert ours.sharding.is_equivalent_to(theirs.sharding, ours.ndim)
+    return text
+
+
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+@pytest.mark.parametrize("name", SPECS)
+def test_a_training_step(name, gradient):
+    spec, has_kernels = SPECS[name]
+    stock, mesh = with_gradient(pools), make_mesh()
+    ours = forced(stock) if gradient == "inside" else with_gradient(forced(pools))
+    with jax.set_mesh(mesh) if gradient == "inside" else contextlib.nullcontext():
+        x = jax.device_put(X, NamedSharding(mesh, spec))
+        text = assert_like_stock(ours, stock, x, has_kernels)
+    assert text.count(f'"{POOL}"') == text.count(f'"{POOL_BACKWARD}"') == 2 * has_kernels
+
+
+@pytest.mark.parametrize("name", ["channels", "height"])
+def test_a_large_gradient_under_the_default_rule(name):
+    spec, has_kernels = SPECS[name]
+    x = jax.device_put(small_numbers((8, 64, 64, 32), "float32"), NamedSharding(make_mesh(), spec))
+    gradient = jax.grad(lambda x: pool(x).sum())
+    assert "all-gather" not in assert_like_stock(bj.accelerate(gradient), gradient, x, has_kernels)
+
+
+def in_a_scan(function):
+    return lambda x: lax.scan(lambda c, _: (c + 1, function(x * c)), 1.0, length=2)[1]
+
+
+TRANSFORMS = {
+    "forward": lambda wrap: wrap(pools),
+    "jvp": lambda wrap: lambda x: jax.jvp(wrap(pools), [x], [x * x]),
+    "vmap": lambda wrap: with_gradient(jax.vmap(wrap(lambda x: pools(x[None])[0]))),
+    "scan": lambda wrap: with_gradient(wrap(in_a_scan(pools))),
+    "checkpoint": lambda wrap: with_gradient(wrap(jax.checkpoint(pools))),
+    "one window": lambda wrap: wrap(lambda x: pool(x, "sum", *[(1, 16, 16, 1)] * 2)),
+    "equinox": lambda wrap: with_gradient(
+        lambda x: jax.vmap(wrap(eqx.nn.MaxPool2d(3, 2, 1)))(jnp.moveaxis(x, -1, 1))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ["batch and channels", "batch and width"])
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_other_transforms(transform, name):
+    spec, has_kernels = SPECS[name]
+    x = jax.device_put(X, NamedSharding(make_mesh(), spec))
+    build = TRANSFORMS[transform]
+    assert_like_stock(build(forced), build(lambda function: function), x, has_kernels)
+
+
+@pytest.mark.parametrize("name", ["channels", "height"])
+def test_a_sharding_that_no_type_shows(name):
+    spec, has_kernels = SPECS[name]
+    sharding = NamedSharding(make_mesh(), spec)
+    ours, stock = with_gradient(forced(pools)), with_gradient(pools)
+    if jax.default_backend() != "cpu":
+        pytest.skip("the mesh is not of the default platform")
+    assert_like_stock(ours, stock, X, has_kernels, in_shardings=sharding)
+
+
+@pytest.mark.parametrize(
+    ("spec", "has_kernels"), [(P("a", None, "b"), True), (P(None, "a"), False)]
+)
+def test_shards_of_unequal_size_and_a_kept_axis_between_pooled_ones(spec, has_kernels):
+    def layer(x):
+        x = lax.with_sharding_constraint(x[:3, :, :5], NamedSharding(mesh, spec))
+        return pool(x, "max", (1, 3, 1, 2), (1, 2, 1, 1)).sum((0, 2))
+
+    mesh = make_mesh()
+    x = jax.device_put(X, NamedSharding(mesh, P()))
+    assert_like_stock(forced(with_gradient(layer)), with_gradient(layer), x, has_kernels)
+
+
+@pytest.mark.parametrize("outer", ["explicit", "shard_map inside", "shard_map outside"])
+@pytest.mark.parametrize(
+    ("spec", "has_kernels"), [(P("a", None, None, "b"), True), (P("a", "b"), False)], ids=str
+)
+def test_an_automatic_axis_beside_another_kind(spec, has_kernels, outer):
+    mesh = make_mesh(EXPLICIT if outer == "explicit" else AUTO, AUTO)
+    mapped = functools.partial(jax.shard_map, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})
+
+    def build(wrap):
+        inner = mapped(pools) if outer == "shard_map inside" else pools
+        step = with_gradient(wrap(inner))
+        return mapped(step) if outer == "shard_map outside" else step
+
+    with jax.set_mesh(mesh):
+        x = jax.device_put(X, NamedSharding(mesh, spec))
+        assert_like_stock(build(forced), build(lambda function: function), x, has_kernels)
+
+
+@pytest.mark.parametrize("name", ["channels", "height"])
+def test_eagerly(name):
+    x = jax.device_put(X, NamedSharding(make_mesh(), SPECS[name][0]))
+    results = with_gradient(forced(pools))(x)
+    jax.tree.map(assert_array_equal, results, with_gradient(pools)(X))
+    assert all(result.sharding.is_equivalent_to(x.sharding, x.ndim) for result in results)
+
+
+def test_an_exported_data_parallel_step_keeps_its_kernels():
+    mesh = make_mesh()
+    x = jax.device_put(X, NamedSharding(mesh, P(("a", "b"))))
+    step = jax.jit(with_gradient(forced(pools)))
+    stored = jax.export.export(step, platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS)(x)
+    loaded = jax.export.deserialize(stored.serialize())
+    with jax.set_mesh(mesh):
+        assert_like_stock(loaded.call, with_gradient(pools), x, has_kernels=True)
+
+
+def test_one_device_gets_the_plain_calls():
+    text = jax.jit(with_gradient(forced(pools))).lower(X).as_text()
+    assert f"@{POOL_BACKWARD}" in text and "Partitioning" not in text
