@@ -121,11 +121,12 @@ def test_an_accelerated_linen_module_is_a_module(use):
 
         return jax.grad(loss, has_aux=True)(model.init(key, X, train=False))
 
+    key = jax.random.key(0, impl="unsafe_rbg")  # which compiles fastest
     ours, plain = (
-        jax.jit(functools.partial(step, linen_models(wrap)[use])).lower(jax.random.key(0)).compile()
+        jax.jit(functools.partial(step, linen_models(wrap)[use])).lower(key).compile()
         for wrap in (forced, lambda layer: layer)
     )
-    assert_close(ours(jax.random.key(0)), plain(jax.random.key(0)))
+    assert_close(ours(key), plain(key))
     assert POOL_BACKWARD in ours.as_text()
 
 

@@ -23,7 +23,7 @@ forced = functools.partial(bj.accelerate, force=True)
 
 class Stateful(nnx.Module):
     def __init__(self):
-        rngs = nnx.Rngs(0)
+        rngs = nnx.Rngs(jax.random.key(0, impl="unsafe_rbg"))  # which compiles fastest
         self.convolve = nnx.Conv(3, 4, (3, 3), rngs=rngs)
         self.normalise = nnx.BatchNorm(4, rngs=rngs)
         self.drop = nnx.Dropout(0.2, rngs=rngs)

@@ -14,7 +14,7 @@ from jax.sharding import AxisType, Mesh
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
-from tests.support.programs import collectives, with_gradient
+from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD, small_numbers
 
 X = small_numbers((4, 16, 16, 8), "float32")
@@ -41,7 +41,8 @@ def pool(x, op="max", window=(1, 3, 3, 1), strides=(1, 2, 2, 1)):
 
 
 def pools(x):
-    return pool(x) + pool(x, "sum")
+    # Given one sharded array, XLA would pad both pools' halos with the same number.
+    return pool(x) + pool(2 * x, "sum")
 
 
 def run(function, x, **keywords):
@@ -109,11 +110,11 @@ def test_other_transforms(transform, name):
 
 @pytest.mark.parametrize("name", ["channels", "height"])
 def test_a_sharding_that_no_type_shows(name):
+    if jax.default_backend() != "cpu":
+        pytest.skip("the mesh is not of the default platform")
     spec, has_kernels = SPECS[name]
     sharding = NamedSharding(make_mesh(), spec)
     ours, stock = with_gradient(forced(pools)), with_gradient(pools)
-    if jax.default_backend() != "cpu":
-        pytest.skip("the mesh is not of the default platform")
     assert_like_stock(ours, stock, X, has_kernels, in_shardings=sharding)
 
 
@@ -136,14 +137,16 @@ def test_shards_of_unequal_size_and_a_kept_axis_between_pooled_ones(spec, has_ke
 )
 def test_an_automatic_axis_beside_another_kind(spec, has_kernels, outer):
     mesh = make_mesh(EXPLICIT if outer == "explicit" else AUTO, AUTO)
-    mapped = functools.partial(jax.shard_map, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})
+    mapped = functools.partial(
+        jax.shard_map, mesh=mesh, in_specs=P("a"), out_specs=P("a"), axis_names={"a"}
+    )
 
     def build(wrap):
         inner = mapped(pools) if outer == "shard_map inside" else pools
         step = with_gradient(wrap(inner))
         return mapped(step) if outer == "shard_map outside" else step
 
-    with jax.set_mesh(mesh):
+    with jax.set_mesh(mesh) if outer != "shard_map inside" else contextlib.nullcontext():
         x = jax.device_put(X, NamedSharding(mesh, spec))
         assert_like_stock(build(forced), build(lambda function: function), x, has_kernels)
 
@@ -156,14 +159,32 @@ def test_eagerly(name):
     assert all(result.sharding.is_equivalent_to(x.sharding, x.ndim) for result in results)
 
 
-def test_an_exported_data_parallel_step_keeps_its_kernels():
+@pytest.mark.parametrize("has_devices", [True, False])
+def test_an_exported_data_parallel_step_keeps_its_kernels(has_devices):
     mesh = make_mesh()
     x = jax.device_put(X, NamedSharding(mesh, P(("a", "b"))))
     step = jax.jit(with_gradient(forced(pools)))
-    stored = jax.export.export(step, platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS)(x)
-    loaded = jax.export.deserialize(stored.serialize())
+    export = jax.export.export(step, platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS)
+    sharding = x.sharding.update(mesh=mesh if has_devices else mesh.abstract_mesh)
+    stored = export(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)).serialize()
+    loaded = jax.export.deserialize(stored)
     with jax.set_mesh(mesh):
         assert_like_stock(loaded.call, with_gradient(pools), x, has_kernels=True)
+
+
+@pytest.mark.parametrize("name", ["channels", "height"])
+def test_doubles_that_are_compiled_outside_their_context(name):
+    with jax.enable_x64(True):
+        x = jax.device_put(X + np.float64(2**-40), NamedSharding(make_mesh(), SPECS[name][0]))
+        lowered, expected = jax.jit(with_gradient(forced(pools))).lower(x), with_gradient(pools)(x)
+    program = lowered.compile()
+    with jax.enable_x64(True):
+        jax.tree.map(assert_array_equal, program(x), expected)
+
+
+def test_an_axis_past_int32():
+    x = jax.ShapeDtypeStruct((2**31, 4, 4, 1), "int8", sharding=NamedSharding(make_mesh(), P("a")))
+    assert not collectives(compiled_text(forced(pool), x))
 
 
 def test_one_device_gets_the_plain_calls():

@@ -4,12 +4,12 @@ XLA chooses those shardings after lowering. So the program holds XLA's own pool 
 of the partitioner picks one of the two. The other is dead code.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.interpreters import mlir
 
 from baracuda_jax._core.explicit import shard_count
 from baracuda_jax._core.sharding import most_shards
@@ -32,13 +32,6 @@ def is_partitioned(ctx: Any) -> bool:
     return most_shards(ctx) > 1 and (aval.sharding.mesh.empty or may_be_partitioned(aval))
 
 
-@functools.cache
-def request_for_devices() -> Any:
-    """A jaxpr that never runs. JAX tells a lowering its devices, as `custom_partitioning` needs,
-    only if it has seen such a call in the program or in a parameter of one of its primitives."""
-    return jax.make_jaxpr(_choice((), lambda: jax.numpy.zeros(())))(0.0)
-
-
 def _rule(geometry: Geometry, count: int) -> str:
     """The operands share the kept axes. The first shares all with the result."""
 
@@ -55,11 +48,14 @@ def _splits_a_window(geometry: Geometry, sharding: Any) -> bool:
 
 
 def _choice(geometry: Geometry, native: Pool) -> Any:
+    has_x64 = jax.enable_x64.value  # the callback runs later, in the compiler
+
     def take_original(original: jax.Array, *_: jax.Array) -> jax.Array:
         return original
 
     def take_native(_: jax.Array, *operands: jax.Array) -> jax.Array:
-        return native(*operands)
+        with jax.enable_x64(has_x64):
+            return native(*operands)
 
     def partition(mesh: Any, operands: Sequence[Any], result: Any) -> Any:
         own = [each.sharding for each in operands]
@@ -77,5 +73,21 @@ def _choice(geometry: Geometry, native: Pool) -> Any:
     return choice
 
 
-def on_shards_or_original(geometry: Geometry, native: Pool, original: Pool) -> Pool:
-    return lambda *operands: _choice(geometry, native)(original(*operands), *operands)
+def _with_devices(ctx: Any) -> Any:
+    """`custom_partitioning` needs a list of devices, of which only the length counts here.
+
+    JAX gives the true one only to programs that it then refuses to export for an `AbstractMesh`.
+    """
+    axes = ctx.module_context.axis_context
+    count = axes.mesh.size if isinstance(axes, mlir.SPMDAxisContext) else axes.num_devices
+    axes = mlir.ShardingContext(count, (jax.devices()[0],) * count)
+    return ctx.replace(module_context=ctx.module_context.replace(axis_context=axes))
+
+
+def lower_choice(ctx: Any, operands: Any, geometry: Geometry, native: Pool, original: Pool) -> Any:
+    choice_ctx = _with_devices(ctx).replace(avals_in=[*ctx.avals_out, *ctx.avals_in])
+    results = mlir.lower_fun(original, multiple_results=False)(ctx, *operands)
+    if any(size >= 2**31 for aval in choice_ctx.avals_in for size in aval.shape):
+        return results  # JAX 0.10.2 cannot parse a sharding rule with such an axis
+    choice = mlir.lower_fun(_choice(geometry, native), multiple_results=False)
+    return choice(choice_ctx, *results, *operands)

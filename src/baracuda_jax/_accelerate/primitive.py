@@ -38,10 +38,6 @@ class StandIn(NamedTuple):
     is_forced: bool
     is_trained: bool  # the program also holds the gradient of this max or min
     channels: int | None  # an axis, from the end, to move last around the kernels
-    request_for_devices: Any
-
-    def __str__(self) -> str:
-        return str(self[:-1])
 
     def pays(self, platform: str, shape: Sequence[Any], dtype: Any) -> bool:
         """For an input of this shape and type."""
@@ -92,10 +88,10 @@ def _run(spec: StandIn, is_native: bool, first: jax.Array, *x: jax.Array) -> Any
 def _lower(platform: str, ctx: Any, *operands: Any, spec: StandIn) -> Any:
     x = ctx.avals_out[0] if spec.kind == "gradient" else ctx.avals_in[0]
     is_native = spec.pays(platform, x.shape, x.dtype)
-    run: partitioning.Pool = functools.partial(_run, spec, is_native)
+    run = functools.partial(_run, spec, is_native)
     if is_native and partitioning.is_partitioned(ctx):
         original = functools.partial(_run, spec, False)
-        run = partitioning.on_shards_or_original(spec.geometry, run, original)
+        return partitioning.lower_choice(ctx, operands, spec.geometry, run, original)
     return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
 
 

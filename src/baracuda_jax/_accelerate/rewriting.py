@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from baracuda_jax._accelerate.counts import Counts, counts_p
 from baracuda_jax._accelerate.nesting import nested, opened, with_nested_changed
-from baracuda_jax._accelerate.partitioning import may_be_partitioned, request_for_devices
+from baracuda_jax._accelerate.partitioning import may_be_partitioned
 from baracuda_jax._accelerate.primitive import StandIn, checked, stand_in_p
 from baracuda_jax._accelerate.sites import Site, with_sites
 from baracuda_jax._accelerate.tracing import run_traced
@@ -69,8 +69,7 @@ def _stand_in(site: Site, survey: Survey, force: bool) -> StandIn | None:
         return None
     is_trained = not site.is_gradient and (site.op, site.geometry, site.x.shape) in survey.gradients
     kind: Any = "gradient" if site.is_gradient else "pool"
-    channels = _channels(site, survey)
-    return StandIn(site.op, site.geometry, kind, force, is_trained, channels, request_for_devices())
+    return StandIn(site.op, site.geometry, kind, force, is_trained, _channels(site, survey))
 
 
 def _channels(site: Site, survey: Survey) -> int | None:

@@ -67,7 +67,7 @@ def pays(
         is_half=dtype in (jnp.float16, jnp.bfloat16),
         elements=math.prod(size for size in shape if isinstance(size, int)),
         taps=tap_count(geometry),
-        step=math.prod(axis.stride for axis in axes),
+        step=math.prod(min(axis.stride, axis.size) for axis in axes),
         lengths=[axis.size for axis in axes if axis.window > 1],
     )
     return _pays_on_cpu(pool) if platform == "cpu" else _pays_on_gpu(pool)
