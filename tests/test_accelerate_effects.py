@@ -1,9 +1,11 @@
 """`accelerate(fn)` has the results and the effects of `fn`, or raises and changes nothing."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import types
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -158,6 +160,35 @@ def test_closures_and_globals(fails, monkeypatch):
         function(X)
         for value in history[0]["y"], last, LAST:
             assert_is_the_value(value)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_attributes_of_a_class(fails):
+    history = []
+
+    class Layer:
+        def remember(self, y):
+            Layer.last = y
+            history.append(y)
+
+    def function(layer, x):
+        layer.remember(pool(x))
+        assert not fails
+
+    with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
+        forced(function)(Layer(), X)
+    assert len(history) == hasattr(Layer, "last") == (not fails)
+    for value in history:
+        assert_is_the_value(value)
+        assert Layer.last is value
+
+
+def test_arrays_are_freed_without_the_garbage_collector():
+    x = jnp.asarray(X)
+    y = forced(lambda x: pool(jax.nn.relu(x)))(x)
+    references = weakref.ref(x), weakref.ref(y)
+    del x, y
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_a_decorator_with_arguments():

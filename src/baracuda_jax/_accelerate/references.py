@@ -18,9 +18,8 @@ from jax.extend.core import Primitive
 
 from baracuda_jax._accelerate.nesting import JAXPR_TYPES
 
-_OPAQUE = (type, types.ModuleType, jax.Array, jax.core.Tracer, jax.core.Trace, jax.stages.Traced)
-_OPAQUE += (Primitive, *JAXPR_TYPES)  # type: ignore[assignment]
-_LIBRARIES = {"baracuda_jax", "flax", "jax", *sys.stdlib_module_names}  # whose globals are theirs
+_MACHINERY = jax.Array, jax.core.Tracer, jax.core.Trace, jax.stages.Traced, Primitive, *JAXPR_TYPES
+_LIBRARIES = {"baracuda_jax", "equinox", "flax", "jax", "numpy", *sys.stdlib_module_names}
 _SEQUENCES = list, collections.deque
 _BUILT_IN_SLOTS = {
     types.CellType: ("cell_contents",),
@@ -43,20 +42,28 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _is_library(module_name: Any) -> bool:
+    """Their globals and classes hold nothing of a caller's."""
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
 def _entries(holder: Any) -> dict[Any, Any]:
-    """The references that can change, by key, index, slot or the name of a function's global."""
+    """The references that can change, by key, index, slot, or name in a class or among the
+    globals that a function uses."""
     kind: Any = type(holder)
     if issubclass(kind, dict):
         return dict.copy(holder)
     if issubclass(kind, _SEQUENCES):
         return dict(enumerate(holder))
+    if issubclass(kind, type):
+        return dict(vars(holder))
     entries = {}
     for slot in _slots(kind):
         with contextlib.suppress(AttributeError, ValueError):  # it is empty
             entries[slot] = slot.__get__(holder)
     if kind is types.FunctionType:
         scope = holder.__globals__
-        if scope.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if not _is_library(scope.get("__name__")):
             entries |= {name: scope[name] for name in _names(holder.__code__) if name in scope}
     return entries
 
@@ -66,6 +73,8 @@ def _write(holder: Any, key: Any, value: Any) -> None:
         dict.__setitem__(holder, key, value)
     elif isinstance(holder, _SEQUENCES):
         holder[key] = value
+    elif isinstance(holder, type):
+        setattr(holder, key, value)
     elif isinstance(key, str):
         holder.__globals__[key] = value
     else:
@@ -94,22 +103,24 @@ def _rebuilt(value: Any, fields: list[Any]) -> Any:
 
 def referents(value: Any) -> list[Any]:
     kind, found = type(value), [*_entries(value).values(), *_fields(value)]
+    if issubclass(kind, type):
+        return [*found, *value.__bases__]
     if kind.__dictoffset__:
         with contextlib.suppress(AttributeError):
             found.append(object.__getattribute__(value, "__dict__"))
     if kind is types.FunctionType:
         found += value.__closure__ or ()
-    elif callable(value) and isinstance(kind.__call__, types.FunctionType):
-        found.append(kind.__call__)
-    return found
+    return [*found, kind]
 
 
 def _is_opaque(value: Any) -> bool:
-    return issubclass(type(value), _OPAQUE)
+    if issubclass(type(value), type):
+        return _is_library(getattr(value, "__module__", "builtins"))
+    return issubclass(type(value), (types.ModuleType, *_MACHINERY))
 
 
 def reachable(roots: Iterable[Any], stops_at: Callable[[Any], bool] | None = None) -> list[Any]:
-    """The roots and all that they lead to, short of classes, modules and JAX's own machinery."""
+    """The roots and all that they lead to, short of modules and the insides of libraries."""
     found: dict[int, Any] = {}
     waiting = list(roots)
     while waiting:
@@ -122,20 +133,20 @@ def reachable(roots: Iterable[Any], stops_at: Callable[[Any], bool] | None = Non
     return list(found.values())
 
 
+def _swapped(value: Any, by_id: Mapping[int, Any]) -> Any:
+    if id(value) in by_id:
+        return by_id[id(value)]
+    old = _fields(value)
+    new = [_swapped(field, by_id) for field in old]
+    return value if all(a is b for a, b in zip(new, old, strict=True)) else _rebuilt(value, new)
+
+
 def replace(holders: Iterable[Any], by_id: Mapping[int, Any]) -> list[Any]:
     """Swaps the objects with these ids wherever a holder has one. Returns those that had."""
-
-    def swapped(value: Any) -> Any:
-        if id(value) in by_id:
-            return by_id[id(value)]
-        old = _fields(value)
-        new = list(map(swapped, old))
-        return value if all(a is b for a, b in zip(new, old, strict=True)) else _rebuilt(value, new)
-
     changed = {}
     for holder in holders:
         for key, value in () if _is_opaque(holder) else _entries(holder).items():
-            if (new := swapped(value)) is not value:
+            if (new := _swapped(value, by_id)) is not value:
                 _write(holder, key, new)
                 changed[id(holder)] = holder
     return list(changed.values())
@@ -176,6 +187,12 @@ def _reset(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> None:
         holder.extend(old.values())
     else:
         for key in new.keys() - old.keys():
-            holder.__globals__.pop(key) if isinstance(key, str) else key.__delete__(holder)
+            if isinstance(holder, type):
+                delattr(holder, key)
+            elif isinstance(key, str):
+                del holder.__globals__[key]
+            else:
+                key.__delete__(holder)
         for key, value in old.items():
-            _write(holder, key, value)
+            if key not in new or new[key] is not value:
+                _write(holder, key, value)
