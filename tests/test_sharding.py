@@ -207,8 +207,7 @@ def stock_pools(x):
 @pytest.mark.parametrize("transform", ["none", "shard_map inside", "shard_map outside"])
 @pytest.mark.parametrize("whole_step", [False, True])
 def test_accelerate_adds_no_collective(transform, whole_step, mesh):
-    is_automatic = transform == "none" and not mesh.explicit_axes
-    spec = jax.P(("a",)) if is_automatic else BATCH_AND_CHANNELS
+    spec = BATCH_AND_CHANNELS
     mapped = partial(jax.shard_map, mesh=mesh, in_specs=spec, out_specs=spec)
     forced = partial(bj.accelerate, force=True)
     inner = mapped(stock_pools) if transform == "shard_map inside" else stock_pools

@@ -114,6 +114,5 @@ def avg_pool(
         ones = jnp.ones((*[1] * batch, *x.shape[batch:-1], 1))
         counts = lax.reduce_window(ones, 0, jax.lax.add, *arguments)
     dtype = jax.eval_shape(jnp.divide, jax.ShapeDtypeStruct((), x.dtype), counts).dtype
-    return jnp.divide(_wide_sums(x, np.promote_types(dtype, np.float32), arguments), counts).astype(
-        dtype
-    )
+    sums = _wide_sums(x, np.promote_types(dtype, np.float32), arguments)
+    return jnp.divide(sums, counts).astype(dtype)
