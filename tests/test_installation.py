@@ -78,12 +78,17 @@ def test_of_two_nvrtcs_the_one_that_fits_is_loaded(driver, plugin, chosen, tmp_p
     install("nvidia-cuda-nvrtc", "libnvrtc.so.13")
     install("nvidia-cuda-nvrtc-cu12", "libnvrtc.so.12")
     install(f"jax-cuda{plugin}-plugin", "plugin.so")
+    builtins, loaded = {n: tmp_path / f"libnvrtc-builtins.so.{n}.0" for n in (12, 13)}, []
+    for each in builtins.values():
+        each.touch()
+    monkeypatch.setattr(nvrtc.ctypes, "CDLL", loaded.append)
     monkeypatch.setattr(_native, "cuda_driver_version", lambda: driver)
     monkeypatch.setattr(_native, "load_nvrtc", lambda path: (int(path[-2:]), 0))
     with monkeypatch.context() as only_these:
         only_these.setattr(sys, "path", [str(tmp_path)])
         status = nvrtc.load_for_driver()
     assert status.versions.endswith(f"NVRTC {chosen}.0") and not status.problem
+    assert loaded == [str(builtins[chosen])]
 
 
 def test_a_gpu_that_nvrtc_does_not_know(compiler):

@@ -1,9 +1,11 @@
 """Loads NVRTC, which compiles the CUDA kernels."""
 
+import ctypes
 import functools
 import importlib.metadata
 import math
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 from cuda import pathfinder
@@ -32,7 +34,13 @@ def _from_wheel(driver: float) -> str | None:
         for file in installed.files or ()
         if major <= driver and file.name == f"libnvrtc.so.{major}"
     ]
-    return max(found, key=lambda each: each[:2])[-1] if found else None
+    if not found:
+        return None
+    _, major, path = max(found, key=lambda each: each[:2])
+    # NVRTC opens its builtins by name, and not every build of it looks in its own folder.
+    for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major}.*"):
+        ctypes.CDLL(str(builtins))
+    return path
 
 
 def load(driver: float = math.inf) -> tuple[int, int]:
@@ -50,7 +58,7 @@ def load_for_driver() -> Status:
     cure = f'`pip install "jax[cuda{min(driver, 13)}]"` installs one that fits this driver.'
     try:
         major, minor = load(driver)
-    except (pathfinder.DynamicLibNotFoundError, RuntimeError) as error:
+    except (pathfinder.DynamicLibNotFoundError, OSError, RuntimeError) as error:
         return Status(versions, f"NVRTC could not be loaded. {cure} The cause: {error}")
     versions += f", NVRTC {major}.{minor}"
     if major > driver:
