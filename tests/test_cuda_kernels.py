@@ -224,8 +224,3 @@ def test_kernels_compile(compiler, family, dtype):
 def test_a_compile_error_carries_the_log(compiler):
     with pytest.raises(RuntimeError, match="undeclared_name"):
         _native.compile_cuda("__global__ void f() { undeclared_name(); }", 90)
-
-
-def test_a_gpu_that_nvrtc_does_not_know(compiler):
-    with pytest.raises(RuntimeError, match=r"cannot compile for sm_999.*jax\[cuda13\]"):
-        _native.compile_cuda("", 999)

@@ -130,7 +130,7 @@ def test_the_last_duplicate_wins_and_strays_are_skipped(in_layout, index_type):
     indices = np.array([2, 0, 2, 4, -1, -128]).astype(index_type)
 
     def unpool(y, **layout):
-        return bj.max_unpool1d(y, in_each_channel(indices, y), 4, **layout)
+        return bj.max_unpool1d(y, in_each_channel(indices, y), [4], **layout)
 
     planes, grad = in_layout(unpool, [1, 2, 3, 4, nan, 6])
     assert (planes.tolist(), grad.tolist()) == ([2, 0, 3, 0], [0, 1, 1, 0, 0, 0])

@@ -152,5 +152,6 @@ quant.apply(np.ones(2, np.int32), quant.Scale(0.5), quant.Scale([0.5, quant.Scal
 quant.rescale(np.ones(2, np.int32), np.float32([0.5, 2]))
 quant.Scale("half")
 """
-    report, *_ = api.run(["--cache-dir", str(tmp_path), "--follow-imports=silent", "-c", program])
-    assert re.findall(r":(\d+): error", report) == ["6"], report
+    options = ["--config-file=", "--cache-dir", str(tmp_path), "--follow-imports=silent"]
+    report, errors, _ = api.run([*options, "-c", program])
+    assert re.findall(r":(\d+): error", report) == ["6"], report + errors

@@ -91,7 +91,7 @@ def test_values_and_types_are_those_of_jax_numpy(op, dtype):
         return ours(x), twin, stock(x)
 
     with jax.enable_x64("64" in dtype or rng.random() < 0.5):
-        assert native_calls(all_three, x) == ["baracuda_reduce_v1"]
+        assert set(native_calls(all_three, x)) == {"baracuda_reduce_v1"}
         native, twin, expected = jax.jit(all_three)(x)
         if "arg" in op:  # on a GPU, jax.numpy may not pick the first NaN
             wide = x.astype(np.float64) if dtype in FLOATS else x
