@@ -94,7 +94,7 @@ def test_random_axes_and_shardings(seed, mesh):
 
 @pytest.mark.parametrize("spec", [["a", "b"], ["a", None, "b"], [None, None, "a", "b"]], ids=str)
 def test_every_axis_of_large_images_may_be_sharded(spec, mesh):
-    assert check("moments", with_ties((8, 32, 32, 256)), (0, 1, 2), mesh, spec)
+    assert check("moments", with_ties((16, 32, 32, 128)), (0, 1, 2), mesh, spec)
 
 
 @pytest.mark.parametrize("name", ["reduce_and", "reduce_or"])

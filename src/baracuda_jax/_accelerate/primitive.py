@@ -14,7 +14,8 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_jax._accelerate import partitioning, rule
+from baracuda_jax._accelerate import rule
+from baracuda_jax._core import partitioning
 from baracuda_jax._core.options import options
 from baracuda_jax._core.primitive import (
     PLATFORMS,
@@ -88,11 +89,14 @@ def _run(spec: StandIn, is_native: bool, first: jax.Array, *x: jax.Array) -> Any
 def _lower(platform: str, ctx: Any, *operands: Any, spec: StandIn) -> Any:
     x = ctx.avals_out[0] if spec.kind == "gradient" else ctx.avals_in[0]
     is_native = spec.pays(platform, x.shape, x.dtype)
-    run = functools.partial(_run, spec, is_native)
-    if is_native and partitioning.is_partitioned(ctx):
-        original = functools.partial(_run, spec, False)
-        return partitioning.lower_choice(ctx, operands, spec.geometry, run, original)
-    return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+    chooses = is_native and partitioning.is_partitioned(ctx)
+    run = functools.partial(_run, spec, is_native and not chooses)
+    results = mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+    if not chooses:
+        return results
+    is_pooled = [axis is not None for axis in spec.geometry]
+    choice = functools.partial(partitioning.choose, is_pooled, lambda _, x: [_run(spec, True, *x)])
+    return partitioning.lower_choice(ctx, choice, results, operands)
 
 
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: StandIn) -> Any:

@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from baracuda_jax._accelerate.counts import Counts, counts_p
 from baracuda_jax._accelerate.nesting import nested, opened, with_nested_changed
-from baracuda_jax._accelerate.partitioning import may_be_partitioned
+from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._accelerate.primitive import StandIn, checked, stand_in_p
 from baracuda_jax._accelerate.sites import Site, with_sites
 from baracuda_jax._accelerate.tracing import run_traced

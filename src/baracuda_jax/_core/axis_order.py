@@ -1,17 +1,20 @@
 """Lets XLA split a native call along axes that it keeps, wherever they lie in memory.
 
 XLA splits only leading axes. So the call lists the kept axes right after those, with layouts that
-leave memory as it was, and the `axis_order` attribute tells the handler the true order.
+leave memory as it was, and the `axis_order` attribute tells the handler the true order. On a
+GPU the transposes around it then cost nothing. A CPU would copy, so it runs a plain call on each
+shard where it can.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 
-from baracuda_jax._core import sharding
+from baracuda_jax._core import partitioning, sharding
 
 Axes = tuple[int, ...]
 
@@ -58,3 +61,39 @@ def call_with_kept_first(
     )
     results = zip(outputs, listed[count:], inverses[count:], strict=True)
     return [_transposed(ctx, *each) for each in results]
+
+
+def prefer_plain_call(
+    target: str,
+    ctx: Any,
+    operands: Sequence[Any],
+    attributes: dict[str, Any],
+    leading: int,
+    kept: Sequence[Axes],
+    results: Sequence[Any],
+) -> Any:
+    """Replaces the `results` of `call_with_kept_first`, unless the call must gather an axis."""
+    count, rank = len(results), max(aval.ndim for aval in (*ctx.avals_in, *ctx.avals_out))
+    ranks = [aval.ndim for aval in (*ctx.avals_out, *ctx.avals_in)]
+    places, common = [*kept[-count:], *kept[:-count]], kept[0]
+
+    def aligned(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        """One sharding then fits them all."""
+        padded = [jnp.expand_dims(x, range(x.ndim, rank)) for x in arrays]
+        return [jnp.moveaxis(x, own, common) for x, own in zip(padded, places, strict=False)]
+
+    def restored(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        moved = [jnp.moveaxis(x, common, own) for x, own in zip(arrays, places, strict=False)]
+        return [jax.lax.squeeze(x, range(own, rank)) for x, own in zip(moved, ranks, strict=False)]
+
+    def on_shard(general: Sequence[jax.Array], inputs: Sequence[jax.Array]) -> list[jax.Array]:
+        arrays = restored([*general, *inputs])
+        call = jax.ffi.ffi_call(target, [jax.typeof(x) for x in arrays[:count]])
+        return aligned(call(*arrays[count:], **attributes))
+
+    def choice(general: Sequence[jax.Array], inputs: Sequence[jax.Array]) -> list[jax.Array]:
+        arrays = aligned([*general, *inputs])
+        is_whole = [axis >= leading and axis not in common for axis in range(rank)]
+        return restored(partitioning.choose(is_whole, on_shard, arrays[:count], arrays[count:]))
+
+    return partitioning.lower_choice(ctx, choice, results, operands)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, NUMBER_TYPES, DType
+from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._pooling.core import pool_by_spec
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.strided import place_windows
@@ -91,11 +92,17 @@ def kernel_geometry(
     return geometry
 
 
-def _runs(geometry: Geometry) -> list[list[int]]:
+def _keeps_axes_apart(x: jax.Array) -> bool:
+    """Automatic mesh axes would gather an axis that is folded into another."""
+    has_known_sizes = all(isinstance(size, int) and size > 0 for size in x.shape)
+    return has_known_sizes and may_be_partitioned(jax.typeof(x))
+
+
+def _runs(geometry: Geometry, x: jax.Array) -> list[list[int]]:
     """From the first pooled axis on: each pooled axis alone, and each run of others together."""
     runs: list[list[int]] = []
     for i, axis in enumerate(geometry):
-        if axis or (runs and geometry[i - 1]):
+        if axis or (runs and (geometry[i - 1] or _keeps_axes_apart(x))):
             runs.append([i])
         elif runs:
             runs[-1].append(i)
@@ -104,19 +111,24 @@ def _runs(geometry: Geometry) -> list[list[int]]:
 
 def _unfoldable(geometry: Geometry, x: jax.Array) -> list[int]:
     """Kept axes that a kernel cannot take where they are: it would gather or need to know them."""
-    names, runs = jax.typeof(x).sharding.spec, _runs(geometry)
+    names, runs = jax.typeof(x).sharding.spec, _runs(geometry, x)
 
     def is_stuck(i: int, run: list[int]) -> bool:
         if run is runs[-1]:
             return len(run) > 1 and bool(names[i])
         return bool(names[i]) or not isinstance(x.shape[i], int) or x.shape[i] == 0
 
-    return [i for run in runs for i in run if not geometry[i] and is_stuck(i, run)]
+    if stuck := [i for run in runs for i in run if not geometry[i] and is_stuck(i, run)]:
+        return stuck
+    excess = len(runs) - (not geometry[-1]) - _KERNEL_RANK
+    if excess > 0 and _keeps_axes_apart(x):
+        return [i for [i] in runs[:-1] if not geometry[i]][:excess]
+    return []
 
 
 def _pool_folded(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType) -> jax.Array:
     """One call. A run of kept axes is the channels if it comes last, and else has a window of 1."""
-    runs = _runs(geometry)
+    runs = _runs(geometry, x)
     sizes = [math.prod(x.shape[i] for i in run) for run in runs]
     axes = [geometry[run[0]] or Axis(size, size) for run, size in zip(runs, sizes, strict=True)]
     channels_last = not geometry[-1]
@@ -132,7 +144,7 @@ def pool_any_axes(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DTy
     if moved := _unfoldable(geometry, x):
         order = [*moved, *(i for i in range(x.ndim) if i not in moved)]
         return pool_transposed(order, x, geometry, reducer, dtype)
-    runs = _runs(geometry)[: None if geometry[-1] else -1]
+    runs = _runs(geometry, x)[: None if geometry[-1] else -1]
     accumulator = np.promote_types(dtype, np.float32) if dtype in FLOAT_TYPES else np.dtype("int32")
     if len(runs) <= _KERNEL_RANK:
         wraps = reducer.op == "sum" and dtype not in FLOAT_TYPES

@@ -50,13 +50,12 @@ def _partials(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
     return [((*shape, 2 ** int(math.log2(pieces)), _PARTIAL_WORDS), np.uint32)]
 
 
-def _channels(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
-    if not spec.channels_last:
-        return []
-    last = operands[0].ndim - 1
-    kept: list[Axes] = [(last,)] * (len(operands) + len(results))
-    if spec.windows.placement == "fractional":  # the samples have their channels first
-        kept[len(operands) - 1] = (last + 1 - spec.core_rank,)
+def _kept_axes(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
+    first, last = operands[0].ndim - spec.core_rank, operands[0].ndim - 1
+    axes = (*(first + i for i in spec.windows.untouched), *[last] * spec.channels_last)
+    kept: list[Axes] = [axes] * (len(operands) + len(results))
+    if axes and spec.windows.placement == "fractional":  # the samples have their channels first
+        kept[len(operands) - 1] = (first,)
     return kept
 
 
@@ -66,14 +65,14 @@ pool_p = define_primitive(
     twin=forward.pool,
     target="baracuda_pool_v1",
     cuda_scratch=_partials,
-    kept_axes=_channels,
+    kept_axes=_kept_axes,
 )
 pool_backward_p = define_primitive(
     "pool_backward",
     results=_like_input,
     twin=derivatives.backward,
     target="baracuda_pool_backward_v1",
-    kept_axes=_channels,
+    kept_axes=_kept_axes,
 )
 # Runs only in forward mode and in higher derivatives.
 pool_tangent_p = define_primitive(

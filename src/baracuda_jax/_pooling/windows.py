@@ -67,6 +67,14 @@ class Windows(NamedTuple):
     def spread(self, pooled: Sequence[Any], others: Sequence[Any]) -> tuple[Any, ...]:
         return with_pooled(pooled, others, self.channels_last)
 
+    @property
+    def untouched(self) -> list[int]:
+        """The axes along which each output reads only the input at its own position."""
+        if self.placement != "strided":
+            return []
+        steps = [(a.window, a.stride, a.pad_low, a.pad_high) for a in self.axes]
+        return [i for i, each in enumerate(steps) if each == (1, 1, 0, 0)]
+
     def attributes(self) -> dict[str, Any]:
         per_axis = {
             "strided": ("window", "stride", "dilation", "pad_low", "pad_high"),
