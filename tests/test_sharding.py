@@ -187,9 +187,14 @@ def test_an_exported_program_keeps_last_channels_sharded(name, platform, mesh):
         assert not COLLECTIVE.search(text)
 
 
-def test_keeping_last_channels_sharded_copies_nothing(mesh):
-    _, text = run_sharded(CHANNELS_LAST["max"], IMAGES, mesh, jax.P("a"), CHANNELS_LAST["max"])
-    assert not re.search(r" (copy|transpose)\(", text)
+@pytest.mark.parametrize("spec", [jax.P("a"), BATCH_AND_CHANNELS], ids=str)
+@pytest.mark.parametrize("uses_shardy", [True, False])
+def test_keeping_last_channels_sharded_copies_nothing(spec, uses_shardy, mesh, request):
+    before = jax.config.jax_use_shardy_partitioner
+    request.addfinalizer(lambda: jax.config.update("jax_use_shardy_partitioner", before))
+    jax.config.update("jax_use_shardy_partitioner", uses_shardy)
+    _, text = run_sharded(CHANNELS_LAST["max"], IMAGES, mesh, spec, CHANNELS_LAST["max"])
+    assert not re.search(r" (copy|transpose)\(", text) and not COLLECTIVE.search(text)
 
 
 def test_curvature_with_sharded_channels(mesh):
@@ -233,13 +238,15 @@ def test_accelerate_moves_channels_last_only_where_they_stay_sharded(whole_step,
     }
 
 
-@pytest.mark.parametrize("window", [(2, 1, 2, 1), (2, 1, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "window", [(2, 1, 2, 1), (2, 1, 1, 1), (2, 1, 1, 1, 1), (2, 1, 2, 1, 2)], ids=str
+)
 def test_reduce_window_keeps_any_other_axis_sharded(window, mesh):
     ours, stock = (
         with_gradient(lambda x, module=module: module.reduce_window(x, *MONOIDS["max"], window))
         for module in (bj.lax, jax.lax)
     )
-    x, spec = IMAGES.swapaxes(1, 2), jax.P(None, "a", None, "b")
+    x, spec = small_numbers((3, 4, 5, 6, 3)[: len(window)], "float32"), jax.P(None, "a", None, "b")
     results, text = run_sharded(ours, x, mesh, spec, stock)
     assert not COLLECTIVE.search(text) and POOL in text
     assert_sharded(results, mesh, spec)
