@@ -91,9 +91,10 @@ def _lower(platform: str, ctx: Any, *operands: Any, spec: StandIn) -> Any:
     is_native = spec.pays(platform, x.shape, x.dtype)
     chooses = is_native and partitioning.is_partitioned(ctx)
     run = functools.partial(_run, spec, is_native and not chooses)
-    results = mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+    lower = mlir.lower_fun(run, multiple_results=False)
     if not chooses:
-        return results
+        return lower(ctx, *operands)
+    results = lower(ctx.replace(), *operands)  # a context serves one lowering
     is_pooled = [axis is not None for axis in spec.geometry]
     choice = functools.partial(partitioning.choose, is_pooled, lambda _, x: [_run(spec, True, *x)])
     return partitioning.lower_choice(ctx, choice, results, operands)
