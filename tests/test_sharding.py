@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import NamedSharding
+from jax.sharding import AxisType, NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
@@ -195,6 +195,18 @@ def test_keeping_last_channels_sharded_copies_nothing(spec, uses_shardy, mesh, r
     jax.config.update("jax_use_shardy_partitioner", uses_shardy)
     _, text = run_sharded(CHANNELS_LAST["max"], IMAGES, mesh, spec, CHANNELS_LAST["max"])
     assert not re.search(r" (copy|transpose)\(", text) and not COLLECTIVE.search(text)
+
+
+@pytest.mark.parametrize("first", ["Explicit", "Manual"])
+def test_automatic_channels_beside_another_kind_of_axis(first):
+    kinds = AxisType.Explicit if first == "Explicit" else AxisType.Auto, AxisType.Auto
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("a", "b"), axis_types=kinds)
+    function = alone = with_gradient(CHANNELS_LAST["max"])
+    if first == "Manual":
+        specs = dict.fromkeys(["in_specs", "out_specs"], jax.P("a"))
+        function = jax.shard_map(alone, mesh=mesh, axis_names={"a"}, **specs)
+    _, text = run_sharded(function, IMAGES, mesh, BATCH_AND_CHANNELS, alone)
+    assert not COLLECTIVE.search(text) and POOL in text
 
 
 def test_curvature_with_sharded_channels(mesh):

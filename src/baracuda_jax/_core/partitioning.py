@@ -63,7 +63,8 @@ def choose(
         return arrays[:count]
 
     def take_native(*arrays: jax.Array) -> Arrays:
-        with jax.enable_x64(has_x64):
+        no_mesh = jax.sharding.AbstractMesh((), ())  # the caller's does not describe a shard
+        with jax.enable_x64(has_x64), jax.sharding.use_abstract_mesh(no_mesh):
             return tuple(on_shard(arrays[:count], arrays[count:]))
 
     def partition(mesh: Any, arrays: Sequence[Any], results: Sequence[Any]) -> Any:
