@@ -10,11 +10,11 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from baracuda_jax._accelerate.counts import Counts, counts_p
 from baracuda_jax._accelerate.nesting import nested, opened, with_nested_changed
-from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._accelerate.primitive import StandIn, checked, stand_in_p
 from baracuda_jax._accelerate.sites import Site, with_sites
 from baracuda_jax._accelerate.tracing import run_traced
 from baracuda_jax._core.arguments import FLOAT_TYPES
+from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._pooling.folding import output_shape
 
 Result = TypeVar("Result")
