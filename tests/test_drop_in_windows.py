@@ -175,8 +175,7 @@ def test_random_flax_pools(seed):
     with jax.enable_x64(dtype == "float64" or seed % 4 == 0):
         x = small_numbers(shape, dtype, seed)
         assert_same(in_module(bj.flax), in_module(pooling), x, float(tolerance))
-        has_kernel = (name, dtype) != ("avg_pool", "int32")
-        assert (POOL in native_calls(in_module(bj.flax), x)) == has_kernel
+        assert POOL in native_calls(in_module(bj.flax), x)
 
 
 @pytest.mark.parametrize("count_include_pad", [False, True])
