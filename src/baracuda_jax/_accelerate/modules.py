@@ -1,10 +1,11 @@
 """Gives a module of Equinox or Flax another `__call__`, and keeps all else about it."""
 
+import contextlib
 import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -25,6 +26,20 @@ def _library_of(kind: type) -> str | None:
 
 def is_module(value: Any) -> bool:
     return _library_of(type(value)) is not None
+
+
+@contextlib.contextmanager
+def linen_modules_called() -> Iterator[list[Any]]:
+    """A layer that is made inside a compact method keeps its variables in the caller's scope."""
+    called: list[Any] = []
+
+    def note(method: Call, args: Any, kwargs: Any, context: Any) -> Any:
+        called.append(context.module)
+        return method(*args, **kwargs)
+
+    linen = sys.modules.get("flax.linen")
+    with linen.intercept_methods(note) if linen else contextlib.nullcontext():
+        yield called
 
 
 def _subclass(base: Any, call: Call) -> type:

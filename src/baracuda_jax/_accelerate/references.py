@@ -8,12 +8,15 @@ import collections
 import contextlib
 import functools
 import gc
+import queue
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 
 from baracuda_jax._accelerate.nesting import JAXPR_TYPES
@@ -21,6 +24,8 @@ from baracuda_jax._accelerate.nesting import JAXPR_TYPES
 _MACHINERY = jax.Array, jax.core.Tracer, jax.core.Trace, jax.stages.Traced, Primitive, *JAXPR_TYPES
 _LIBRARIES = {"baracuda_jax", "equinox", "flax", "jax", "numpy", *sys.stdlib_module_names}
 _SEQUENCES = list, collections.deque
+# Only the garbage collector sees what these hold. It can be changed if it is in a container.
+_SEALED = Iterator, threading.local, queue.SimpleQueue, set, frozenset, types.MappingProxyType
 _BUILT_IN_SLOTS = {
     types.CellType: ("cell_contents",),
     types.FunctionType: ("__defaults__", "__kwdefaults__"),
@@ -47,6 +52,25 @@ def _is_library(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
+def _globals(function: types.FunctionType) -> dict[Any, Any]:
+    """Those that it names: its own by name, and another module's by module and name."""
+    scope, names = function.__globals__, set(_names(function.__code__))
+    if _is_library(scope.get("__name__")):
+        return {}
+    found: dict[Any, Any] = {name: scope[name] for name in names if name in scope}
+    closed_over = (value for cell in function.__closure__ or () for value in gc.get_referents(cell))
+    values = [*found.values(), *closed_over, *map(sys.modules.get, names)]
+    seen = set()
+    for value in values:  # which grows
+        if type(value) is types.ModuleType and value not in seen:
+            seen.add(value)
+            if not _is_library(vars(value).get("__name__")):
+                named = {(value, name): vars(value)[name] for name in names & vars(value).keys()}
+                found |= named
+                values += named.values()
+    return found
+
+
 def _entries(holder: Any) -> dict[Any, Any]:
     """The references that can change, by key, index, slot, or name in a class or among the
     globals that a function uses."""
@@ -55,30 +79,34 @@ def _entries(holder: Any) -> dict[Any, Any]:
         return dict.copy(holder)
     if issubclass(kind, _SEQUENCES):
         return dict(enumerate(holder))
+    if kind is np.ndarray:
+        return dict(np.ndenumerate(holder)) if holder.dtype == object else {}
     if issubclass(kind, type):
         return dict(vars(holder))
     entries = {}
     for slot in _slots(kind):
         with contextlib.suppress(AttributeError, ValueError):  # it is empty
             entries[slot] = slot.__get__(holder)
-    if kind is types.FunctionType:
-        scope = holder.__globals__
-        if not _is_library(scope.get("__name__")):
-            entries |= {name: scope[name] for name in _names(holder.__code__) if name in scope}
-    return entries
+    return entries | _globals(holder) if kind is types.FunctionType else entries
 
 
 def _write(holder: Any, key: Any, value: Any) -> None:
     if isinstance(holder, dict):
         dict.__setitem__(holder, key, value)
-    elif isinstance(holder, _SEQUENCES):
+    elif isinstance(holder, (*_SEQUENCES, np.ndarray)):
         holder[key] = value
     elif isinstance(holder, type):
         setattr(holder, key, value)
     elif isinstance(key, str):
         holder.__globals__[key] = value
+    elif isinstance(key, tuple):
+        setattr(key[0], key[1], value)
     else:
         key.__set__(holder, value)
+
+
+def _sealed_in(holder: Any) -> list[Any]:
+    return gc.get_referents(holder) if issubclass(type(holder), _SEALED) else []
 
 
 def _fields(value: Any) -> tuple[Any, ...]:
@@ -102,7 +130,7 @@ def _rebuilt(value: Any, fields: list[Any]) -> Any:
 
 
 def referents(value: Any) -> list[Any]:
-    kind, found = type(value), [*_entries(value).values(), *_fields(value)]
+    kind, found = type(value), [*_entries(value).values(), *_fields(value), *_sealed_in(value)]
     if issubclass(kind, type):
         return [*found, *value.__bases__]
     if kind.__dictoffset__:
@@ -125,7 +153,8 @@ def reachable(roots: Iterable[Any], stops_at: Callable[[Any], bool] | None = Non
     waiting = list(roots)
     while waiting:
         value = waiting.pop()
-        if id(value) in found or not (gc.is_tracked(value) or type(value) in (dict, tuple)):
+        may_hold = gc.is_tracked(value) or type(value) in (dict, tuple, np.ndarray)
+        if id(value) in found or not may_hold:
             continue
         found[id(value)] = value
         if not (_is_opaque(value) or (stops_at and stops_at(value))):
@@ -150,6 +179,14 @@ def replace(holders: Iterable[Any], by_id: Mapping[int, Any]) -> list[Any]:
                 _write(holder, key, new)
                 changed[id(holder)] = holder
     return list(changed.values())
+
+
+def first_holding(holders: Iterable[Any], by_id: Mapping[int, Any]) -> Any:
+    """After `replace`: a holder in which it could not swap one of these objects, or None."""
+    for holder in holders:
+        if any(_swapped(value, by_id) is not value for value in _sealed_in(holder)):
+            return holder
+    return None
 
 
 class Snapshot:
@@ -191,6 +228,8 @@ def _reset(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> None:
                 delattr(holder, key)
             elif isinstance(key, str):
                 del holder.__globals__[key]
+            elif isinstance(key, tuple):
+                delattr(*key)
             else:
                 key.__delete__(holder)
         for key, value in old.items():

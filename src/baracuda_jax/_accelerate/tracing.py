@@ -11,7 +11,7 @@ from jax.extend import core
 from jax.extend.core import Jaxpr, Primitive
 
 from baracuda_jax._accelerate.nesting import nested, opened, rules
-from baracuda_jax._accelerate.references import reachable, referents, replace
+from baracuda_jax._accelerate.references import first_holding, reachable, referents, replace
 
 
 class _Pending:
@@ -90,7 +90,13 @@ def run_traced(
         tracers = [each for each in objects if issubclass(type(each), jax.core.Tracer)]
         tracers = [each for each in tracers if any(r is trace for r in gc.get_referents(each))]
         places.extend(_Pending() for _ in tracers)
-        holders.extend(replace(objects, dict(zip(map(id, tracers), places, strict=True))))
+        by_id = dict(zip(map(id, tracers), places, strict=True))
+        holders.extend(replace(objects, by_id))
+        if (holder := first_holding(objects, by_id)) is not None:
+            raise TypeError(
+                f"accelerate: fn left an array in a {type(holder).__name__}, where it cannot be "
+                "given its value. Put it in a list or a dict instead."
+            )
         ids = set(map(id, of_rules))
         in_rules.update(i for i, tracer in enumerate(tracers) if id(tracer) in ids)
         return tracers

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 import jax
 
-from baracuda_jax._accelerate.modules import called_through, is_module
+from baracuda_jax._accelerate.modules import called_through, is_module, linen_modules_called
 from baracuda_jax._accelerate.nnx import carrying_state
 from baracuda_jax._accelerate.references import Snapshot
 from baracuda_jax._accelerate.report import Decision, decision
@@ -62,9 +62,10 @@ class _Accelerator:
         change = functools.partial(rewritten, force=self.force, observer=observer)
         call: list[Any] = [fn, args, kwargs]
         before = Snapshot(call)
-        run = functools.partial(run_traced, change=change, roots=before.objects)
         try:
-            return carrying_state(run, lambda: call[0](*call[1], **call[2]), call)
+            with linen_modules_called() as layers:
+                run = functools.partial(run_traced, change=change, roots=[layers, *before.objects])
+                return carrying_state(run, lambda: call[0](*call[1], **call[2]), call)
         except BaseException as error:
             before.restore(is_unfinished)
             _name_the_cure(error)

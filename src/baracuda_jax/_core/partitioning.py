@@ -4,6 +4,7 @@ XLA chooses those shardings after lowering. So the program also holds results th
 sharding, and a callback of the partitioner picks one of the two. The other is dead code.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -104,3 +105,10 @@ def lower_choice(ctx: Any, function: OnShard, general: Any, operands: Any) -> An
     first = len(general)
     lower = mlir.lower_fun(lambda *arrays: function(arrays[:first], arrays[first:]))
     return lower(ctx, *general, *operands)
+
+
+def unless_sharded(ctx: Any, axes: Sequence[int], results: Any, general: Any) -> Any:
+    """Lowers to `results`, or to `general` if one of these axes turns out to be sharded."""
+    is_whole = [axis in axes for axis in range(ctx.avals_out[0].ndim)]
+    choice = functools.partial(choose, is_whole, lambda _, own: own)
+    return lower_choice(ctx.replace(avals_in=ctx.avals_out), choice, general, results)

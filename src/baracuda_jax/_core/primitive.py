@@ -178,8 +178,10 @@ def define_primitive(
         scratch = cuda_scratch(spec, *ctx.avals_in) if on_cuda else []
         buffers = [*ctx.avals_out, *_like_first(ctx.avals_in, scratch, spec.core_rank)]
         leading = ctx.avals_in[0].ndim - spec.core_rank
+        given, unsplit = (ctx.replace(), *operands), range(0)
         if broadcasts:
-            ctx, operands, leading = sharding.copy_shared(ctx, operands, spec.core_rank)
+            ctx, operands, count = sharding.copy_shared(ctx, operands, spec.core_rank)
+            leading, unsplit = count, range(count, leading)
         own = ctx.replace(avals_out=buffers)
         if sharding.automatic_shards(ctx) > 1 and any(
             kept := kept_axes(spec, ctx.avals_in, buffers)
@@ -192,6 +194,9 @@ def define_primitive(
             extra = sharding.call_attributes(ctx.avals_in, buffers, leading)
             call = jax.ffi.ffi_lowering(target, extra_attributes=extra)
             outputs = call(own, *operands, **spec.attributes())
+        if unsplit and partitioning.is_partitioned(ctx):
+            general = mlir.lower_fun(functools.partial(twin, spec))(*given)
+            outputs = partitioning.unless_sharded(ctx, unsplit, outputs, general)
         return [
             lower_with_sharding_in_types(ctx, output, aval)
             for output, aval in zip(outputs, ctx.avals_out, strict=False)
