@@ -4,6 +4,8 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import queue
+import threading
 import types
 import weakref
 
@@ -160,6 +162,48 @@ def test_closures_and_globals(fails, monkeypatch):
         function(X)
         for value in history[0]["y"], last, LAST:
             assert_is_the_value(value)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_globals_of_another_module(fails):
+    metrics = types.ModuleType("metrics")
+    exec("history = []\ndef log(y): history.append(y)", vars(metrics))
+
+    def function(x):
+        metrics.last = pool(x)
+        metrics.log(pool(x))
+        assert not fails
+
+    with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
+        forced(function)(X)
+    if fails:
+        assert not metrics.history and not hasattr(metrics, "last")
+    else:
+        assert_is_the_value(metrics.last)
+        assert_is_the_value(metrics.history[0])
+
+
+def test_containers_that_are_written_in_c():
+    def function(x, local, objects, lines):
+        local.y = objects[0] = y = pool(x)
+        lines.put([y])
+        return zip([y], "y", strict=True)
+
+    local, objects, lines = threading.local(), np.empty(1, object), queue.SimpleQueue()
+    pairs = forced(function)(X, local, objects, lines)
+    for value in local.y, objects[0], lines.get()[0], next(pairs)[0]:
+        assert_is_the_value(value)
+
+
+def test_an_array_that_cannot_be_reached_is_refused():
+    def function(x, log):
+        log.append(pool(x))
+        return iter((pool(x),))
+
+    log = []
+    with pytest.raises(TypeError, match=r"tuple_iterator.*Put it in a list"):
+        forced(function)(X, log)
+    assert not log
 
 
 @pytest.mark.parametrize("fails", [False, True])

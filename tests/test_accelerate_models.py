@@ -109,10 +109,20 @@ def linen_models(wrap):
         def __call__(self, x, *, train):
             return self.block(x, train=train)
 
-    return {"whole": wrap(Linen()), "compact": Compact(), "setup": WithSetup()}
+    class MadeInside(nn.Module):
+        @nn.compact
+        def __call__(self, x, *, train):
+            return wrap(lambda x: Linen()(x, train=train))(x)
+
+    return {
+        "whole": wrap(Linen()),
+        "compact": Compact(),
+        "setup": WithSetup(),
+        "inside": MadeInside(),
+    }
 
 
-@pytest.mark.parametrize("use", ["whole", "compact", "setup"])
+@pytest.mark.parametrize("use", ["whole", "compact", "setup", "inside"])
 def test_an_accelerated_linen_module_is_a_module(use):
     def step(model, key):
         def loss(variables):

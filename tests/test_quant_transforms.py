@@ -278,6 +278,18 @@ def test_large_weights_are_copied_once_for_each_device(mesh):
         assert_array_equal(quant.matmul(jax.device_put(a, jax.P("a", "b")), b), a @ np.int32(b))
 
 
+@pytest.mark.parametrize("spec", [jax.P("a"), jax.P(None, "a"), jax.P("a", "b")], ids=str)
+def test_rows_stay_sharded_beside_large_weights(spec, mesh):
+    rng = np.random.default_rng(0)
+    a, b = (exact.draw(rng, shape, "int8") for shape in ((4, 4, 1024), (1024, 1024)))
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(a, spec)
+        assert_array_equal(jax.jit(quant.matmul)(sharded, b), a @ np.int32(b))
+        text = compiled_text(quant.matmul, sharded, b)
+    assert not COLLECTIVE.search(text)
+    assert "baracuda_matmul_v1" in text or spec != jax.P("a")
+
+
 def test_a_large_product_of_xla_stays_sharded(mesh):
     with jax.set_mesh(mesh), bj.options(implementation="lax"):
         a = jax.ShapeDtypeStruct((4, 512, 2048), np.uint8, sharding=jax.P("a", "b"))
