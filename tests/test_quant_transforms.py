@@ -287,7 +287,7 @@ def test_rows_stay_sharded_beside_large_weights(spec, mesh):
         assert_array_equal(jax.jit(quant.matmul)(sharded, b), a @ np.int32(b))
         text = compiled_text(quant.matmul, sharded, b)
     assert not COLLECTIVE.search(text)
-    assert "baracuda_matmul_v1" in text or spec != jax.P("a")
+    assert "baracuda_matmul_v1" in text or not (mesh.explicit_axes or spec == jax.P("a"))
 
 
 def test_a_large_product_of_xla_stays_sharded(mesh):

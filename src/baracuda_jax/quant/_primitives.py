@@ -82,6 +82,10 @@ def _on_column_parts(bind: Function, spec: ChainSpec, count: int, *operands: jax
 def _detour(bind: Function, spec: ChainSpec, on_cuda: bool, ctx: Any) -> Function | None:
     if on_cuda or _xla_products.is_faster_on_cpu(*ctx.avals_in[:2]):
         return _after_xla(spec, native=True, is_lowering=True)
+    is_explicit = explicit.names_in(*ctx.avals_out[0].sharding.spec)
+    if is_explicit and not sharding.splits_every_leading_axis(ctx, spec.core_rank):
+        own = functools.partial(bind, spec=spec)
+        return explicit.on_each_shard(own, ctx.avals_in, ctx.avals_out[0].sharding.spec)
     shards = 1 if spec.has_column_parts else sharding.automatic_shards(ctx)
     if shards > 1 and (count := math.gcd(ctx.avals_out[0].shape[-1], shards)) > 1:
         on_parts = functools.partial(_on_column_parts, bind, spec, count)
