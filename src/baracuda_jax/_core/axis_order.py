@@ -7,7 +7,7 @@ shard where it can.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,15 @@ from jax.interpreters import mlir
 from baracuda_jax._core import partitioning, sharding
 
 Axes = tuple[int, ...]
+
+
+class Call(NamedTuple):
+    target: str
+    ctx: Any
+    operands: Sequence[Any]
+    attributes: dict[str, Any]
+    leading: int
+    kept: Sequence[Axes]  # where the kept axes are in each operand, and then in each result
 
 
 def _listed(aval: Any, order: Sequence[int]) -> Any:
@@ -29,15 +38,8 @@ def _transposed(ctx: Any, value: Any, aval: Any, order: Sequence[int]) -> Any:
     return transpose(ctx.replace(avals_in=[aval], avals_out=[_listed(aval, order)]), value)[0]
 
 
-def call_with_kept_first(
-    target: str,
-    ctx: Any,
-    operands: Sequence[Any],
-    attributes: dict[str, Any],
-    leading: int,
-    kept: Sequence[Axes],
-) -> list[Any]:
-    """`kept` says where the kept axes are in each operand, and then in each result."""
+def call_with_kept_first(described: Call) -> list[Any]:
+    target, ctx, operands, attributes, leading, kept = described
     avals, count = [*ctx.avals_in, *ctx.avals_out], len(operands)
     orders = [
         [*range(leading), *own, *(axis for axis in range(leading, aval.ndim) if axis not in own)]
@@ -63,16 +65,9 @@ def call_with_kept_first(
     return [_transposed(ctx, *each) for each in results]
 
 
-def prefer_plain_call(
-    target: str,
-    ctx: Any,
-    operands: Sequence[Any],
-    attributes: dict[str, Any],
-    leading: int,
-    kept: Sequence[Axes],
-    results: Sequence[Any],
-) -> Any:
+def prefer_plain_call(described: Call, results: Sequence[Any]) -> Any:
     """Replaces the `results` of `call_with_kept_first`, unless the call must gather an axis."""
+    target, ctx, operands, attributes, leading, kept = described
     count, rank = len(results), max(aval.ndim for aval in (*ctx.avals_in, *ctx.avals_out))
     ranks = [aval.ndim for aval in (*ctx.avals_out, *ctx.avals_in)]
     places, common = [*kept[-count:], *kept[:-count]], kept[0]

@@ -17,7 +17,7 @@ from jax.interpreters import batching, mlir
 from jax.typing import DTypeLike
 
 from baracuda_jax._core import explicit, nvrtc, partitioning, sharding
-from baracuda_jax._core.axis_order import Axes, call_with_kept_first, prefer_plain_call
+from baracuda_jax._core.axis_order import Axes, Call, call_with_kept_first, prefer_plain_call
 
 PLATFORMS = ("cpu", "cuda")  # that have kernels
 ResultType = tuple[tuple[int, ...], DTypeLike]
@@ -186,10 +186,10 @@ def define_primitive(
         if sharding.automatic_shards(ctx) > 1 and any(
             kept := kept_axes(spec, ctx.avals_in, buffers)
         ):
-            described = target, own, operands, spec.attributes(), leading, kept
-            outputs: Any = call_with_kept_first(*described)
+            described = Call(target, own, operands, spec.attributes(), leading, kept)
+            outputs: Any = call_with_kept_first(described)
             if not on_cuda and partitioning.is_partitioned(ctx):
-                outputs = prefer_plain_call(*described, outputs)
+                outputs = prefer_plain_call(described, outputs)
         else:
             extra = sharding.call_attributes(ctx.avals_in, buffers, leading)
             call = jax.ffi.ffi_lowering(target, extra_attributes=extra)
