@@ -67,8 +67,13 @@ def test_random_windows_over_any_axes(seed, x64):
 def test_axes_fold_into_few_calls(window, calls):
     x = small_numbers((3,) * 6, "float32")
     ours, theirs = (through(module, *MONOIDS["max"], window) for module in (bj.lax, lax))
-    assert native_calls(ours, x) == [POOL] * calls
+    assert 1 <= len(native_calls(ours, x)) <= calls  # kept axes stay apart, for four devices
     assert_same(ours, theirs, x)
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "a")):
+        x = jax.device_put(x, jax.P())
+        assert native_calls(ours, x) == [POOL] * calls
+        assert "transpose" not in str(jax.make_jaxpr(ours)(x))
+        assert_same(ours, theirs, x)
 
 
 def test_a_sum_in_several_calls_rounds_once():
