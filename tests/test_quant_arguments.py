@@ -149,7 +149,7 @@ def test_plain_numbers_as_scales_pass_a_type_checker(tmp_path):
 from baracuda_jax import quant
 import numpy as np
 quant.apply(np.ones(2, np.int32), quant.Scale(0.5), quant.Scale([0.5, quant.Scaler(2)]))
-quant.rescale(np.ones(2, np.int32), np.float32([0.5, 2]))
+quant.rescale(np.ones(2, np.int32), np.array([0.5, 2], np.float32))
 quant.Scale("half")
 """
     options = ["--config-file=", "--cache-dir", str(tmp_path), "--follow-imports=silent"]
