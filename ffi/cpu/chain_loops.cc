@@ -190,7 +190,9 @@ i64 watch(const Laid* laid, Accumulators<u32> acc, Overflowed* const list) {
   update_all<u32, value_count(kOp, 0)>(
       laid, acc, [&end](Words acc, const Words* values, i64 first) {
         const Words result = scales(kOp) ? acc : after_step<kOp>(acc, values);
-        const Words overflows = overflow_of<kOp>(acc, values, result, high_product);
+        // An unoptimised build cannot inline through a pointer to a function.
+        const auto high = [](Words a, Words b) { return high_product(a, b); };
+        const Words overflows = overflow_of<kOp>(acc, values, result, high);
         if (__builtin_expect(any(overflows), 0)) {
           end = list_overflows(acc, overflows, first, end);
         }
