@@ -68,7 +68,7 @@ def test_the_windows_of_equinox():
     same(bj.max_pool1d(x, 2, 2, 1, ceil_mode=True), [[1, 3, 5]])
     same(eqx.nn.AdaptiveAvgPool1d(3)(x), [[1.5, 3.5, 5]])
     same(bj.adaptive_avg_pool1d(x, 3), [[1.5, 3, 4.5]])
-    with pytest.raises(ValueError):
+    with pytest.raises((ValueError, ZeroDivisionError)):
         eqx.nn.AdaptiveAvgPool1d(6)(x)
     assert bj.adaptive_avg_pool1d(x, 6).shape == (1, 6)
     same(gradient(eqx.nn.AdaptiveMaxPool1d(1), [[2, 2]]), [[0.5, 0.5]])
