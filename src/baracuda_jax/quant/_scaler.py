@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
 import jax
 import numpy as np
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from baracuda_jax._core.arguments import Argument, as_sequence
 from baracuda_jax.quant._specs import TIES
@@ -89,7 +90,7 @@ class Scaler:
     __rmul__ = __mul__
 
 
-Scalers = Scaler | SupportsFloat | Sequence[Scaler | SupportsFloat]
+Scalers = Scaler | SupportsFloat | Sequence[Scaler | SupportsFloat] | NDArray[Any]
 
 
 def as_fraction(scaler: Scaler) -> tuple[int, int]:
