@@ -54,9 +54,10 @@ def _is_library(module_name: Any) -> bool:
 
 def _globals(function: types.FunctionType) -> dict[Any, Any]:
     """Those that it names: its own by name, and another module's by module and name."""
-    scope, names = function.__globals__, set(_names(function.__code__))
+    scope = function.__globals__
     if _is_library(scope.get("__name__")):
         return {}
+    names = set(_names(function.__code__))
     found: dict[Any, Any] = {name: scope[name] for name in names if name in scope}
     closed_over = (value for cell in function.__closure__ or () for value in gc.get_referents(cell))
     values = [*found.values(), *closed_over, *map(sys.modules.get, names)]

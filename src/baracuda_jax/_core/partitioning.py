@@ -13,10 +13,10 @@ import jax
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 
+from baracuda_jax._core.autodiff import Arrays
 from baracuda_jax._core.explicit import shard_count
 from baracuda_jax._core.sharding import most_shards
 
-Arrays = Sequence[jax.Array]
 OnShard = Callable[[Arrays, Arrays], Arrays]
 
 

@@ -54,8 +54,8 @@ def _after_xla(spec: ChainSpec, *, native: bool, is_lowering: bool) -> Function:
     )
 
 
-def _add_up_shards(bind: Function, spec: ChainSpec, ctx: Any) -> Function:
-    """Only a product with no steps has a sharded inner axis or sharded columns."""
+def _on_each_shard(bind: Function, spec: ChainSpec, ctx: Any) -> Function:
+    """Adds up the shards of the inner axis. Only a product with no steps has several."""
     inner = explicit.names_in(ctx.avals_in[0].sharding.spec[-1])
 
     def of_shards(*operands: jax.Array) -> Any:
@@ -84,8 +84,7 @@ def _detour(bind: Function, spec: ChainSpec, on_cuda: bool, ctx: Any) -> Functio
         return _after_xla(spec, native=True, is_lowering=True)
     is_explicit = explicit.names_in(*ctx.avals_out[0].sharding.spec)
     if is_explicit and not sharding.splits_every_leading_axis(ctx, spec.core_rank):
-        own = functools.partial(bind, spec=spec)
-        return explicit.on_each_shard(own, ctx.avals_in, ctx.avals_out[0].sharding.spec)
+        return _on_each_shard(bind, spec, ctx)
     shards = 1 if spec.has_column_parts else sharding.automatic_shards(ctx)
     if shards > 1 and (count := math.gcd(ctx.avals_out[0].shape[-1], shards)) > 1:
         on_parts = functools.partial(_on_column_parts, bind, spec, count)
@@ -95,7 +94,7 @@ def _detour(bind: Function, spec: ChainSpec, on_cuda: bool, ctx: Any) -> Functio
 
 def _divide_matmul(bind: Function, spec: ChainSpec, has_kernel: bool, ctx: Any) -> Function | None:
     if explicit.has_sharded_core(ctx.avals_in, 1):
-        return _add_up_shards(bind, spec, ctx)
+        return _on_each_shard(bind, spec, ctx)
     if spec.is_deep:
         deep = functools.partial(_deep.product, bind, spec)
         return explicit.partitioned_by_xla(deep, ctx.avals_out)
