@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda import pathfinder
-from jax.sharding import AxisType, Mesh
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
 from baracuda_jax._core import nvrtc
+from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -49,10 +49,9 @@ def autodiff(request):
         yield request.param
 
 
-@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+@pytest.fixture(params=[AUTO, EXPLICIT], ids=["auto", "explicit"])
 def mesh(request):
-    devices = np.reshape(jax.devices("cpu"), (2, 2))
-    return Mesh(devices, ("a", "b"), axis_types=(request.param,) * 2)
+    return make_mesh(request.param, request.param)
 
 
 @pytest.fixture

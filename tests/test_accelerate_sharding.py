@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import NamedSharding, P, lax
-from jax.sharding import AxisType, Mesh
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD, small_numbers
 
 X = small_numbers((4, 16, 16, 8), "float32")
-AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 forced = functools.partial(bj.accelerate, force=True)
 
 # Each with whether the kernels can run on the shards.
@@ -29,11 +28,6 @@ SPECS = {
     "height": (P(None, ("a", "b")), False),
     "batch and width": (P("a", None, "b"), False),
 }
-
-
-def make_mesh(*axis_types):
-    devices = np.reshape(jax.devices("cpu"), (2, 2))
-    return Mesh(devices, ("a", "b"), axis_types=axis_types or (AUTO, AUTO))
 
 
 def pool(x, op="max", window=(1, 3, 3, 1), strides=(1, 2, 2, 1)):

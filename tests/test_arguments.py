@@ -147,7 +147,12 @@ BY_RATIO, BY_KEY = {"output_size": None}, {"samples": None}
         ("max_unpool2d", {"indices": INDICES[0]}, ValueError, r"indices must .*\(2, 6, 8\)"),
         ("max_unpool2d", {"output_size": (3, 0)}, ValueError, "output_size must be from 1"),
         ("max_unpool2d", {"output_size": 2**16}, ValueError, "output_size must .*jax_enable_x64"),
-        ("max_unpool2d", {"output_size": 2}, ValueError, "output_size .*not its window.* least 8 "),
+        (
+            "max_unpool2d",
+            {"output_size": 2},
+            ValueError,
+            "output_size must be .*not its window.* at least 8 .*got 2",
+        ),
         ("max_unpool2d", {"y": INDICES}, TypeError, "y must have dtype float16"),
         ("pool", {"op": "mean"}, ValueError, 'op must be "sum", .* got .mean.'),
         ("pool", {"window": 2}, TypeError, "window must be a sequence"),

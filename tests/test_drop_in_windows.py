@@ -53,21 +53,22 @@ def test_random_windows_over_any_axes(seed, x64):
 
 
 @pytest.mark.parametrize(
-    ("window", "calls"),
+    ("window", "calls", "calls_apart"),
     [
-        ((2, 1, 1, 1, 1, 1), 1),
-        ((1, 2, 1, 1, 2, 1), 1),
-        ((2, 2, 2, 1, 1, 1), 1),
-        ((2, 1, 1, 1, 1, 2), 1),
-        ((2, 1, 2, 1, 2, 1), 2),
-        ((2, 2, 2, 2, 2, 2), 2),
+        ((2, 1, 1, 1, 1, 1), 1, 1),
+        ((1, 2, 1, 1, 2, 1), 1, 1),
+        ((2, 2, 2, 1, 1, 1), 1, 1),
+        ((2, 1, 1, 1, 1, 2), 1, 1),
+        ((2, 1, 2, 1, 2, 1), 2, 1),
+        ((2, 2, 2, 2, 2, 2), 2, 2),
     ],
     ids=str,
 )
-def test_axes_fold_into_few_calls(window, calls):
+def test_axes_fold_into_few_calls(window, calls, calls_apart):
     x = small_numbers((3,) * 6, "float32")
     ours, theirs = (through(module, *MONOIDS["max"], window) for module in (bj.lax, lax))
-    assert 1 <= len(native_calls(ours, x)) <= calls  # kept axes stay apart, for four devices
+    # Kept axes stay apart where there are several devices.
+    assert native_calls(ours, x) == [POOL] * (calls_apart if jax.device_count() > 1 else calls)
     assert_same(ours, theirs, x)
     with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "a")):
         x = jax.device_put(x, jax.P())

@@ -73,6 +73,9 @@ def assert_like(actual, expected):
     assert_allclose(*wide, rtol=tolerance, atol=tolerance)
 
 
+CALLS_ON_64_BITS = {"mean": 2, "var": 2, "std": 2, "moments": 4}
+
+
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_values_and_types_are_those_of_jax_numpy(op, dtype):
@@ -91,7 +94,8 @@ def test_values_and_types_are_those_of_jax_numpy(op, dtype):
         return ours(x), twin, stock(x)
 
     with jax.enable_x64("64" in dtype or rng.random() < 0.5):
-        assert set(native_calls(all_three, x)) == {"baracuda_reduce_v1"}
+        calls = CALLS_ON_64_BITS.get(op, 1) if dtype in ("int64", "uint64") else 1
+        assert native_calls(all_three, x) == ["baracuda_reduce_v1"] * calls
         native, twin, expected = jax.jit(all_three)(x)
         if "arg" in op:  # on a GPU, jax.numpy may not pick the first NaN
             wide = x.astype(np.float64) if dtype in FLOATS else x

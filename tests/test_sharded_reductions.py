@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
-from tests.support.meshes import explicit_only
+from tests.support.meshes import AUTO, EXPLICIT, explicit_only, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK
 from tests.support.seeds import seed_count
@@ -200,8 +200,7 @@ def test_a_trace_of_sharded_axes(offset, mesh):
 
 
 def test_a_mesh_with_both_kinds_of_axis():
-    devices = np.reshape(jax.devices("cpu"), (2, 2))
-    mesh = jax.sharding.Mesh(devices, ("a", "b"), axis_types=(AxisType.Auto, AxisType.Explicit))
+    mesh = make_mesh(AUTO, EXPLICIT)
     assert check("var", with_ties((4, 6, 3)), 1, mesh, ["a", "b"])
     assert check("var", with_ties((4, 6, 3)), 0, mesh, ["a"])
     for name in "var", "logsumexp", "mean", "prod":

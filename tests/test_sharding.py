@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
+from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 from tests.support.ops import LAST, OPS, each_op
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, small_numbers
@@ -199,8 +200,7 @@ def test_keeping_last_channels_sharded_copies_nothing(spec, uses_shardy, mesh, r
 
 @pytest.mark.parametrize("first", ["Explicit", "Manual"])
 def test_automatic_channels_beside_another_kind_of_axis(first):
-    kinds = AxisType.Explicit if first == "Explicit" else AxisType.Auto, AxisType.Auto
-    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("a", "b"), axis_types=kinds)
+    mesh = make_mesh(EXPLICIT if first == "Explicit" else AUTO, AUTO)
     function = alone = with_gradient(CHANNELS_LAST["max"])
     if first == "Manual":
         specs = dict.fromkeys(["in_specs", "out_specs"], jax.P("a"))
