@@ -1,6 +1,4 @@
-import collections
 import os
-import random
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 
@@ -13,26 +11,27 @@ from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
 from baracuda_jax._core import nvrtc
+from tests.support import covering
 from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 
 jax.config.update("jax_num_cpu_devices", 4)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--max-cases", type=int, help="run a seeded sample of each test's cases")
+    parser.addoption("--all-cases", action="store_true", help="run the long sweep")
+    parser.addoption("--cover-seed", type=int, default=0, help="draw another quick suite")
+
+
+def pytest_configure(config):
+    for marker in covering.MARKERS:
+        config.addinivalue_line("markers", marker)
 
 
 @pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
-    limit = config.getoption("max_cases")
-    if limit is None:
+    if config.getoption("all_cases"):
         return
-    tests = collections.defaultdict(list)
-    for item in items:
-        tests[item.path.name, item.originalname].append(item)
-    kept = set()
-    for (_, name), cases in tests.items():
-        kept.update(random.Random(name).sample(cases, min(limit, len(cases))))
+    kept = covering.quick_suite(items, config.getoption("cover_seed"))
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 

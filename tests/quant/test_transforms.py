@@ -1,4 +1,4 @@
-"""Fixed-point ops and matmul under JAX's transforms. test_transforms.py has a float chain too."""
+"""Fixed-point ops and matmul under JAX's transforms. A float chain is in tests/every_op."""
 
 import itertools
 
@@ -325,7 +325,7 @@ def test_export_with_symbolic_sizes(implementation):
     assert_array_equal(loaded.call(a, b, *others), expected_layer(a, b, *others))
 
 
-def test_the_twin_has_no_wide_integers_and_no_custom_call():
+def test_the_lax_implementation_has_no_wide_integers_and_no_custom_call():
     text = jax.jit(layer).trace(*layer_operands()).lower(lowering_platforms=("tpu",)).as_text()
     assert "baracuda_" not in text.replace("baracuda_jax", "")
     assert "xi64>" not in text and "xui64>" not in text

@@ -70,6 +70,6 @@ def test_sums_of_halves_before_they_are_rounded(batch, sample, axes):
     ],
     ids=["trace", "reduce_to", "lax"],
 )
-def test_the_other_fronts(function):
+def test_the_other_functions(function):
     x = np.random.default_rng(0).normal(size=(65, 131, 133)).astype(np.float32)
     assert_invariant(with_gradient(function), x)

@@ -230,7 +230,7 @@ def test_indices_that_would_not_fit():
         assert index_type() == jnp.int64
 
 
-def test_the_twin_refuses_padding_that_it_cannot_hold():
+def test_the_lax_implementation_refuses_padding_that_it_cannot_hold():
     with bj.options(implementation="lax"), pytest.raises(ValueError, match="cannot number"):
         bj.max_pool3d(X, 1, 2**30, 2**30)
 

@@ -1,14 +1,15 @@
 """The FFI targets, called directly. Exported programs rely on these names and attributes."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 X = np.float32([[1, 5, 2, 4, 3]])
 DY = np.float32([[1, 2, 4, 8]])
 OFFSETS = np.uint8([[1, 0, 1, 0]])
-AVERAGE = {"count_include_pad": False, "divisor": np.float64(0)}
+MAX = {"op": "max", "placement": "strided", "saved": "nothing", "propagate_nan": True}
+WINNERS = {**MAX, "saved": "winners"}
+AVERAGE = {**MAX, "op": "average", "count_include_pad": False, "divisor": np.float64(0)}
 
 
 def integers(*values):
@@ -24,7 +25,6 @@ def call(target, results, *operands, **changes):
         "pad_high": integers(0),
         "ceil_mode": False,
         "channels_last": False,
-        **(AVERAGE if "avg" in target else {}),
         **changes,
     }
     types = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
@@ -33,29 +33,17 @@ def call(target, results, *operands, **changes):
     return [output.tolist()[0] for output in outputs]
 
 
-def test_each_target_keeps_its_meaning():
-    assert call("max_pool", [DY], X) == [[5, 5, 4, 4]]
-    assert call("max_pool", [DY, OFFSETS], X) == [[5, 5, 4, 4], [1, 0, 1, 0]]
-    assert call("max_pool_backward", [X], DY, OFFSETS) == [[0, 3, 0, 12, 0]]
-    assert call("avg_pool", [DY], X) == [[3, 3.5, 3, 3.5]]
-    assert call("avg_pool_backward", [X], DY) == [[0.5, 1.5, 3, 6, 4]]
+def test_strided_pools_keep_their_meaning():
+    assert call("pool", [DY], X, **MAX) == [[5, 5, 4, 4]]
+    assert call("pool", [DY, OFFSETS], X, **WINNERS) == [[5, 5, 4, 4], [1, 0, 1, 0]]
+    assert call("pool_backward", [X], DY, OFFSETS, **WINNERS) == [[0, 3, 0, 12, 0]]
+    assert call("pool", [DY], X, **AVERAGE) == [[3, 3.5, 3, 3.5]]
+    assert call("pool_backward", [X], DY, **AVERAGE) == [[0.5, 1.5, 3, 6, 4]]
 
 
 def test_offsets_outside_the_window_are_skipped():
     offsets = np.uint8([[2, 200, 255, 1]])
-    assert call("max_pool_backward", [X], DY, offsets) == [[0, 0, 0, 0, 8]]
-
-
-WIDE = {"window": integers(16), "op": "max", "placement": "strided", "propagate_nan": True}
-
-
-def test_offsets_need_not_come_from_a_forward_pass():
-    rng = np.random.default_rng(0)
-    offsets, dy = rng.integers(0, 16, (1, 85), np.uint8), np.ones((1, 85), np.float32)
-    expected = [np.bincount(np.arange(85) + offsets[0], minlength=100).tolist()]
-    dx = [np.zeros((1, 100), np.float32)]
-    assert call("pool_backward", dx, dy, offsets, **WIDE, saved="offsets") == expected
-    assert call("max_pool_backward", dx, dy, offsets, window=integers(16)) == expected
+    assert call("pool_backward", [X], DY, offsets, **WINNERS) == [[0, 0, 0, 0, 8]]
 
 
 @pytest.mark.parametrize("window", [(16,), (4, 5)])
@@ -66,7 +54,7 @@ def test_false_winners_give_some_result(window):
     offsets = np.random.default_rng(0).integers(0, 256, outputs, np.uint8)
     geometry = {name: integers(*[1] * rank) for name in ("stride", "dilation")}
     geometry |= {name: integers(*[0] * rank) for name in ("pad_low", "pad_high")}
-    attributes = WIDE | geometry | {"window": integers(*window), "saved": "winners"}
+    attributes = WINNERS | geometry | {"window": integers(*window)}
     dy, dx = np.zeros(outputs, np.float32), np.zeros((3, *sizes), np.float32)
     assert not np.any(call("pool_backward", [dx], dy, offsets, **attributes))
 
@@ -74,24 +62,22 @@ def test_false_winners_give_some_result(window):
 @pytest.mark.parametrize(
     ("target", "results", "operands", "changes", "message"),
     [
-        ("max_pool", [X], [X], {}, r"output the shape \(1, 4\), but its buffer has \(1, 5\)"),
-        ("max_pool", [DY.astype(jnp.float16)], [X], {}, "same element type"),
-        ("max_pool", [DY.astype(np.int32)], [X.astype(np.int32)], {}, "f16, bf16, f32 or f64"),
-        ("max_pool", [DY, OFFSETS[:, 1:]], [X], {}, "offsets the shape"),
-        ("max_pool", [DY, OFFSETS.astype(np.uint16)], [X], {}, "offsets must be u8"),
-        ("max_pool", [DY], [X, X], {}, "number of operands"),
-        ("max_pool", [DY], [X], {"stride": integers(0)}, "from 1"),
-        ("max_pool", [DY], [X], {"stride": integers(1, 1)}, "as long as window"),
-        ("max_pool", [DY], [X], {"pad_low": integers(-1)}, "from 0"),
-        ("max_pool", [DY], [X], {"window": integers(9)}, "no output"),
-        ("max_pool", [DY], [X], {"window": integers()}, "1, 2 or 3"),
-        ("max_pool", [DY], [X], {"window": None}, "attribute window"),
-        ("max_pool", [DY], [X], {"window": np.int32([2])}, "attribute window"),
-        ("max_pool", [DY], [X[0]], {"channels_last": True}, "too few axes"),
-        ("max_pool_backward", [X], [DY], {}, "number of operands"),
-        ("max_pool_backward", [DY], [DY, OFFSETS], {}, "output the shape"),
-        ("avg_pool", [DY], [X], {"divisor": np.float64("inf")}, "finite"),
-        ("avg_pool_backward", [X], [X], {}, "output the shape"),
+        ("pool", [X], [X], MAX, r"output the shape \(1, 4\), but its buffer has \(1, 5\)"),
+        ("pool", [DY, OFFSETS[:, 1:]], [X], WINNERS, "offsets the shape"),
+        ("pool", [DY, OFFSETS.astype(np.uint16)], [X], WINNERS, "offsets must be u8"),
+        ("pool", [DY], [X, X], MAX, "number of operands"),
+        ("pool", [DY], [X], MAX | {"stride": integers(0)}, "from 1"),
+        ("pool", [DY], [X], MAX | {"stride": integers(1, 1)}, "as long as window"),
+        ("pool", [DY], [X], MAX | {"pad_low": integers(-1)}, "from 0"),
+        ("pool", [DY], [X], MAX | {"window": integers(9)}, "no output"),
+        ("pool", [DY], [X], MAX | {"window": integers()}, "1, 2 or 3"),
+        ("pool", [DY], [X], MAX | {"window": None}, "attribute window"),
+        ("pool", [DY], [X], MAX | {"window": np.int32([2])}, "attribute window"),
+        ("pool", [DY], [X[0]], MAX | {"channels_last": True}, "too few axes"),
+        ("pool_backward", [X], [DY], WINNERS, "number of operands"),
+        ("pool_backward", [DY], [DY, OFFSETS], WINNERS, "output the shape"),
+        ("pool", [DY], [X], AVERAGE | {"divisor": np.float64("inf")}, "finite"),
+        ("pool_backward", [X], [X], AVERAGE, "output the shape"),
     ],
 )
 def test_buffers_and_attributes_must_agree(target, results, operands, changes, message):
@@ -102,7 +88,6 @@ def test_buffers_and_attributes_must_agree(target, results, operands, changes, m
 NORMS = np.float32([[5, 5]])
 SAMPLES = np.float32([[0.5]])
 INDICES = np.int32([[1, 1, 3, 9]])
-MAX = {"op": "max", "placement": "strided", "saved": "nothing", "propagate_nan": True}
 L2 = {**MAX, "op": "lp", "p": np.float64(2), "stride": integers(2)}
 ADAPTIVE = {**MAX, "placement": "adaptive", "outputs": integers(4)}
 FRACTIONAL = {**ADAPTIVE, "placement": "fractional"}
@@ -111,11 +96,11 @@ SCRATCH = np.zeros((1, 4, 2, 4), np.uint32)
 
 
 def test_each_general_target_keeps_its_meaning():
-    offsets, x = {"saved": "offsets"}, np.float32([[3, -4, 0, 5]])
-    assert call("pool", [DY, OFFSETS], X, **MAX | offsets) == [[5, 5, 4, 4], [1, 0, 1, 0]]
+    x = np.float32([[3, -4, 0, 5]])
     assert call("pool", [DY, SCRATCH], X, **MAX | {"op": "min"})[0] == [1, 2, 2, 3]
     assert call("pool", [INDICES], X.astype(np.int8), **MAX | {"op": "sum"}) == [[6, 7, 6, 7]]
-    assert call("pool", [DY, OFFSETS], X, **ADAPTIVE | offsets) == [[5, 5, 4, 4], [1, 0, 1, 0]]
+    adaptive = ADAPTIVE | {"saved": "winners"}
+    assert call("pool", [DY, OFFSETS], X, **adaptive) == [[5, 5, 4, 4], [1, 0, 1, 0]]
     assert call("pool", [DY], X, SAMPLES, **FRACTIONAL) == [[5, 5, 4, 4]]
     assert call("pool", [NORMS, NORMS], x, **L2 | {"saved": "norms"}) == [[5, 5], [5, 5]]
     [dx] = call("pool_backward", [x], NORMS, NORMS, x, **L2 | {"saved": "norms"})

@@ -90,7 +90,7 @@ def test_adaptive_shape(problem, op, dtype):
     check_pool(op, normal(shape, dtype), geometry)
 
 
-def test_adaptive_products_past_32_bits_in_the_twin():
+def test_adaptive_products_past_32_bits_in_the_lax_implementation():
     shape, geometry = ADAPTIVE_PROBLEMS["products past 32 bits"]
     with bj.options(implementation="lax"):
         check_pool("max", normal(shape), geometry)

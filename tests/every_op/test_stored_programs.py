@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import AxisType, Mesh
 from numpy.testing import assert_allclose, assert_array_equal
 
-FILES = sorted(Path(__file__).parent.glob("stored/format_*/*.npz"))
+FILES = sorted(Path(__file__).parents[1].glob("stored/format_*/*.npz"))
 
 
 def load(path):

@@ -24,8 +24,8 @@ SEEDS = seed_count(80)
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
 
-def each_seed(share):
-    count = SEEDS // share
+def each_seed(divisor):
+    count = SEEDS // divisor
     runs = [("native", seed) for seed in range(count)] + [("lax", s) for s in range(count // 2)]
     return pytest.mark.parametrize(("implementation", "rng"), runs, indirect=True)
 

@@ -84,7 +84,7 @@ def test_random_axes_and_shardings(seed, mesh):
     spec = [[None, "a", "b"], [None, None, ("b", "a")]][rng.integers(2)]
     spec = [spec[i] for i in rng.permutation(3)]
     dtype = rng.choice(["float32", "float32", "int8"])
-    is_lax = seed >= 30 and name not in ("prod", "argmax", "argmin")  # those twins may gather
+    is_lax = seed >= 30 and name not in ("prod", "argmax", "argmin")  # in lax, those may gather
     x = with_ties((4, 4, 4), dtype, seed)
     if name == "std":  # stock JAX gives a constant a NaN gradient
         x += rng.permutation(64).reshape(x.shape).astype(dtype)

@@ -90,17 +90,17 @@ def test_values_and_types_are_those_of_jax_numpy(op, dtype):
 
     def all_three(x):
         with bj.options(implementation="lax"):
-            twin = ours(x)
-        return ours(x), twin, stock(x)
+            in_lax = ours(x)
+        return ours(x), in_lax, stock(x)
 
     with jax.enable_x64("64" in dtype or rng.random() < 0.5):
         calls = CALLS_ON_64_BITS.get(op, 1) if dtype in ("int64", "uint64") else 1
         assert native_calls(all_three, x) == ["baracuda_reduce_v1"] * calls
-        native, twin, expected = jax.jit(all_three)(x)
+        native, in_lax, expected = jax.jit(all_three)(x)
         if "arg" in op:  # on a GPU, jax.numpy may not pick the first NaN
             wide = x.astype(np.float64) if dtype in FLOATS else x
             expected = np.asarray(getattr(np, op)(wide, **stock.keywords), expected.dtype)
-        jax.tree.map(assert_like, [native, twin], [expected] * 2)
+        jax.tree.map(assert_like, [native, in_lax], [expected] * 2)
 
 
 @pytest.mark.parametrize("op", OPS)

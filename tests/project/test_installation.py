@@ -41,7 +41,7 @@ def cuda_12_driver(monkeypatch):
     monkeypatch.setattr(_native, "cuda_driver_version", lambda: 12080)
 
 
-def test_without_nvrtc_the_gpu_gets_the_twin_and_one_warning(cuda_12_driver, monkeypatch):
+def test_without_nvrtc_the_gpu_gets_lax_and_one_warning(cuda_12_driver, monkeypatch):
     def not_found(name):
         raise pathfinder.DynamicLibNotFoundError(f"no lib{name}.so")
 
