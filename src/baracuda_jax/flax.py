@@ -3,6 +3,8 @@
 Inputs are `(..., *spatial, features)`. Signatures, defaults, shapes and dtypes are Flax's.
 """
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +16,7 @@ from jax.typing import ArrayLike
 
 from baracuda_jax import lax
 from baracuda_jax._core.arguments import FLOAT_TYPES, INTEGER_TYPES, Argument, DType, as_sequence
-from baracuda_jax._pooling.folding import kernel_geometry, pool_any_axes
+from baracuda_jax._pooling.any_axes import kernel_geometry, pool_any_axes
 from baracuda_jax._pooling.specs import Reducer
 
 __all__ = ["avg_pool", "max_pool", "min_pool"]
@@ -34,12 +36,12 @@ def _for_every_axis(
     if batch < 0:
         raise ValueError(argument.must_be(f"shorter than the shape of inputs, {x.shape}"))
 
-    def per_axis(name: str, value: Any, kind: str, kept: Any) -> tuple[Any, ...]:
+    def per_axis(name: str, value: Any, kind: str, unpooled: Any) -> tuple[Any, ...]:
         entries = as_sequence(value)
         if entries is None or len(entries) != rank:
             error = TypeError if entries is None else ValueError
             raise error(Argument(function, name, value).must_be(f"a sequence of {rank} {kind}"))
-        return (*[kept] * batch, *entries, kept)
+        return (*[unpooled] * batch, *entries, unpooled)
 
     if not (as_sequence(strides) or np.any(strides)):
         strides = (1,) * rank
@@ -65,7 +67,14 @@ def max_pool(
     strides: Sequence[int] | None = None,
     padding: Padding = "VALID",
 ) -> jax.Array:
-    """`flax.linen.max_pool`. The default stride is 1."""
+    """Takes the largest element of each window, as `flax.linen.max_pool` does.
+
+    Args:
+      inputs: an array of shape `(..., *spatial, features)`.
+      window_shape: the window's size along each spatial axis.
+      strides: the distance between windows along each spatial axis. By default it is 1.
+      padding: `"VALID"`, `"SAME"`, or a `(low, high)` pair for each spatial axis.
+    """
     return _extreme("max_pool", -math.inf, jax.lax.max, inputs, window_shape, strides, padding)
 
 
@@ -75,13 +84,20 @@ def min_pool(
     strides: Sequence[int] | None = None,
     padding: Padding = "VALID",
 ) -> jax.Array:
-    """`flax.linen.pooling.min_pool`. The default stride is 1."""
+    """Takes the smallest element of each window, as `flax.linen.pooling.min_pool` does.
+
+    Args:
+      inputs: an array of shape `(..., *spatial, features)`.
+      window_shape: the window's size along each spatial axis.
+      strides: the distance between windows along each spatial axis. By default it is 1.
+      padding: `"VALID"`, `"SAME"`, or a `(low, high)` pair for each spatial axis.
+    """
     return _extreme("min_pool", math.inf, jax.lax.min, inputs, window_shape, strides, padding)
 
 
-def _wide_sums(x: jax.Array, dtype: DType, arguments: tuple[Any, ...]) -> jax.Array:
-    """Flax adds in the type of `x`, where integers wrap and halves overflow."""
-    # A sum that leaves as a float has a kernel wherever a maximum does.
+def _sums_in(x: jax.Array, dtype: DType, arguments: tuple[Any, ...]) -> jax.Array:
+    """Sums in `dtype`. Flax adds in the type of `x`, where integers wrap and halves overflow."""
+    # With a float result nothing wraps, so a sum has a kernel wherever a maximum does.
     if x.dtype in INTEGER_TYPES and (geometry := kernel_geometry("max", jax.typeof(x), *arguments)):
         y: jax.Array = pool_any_axes(x, geometry, Reducer("sum"), dtype)
     else:
@@ -96,10 +112,17 @@ def avg_pool(
     padding: Padding = "VALID",
     count_include_pad: bool = True,
 ) -> jax.Array:
-    """`flax.linen.avg_pool`. The default stride is 1, and padding is counted by default.
+    """Averages each window, as `flax.linen.avg_pool` does.
 
-    As in Flax, integers give floats, and without `count_include_pad` the result is at least as
-    wide as JAX's default float. Unlike Flax's, sums of integers do not wrap.
+    As in Flax, integers give floats, and without `count_include_pad` the result is at least as wide
+    as JAX's default float. Unlike Flax's, sums of integers do not wrap.
+
+    Args:
+      inputs: an array of shape `(..., *spatial, features)`.
+      window_shape: the window's size along each spatial axis.
+      strides: the distance between windows along each spatial axis. By default it is 1.
+      padding: `"VALID"`, `"SAME"`, or a `(low, high)` pair for each spatial axis.
+      count_include_pad: whether padding counts towards the divisor.
     """
     x = jnp.asarray(inputs)
     arguments = _for_every_axis("avg_pool", x, window_shape, strides, padding)
@@ -114,5 +137,5 @@ def avg_pool(
         ones = jnp.ones((*[1] * batch, *x.shape[batch:-1], 1))
         counts = lax.reduce_window(ones, 0, jax.lax.add, *arguments)
     dtype = jax.eval_shape(jnp.divide, jax.ShapeDtypeStruct((), x.dtype), counts).dtype
-    sums = _wide_sums(x, np.promote_types(dtype, np.float32), arguments)
+    sums = _sums_in(x, np.promote_types(dtype, np.float32), arguments)
     return jnp.divide(sums, counts).astype(dtype)

@@ -1,8 +1,10 @@
 """Reductions with the signatures, shapes and dtypes of `jax.lax`, on the native kernels.
 
-What has no kernel goes to `jax.lax`, and so does a bad argument, for its error. So does a call with
-an `out_sharding` or another of the `keywords`, which vary with JAX's version.
+A call is passed on to `jax.lax` if no kernel takes it, or if an argument is bad, so that the error
+is JAX's own. So is a call with `out_sharding` or another keyword, as those vary with JAX's version.
 """
+
+from __future__ import annotations  # keeps the signatures in help() short
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,10 +15,10 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import FLOAT_TYPES
-from baracuda_jax._pooling.folding import kernel_geometry, pool_any_axes
+from baracuda_jax._pooling.any_axes import kernel_geometry, pool_any_axes
 from baracuda_jax._pooling.specs import Reducer
-from baracuda_jax._reduction.core import run_reduction
-from baracuda_jax._reduction.dtypes import BOOL, REDUCIBLE_TYPES, WHOLE_TYPES
+from baracuda_jax._reduction.dispatch import run_reduction
+from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES, BOOL, REDUCIBLE_TYPES
 from baracuda_jax._reduction.extremes import position
 from baracuda_jax._reduction.monoids import is_identity, op_of
 
@@ -34,10 +36,10 @@ __all__ = [
 ]
 
 _TYPES = {
-    "sum": FLOAT_TYPES + WHOLE_TYPES,
-    "prod": FLOAT_TYPES + WHOLE_TYPES,
-    "and": (*WHOLE_TYPES, BOOL),
-    "or": (*WHOLE_TYPES, BOOL),
+    "sum": FLOAT_TYPES + ALL_INTEGER_TYPES,
+    "prod": FLOAT_TYPES + ALL_INTEGER_TYPES,
+    "and": (*ALL_INTEGER_TYPES, BOOL),
+    "or": (*ALL_INTEGER_TYPES, BOOL),
 }
 
 
@@ -64,51 +66,57 @@ def _reduce(op: str, operand: Any, axes: Sequence[int], **keywords: Any) -> jax.
 
 
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_sum`."""
+    """Sums `operand` along `axes`, as `jax.lax.reduce_sum` does."""
     return _reduce("sum", operand, axes, **keywords)
 
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_prod`."""
+    """Multiplies `operand` along `axes`, as `jax.lax.reduce_prod` does."""
     return _reduce("prod", operand, axes, **keywords)
 
 
 def reduce_max(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_max`."""
+    """Takes the maximum of `operand` along `axes`, as `jax.lax.reduce_max` does."""
     return _reduce("max", operand, axes, **keywords)
 
 
 def reduce_min(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_min`."""
+    """Takes the minimum of `operand` along `axes`, as `jax.lax.reduce_min` does."""
     return _reduce("min", operand, axes, **keywords)
 
 
 def reduce_and(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_and`."""
+    """Takes the bitwise and of `operand` along `axes`, as `jax.lax.reduce_and` does."""
     return _reduce("and", operand, axes, **keywords)
 
 
 def reduce_or(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.Array:
-    """`jax.lax.reduce_or`."""
+    """Takes the bitwise or of `operand` along `axes`, as `jax.lax.reduce_or` does."""
     return _reduce("or", operand, axes, **keywords)
 
 
 def _position(op: str, operand: Any, axis: int, index_dtype: DTypeLike) -> jax.Array:
     if _has_kernel(op, operand, [axis]) and index_dtype is not None:
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(index_dtype))
-        if dtype in WHOLE_TYPES:
+        if dtype in ALL_INTEGER_TYPES:
             return position(op, operand, int(axis), False, dtype)
     index: jax.Array = getattr(jax.lax, op)(operand, axis, index_dtype)
     return index
 
 
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> jax.Array:
-    """`jax.lax.argmax`, except that an axis too long for `index_dtype` is an error."""
+    """Finds the index of the largest element along `axis`, as `jax.lax.argmax` does.
+
+    Unlike there, an axis that is too long for `index_dtype` is an error.
+    """
     return _position("argmax", operand, axis, index_dtype)
 
 
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> jax.Array:
-    """`jax.lax.argmin`, except that an axis too long for `index_dtype` is an error."""
+    """Finds the index of the smallest element along `axis`, as `jax.lax.argmin` does.
+
+    Unlike there, an axis that is too long for `index_dtype` is an error.
+    """
     return _position("argmin", operand, axis, index_dtype)
 
 
@@ -119,11 +127,11 @@ def reduce(
     dimensions: Sequence[int],
     out_sharding: Any = None,
 ) -> Any:
-    """`jax.lax.reduce`.
+    """Reduces `operands` along `dimensions` with `computation`, as `jax.lax.reduce` does.
 
     It runs a kernel for one array, with the `add`, `mul`, `max`, `min`, `bitwise_and` or
     `bitwise_or` of `jax.lax` (or its like in `jax.numpy` or `operator`), whose initial value is
-    the identity and is known while tracing.
+    the identity and is known while tracing. Any other call goes to `jax.lax`.
     """
     dimensions = tuple(dimensions)
     if (
@@ -138,7 +146,10 @@ def reduce(
 
 
 def _with_initial_value(op: str, y: jax.Array, initial: jax.Array) -> jax.Array:
-    """Under `jit`, even `jnp.array(-inf)` is traced. XLA removes this where it is a constant."""
+    """Combines `y` with a traced initial value, which XLA removes if it is the identity.
+
+    Under `jit`, even `jnp.array(-inf)` is traced.
+    """
     if op == "sum":
         return y + initial
     wins = initial > y if op == "max" else initial < y
@@ -155,11 +166,11 @@ def reduce_window(
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
-    """`jax.lax.reduce_window`.
+    """Reduces each window of `operand` with `computation`, as `jax.lax.reduce_window` does.
 
     It runs a kernel for one array, with the `add`, `max` or `min` of `jax.lax` (or its like in
     `jax.numpy` or `operator`), whose initial value is the identity or is traced. The windows may
-    span any axes.
+    span any axes. Any other call goes to `jax.lax`.
     """
     arguments = window_dimensions, window_strides, padding, base_dilation, window_dilation
     op = op_of(computation)

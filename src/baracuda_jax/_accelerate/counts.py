@@ -1,6 +1,7 @@
-"""Window sums of one repeated number, by which Flax counts the taps that are not padding.
+"""Computes window sums of a constant in closed form.
 
-XLA would fold such a sum while it compiles, tap by tap, which takes seconds.
+Flax counts the taps that are not padding with such a sum. XLA would constant-fold it tap by tap,
+which takes seconds of compile time.
 """
 
 import functools
@@ -13,14 +14,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from baracuda_jax._core.primitive import define_evaluation
-from baracuda_jax._pooling.folding import Geometry
+from baracuda_jax._pooling.any_axes import Geometry
 from baracuda_jax._pooling.windows import Axis
 
 
 class Counts(NamedTuple):
     geometry: Geometry
     fill: float
-    result: Any  # a type
+    result: Any  # the result's type
 
 
 def _taps_inside(axis: Axis) -> Any:

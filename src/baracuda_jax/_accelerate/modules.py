@@ -1,4 +1,4 @@
-"""Gives a module of Equinox or Flax another `__call__`, and keeps all else about it."""
+"""Wraps the `__call__` of an Equinox or Flax module, and keeps everything else about it."""
 
 import contextlib
 import functools
@@ -30,7 +30,10 @@ def is_module(value: Any) -> bool:
 
 @contextlib.contextmanager
 def linen_modules_called() -> Iterator[list[Any]]:
-    """A layer that is made inside a compact method keeps its variables in the caller's scope."""
+    """Collects the Linen modules that are called in a `with` block.
+
+    A layer that is made inside a compact method keeps its variables in the caller's scope.
+    """
     called: list[Any] = []
 
     def note(method: Call, args: Any, kwargs: Any, context: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The programs that an equation holds: its jaxprs, and the rules of its custom derivative."""
+"""Finds and rewrites the programs inside an equation: jaxprs and custom derivative rules."""
 
 import copy
 import functools
@@ -11,19 +11,27 @@ from jax.extend.core import Jaxpr
 
 JAXPR_TYPES = Jaxpr, getattr(core, "ClosedJaxpr", Jaxpr)  # one type from JAX 0.11 on
 
-_KERNELS = ("pallas_call", "core_map", "mpmd_map")  # whose bodies XLA does not compile
-_RULES = ("fwd", "bwd", "jvp_fun", "jvp_rule")  # that run on arrays; the others return a jaxpr
+_OPAQUE_PRIMITIVES = ("pallas_call", "core_map", "mpmd_map")  # XLA does not compile their bodies
+_EAGER_RULES = (
+    "fwd",
+    "bwd",
+    "jvp_fun",
+    "jvp_rule",
+)  # these take arrays; others return a jaxpr
 
 
-def opened(jaxpr: Any) -> Jaxpr:
-    """What a `ClosedJaxpr` wraps, where JAX still has those."""
+def open_jaxpr(jaxpr: Any) -> Jaxpr:
+    """Unwraps a `ClosedJaxpr`, in the versions of JAX that have one."""
     inner: Jaxpr = jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr
     return inner
 
 
 def _is_high_primitive(value: Any) -> bool:
-    """Flags such as `jax_remat3` put an op's parameters in an object, whose class has no one name
-    in all versions of JAX."""
+    """Whether this is an object that holds an op's parameters, as flags like `jax_remat3` make.
+
+    It is recognised by its attributes, because its class has different names in different versions
+    of JAX.
+    """
     return hasattr(type(value), "expand") and hasattr(value, "params")
 
 
@@ -33,18 +41,20 @@ def _jaxprs_in(value: Any) -> Iterator[Jaxpr]:
     elif _is_high_primitive(value):
         value = tuple(value.params.values())
     if isinstance(value, JAXPR_TYPES):
-        yield opened(value)
+        yield open_jaxpr(value)
     elif isinstance(value, tuple):
         for part in value:
             yield from _jaxprs_in(part)
 
 
 def nested(eqn: Any) -> Iterator[Jaxpr]:
-    return _jaxprs_in(() if eqn.primitive.name in _KERNELS else tuple(eqn.params.values()))
+    return _jaxprs_in(
+        () if eqn.primitive.name in _OPAQUE_PRIMITIVES else tuple(eqn.params.values())
+    )
 
 
 def rules(eqn: Any) -> list[Any]:
-    """The Python functions that JAX may call later, or objects that hold them."""
+    """Returns the Python functions that JAX may call later, or the objects that hold them."""
     return [v for v in eqn.params.values() if callable(v) or isinstance(v, linear_util.WrappedFun)]
 
 
@@ -63,7 +73,10 @@ class _Traced(jax.stages.Traced):
 def with_nested_changed(
     eqn: Any, change: Callable[[Any], Any], run_changed: Callable[..., Any]
 ) -> Any:
-    """`eqn` itself if nothing changes. `run_changed(rule, *arguments)` calls a rule on arrays."""
+    """Applies `change` to each jaxpr in `eqn`. Returns `eqn` itself if nothing changes.
+
+    A rule that takes arrays is wrapped, to be called through `run_changed(rule, *arguments)`.
+    """
 
     def changed_parameters(params: dict[str, Any]) -> dict[str, Any]:
         new = {name: changed(value, name) for name, value in params.items()}
@@ -86,16 +99,18 @@ def with_nested_changed(
         if isinstance(value, linear_util.WrappedFun):
             rule = changed_rule(value.call_wrapped, name)
             return linear_util.wrap_init(rule, debug_info=value.debug_info)
-        return changed_rule(value, name) if name in _RULES and callable(value) else value
+        return changed_rule(value, name) if name in _EAGER_RULES and callable(value) else value
 
     def changed_rule(rule: Callable[..., Any], name: str) -> Callable[..., Any]:
-        """A rule is traced only when it is needed."""
+        """Defers the change, because JAX traces a rule only when it needs it."""
 
         @functools.wraps(rule, updated=())
         def wrapped(*arguments: Any) -> Any:
-            return run_changed(rule, *arguments) if name in _RULES else changed(rule(*arguments))
+            return (
+                run_changed(rule, *arguments) if name in _EAGER_RULES else changed(rule(*arguments))
+            )
 
         return wrapped
 
-    params = {} if eqn.primitive.name in _KERNELS else changed_parameters(eqn.params)
+    params = {} if eqn.primitive.name in _OPAQUE_PRIMITIVES else changed_parameters(eqn.params)
     return eqn.replace(params=eqn.params | params) if params else eqn

@@ -17,7 +17,7 @@ def _is_node(value: Any) -> bool:
 
 
 def _may_change(node: Any) -> bool:
-    """Whether it belongs to the current trace, which Flax checks if it is given a prefix."""
+    """Whether the node belongs to the current trace. Flax checks that when it is given a prefix."""
     try:
         sys.modules["flax.nnx"].to_tree(node, prefix=0, split_fn=lambda *_: None)
     except (ValueError, sys.modules["flax.errors"].TraceContextError):
@@ -25,26 +25,27 @@ def _may_change(node: Any) -> bool:
     return True
 
 
-def _nodes_and_holders(roots: list[Any]) -> tuple[list[Any], list[Any]]:
+def _nodes_and_containers(roots: list[Any]) -> tuple[list[Any], list[Any]]:
     objects = reachable(roots, _is_node)
     nodes = [each for each in objects if _is_node(each) and _may_change(each)]
     return nodes, [each for each in objects if not _is_node(each)]
 
 
-def _swap(holders: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
-    return replace(holders, dict(zip(map(id, old), new, strict=True))) if old else []
+def _swap(containers: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
+    return replace(containers, dict(zip(map(id, old), new, strict=True))) if old else []
 
 
 def carrying_state(run: Callable[[Thunk], Any], thunk: Thunk, root: Any) -> Any:
-    """Returns `run(thunk)`, where `run` traces, and `thunk` uses what `root` leads to.
+    """Returns `run(thunk)`, and keeps the changes that `thunk` makes to NNX objects.
 
-    NNX forbids changing an object from within a later trace. So copies take the place of the
-    objects meanwhile, and Flax carries their changes out, as it does for its own transforms.
+    `run` traces `thunk`, which uses the objects that `root` refers to. NNX forbids changing an
+    object from within a later trace. So copies replace the objects during the trace, and Flax then
+    writes their changes back, as it does for its own transforms.
     """
     nnx = sys.modules.get("flax.nnx")  # whoever holds such an object has imported it
     if nnx is None:
         return run(thunk)
-    nodes, holders = _nodes_and_holders([root])
+    nodes, containers = _nodes_and_containers([root])
     copies: list[Any] = []
     tag = object()
 
@@ -54,11 +55,11 @@ def carrying_state(run: Callable[[Thunk], Any], thunk: Thunk, root: Any) -> Any:
 
     def on_copies() -> Any:
         copies.extend(merged(pure, is_inner=True))
-        _swap(holders, nodes, copies)
+        _swap(containers, nodes, copies)
         # The call may change a layer and then detach it.
         parts = [part for _, part in nnx.iter_graph(copies) if _is_node(part)]
         result = [thunk()]
-        found, _ = _nodes_and_holders([result, *holders])
+        found, _ = _nodes_and_containers([result, *containers])
         inner = [*copies, *parts, *found]
         return result, inner, nnx.to_tree(inner, ctxtag=tag)
 
@@ -67,9 +68,11 @@ def carrying_state(run: Callable[[Thunk], Any], thunk: Thunk, root: Any) -> Any:
         try:
             result, inner, changed = run(on_copies)
         except BaseException:
-            _swap(holders, copies, nodes[: len(copies)])
+            _swap(containers, copies, nodes[: len(copies)])
             raise
         outer = merged(changed, is_inner=False)
     if inner:
-        _swap([x for x in reachable([result, *holders], _is_node) if not _is_node(x)], inner, outer)
+        _swap(
+            [x for x in reachable([result, *containers], _is_node) if not _is_node(x)], inner, outer
+        )
     return result[0]

@@ -1,4 +1,4 @@
-"""Puts stand-ins for the window reductions into a jaxpr, and into those nested in it."""
+"""Replaces the window reductions of a jaxpr, and of those nested in it, with placeholders."""
 
 import functools
 import weakref
@@ -9,37 +9,40 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from baracuda_jax._accelerate.counts import Counts, counts_p
-from baracuda_jax._accelerate.nesting import nested, opened, with_nested_changed
-from baracuda_jax._accelerate.primitive import StandIn, checked, stand_in_p
-from baracuda_jax._accelerate.sites import Site, with_sites
+from baracuda_jax._accelerate.matching import Match, with_matches
+from baracuda_jax._accelerate.nesting import nested, open_jaxpr, with_nested_changed
+from baracuda_jax._accelerate.placeholder import Placeholder, checked, placeholder_p
 from baracuda_jax._accelerate.tracing import run_traced
 from baracuda_jax._core.arguments import FLOAT_TYPES
 from baracuda_jax._core.partitioning import may_be_partitioned
-from baracuda_jax._pooling.folding import output_shape
+from baracuda_jax._pooling.any_axes import output_shape
 
 Result = TypeVar("Result")
-Observer = Callable[[JaxprEqn, Site, StandIn | None], None]
+Observer = Callable[[JaxprEqn, Match, Placeholder | None], None]
 
 
-class Survey(NamedTuple):
-    """What the rest of the program says about a pool."""
+class ProgramFacts(NamedTuple):
+    """Facts about the whole program that affect how a pool in it is lowered."""
 
     gradients: frozenset[Any] = frozenset()  # of maxima and minima: (op, geometry, shape)
-    convolved: frozenset[Any] = frozenset()  # channels-first samples that convolutions take or give
+    convolved: frozenset[Any] = frozenset()  # shapes at channels-first convolutions, less the batch
 
 
-def _remembered(function: Callable[..., Result]) -> Callable[..., Result]:
-    """For as long as its first argument, a jaxpr, lives. `jit` keys its cache on the identity of
-    a jaxpr, so without this an accelerated function would compile again on every call."""
-    memory: weakref.WeakKeyDictionary[Any, dict[Any, Result]] = weakref.WeakKeyDictionary()
+def _cached_by_jaxpr(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Caches a function's results for as long as its first argument, a jaxpr, lives.
 
-    def remembering(jaxpr: Any, *others: Any) -> Result:
-        known = memory.setdefault(jaxpr, {})
+    `jit` keys its cache on the identity of a jaxpr. Without this, an accelerated function would be
+    compiled again on every call.
+    """
+    cache: weakref.WeakKeyDictionary[Any, dict[Any, Result]] = weakref.WeakKeyDictionary()
+
+    def cached(jaxpr: Any, *others: Any) -> Result:
+        known = cache.setdefault(jaxpr, {})
         if others not in known:
             known[others] = function(jaxpr, *others)
         return known[others]
 
-    return remembering
+    return cached
 
 
 def _convolved(eqn: JaxprEqn) -> Iterator[Any]:
@@ -50,36 +53,42 @@ def _convolved(eqn: JaxprEqn) -> Iterator[Any]:
             yield array.aval.shape[1:]
 
 
-@_remembered
-def _survey(jaxpr: Jaxpr) -> Survey:
+@_cached_by_jaxpr
+def _program_facts(jaxpr: Jaxpr) -> ProgramFacts:
     gradients, convolved = set[Any](), set[Any]()
-    for eqn, site in with_sites(jaxpr):
-        if site and site.is_gradient and site.op != "sum":
-            gradients.add((site.op, site.geometry, site.x.shape))
+    for eqn, match in with_matches(jaxpr):
+        if match and match.is_gradient and match.op != "sum":
+            gradients.add((match.op, match.geometry, match.x.shape))
         elif eqn.primitive.name == "conv_general_dilated":
             convolved.update(_convolved(eqn))
-        for inner in map(_survey, nested(eqn)):
+        for inner in map(_program_facts, nested(eqn)):
             gradients |= inner.gradients
             convolved |= inner.convolved
-    return Survey(frozenset(gradients), frozenset(convolved))
+    return ProgramFacts(frozenset(gradients), frozenset(convolved))
 
 
-def _stand_in(site: Site, survey: Survey, force: bool) -> StandIn | None:
-    if not site.geometry or site.fill is not None:
+def _placeholder(match: Match, facts: ProgramFacts, force: bool) -> Placeholder | None:
+    if not match.geometry or match.fill is not None:
         return None
-    is_trained = not site.is_gradient and (site.op, site.geometry, site.x.shape) in survey.gradients
-    kind: Any = "gradient" if site.is_gradient else "pool"
-    return StandIn(site.op, site.geometry, kind, force, is_trained, _channels(site, survey))
+    is_trained = (
+        not match.is_gradient and (match.op, match.geometry, match.x.shape) in facts.gradients
+    )
+    kind: Any = "gradient" if match.is_gradient else "pool"
+    return Placeholder(match.op, match.geometry, kind, force, is_trained, _channels(match, facts))
 
 
-def _channels(site: Site, survey: Survey) -> int | None:
-    """XLA lays a convolution's arrays out channels last, whatever the order of their axes."""
-    assert site.geometry
-    if may_be_partitioned(site.x):
-        return None  # an exported call splits most surely along its leading axes
-    shapes = site.x.shape, output_shape(site.geometry, site.x.shape)
-    for axis in range(-site.x.ndim, -1):
-        if not any(site.geometry[: axis + 1]) and any(s[axis:] in survey.convolved for s in shapes):
+def _channels(match: Match, facts: ProgramFacts) -> int | None:
+    """Returns the channel axis of a pool that lies next to a channels-first convolution.
+
+    XLA lays a convolution's arrays out channels last, whatever the order of their axes. Pooling in
+    that layout saves two transposes.
+    """
+    assert match.geometry
+    if may_be_partitioned(match.x):
+        return None  # channels that stay a leading axis can be sharded in an exported program too
+    shapes = match.x.shape, output_shape(match.geometry, match.x.shape)
+    for axis in range(-match.x.ndim, -1):
+        if not any(match.geometry[: axis + 1]) and any(s[axis:] in facts.convolved for s in shapes):
             return axis
     return None
 
@@ -90,25 +99,27 @@ def _check() -> Any:
     return eqn
 
 
-def _replacement(eqn: JaxprEqn, site: Site, spec: StandIn) -> list[JaxprEqn]:
-    new = eqn.replace(primitive=stand_in_p, invars=list(site.operands), params={"spec": spec})
+def _replacement(eqn: JaxprEqn, match: Match, spec: Placeholder) -> list[JaxprEqn]:
+    new = eqn.replace(primitive=placeholder_p, invars=list(match.operands), params={"spec": spec})
     is_checked = eqn.primitive.name in ("reduce_window", "reduce_window_sum")  # by `checkify`
-    if not (is_checked and site.x.dtype in FLOAT_TYPES):
+    if not (is_checked and match.x.dtype in FLOAT_TYPES):
         return [new]
     y = Var(new.outvars[0].aval)
     check = eqn.replace(primitive=_check().primitive, invars=[y], params=_check().params)
     return [new.replace(outvars=[y]), check]
 
 
-def _rewritten_equation(eqn: JaxprEqn, site: Site | None, survey: Survey, force: bool) -> Any:
-    if site and (spec := _stand_in(site, survey, force)):
-        return _replacement(eqn, site, spec)
-    if site and site.geometry and site.fill is not None:
-        counts = Counts(site.geometry, site.fill, eqn.outvars[0].aval)
+def _rewritten_equation(
+    eqn: JaxprEqn, match: Match | None, facts: ProgramFacts, force: bool
+) -> Any:
+    if match and (spec := _placeholder(match, facts, force)):
+        return _replacement(eqn, match, spec)
+    if match and match.geometry and match.fill is not None:
+        counts = Counts(match.geometry, match.fill, eqn.outvars[0].aval)
         return [eqn.replace(primitive=counts_p, invars=[], params={"spec": counts})]
 
     def change(jaxpr: Any) -> Any:
-        return _rewritten(jaxpr, survey, force) or jaxpr
+        return _rewritten(jaxpr, facts, force) or jaxpr
 
     def run_changed(rule: Callable[..., Any], *arguments: Any) -> Any:
         return run_traced(lambda: rule(*arguments), change, [rule])
@@ -116,26 +127,26 @@ def _rewritten_equation(eqn: JaxprEqn, site: Site | None, survey: Survey, force:
     return [with_nested_changed(eqn, change, run_changed)]
 
 
-@_remembered
-def _rewritten(jaxpr: Any, survey: Survey, force: bool) -> Any:
-    """None if nothing changes. Stand-ins keep every type, so nothing is traced again."""
+@_cached_by_jaxpr
+def _rewritten(jaxpr: Any, facts: ProgramFacts, force: bool) -> Any:
+    """Returns None if nothing changes. Placeholders keep every type, so nothing is traced again."""
     if not isinstance(jaxpr, Jaxpr):
-        inner = _rewritten(opened(jaxpr), survey, force)
+        inner = _rewritten(open_jaxpr(jaxpr), facts, force)
         return inner and jaxpr.replace(jaxpr=inner)
-    eqns = [new for old in with_sites(jaxpr) for new in _rewritten_equation(*old, survey, force)]
+    eqns = [new for old in with_matches(jaxpr) for new in _rewritten_equation(*old, facts, force)]
     return None if list(map(id, eqns)) == list(map(id, jaxpr.eqns)) else jaxpr.replace(eqns=eqns)
 
 
-def _observe(jaxpr: Jaxpr, survey: Survey, force: bool, observer: Observer) -> None:
-    for eqn, site in with_sites(jaxpr):
-        if site:
-            observer(eqn, site, _stand_in(site, survey, force))
+def _observe(jaxpr: Jaxpr, facts: ProgramFacts, force: bool, observer: Observer) -> None:
+    for eqn, match in with_matches(jaxpr):
+        if match:
+            observer(eqn, match, _placeholder(match, facts, force))
         for inner in nested(eqn):
-            _observe(inner, survey, force, observer)
+            _observe(inner, facts, force, observer)
 
 
 def rewritten(jaxpr: Jaxpr, force: bool, observer: Observer | None) -> Jaxpr:
-    survey = _survey(jaxpr)
+    facts = _program_facts(jaxpr)
     if observer:
-        _observe(jaxpr, survey, force, observer)
-    return _rewritten(jaxpr, survey, force) or jaxpr
+        _observe(jaxpr, facts, force, observer)
+    return _rewritten(jaxpr, facts, force) or jaxpr

@@ -1,4 +1,4 @@
-"""Traces a call, runs a changed jaxpr, and puts each value where the call left its tracer."""
+"""Traces a call, evaluates a rewritten jaxpr, and replaces each leaked tracer with its value."""
 
 import functools
 import gc
@@ -10,12 +10,17 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.extend.core import Jaxpr, Primitive
 
-from baracuda_jax._accelerate.nesting import nested, opened, rules
-from baracuda_jax._accelerate.references import first_holding, reachable, referents, replace
+from baracuda_jax._accelerate.nesting import nested, open_jaxpr, rules
+from baracuda_jax._accelerate.references import (
+    first_read_only_container,
+    reachable,
+    referents,
+    replace,
+)
 
 
 class _Pending:
-    """Holds a tracer's place from the end of the trace until its value is known."""
+    """Marks where a tracer was, from the end of the trace until its value is known."""
 
 
 def is_unfinished(value: Any) -> bool:
@@ -23,7 +28,7 @@ def is_unfinished(value: Any) -> bool:
 
 
 class _Callback(Primitive):
-    """Hands Python a value of a jaxpr that is being evaluated. No trace sees it."""
+    """Passes a value to a Python function while a jaxpr is evaluated. No trace records it."""
 
     multiple_results = True
 
@@ -40,10 +45,14 @@ def _is_equation(value: Any) -> bool:
 
 
 def _rules_so_far(trace: Any) -> list[Any]:
-    """A value that only a custom derivative closes over is lost once the jaxpr is made."""
+    """Returns the custom derivative rules in an unfinished trace.
+
+    They must be found now. A value that only such a rule closes over is lost once the jaxpr is
+    made.
+    """
     eqns = list(filter(_is_equation, reachable(referents(trace), _is_equation)))
     seen = set()
-    for eqn in eqns:  # which grows
+    for eqn in eqns:  # the list grows meanwhile
         for jaxpr in nested(eqn):
             if id(jaxpr) not in seen:
                 seen.add(id(jaxpr))
@@ -52,34 +61,39 @@ def _rules_so_far(trace: Any) -> list[Any]:
 
 
 def _with_callbacks(jaxpr: Jaxpr, callbacks: Iterable[tuple[Any, Callable[[Any], None]]]) -> Jaxpr:
-    """Each function is called with its variable's value as soon as there is one."""
+    """Inserts equations that call each function as soon as its variable has a value."""
     made_at = {id(var): i for i, eqn in enumerate(jaxpr.eqns, 1) for var in eqn.outvars}
-    steps: list[list[Any]] = [[], *([eqn] for eqn in jaxpr.eqns)]
+    groups: list[list[Any]] = [[], *([eqn] for eqn in jaxpr.eqns)]
     for var, function in callbacks:
         eqn = core.new_jaxpr_eqn([var], [], _callback_p, {"function": function}, core.no_effects)
-        steps[made_at.get(id(var), 0)].append(eqn)
-    changed: Jaxpr = jaxpr.replace(eqns=[eqn for step in steps for eqn in step])
+        groups[made_at.get(id(var), 0)].append(eqn)
+    changed: Jaxpr = jaxpr.replace(eqns=[eqn for group in groups for eqn in group])
     return changed
 
 
-def _fill(holders: Sequence[Any], places: Sequence[_Pending], *values: Any) -> None:
+def _fill(containers: Sequence[Any], places: Sequence[_Pending], *values: Any) -> None:
+    """Replaces each of `places` with its value, in all the containers."""
+
     def as_array(value: Any) -> Any:
-        """A jaxpr gives its literals and constants back as they are."""
+        """Converts the literals and constants that `eval_jaxpr` returns unconverted."""
         is_literal = not isinstance(value, jax.Array) and isinstance(
             aval := jax.typeof(value), jax.core.ShapedArray
         )
         return jnp.asarray(value) if is_literal and aval.dtype != jax.float0 else value
 
-    replace(holders, {id(p): as_array(v) for p, v in zip(places, values, strict=True)})
+    replace(containers, {id(p): as_array(v) for p, v in zip(places, values, strict=True)})
 
 
 def run_traced(
     thunk: Callable[[], Any], change: Callable[[Jaxpr], Jaxpr], roots: Sequence[Any] = ()
 ) -> Any:
-    """Returns `thunk()`, computed by `change` of its jaxpr. It may leave values in `roots` too."""
+    """Traces `thunk`, and returns its result as computed by `change(jaxpr)`.
+
+    Tracers that `thunk` leaves in objects reachable from `roots` are replaced with values too.
+    """
     result: list[Any] = []
     places: list[_Pending] = []  # one for each result of the jaxpr
-    holders: list[Any] = []
+    containers: list[Any] = []
     in_rules: set[int] = set()
 
     def tracers_left() -> list[Any]:
@@ -91,10 +105,10 @@ def run_traced(
         tracers = [each for each in tracers if any(r is trace for r in gc.get_referents(each))]
         places.extend(_Pending() for _ in tracers)
         by_id = dict(zip(map(id, tracers), places, strict=True))
-        holders.extend(replace(objects, by_id))
-        if (holder := first_holding(objects, by_id)) is not None:
+        containers.extend(replace(objects, by_id))
+        if (container := first_read_only_container(objects, by_id)) is not None:
             raise TypeError(
-                f"accelerate: fn left an array in a {type(holder).__name__}, where it cannot be "
+                f"accelerate: fn left an array in a {type(container).__name__}, where it cannot be "
                 "given its value. Put it in a list or a dict instead."
             )
         ids = set(map(id, of_rules))
@@ -102,11 +116,11 @@ def run_traced(
         return tracers
 
     closed = jax.make_jaxpr(tracers_left)()
-    jaxpr = change(opened(closed))
+    jaxpr = change(open_jaxpr(closed))
     if in_rules:  # under `grad`, a rule runs when its equation does
         early = [
-            (jaxpr.outvars[i], functools.partial(_fill, holders, [places[i]])) for i in in_rules
+            (jaxpr.outvars[i], functools.partial(_fill, containers, [places[i]])) for i in in_rules
         ]
         jaxpr = _with_callbacks(jaxpr, early)
-    _fill(holders, places, *jax.core.eval_jaxpr(jaxpr, closed.consts))
+    _fill(containers, places, *jax.core.eval_jaxpr(jaxpr, closed.consts))
     return result.pop()

@@ -1,5 +1,7 @@
 """`accelerate`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -15,17 +17,17 @@ from baracuda_jax._accelerate.rewriting import rewritten
 from baracuda_jax._accelerate.tracing import is_unfinished, run_traced
 from baracuda_jax._core import nvrtc, options
 from baracuda_jax._core.arguments import Argument
-from baracuda_jax._core.primitive import runs_kernels
+from baracuda_jax._core.lowering import runs_kernels
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Report = Callable[[Decision], Any]
 
-# For what may fail only because `fn` is traced, by the name of a class of error.
+# Advice to add to errors that may arise only because `fn` is traced, by the error's class name.
 _NEEDS_A_VALUE = (
     "accelerate traces fn as jax.jit does, so fn cannot read the value of an array. Use "
     "jax.lax.cond or jax.debug.callback there, or accelerate only the part that pools."
 )
-_CURES = {
+_ADVICE = {
     "ConcretizationTypeError": _NEEDS_A_VALUE,
     "NonConcreteBooleanIndexError": _NEEDS_A_VALUE,
     "TracerArrayConversionError": _NEEDS_A_VALUE,
@@ -36,20 +38,23 @@ _CURES = {
 
 
 def _default_platform() -> str:
-    """As lowering names it. JAX's "gpu" covers other vendors too."""
+    """Returns the platform as lowering names it. JAX's "gpu" covers other vendors too."""
     backend = jax.default_backend()
     return "cuda" if backend == "gpu" and nvrtc.STATUS.versions else backend
 
 
-def _name_the_cure(error: BaseException) -> None:
-    cure = next((_CURES[k.__name__] for k in type(error).__mro__ if k.__name__ in _CURES), None)
-    if cure and cure not in str(error):
-        error.args = (f"{error}\n\n{cure}",)
+def _add_advice(error: BaseException) -> None:
+    advice = next((_ADVICE[k.__name__] for k in type(error).__mro__ if k.__name__ in _ADVICE), None)
+    if advice and advice not in str(error):
+        error.args = (f"{error}\n\n{advice}",)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Accelerator:
-    """Calls a function. It is static data of a pytree, so equal settings compare equal."""
+    """Calls a function with its pools replaced.
+
+    It is static data in a pytree, so two with equal settings must compare equal.
+    """
 
     report: Report | None = dataclasses.field(hash=False)
     force: bool
@@ -68,7 +73,7 @@ class _Accelerator:
                 return carrying_state(run, lambda: call[0](*call[1], **call[2]), call)
         except BaseException as error:
             before.restore(is_unfinished)
-            _name_the_cure(error)
+            _add_advice(error)
             raise
 
 

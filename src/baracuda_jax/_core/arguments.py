@@ -35,7 +35,10 @@ def _one_of(names: Sequence[Any]) -> str:
 
 
 class Argument:
-    """One argument of one public function."""
+    """One argument of a public function. Its methods check the value, and return it converted.
+
+    A method that takes `part` checks that instead: the value itself, or one of its entries.
+    """
 
     def __init__(self, function: str, name: str, value: Any) -> None:
         self.function, self.name, self.value = function, name, value
@@ -50,7 +53,7 @@ class Argument:
             )
 
     def integer(self, part: Any, allowed: str = "an int") -> int:
-        """`part` is the value or an entry of it."""
+        """Checks for an int. `allowed` is what the error message asks for."""
         self._require_static(part)
         try:
             if isinstance(part, (bool, np.bool_)):
@@ -102,7 +105,7 @@ class Argument:
         return str(self.value)
 
     def real(self, part: Any, allowed: str = "a real number") -> float:
-        """`part` is the value or an entry of it."""
+        """Checks for a real number. One too large for a float becomes an infinity."""
         value = self._scalar(part)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(self.must_be(allowed))
@@ -112,7 +115,7 @@ class Argument:
             return -math.inf if value < 0 else math.inf
 
     def divisor(self) -> float:
-        """A real number that is a normal float32, as is its reciprocal."""
+        """Checks for a number such that it and its reciprocal are normal in float32."""
         real = self.real(self.value)
         if not 1e-37 <= abs(real) <= 1e37:
             raise ValueError(self.must_be("from 1e-37 to 1e37 in magnitude"))

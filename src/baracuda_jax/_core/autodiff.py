@@ -1,4 +1,4 @@
-"""Wires a forward and a backward primitive into JAX's derivatives, in either `autodiff` mode."""
+"""Gives derivative rules to a forward and a backward primitive, in both `autodiff` modes."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -20,11 +20,15 @@ def _one(spec: Any) -> int:
 
 
 def nonzero(tangents: Sequence[Any]) -> dict[int, Any]:
+    """Returns the tangents that are not symbolic zeros, by their operand's position."""
     return {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
 
 
 def partial_jvp(function: Function, primals: Sequence[Any], tangents: dict[int, Any]) -> Any:
-    """`jax.jvp` in the operands that have a tangent. A zero times an infinity would be NaN."""
+    """`jax.jvp` with respect to only the operands that have a tangent.
+
+    Passing zeros for the others would give NaN wherever a zero meets an infinity.
+    """
 
     def of_varying(varying: dict[int, Any]) -> Arrays:
         return function(*(varying.get(i, primal) for i, primal in enumerate(primals)))
@@ -35,9 +39,10 @@ def partial_jvp(function: Function, primals: Sequence[Any], tangents: dict[int, 
 def define_transpose(
     primitive: Primitive, transposed: Function, linear: Callable[[Any], int] = _one
 ) -> None:
-    """`primitive` is linear in its first `linear(spec)` operands.
+    """Makes `transposed` the transpose of `primitive`.
 
-    The two share parameters and other operands.
+    `primitive` is linear in its first `linear(spec)` operands. `transposed` takes the cotangents,
+    and then the same remaining operands and parameters.
     """
 
     def transpose(cotangents: Sequence[Any], *operands: Any, **params: Any) -> Any:
@@ -54,9 +59,16 @@ def define_transpose(
 
 
 def define_linear(
-    primitive: Primitive, transposed: Function, twin: Function, linear: Callable[[Any], int] = _one
+    primitive: Primitive,
+    transposed: Function,
+    lax_impl: Function,
+    linear: Callable[[Any], int] = _one,
 ) -> None:
-    """Defines the transpose, and a JVP in which `twin` differentiates the other operands."""
+    """Defines the JVP and the transpose of a primitive that is linear in its first operands.
+
+    The arguments are those of `define_transpose`. Derivatives with respect to the remaining
+    operands come from `lax_impl`.
+    """
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
         count = linear(params["spec"])
@@ -67,7 +79,7 @@ def define_linear(
             own = map(ad.instantiate_zeros, tangents[:count])
             terms.append(primitive.bind(*own, *primals[count:], **params))
         if others:
-            function: Function = functools.partial(twin, params["spec"])
+            function: Function = functools.partial(lax_impl, params["spec"])
             if has_sharded_core(list(map(jax.typeof, primals)), params["spec"].core_rank):
                 function = partitioned_by_xla(function, list(map(jax.typeof, results)))
             terms.append(partial_jvp(function, primals, others)[1])
@@ -88,26 +100,26 @@ def apply_differentiably(
     """Returns `primal(*operands)`, under `jax.custom_vjp` if the options ask for it.
 
     Only the first operand and the first `differentiable` results have derivatives.
-    `forward(*operands)` gives the results and what `backward(*dy, *kept)` needs; by default, that
-    is the other operands.
+    `forward(*operands)` returns the results and the residuals, and `backward(*dy, *residuals)`
+    returns `[dx]`. Without `forward`, the residuals are the other operands.
     """
     if not options.uses_custom_vjp():
         return primal(*operands)
 
-    def keep_operands(*operands: jax.Array) -> tuple[Arrays, Arrays]:
+    def with_operands_as_residuals(*operands: jax.Array) -> tuple[Arrays, Arrays]:
         return primal(*operands), operands[1:]
 
-    def pull_back(kept: Arrays, cotangents: Arrays) -> tuple[Any, ...]:
-        [dx] = backward(*cotangents[:differentiable], *kept)
+    def pull_back(residuals: Arrays, cotangents: Arrays) -> tuple[Any, ...]:
+        [dx] = backward(*cotangents[:differentiable], *residuals)
         return checked_for_nan(dx), *[None] * (len(operands) - 1)
 
     wrapped = jax.custom_vjp(primal)
-    wrapped.defvjp(forward or keep_operands, pull_back)
+    wrapped.defvjp(forward or with_operands_as_residuals, pull_back)
     return wrapped(*operands)
 
 
 def differentiable_in_all(operands: Arrays, primal: Function) -> Arrays:
-    """Returns `primal(*operands)`, whose own derivative goes inside `jax.custom_vjp` if asked."""
+    """Like `apply_differentiably`, for a `primal` that JAX differentiates in every operand."""
     if not options.uses_custom_vjp():
         return primal(*operands)
     wrapped = jax.custom_vjp(primal)

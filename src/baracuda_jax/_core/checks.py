@@ -1,9 +1,9 @@
-"""Lets `checkify.float_checks` see what a kernel gives."""
+"""Lets `checkify.float_checks` find NaN in a kernel's results."""
 
 import jax
 import jax.numpy as jnp
 
 
 def checked_for_nan(y: jax.Array) -> jax.Array:
-    """`checkify` looks only at JAX's own primitives, so this adds one that XLA then removes."""
+    """Multiplies by 1, because `checkify` checks only JAX's own primitives. XLA removes it."""
     return jax.lax.mul(y, y.dtype.type(1)) if jnp.issubdtype(y.dtype, jnp.floating) else y

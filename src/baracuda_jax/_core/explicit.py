@@ -1,4 +1,4 @@
-"""Runs a function on arrays whose types say how they are sharded: under explicit mesh axes."""
+"""Helpers for explicit mesh axes, under which an array's type says how it is sharded."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,19 +9,20 @@ import jax
 Function = Callable[..., Sequence[jax.Array]]
 
 
-def names_in(*entries: Any) -> tuple[str, ...]:
-    """The mesh axes in some entries of a `PartitionSpec`."""
+def mesh_axes_in(*entries: Any) -> tuple[str, ...]:
+    """Returns the names of the mesh axes in some entries of a `PartitionSpec`."""
     return tuple(jax.tree.leaves(entries))
 
 
 def shard_count(mesh: Any, entry: Any) -> int:
-    return math.prod(mesh.shape[name] for name in names_in(entry))
+    """Returns the number of shards that one entry of a `PartitionSpec` makes."""
+    return math.prod(mesh.shape[name] for name in mesh_axes_in(entry))
 
 
 def has_sharded_core(types: Sequence[Any], core_rank: int) -> bool:
-    """`core_rank` is that of the first type. All have the same leading axes."""
+    """Whether any of the types has a sharded core axis. `core_rank` is that of the first."""
     leading = types[0].ndim - core_rank
-    return any(names_in(*tuple(each.sharding.spec)[leading:]) for each in types)
+    return any(mesh_axes_in(*tuple(each.sharding.spec)[leading:]) for each in types)
 
 
 def mesh_of(types: Sequence[Any]) -> Any:
@@ -29,7 +30,10 @@ def mesh_of(types: Sequence[Any]) -> Any:
 
 
 def on_each_shard(function: Function, operands: Sequence[Any], out_specs: Any) -> Function:
-    """`operands` are types. It is for lowerings: under `vmap`, it would gather the mapped axis."""
+    """Wraps `function` in `shard_map`, for operands of the given types.
+
+    Use it only while lowering. Under `vmap` it would gather the mapped axis.
+    """
     mesh = mesh_of(operands)
     return jax.shard_map(
         function,
@@ -42,10 +46,10 @@ def on_each_shard(function: Function, operands: Sequence[Any], out_specs: Any) -
 
 
 def partitioned_by_xla(function: Function, results: Sequence[Any]) -> Function:
-    """Frees `function` from JAX's rules for sharded types. `results` are types."""
+    """Runs `function` with the explicit mesh axes made automatic. `results` are its types."""
     axes = results[0].sharding.mesh.explicit_axes
     if not axes:
         return function
     shardings = [each.sharding for each in results]
-    freed: Function = jax.sharding.auto_axes(function, axes=axes, out_sharding=shardings)
-    return freed
+    automatic: Function = jax.sharding.auto_axes(function, axes=axes, out_sharding=shardings)
+    return automatic

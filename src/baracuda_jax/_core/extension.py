@@ -9,7 +9,10 @@ from baracuda_jax import _native
 
 
 def check_ffi_version(built: tuple[int, int]) -> None:
-    """Handlers newer than the runtime register silently, then break the whole CPU backend."""
+    """Refuses an extension that was built for a newer XLA FFI than jaxlib has.
+
+    Its handlers would register without an error, and then break the whole CPU backend.
+    """
     header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()
     major, minor = map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header))
     if built > (major, minor):

@@ -26,7 +26,10 @@ _WHEELS = {
 
 
 def _from_wheel(driver: float) -> str | None:
-    """One that the driver can run: of JAX's own version of CUDA if possible, else the newest."""
+    """Returns the path of an installed NVRTC that the driver can run, or None.
+
+    It prefers the version of CUDA that JAX uses, and then the newest.
+    """
     found = [
         (any(importlib.metadata.distributions(name=plugin)), major, str(file.locate()))
         for major, (wheel, plugin) in _WHEELS.items()
@@ -44,7 +47,10 @@ def _from_wheel(driver: float) -> str | None:
 
 
 def load(driver: float = math.inf) -> tuple[int, int]:
-    """`driver` is a major version. Left to itself, pathfinder takes the newest NVRTC."""
+    """Loads an NVRTC for a driver of this major version, and returns NVRTC's own version.
+
+    The wheels are searched first, because pathfinder takes the newest NVRTC whatever the driver.
+    """
     path = _from_wheel(driver) or pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     return _native.load_nvrtc(str(path))
 
@@ -55,18 +61,18 @@ def load_for_driver() -> Status:
     except RuntimeError:
         return Status()  # nothing can run here, but a program may still be exported for CUDA
     versions = f"CUDA driver {driver}.{rest // 10}"
-    cure = f'`pip install "jax[cuda{min(driver, 13)}]"` installs one that fits this driver.'
+    advice = f'`pip install "jax[cuda{min(driver, 13)}]"` installs one that fits this driver.'
     try:
         major, minor = load(driver)
     except (pathfinder.DynamicLibNotFoundError, OSError, RuntimeError) as error:
-        return Status(versions, f"NVRTC could not be loaded. {cure} The cause: {error}")
+        return Status(versions, f"NVRTC could not be loaded. {advice} The cause: {error}")
     versions += f", NVRTC {major}.{minor}"
     if major > driver:
-        return Status(versions, f"NVRTC {major} is too new for this driver. {cure}")
+        return Status(versions, f"NVRTC {major} is too new for this driver. {advice}")
     return Status(versions)
 
 
-# At import, because an exported or cached program runs without being lowered here.
+# NVRTC is loaded at import, because an exported or cached program runs without being lowered.
 STATUS = load_for_driver()
 
 

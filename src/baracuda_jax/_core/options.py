@@ -1,5 +1,7 @@
 """Settings that change how ops are traced. `jit` keys its cache on them."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import contextlib
 from collections.abc import Iterator
 from typing import Literal, get_args

@@ -1,7 +1,8 @@
-"""Runs a kernel on each shard under automatic mesh axes, unless they shard an axis it needs whole.
+"""Switches between a kernel and a fallback, once XLA has chosen the shardings.
 
-XLA chooses those shardings after lowering. So the program also holds results that are right for any
-sharding, and a callback of the partitioner picks one of the two. The other is dead code.
+Under automatic mesh axes, XLA chooses shardings after lowering, and may shard an axis that a kernel
+needs whole. So the program also computes a fallback result, which is right for any sharding. A
+`custom_partitioning` callback then picks one of the two, and XLA deletes the other as dead code.
 """
 
 import functools
@@ -15,85 +16,98 @@ from jax.interpreters import mlir
 
 from baracuda_jax._core.autodiff import Arrays
 from baracuda_jax._core.explicit import shard_count
-from baracuda_jax._core.sharding import most_shards
+from baracuda_jax._core.sharding import max_shards
 
 OnShard = Callable[[Arrays, Arrays], Arrays]
 
 
 def may_be_partitioned(aval: Any) -> bool:
-    """While tracing. A type need not name the mesh that `jit` will be given."""
+    """Whether automatic mesh axes might shard this type, as far as tracing can tell.
+
+    A type need not name the mesh that `jit` will be given.
+    """
     mesh = aval.sharding.mesh
     return (jax.device_count() if mesh.empty else shard_count(mesh, mesh.auto_axes)) > 1
 
 
 def is_partitioned(ctx: Any) -> bool:
-    """While lowering. An exported program cannot hold a callback."""
+    """Whether the program being lowered has automatic mesh axes and can hold a switch.
+
+    An exported program cannot, because the switch is a Python callback.
+    """
     if ctx.module_context.lowering_parameters.for_export:
         return False
     aval = ctx.avals_in[0]
-    return most_shards(ctx) > 1 and (aval.sharding.mesh.empty or may_be_partitioned(aval))
+    return max_shards(ctx) > 1 and (aval.sharding.mesh.empty or may_be_partitioned(aval))
 
 
-def _rule(is_whole: Sequence[bool], operands: int, results: int) -> str:
-    """All arrays share the axes that may be split. A general result shares all with its own."""
+def _sharding_rule(needs_whole: Sequence[bool], operands: int, results: int) -> str:
+    """Returns Shardy's rule for a switch.
+
+    All arrays have the same factor on an axis that may be split. On the other axes, each result has
+    the factors of its own fallback.
+    """
     factors = [
-        " ".join(f"w{array}_{i}" if whole else f"k{i}" for i, whole in enumerate(is_whole))
+        " ".join(f"w{array}_{i}" if whole else f"k{i}" for i, whole in enumerate(needs_whole))
         for array in range(operands)
     ]
     return f"{', '.join(factors)} -> {', '.join(factors[:results])}"
 
 
-def _parts(sharding: Any, rank: int) -> list[int]:
-    count = sharding.num_devices  # which any sharding divides
+def _shards_per_axis(sharding: Any, rank: int) -> list[int]:
+    count = sharding.num_devices  # any sharding divides an axis of this size
     return [count // size for size in sharding.shard_shape((count,) * rank)]
 
 
-def choose(
-    is_whole: Sequence[bool], on_shard: OnShard, general: Arrays, operands: Arrays
+def switch_on_sharding(
+    needs_whole: Sequence[bool], on_shard: OnShard, fallback: Arrays, operands: Arrays
 ) -> Arrays:
-    """Gives `general`, or `on_shard(general, operands)`, which may use only the types of `general`.
+    """Returns `on_shard(fallback, operands)`, or `fallback` if an axis in `needs_whole` is sharded.
 
-    All arrays have an axis for each entry of `is_whole`. Lower this with `lower_choice`.
+    `needs_whole` has a flag for each axis, and all arrays have that many axes. `on_shard` runs on
+    each shard, and may read only the shapes and dtypes of `fallback`. Lower this with
+    `lower_switch`.
     """
-    if any(size >= 2**31 for array in (*general, *operands) for size in array.shape):
-        return general  # JAX 0.10.2 cannot parse a sharding rule with such an axis
-    count, rank = len(general), len(is_whole)
+    if any(size >= 2**31 for array in (*fallback, *operands) for size in array.shape):
+        return fallback  # JAX 0.10.2 cannot parse a sharding rule with such an axis
+    count, rank = len(fallback), len(needs_whole)
     has_x64 = jax.enable_x64.value  # the callback runs later, in the compiler
 
-    def take_general(*arrays: jax.Array) -> Arrays:
+    def take_fallback(*arrays: jax.Array) -> Arrays:
         return arrays[:count]
 
     def take_native(*arrays: jax.Array) -> Arrays:
-        no_mesh = jax.sharding.AbstractMesh((), ())  # the caller's does not describe a shard
+        no_mesh = jax.sharding.AbstractMesh((), ())  # the caller's mesh is not a shard's
         with jax.enable_x64(has_x64), jax.sharding.use_abstract_mesh(no_mesh):
             return tuple(on_shard(arrays[:count], arrays[count:]))
 
     def partition(mesh: Any, arrays: Sequence[Any], results: Sequence[Any]) -> Any:
         own = tuple(each.sharding for each in arrays)
         given = [*(each.sharding for each in results), *own]
-        parts = [_parts(each, rank) for each in given]
-        if any(whole and each[i] > 1 for each in parts for i, whole in enumerate(is_whole)):
-            return mesh, take_general, own[:count], own
+        parts = [_shards_per_axis(each, rank) for each in given]
+        if any(whole and each[i] > 1 for each in parts for i, whole in enumerate(needs_whole)):
+            return mesh, take_fallback, own[:count], own
         finest = given[parts.index(max(parts, key=math.prod))]
         return mesh, take_native, (finest,) * count, (finest,) * len(own)
 
-    choice: Any = custom_partitioning(take_general)
-    choice.def_partition(
+    switch: Any = custom_partitioning(take_fallback)
+    switch.def_partition(
         partition,
-        # This is for GSPMD, where Shardy takes the rule.
+        # GSPMD asks this callback for the results' sharding. Shardy reads the rule.
         lambda _, arrays, __: tuple(each.sharding for each in arrays[:count]),
         decode_shardings=False,
-        sharding_rule=_rule(is_whole, count + len(operands), count),
+        sharding_rule=_sharding_rule(needs_whole, count + len(operands), count),
     )
-    chosen: Arrays = choice(*general, *operands)
+    chosen: Arrays = switch(*fallback, *operands)
     return chosen
 
 
-def lower_choice(ctx: Any, function: OnShard, general: Any, operands: Any) -> Any:
-    """Lowers `function(general, operands)`, which calls `choose`.
+def lower_switch(ctx: Any, function: OnShard, fallback: Any, operands: Any) -> Any:
+    """Lowers `function(fallback, operands)`, which calls `switch_on_sharding`.
 
-    `custom_partitioning` needs a list of devices, of which only the length counts here. JAX gives
-    the true one only to programs that it then refuses to export for an `AbstractMesh`.
+    `custom_partitioning` needs a list of devices, but only its length matters here. So this passes
+    a dummy list. Asking JAX for the real one would make it refuse to export the program for an
+    `AbstractMesh`.
     """
     axes = ctx.module_context.axis_context
     count = axes.mesh.size if isinstance(axes, mlir.SPMDAxisContext) else axes.num_devices
@@ -102,13 +116,13 @@ def lower_choice(ctx: Any, function: OnShard, general: Any, operands: Any) -> An
         module_context=ctx.module_context.replace(axis_context=axes),
         avals_in=[*ctx.avals_out, *ctx.avals_in],
     )
-    first = len(general)
+    first = len(fallback)
     lower = mlir.lower_fun(lambda *arrays: function(arrays[:first], arrays[first:]))
-    return lower(ctx, *general, *operands)
+    return lower(ctx, *fallback, *operands)
 
 
-def unless_sharded(ctx: Any, axes: Sequence[int], results: Any, general: Any) -> Any:
-    """Lowers to `results`, or to `general` if one of these axes turns out to be sharded."""
-    is_whole = [axis in axes for axis in range(ctx.avals_out[0].ndim)]
-    choice = functools.partial(choose, is_whole, lambda _, own: own)
-    return lower_choice(ctx.replace(avals_in=ctx.avals_out), choice, general, results)
+def unless_sharded(ctx: Any, axes: Sequence[int], results: Any, fallback: Any) -> Any:
+    """Lowers to `results`, or to `fallback` if one of these axes turns out to be sharded."""
+    needs_whole = [axis in axes for axis in range(ctx.avals_out[0].ndim)]
+    switch = functools.partial(switch_on_sharding, needs_whole, lambda _, own: own)
+    return lower_switch(ctx.replace(avals_in=ctx.avals_out), switch, fallback, results)

@@ -1,12 +1,12 @@
-"""Tells XLA that a native call splits along its leading axes and needs the others whole.
+"""Tells XLA that it may split an FFI call along its leading axes, and must gather the others.
 
-`explicit.py` keeps other axes sharded where types say that they are, and `axis_order.py` where
-they do not.
+`explicit.py` and `axis_order.py` keep core axes sharded too, under explicit and under automatic
+mesh axes.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +18,27 @@ from baracuda_jax._core import explicit
 # JAX 0.10.2 parses a factor's size as an int32. Each factor here has an axis to itself, and Shardy
 # needs true sizes only to divide one axis among several.
 _LARGEST_FACTOR = 2**30
-_COPIED_BYTES = 2**20  # of a shared operand, for each device, unless that is less than one copy
+_MAX_COPIED_BYTES = 2**20  # of a broadcast operand on each device; one copy is always allowed
+
+
+class Call(NamedTuple):
+    """An FFI call that is being lowered."""
+
+    target: str
+    ctx: Any
+    operands: Sequence[Any]
+    attributes: dict[str, Any]
+    leading: int  # the number of leading axes along which XLA may split it
 
 
 def leading_shape(types: Sequence[Any], core_rank: int) -> tuple[int, ...]:
-    """An operand of size 1 along a leading axis is shared by all its indices."""
+    """Returns the sizes of the leading axes, after broadcasting."""
     count = types[0].ndim - core_rank
     return jnp.broadcast_shapes(*(each.shape[:count] for each in types))
 
 
 def leading_sharding(types: Sequence[Any], core_rank: int) -> Any:
-    """Each leading axis is sharded as in the first operand that spans it."""
+    """Shards each leading axis as in the first operand that is not broadcast along it."""
     owners = [
         next(each for each in types if each.shape[axis] == size).sharding
         for axis, size in enumerate(leading_shape(types, core_rank))
@@ -41,10 +51,11 @@ def leading_sharding(types: Sequence[Any], core_rank: int) -> Any:
 def align_operands(
     operands: Sequence[jax.Array], core_rank: int, cores: Sequence[Sequence[Any]] = ()
 ) -> list[jax.Array]:
-    """Shards every operand's leading axes alike, and its core axes as `cores` says, or not at all.
+    """Gives all operands the same sharding of their leading axes.
 
-    Under explicit mesh axes a gather must be in the program, so that `grad` can undo it. Under
-    `shard_map`, all operands come to vary over the same axes.
+    `cores` lists the mesh axes of each operand's core axes. Core axes that it omits are gathered.
+    Under explicit mesh axes the gather must be traced, so that `grad` can transpose it. Under
+    `shard_map`, the operands are also made to vary over the same mesh axes.
     """
     types = [jax.typeof(operand) for operand in operands]
     common, sizes = leading_sharding(types, core_rank), leading_shape(types, core_rank)
@@ -65,7 +76,8 @@ def align_operands(
     return list(map(aligned, operands, types, cores or [()] * len(types)))
 
 
-def most_shards(ctx: Any) -> int:
+def max_shards(ctx: Any) -> int:
+    """Returns the number of devices that XLA may spread the op over, outside manual mesh axes."""
     context = ctx.module_context.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
         sizes = context.mesh.shape
@@ -74,43 +86,50 @@ def most_shards(ctx: Any) -> int:
 
 
 def automatic_shards(ctx: Any) -> int:
-    """The most that automatic mesh axes may cut a call into. It is 1 if a size is symbolic."""
+    """Returns how many shards automatic mesh axes may make of a call, or 1 for symbolic sizes."""
     types = *ctx.avals_in, *ctx.avals_out
     if not all(isinstance(size, int) for each in types for size in each.shape):
         return 1
     mesh = next((each.sharding.mesh for each in types if not each.sharding.mesh.empty), None)
-    return most_shards(ctx) if mesh is None else explicit.shard_count(mesh, mesh.auto_axes)
+    return max_shards(ctx) if mesh is None else explicit.shard_count(mesh, mesh.auto_axes)
 
 
 def _splittable_axes(types: Sequence[Any], sizes: Sequence[int], shards: int) -> int:
-    """How many leading axes are worth their copies of the shared operands."""
+    """Returns how many leading axes can be split before the broadcast copies grow too large."""
 
     def is_cheap(aval: Any, count: int) -> bool:
-        shared = [size for own, size in zip(aval.shape, sizes[:count], strict=False) if own != size]
+        broadcast = [
+            size for own, size in zip(aval.shape, sizes[:count], strict=False) if own != size
+        ]
         if shards == 1:  # a program exported for one device may yet be called on many
-            return not shared
-        copies = math.prod(min(s, shards) if isinstance(s, int) else shards for s in shared)
+            return not broadcast
+        copies = math.prod(min(s, shards) if isinstance(s, int) else shards for s in broadcast)
         size = math.prod(aval.shape) * aval.dtype.itemsize
         return copies <= shards or (
-            isinstance(size, int) and copies * size <= shards * _COPIED_BYTES
+            isinstance(size, int) and copies * size <= shards * _MAX_COPIED_BYTES
         )
 
     return max(n for n in range(len(sizes) + 1) if all(is_cheap(aval, n) for aval in types))
 
 
 def splits_every_leading_axis(ctx: Any, core_rank: int) -> bool:
-    """Whether it does so after `copy_shared`."""
+    """Whether XLA can split the call along every leading axis, after `copy_broadcast_operands`."""
     sizes = leading_shape(ctx.avals_in, core_rank)
-    return _splittable_axes(ctx.avals_in, sizes, most_shards(ctx)) == len(sizes)
+    return _splittable_axes(ctx.avals_in, sizes, max_shards(ctx)) == len(sizes)
 
 
-def copy_shared(ctx: Any, operands: Sequence[Any], core_rank: int) -> tuple[Any, Any, int]:
-    """Gives every shard a copy of each shared operand. A kernel reads the first that it gets.
+def copy_broadcast_operands(
+    ctx: Any, operands: Sequence[Any], core_rank: int
+) -> tuple[Any, Any, int]:
+    """Repeats each broadcast operand, so that every shard gets a copy of it.
 
-    XLA splits all operands of a call along the same axes, even where one has size 1. Returns the
-    new lowering context and operands, and the number of leading axes that may be split.
+    XLA splits all operands of a call along the same axes, even where one has size 1. A kernel reads
+    the first copy in its shard.
+
+    Returns:
+      The new lowering context, the new operands, and the number of leading axes that may be split.
     """
-    shards, sizes = most_shards(ctx), leading_shape(ctx.avals_in, core_rank)
+    shards, sizes = max_shards(ctx), leading_shape(ctx.avals_in, core_rank)
     count = _splittable_axes(ctx.avals_in, sizes, shards)
 
     def with_copies(aval: Any) -> Any:
@@ -136,6 +155,7 @@ def _factor_name(number: int) -> str:
 
 
 def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) -> str:
+    """Gives each leading axis a factor that all arrays have, and each other axis its own."""
     sizes = list(results[0].shape[:leading])
 
     def factors(aval: Any) -> str:
@@ -156,11 +176,21 @@ def _shardy_rule(operands: Sequence[Any], results: Sequence[Any], leading: int) 
 def call_attributes(
     operands: Sequence[Any], results: Sequence[Any], leading: int
 ) -> dict[str, Any]:
-    """Without both attributes, XLA gathers the operands on every device."""
+    """Returns the attributes that let GSPMD and Shardy split a call along its leading axes.
+
+    Without both of them, XLA gathers the operands on every device.
+    """
     batch_dims: Any = {"num_batch_dims": str(leading)}
     attributes = {"mhlo.frontend_attributes": mlir.ir_attribute(batch_dims)}
     sizes = [size for aval in (*operands, *results) for size in aval.shape]
-    if all(isinstance(size, int) and size > 0 for size in sizes):  # all that a rule can state
+    if all(isinstance(size, int) and size > 0 for size in sizes):  # a rule can state no others
         rule = _shardy_rule(operands, results, leading)
         attributes["sdy.sharding_rule"] = ir.Attribute.parse(rule)
     return attributes
+
+
+def plain_call(call: Call) -> Any:
+    """Emits a call that XLA may split along its leading axes only."""
+    extra = call_attributes(call.ctx.avals_in, call.ctx.avals_out, call.leading)
+    lower = jax.ffi.ffi_lowering(call.target, extra_attributes=extra)
+    return lower(call.ctx, *call.operands, **call.attributes)

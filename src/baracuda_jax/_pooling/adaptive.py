@@ -1,5 +1,7 @@
 """`adaptive_avg_pool{1,2,3}d` and `adaptive_max_pool{1,2,3}d`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import math
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, cast
@@ -8,15 +10,16 @@ import jax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import NUMBER_TYPES
-from baracuda_jax._pooling.core import run_pool
-from baracuda_jax._pooling.fronts import Front, Planes, of_rank
+from baracuda_jax._pooling.arguments import Planes, PoolFunction
+from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.ranks import of_rank
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import MAX_TAPS, Axis, Windows
 
 OutputSize = SupportsIndex | Sequence[SupportsIndex | None] | None
 
-_MAX_AVERAGED_TAPS = 2**32 - 1  # an average numbers no taps, but its int32 sums must fit 64 bits
-_MAX_PRODUCT = 2**62  # of an axis's size and outputs
+_MAX_AVERAGED_TAPS = 2**32 - 1  # so that a sum of int32 fits in 64 bits
+_MAX_PRODUCT = 2**62  # of an axis's input size and output size
 
 
 def _axis(size: int, outputs: int) -> Axis:
@@ -25,18 +28,19 @@ def _axis(size: int, outputs: int) -> Axis:
 
 
 def _adaptive_windows(planes: Planes, output_size: OutputSize, most_taps: int) -> Windows:
-    front = planes.front
+    function = planes.function
     if 0 in planes.sizes:
         raise ValueError(
-            f"{front.name}: x must have an element on every pooled axis; got shape {planes.shape}"
+            f"{function.name}: x must have an element on every pooled axis; "
+            f"got shape {planes.shape}"
         )
-    argument = front.argument("output_size", output_size)
-    allowed = f"an int, None or a sequence of {front.rank} of them"
+    argument = function.argument("output_size", output_size)
+    allowed = f"an int, None or a sequence of {function.rank} of them"
     outputs = [
         size if part is None else argument.size(part, 1, allowed)
-        for size, part in zip(planes.sizes, argument.per_axis(front.rank, allowed), strict=True)
+        for size, part in zip(planes.sizes, argument.per_axis(function.rank, allowed), strict=True)
     ]
-    planes.require_room(argument, outputs)
+    planes.require_fits(argument, outputs)
     windows = Windows(tuple(map(_axis, planes.sizes, outputs)), planes.channels_last, "adaptive")
     if windows.taps > most_taps or any(a.size * a.outputs > _MAX_PRODUCT for a in windows.axes):
         raise ValueError(
@@ -49,51 +53,58 @@ def _adaptive_windows(planes: Planes, output_size: OutputSize, most_taps: int) -
 
 
 def _adaptive_avg_pool(
-    front: Front, x: ArrayLike, output_size: OutputSize, *, channels_last: bool = False
+    function: PoolFunction, x: ArrayLike, output_size: OutputSize, *, channels_last: bool = False
 ) -> jax.Array:
-    """Averages {rank}-D planes of floats, int8, uint8 or int32 down (or up) to `output_size`.
+    """Averages over {rank}-D windows that are placed so that the result has `output_size`.
 
-    As in PyTorch, output `o` of `O` covers `[floor(o*I/O), ceil((o+1)*I/O))` of an axis of `I`
-    elements. `output_size=1` is global pooling. Rounding is that of `avg_pool{rank}d`.
+    As in PyTorch, along an axis of `I` inputs and `O` outputs, output `o` covers the inputs from
+    `floor(o*I/O)` up to but not including `ceil((o+1)*I/O)`. `output_size=1` is global pooling.
+
+    `x` holds floats, int8, uint8 or int32. Half types are summed in float32 and rounded once.
+    Integers are summed exactly and rounded half to even.
 
     Args:
       x: {shape}
-      output_size: an int for every axis, or one entry for each. `None` keeps an axis.
+      output_size: one int for all pooled axes, or one entry for each. `None` keeps an axis's size.
       {channels_last}
 
     Returns:
       The averages, in the dtype of `x`.
     """
-    x = front.argument("x", x).array(NUMBER_TYPES)
-    planes = front.planes("x", x, channels_last)
+    x = function.argument("x", x).array(NUMBER_TYPES)
+    planes = function.planes("x", x, channels_last)
     windows = _adaptive_windows(planes, output_size, _MAX_AVERAGED_TAPS)
-    return cast(jax.Array, run_pool(front, x, windows, Reducer("average")))
+    return cast(jax.Array, run_pool(function, x, windows, Reducer("average")))
 
 
 def _adaptive_max_pool(
-    front: Front,
+    function: PoolFunction,
     x: ArrayLike,
     output_size: OutputSize,
     *,
     channels_last: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """Takes maxima of {rank}-D planes of floats, int8, uint8 or int32, leaving `output_size`.
+    """Takes the maxima of {rank}-D windows that are placed so that the result has `output_size`.
 
-    The windows are those of `adaptive_avg_pool{rank}d`, and the winners those of `max_pool{rank}d`.
+    As in PyTorch, along an axis of `I` inputs and `O` outputs, output `o` covers the inputs from
+    `floor(o*I/O)` up to but not including `ceil((o+1)*I/O)`. `output_size=1` is global pooling.
+
+    `x` holds floats, int8, uint8 or int32. NaN propagates. Among equal maxima, the first in
+    row-major order gets the whole gradient.
 
     Args:
       x: {shape}
-      output_size: an int for every axis, or one entry for each. `None` keeps an axis.
+      output_size: one int for all pooled axes, or one entry for each. `None` keeps an axis's size.
       {channels_last}
       {return_indices}
 
     Returns:
       The maxima, in the dtype of `x`; with `return_indices`, the pair `(maxima, indices)`.
     """
-    x = front.argument("x", x).array(NUMBER_TYPES)
-    windows = _adaptive_windows(front.planes("x", x, channels_last), output_size, MAX_TAPS)
-    return run_pool(front, x, windows, Reducer("max"), return_indices=return_indices)
+    x = function.argument("x", x).array(NUMBER_TYPES)
+    windows = _adaptive_windows(function.planes("x", x, channels_last), output_size, MAX_TAPS)
+    return run_pool(function, x, windows, Reducer("max"), return_indices=return_indices)
 
 
 adaptive_avg_pool1d = of_rank(_adaptive_avg_pool, 1)

@@ -1,19 +1,22 @@
 """`avg_pool1d`, `avg_pool2d` and `avg_pool3d`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 from typing import cast
 
 import jax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import NUMBER_TYPES, Sizes
-from baracuda_jax._pooling.core import run_pool
-from baracuda_jax._pooling.fronts import Front, of_rank
+from baracuda_jax._pooling.arguments import PoolFunction
+from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.ranks import of_rank
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.strided import Padding, strided_windows
 
 
 def _avg_pool(
-    front: Front,
+    function: PoolFunction,
     x: ArrayLike,
     window: Sizes,
     stride: Sizes | None = None,
@@ -42,15 +45,15 @@ def _avg_pool(
     Returns:
       The averages, in the dtype of `x`.
     """
-    x = front.argument("x", x).array(NUMBER_TYPES)
-    planes = front.planes("x", x, channels_last)
+    x = function.argument("x", x).array(NUMBER_TYPES)
+    planes = function.planes("x", x, channels_last)
     windows = strided_windows(planes, window, stride, padding, dilation, ceil_mode)
     reducer = Reducer(
         "average",
-        count_include_pad=front.argument("count_include_pad", count_include_pad).flag(),
-        divisor=None if divisor is None else front.argument("divisor", divisor).divisor(),
+        count_include_pad=function.argument("count_include_pad", count_include_pad).flag(),
+        divisor=None if divisor is None else function.argument("divisor", divisor).divisor(),
     )
-    return cast(jax.Array, run_pool(front, x, windows, reducer))
+    return cast(jax.Array, run_pool(function, x, windows, reducer))
 
 
 avg_pool1d = of_rank(_avg_pool, 1)

@@ -1,5 +1,7 @@
 """`fractional_max_pool1d`, `fractional_max_pool2d` and `fractional_max_pool3d`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,34 +11,35 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, NUMBER_TYPES, Argument, Sizes, exactly_one
-from baracuda_jax._pooling.core import run_pool
-from baracuda_jax._pooling.fronts import Front, Planes, of_rank
+from baracuda_jax._pooling.arguments import Planes, PoolFunction
+from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.ranks import of_rank
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import Axis, Windows
 
 
 def _scaled_sizes(planes: Planes, ratio: Argument) -> tuple[int, ...]:
-    allowed = f"a number above 0 and at most 1, or a sequence of {planes.front.rank}"
-    ratios = [ratio.real(part, allowed) for part in ratio.per_axis(planes.front.rank, allowed)]
+    allowed = f"a number above 0 and at most 1, or a sequence of {planes.function.rank}"
+    ratios = [ratio.real(part, allowed) for part in ratio.per_axis(planes.function.rank, allowed)]
     if not all(0 < each <= 1 for each in ratios):
         raise ValueError(ratio.must_be(allowed))
     return tuple(math.floor(size * each) for size, each in zip(planes.sizes, ratios, strict=True))
 
 
 def _fractional_windows(planes: Planes, window: Sizes, given: Argument) -> Windows:
-    front = planes.front
+    function = planes.function
     if max(planes.sizes) > MAX_SIZE:
         raise ValueError(
-            f"{front.name}: x must have at most 2**31 - 1 elements on a pooled axis; "
+            f"{function.name}: x must have at most 2**31 - 1 elements on a pooled axis; "
             f"got shape {planes.shape}"
         )
-    widths = front.window(window)
+    widths = function.window(window)
     is_ratio = given.name == "output_ratio"
-    outputs = _scaled_sizes(planes, given) if is_ratio else given.positive_sizes(front.rank)
+    outputs = _scaled_sizes(planes, given) if is_ratio else given.positive_sizes(function.rank)
     axes = tuple(map(Axis, planes.sizes, outputs, widths))
     if not all(1 <= axis.outputs <= axis.size - axis.window + 1 for axis in axes):
         raise ValueError(
-            f"{front.name}: {given.name} must give from 1 to size - window + 1 outputs on every "
+            f"{function.name}: {given.name} must give from 1 to size - window + 1 outputs on every "
             f"axis; got {given.value!r}, which gives {outputs} for sizes {planes.sizes} and window "
             f"{widths}"
         )
@@ -44,13 +47,13 @@ def _fractional_windows(planes: Planes, window: Sizes, given: Argument) -> Windo
 
 
 def _samples(planes: Planes, given: Argument) -> jax.Array:
-    shape = (*planes.unpooled, planes.front.rank)
+    shape = (*planes.unpooled, planes.function.rank)
     if given.name == "key":
         try:
             return jax.random.uniform(given.value, shape, np.float32)
         except (TypeError, ValueError) as error:
             raise TypeError(given.must_be("one key from jax.random.key")) from error
-    if isinstance(given.value, (list, tuple)):  # Python's floats have no width of their own
+    if isinstance(given.value, (list, tuple)):  # Python floats may be rounded to float32
         samples = given.array([jax.dtypes.canonicalize_dtype(float)]).astype(np.float32)
     else:
         samples = given.array([np.dtype(np.float32)])
@@ -61,7 +64,7 @@ def _samples(planes: Planes, given: Argument) -> jax.Array:
 
 
 def _fractional_max_pool(
-    front: Front,
+    function: PoolFunction,
     x: ArrayLike,
     window: Sizes,
     output_size: Sizes | None = None,
@@ -72,20 +75,24 @@ def _fractional_max_pool(
     channels_last: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """Takes the maximum of {rank}-D windows at pseudo-random steps (Graham, 2014).
+    """Takes the maxima of {rank}-D windows at pseudo-random strides (Graham, 2014).
 
-    Each plane has one sample `u` for each axis. In float32, with `r = (I - window) / (O - 1)`,
-    window `o` starts at `trunc((o + u)*r) - trunc(u*r)`, and the last at `I - window`. The input
-    types and the winners are those of `max_pool{rank}d`.
+    Give one of `output_size` and `output_ratio`, and one of `key` and `samples`. Each batch element
+    and channel has one random sample `u` for each pooled axis. Along an axis of `I` inputs and `O`
+    outputs, let `r = (I - window) / (O - 1)`. Window `o` starts at `trunc((o + u)*r) - trunc(u*r)`,
+    computed in float32, and the last one at `I - window`.
+
+    `x` holds floats, int8, uint8 or int32. NaN propagates. Among equal maxima, the first in
+    row-major order gets the whole gradient.
 
     Args:
       x: {shape}
-      window: the window's size. An int stands for every axis, here and below.
-      output_size: the number of windows `O`, with `O + window - 1 <= I`.
-      output_ratio: in place of `output_size`; gives `O = floor(I * output_ratio)`.
-      key: draws `samples` with `jax.random.uniform`.
-      samples: in place of `key`; float32 in `[0, 1)`, of shape `(..., {rank})` or with
-        `channels_last` `(..., C, {rank})`, its last axis in spatial order. Other values are
+      window: the window's size, as one int for all pooled axes or a sequence with one for each.
+      output_size: the number of windows `O`, given in the same way. It needs `O + window - 1 <= I`.
+      output_ratio: a number or a sequence, which gives `O = floor(I * output_ratio)`.
+      key: a key from `jax.random.key`, with which the samples are drawn.
+      samples: float32 in `[0, 1)`, of shape `(..., {rank})`, or `(..., C, {rank})` with
+        `channels_last`. The last axis follows the order of the pooled axes. Other values are
         clamped to `[0, 1]`, and NaN counts as 0.
       {channels_last}
       {return_indices}
@@ -93,15 +100,21 @@ def _fractional_max_pool(
     Returns:
       The maxima, in the dtype of `x`; with `return_indices`, the pair `(maxima, indices)`.
     """
-    x = front.argument("x", x).array(NUMBER_TYPES)
-    planes = front.planes("x", x, channels_last)
+    x = function.argument("x", x).array(NUMBER_TYPES)
+    planes = function.planes("x", x, channels_last)
     size = exactly_one(
-        front.argument("output_size", output_size), front.argument("output_ratio", output_ratio)
+        function.argument("output_size", output_size),
+        function.argument("output_ratio", output_ratio),
     )
     windows = _fractional_windows(planes, window, size)
-    source = exactly_one(front.argument("key", key), front.argument("samples", samples))
+    source = exactly_one(function.argument("key", key), function.argument("samples", samples))
     return run_pool(
-        front, x, windows, Reducer("max"), _samples(planes, source), return_indices=return_indices
+        function,
+        x,
+        windows,
+        Reducer("max"),
+        _samples(planes, source),
+        return_indices=return_indices,
     )
 
 

@@ -1,5 +1,7 @@
 """`lp_pool1d`, `lp_pool2d` and `lp_pool3d`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import math
 from typing import cast
 
@@ -7,17 +9,18 @@ import jax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, Sizes
-from baracuda_jax._pooling.core import run_pool
-from baracuda_jax._pooling.fronts import Front, of_rank
+from baracuda_jax._pooling.arguments import PoolFunction
+from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.ranks import of_rank
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.strided import Padding, strided_windows
 
-# Beyond these no norm changes, and within them p and 1/p are normal in float32.
+# p is clamped to this range, so that p and 1/p are normal in float32. No result changes beyond it.
 _SMALLEST_P, _LARGEST_P = 1e-30, 1e30
 
 
 def _lp_pool(
-    front: Front,
+    function: PoolFunction,
     x: ArrayLike,
     window: Sizes,
     stride: Sizes | None = None,
@@ -42,16 +45,16 @@ def _lp_pool(
     Returns:
       The norms, in the dtype of `x`.
     """
-    x = front.argument("x", x).array(FLOAT_TYPES)
-    planes = front.planes("x", x, channels_last)
+    x = function.argument("x", x).array(FLOAT_TYPES)
+    planes = function.planes("x", x, channels_last)
     windows = strided_windows(planes, window, stride, padding, dilation, ceil_mode)
-    argument = front.argument("p", p)
+    argument = function.argument("p", p)
     order = argument.real(p)
     if not order > 0:
         raise ValueError(argument.must_be("above 0"))
     finite = Reducer("lp", p=min(max(order, _SMALLEST_P), _LARGEST_P))
     reducer = Reducer("abs_max") if order == math.inf else finite
-    return cast(jax.Array, run_pool(front, x, windows, reducer))
+    return cast(jax.Array, run_pool(function, x, windows, reducer))
 
 
 lp_pool1d = of_rank(_lp_pool, 1)

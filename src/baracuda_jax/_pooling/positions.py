@@ -17,7 +17,7 @@ def largest_index() -> int:
 
 
 def unravel_tap(windows: Windows, tap: jax.Array) -> list[jax.Array]:
-    """A tap's number along each pooled axis."""
+    """Converts a tap's flat number to its number along each pooled axis."""
     numbers: list[jax.Array] = []
     for axis in reversed(windows.axes):
         numbers.insert(0, tap % axis.window)
@@ -34,9 +34,9 @@ def _adaptive_bounds(axis: Axis, output: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def _fractional_starts(axis: Axis, output: jax.Array, sample: jax.Array) -> jax.Array:
     last = axis.size - axis.window
-    step = np.float32(last) / np.float32(max(axis.outputs - 1, 1))
+    spacing = np.float32(last) / np.float32(max(axis.outputs - 1, 1))
     u = jnp.where(sample > 0, jnp.minimum(sample, 1), 0)
-    start = ((output.astype(np.float32) + u) * step).astype(int) - (u * step).astype(int)
+    start = ((output.astype(np.float32) + u) * spacing).astype(int) - (u * spacing).astype(int)
     return jnp.where(output == axis.outputs - 1, last, jnp.minimum(start, last))
 
 
@@ -68,7 +68,7 @@ def tap_positions(
 
 
 def flat_positions(windows: Windows, positions: Sequence[jax.Array]) -> jax.Array:
-    """Within a plane. Steps may wrap; a result that fits is still exact."""
+    """Flattens positions within a plane. A result that fits is exact, even if a term wraps."""
     flat = positions[0]
     for axis, position in zip(windows.axes[1:], positions[1:], strict=True):
         flat = flat * axis.size + position

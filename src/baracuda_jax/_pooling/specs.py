@@ -12,7 +12,10 @@ SELECTING_OPS = ("max", "min", "abs_max")
 
 
 class Reducer(NamedTuple):
-    """`op` is a selecting op, "sum", "sum_squares", "average" or "lp"."""
+    """How a window is reduced. `op` is "sum", "sum_squares", "average", "lp" or a selecting op.
+
+    A selecting op returns one element of the window, which is called its *winner*.
+    """
 
     op: str
     propagate_nan: bool = True
@@ -30,10 +33,12 @@ class Reducer(NamedTuple):
 
     @property
     def needs_norms(self) -> bool:
+        """Whether the derivative reads the forward result."""
         return self.op == "lp" and self.p != 1
 
     @property
     def needs_input(self) -> bool:
+        """Whether the derivative reads `x`."""
         return self.op in ("abs_max", "sum_squares", "lp")
 
     def attributes(self) -> dict[str, Any]:
@@ -48,26 +53,30 @@ class Reducer(NamedTuple):
         return {"op": self.op, **own}
 
 
-class Kept(NamedTuple):
-    """What a derivative reads beside the tangent or cotangent. Those not None are its operands."""
+class Residuals(NamedTuple):
+    """What a derivative reads besides the tangent or cotangent. A field that it lacks is None."""
 
-    saved: Any  # offsets, indices or norms
+    saved: Any  # see `PoolSpec.saved`
     x: Any
     samples: Any
 
 
 class PoolSpec(NamedTuple):
-    """`saved` is the array that the forward pass writes beside `y`, or that a derivative reads.
+    """Describes a pool, or one of its derivatives.
 
-    An offset is the tap of a window that won, or all ones where none did. Norms are `y` before it
-    is rounded to a half type. Only `max_pool_backward` reads indices.
+    `saved` names an array of the shape of `y`, which the forward pass writes and a derivative
+    reads:
+
+    - "winners" holds each window's *offset*: the tap that won, or all ones if none did.
+    - "norms" holds `y` before it is rounded to a half type.
+    - "indices" holds flat positions in a plane. Only `max_pool_backward` reads these.
     """
 
     windows: Windows
     reducer: Reducer
     input_dtype: DType
     output_dtype: DType
-    saved: Literal["offsets", "indices", "norms"] | None = None
+    saved: Literal["winners", "indices", "norms"] | None = None
 
     @property
     def core_rank(self) -> int:
@@ -87,25 +96,25 @@ class PoolSpec(NamedTuple):
 
     @property
     def float_accumulator(self) -> DType:
-        is_wide = np.dtype(np.float64) in (self.input_dtype, self.output_dtype)
-        return np.dtype(np.float64 if is_wide else np.float32)
+        is_64_bit = np.dtype(np.float64) in (self.input_dtype, self.output_dtype)
+        return np.dtype(np.float64 if is_64_bit else np.float32)
 
-    def kept(self, operands: tuple[Any, ...]) -> Kept:
+    def residuals(self, operands: tuple[Any, ...]) -> Residuals:
+        """Names the operands of a derivative that follow its tangent or cotangent."""
         present = self.saved, self.reducer.needs_input, self.windows.placement == "fractional"
         remaining = iter(operands)
-        return Kept(*(next(remaining) if is_there else None for is_there in present))
+        return Residuals(*(next(remaining) if is_there else None for is_there in present))
 
     def attributes(self) -> dict[str, Any]:
         return {
             **self.windows.attributes(),
             **self.reducer.attributes(),
-            # Our offsets always come from a forward pass, which lets a GPU route them by axes.
-            "saved": "winners" if self.saved == "offsets" else self.saved or "nothing",
+            "saved": self.saved or "nothing",
         }
 
 
 class UnpoolSpec(NamedTuple):
-    """`sizes` are the extents of the plane that the indices point into, and `outputs` their own."""
+    """`sizes` is the shape of a plane that is indexed, and `outputs` that of a plane of indices."""
 
     sizes: tuple[int, ...]
     outputs: tuple[int, ...]

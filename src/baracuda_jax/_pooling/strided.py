@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
-from baracuda_jax._pooling.fronts import Planes
+from baracuda_jax._pooling.arguments import Planes
 from baracuda_jax._pooling.windows import Axis, Windows
 
 Padding = str | SupportsIndex | Sequence[Sizes]
@@ -62,22 +62,22 @@ def strided_windows(
     dilation: Sizes,
     ceil_mode: bool,
 ) -> Windows:
-    front, sizes, rank = planes.front, planes.sizes, planes.front.rank
-    ceil_mode = front.argument("ceil_mode", ceil_mode).flag()
-    widths = front.window(window)
-    steps = widths if stride is None else front.argument("stride", stride).positive_sizes(rank)
-    gaps = front.argument("dilation", dilation).positive_sizes(rank)
+    function, sizes, rank = planes.function, planes.sizes, planes.function.rank
+    ceil_mode = function.argument("ceil_mode", ceil_mode).flag()
+    widths = function.window(window)
+    strides = widths if stride is None else function.argument("stride", stride).positive_sizes(rank)
+    dilations = function.argument("dilation", dilation).positive_sizes(rank)
 
-    unplaced = [Axis(sizes[i], 0, widths[i], steps[i], gaps[i]) for i in range(rank)]
-    pairs = _padding_pairs(front.argument("padding", padding), unplaced)
+    unplaced = [Axis(sizes[i], 0, widths[i], strides[i], dilations[i]) for i in range(rank)]
+    pairs = _padding_pairs(function.argument("padding", padding), unplaced)
     axes = [place_windows(a, *pair, ceil_mode) for a, pair in zip(unplaced, pairs, strict=True)]
     for number, axis in enumerate(axes):
         if axis.outputs < 1:
             raise ValueError(
-                f"{front.name}: window must fit in the padded input; got {window!r}, which leaves "
-                f"no output on pooled axis {number} of shape {planes.shape} (size {axis.size}, "
-                f"padding {pairs[number]}, window extent {axis.extent}, "
+                f"{function.name}: window must fit in the padded input; got {window!r}, which "
+                f"leaves no output on pooled axis {number} of shape {planes.shape} "
+                f"(size {axis.size}, padding {pairs[number]}, window extent {axis.extent}, "
                 f"channels_last={planes.channels_last})"
             )
-    planes.require_room(front.argument("padding", padding), [axis.outputs for axis in axes])
+    planes.require_fits(function.argument("padding", padding), [axis.outputs for axis in axes])
     return Windows(tuple(axes), planes.channels_last, "strided", ceil_mode)

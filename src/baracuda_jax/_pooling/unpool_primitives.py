@@ -8,9 +8,10 @@ import numpy as np
 
 from baracuda_jax._core.autodiff import define_linear
 from baracuda_jax._core.axis_order import Axes
-from baracuda_jax._core.primitive import ResultType, define_primitive
+from baracuda_jax._core.lowering import ResultType
+from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._pooling.lax_impl import unpool
 from baracuda_jax._pooling.specs import UnpoolSpec
-from baracuda_jax._pooling.twin import unpool
 from baracuda_jax._pooling.windows import with_pooled
 
 _INDICES_PER_RANGE = 1024
@@ -37,6 +38,7 @@ def _ranges(spec: UnpoolSpec, _: Any, indices: Any) -> list[ResultType]:
 
 
 def _channels(spec: UnpoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
+    """Returns the kept axes: the channel axis of each array, if the channels are last."""
     rank = operands[0].ndim
     of_scratch = [(rank - spec.core_rank,)] * (len(results) - 1)
     return [*[(rank - 1,)] * 3, *of_scratch] if spec.channels_last else []
@@ -45,7 +47,7 @@ def _channels(spec: UnpoolSpec, operands: Sequence[Any], results: Sequence[Any])
 unpool_p = define_primitive(
     "unpool",
     results=_like_planes,
-    twin=unpool.forward,
+    lax_impl=unpool.forward,
     target="baracuda_unpool_v1",
     cuda_scratch=_ranges,
     kept_axes=_channels,
@@ -53,7 +55,7 @@ unpool_p = define_primitive(
 unpool_backward_p = define_primitive(
     "unpool_backward",
     results=_like_indices,
-    twin=unpool.backward,
+    lax_impl=unpool.backward,
     target="baracuda_unpool_backward_v1",
     cuda_scratch=_ranges,
     kept_axes=_channels,

@@ -1,4 +1,7 @@
-"""Where the windows of a pool lie. `ffi/common/window.h` is the native counterpart."""
+"""Where the windows of a pool lie. `ffi/common/window.h` is the native counterpart.
+
+A *tap* is one position within a window. Taps are numbered in row-major order.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +18,16 @@ def is_too_large(shape: Sequence[Any]) -> bool:
 
 
 def with_pooled(pooled: Sequence[Any], others: Sequence[Any], last: bool) -> tuple[Any, ...]:
-    """`others`, which has an entry for every axis, with those of the pooled axes replaced."""
+    """Replaces the entries of the pooled axes in `others`, which has an entry for every axis.
+
+    `last` says whether a channel axis follows the pooled ones.
+    """
     end = len(others) - last
     return (*others[: end - len(pooled)], *pooled, *others[end:])
 
 
 class Axis(NamedTuple):
-    """Adaptive windows vary in length, and `window` is the longest."""
+    """The windows along one pooled axis. For adaptive ones, `window` is the longest length."""
 
     size: int
     outputs: int
@@ -64,16 +70,16 @@ class Windows(NamedTuple):
             return all(axis.size % axis.outputs == 0 for axis in self.axes)
         return self.placement == "strided"
 
-    def spread(self, pooled: Sequence[Any], others: Sequence[Any]) -> tuple[Any, ...]:
+    def with_pooled(self, pooled: Sequence[Any], others: Sequence[Any]) -> tuple[Any, ...]:
         return with_pooled(pooled, others, self.channels_last)
 
     @property
-    def untouched(self) -> list[int]:
-        """The axes along which each output reads only the input at its own position."""
+    def kept_axes(self) -> list[int]:
+        """The axes that the pool leaves alone: with a window and a stride of 1, and no padding."""
         if self.placement != "strided":
             return []
-        steps = [(a.window, a.stride, a.pad_low, a.pad_high) for a in self.axes]
-        return [i for i, each in enumerate(steps) if each == (1, 1, 0, 0)]
+        settings = [(a.window, a.stride, a.pad_low, a.pad_high) for a in self.axes]
+        return [i for i, each in enumerate(settings) if each == (1, 1, 0, 0)]
 
     def attributes(self) -> dict[str, Any]:
         per_axis = {

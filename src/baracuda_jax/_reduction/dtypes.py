@@ -6,8 +6,10 @@ import numpy as np
 from baracuda_jax._core.arguments import FLOAT_TYPES, DType
 
 BOOL = np.dtype(bool)
-WHOLE_TYPES = tuple(np.dtype(f"{kind}int{bits}") for kind in ("", "u") for bits in (8, 16, 32, 64))
-REDUCIBLE_TYPES = (*FLOAT_TYPES, *WHOLE_TYPES, BOOL)
+ALL_INTEGER_TYPES = tuple(
+    np.dtype(f"{kind}int{bits}") for kind in ("", "u") for bits in (8, 16, 32, 64)
+)
+REDUCIBLE_TYPES = (*FLOAT_TYPES, *ALL_INTEGER_TYPES, BOOL)
 
 
 def default_integer() -> DType:
@@ -15,13 +17,14 @@ def default_integer() -> DType:
 
 
 def widened(dtype: DType) -> DType:
-    """That of a sum or a product."""
+    """Returns the type of a sum or a product of `dtype`."""
     if dtype in FLOAT_TYPES:
         return dtype
     return np.dtype(jax.dtypes.canonicalize_dtype(np.uint64 if dtype.kind == "u" else np.int64))
 
 
 def inexact(dtype: DType) -> DType:
+    """Returns the type of a mean of `dtype`."""
     if dtype in FLOAT_TYPES:
         return dtype
     return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)

@@ -1,4 +1,4 @@
-"""Means and spreads of integers that have more digits than the float that holds the result."""
+"""Means and variances of integers that have more digits than the float of the result."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,11 +15,12 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def would_cancel(op: str, dtype: DType) -> bool:
+    """Whether converting the integers to floats first would lose digits that the result needs."""
     return op in ("mean", "var", "std", "moments") and dtype.kind in "iu" and dtype.itemsize >= 4
 
 
 def _mean_of_64_bits(reduce: Reduce, x: jax.Array, count: int) -> jax.Array:
-    """A sum that wraps has the exact low bits, and a rough mean says how often it wrapped."""
+    """A wrapping sum gives the exact low bits, and a rough mean tells how often it wrapped."""
     [rough], [wrapped] = reduce("mean", x, _FLOAT64), reduce("sum", x, x.dtype)
     size, low = jnp.asarray(count, _FLOAT64), wrapped.astype(_FLOAT64)
     return (low + 2.0**64 * jnp.round((rough * size - low) / 2.0**64)) / size
@@ -30,8 +31,8 @@ def _of_64_bits(reduce: Reduce, op: str, x: jax.Array, count: int) -> Sequence[j
         return [_mean_of_64_bits(reduce, x, count)]
     [least] = reduce("min", x, x.dtype)
     distances = jax.lax.bitcast_convert_type(x - least, np.uint64)
-    [spread] = reduce("std" if op == "std" else "var", distances, _FLOAT64)
-    return [_mean_of_64_bits(reduce, x, count), spread] if op == "moments" else [spread]
+    [result] = reduce("std" if op == "std" else "var", distances, _FLOAT64)
+    return [_mean_of_64_bits(reduce, x, count), result] if op == "moments" else [result]
 
 
 def statistic(
@@ -40,6 +41,6 @@ def statistic(
     """Works in float64, which holds every integer of 32 bits."""
     count = math.prod(x.shape[axis] for axis in axes)
     with jax.enable_x64(True):
-        is_wide = x.dtype.itemsize == 8 and count != 0
-        results = _of_64_bits(reduce, op, x, count) if is_wide else reduce(op, x, _FLOAT64)
+        is_64_bit = x.dtype.itemsize == 8 and count != 0
+        results = _of_64_bits(reduce, op, x, count) if is_64_bit else reduce(op, x, _FLOAT64)
         return [y.astype(dtype) for y in results]

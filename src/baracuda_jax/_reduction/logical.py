@@ -1,5 +1,7 @@
 """`any`, `all` and `count_nonzero`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import jax
 from jax.typing import ArrayLike
 
@@ -8,12 +10,24 @@ from baracuda_jax._reduction.request import Axes, Request
 
 
 def any(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
-    """Whether some element along the axes is not zero, like `jax.numpy.any`. NaN is not zero."""
+    """Tests whether some element along the axes is not zero, like `jax.numpy.any`.
+
+    Args:
+      x: floats, integers or bools. NaN is not zero.
+      axis: an axis, a sequence of axes, or None for all.
+      keepdims: whether reduced axes stay, with size 1.
+    """
     return Request("any", x, axis, keepdims).run("any", BOOL)[0]
 
 
 def all(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
-    """Whether no element along the axes is zero, like `jax.numpy.all`."""
+    """Tests whether no element along the axes is zero, like `jax.numpy.all`.
+
+    Args:
+      x: floats, integers or bools. NaN is not zero.
+      axis: an axis, a sequence of axes, or None for all.
+      keepdims: whether reduced axes stay, with size 1.
+    """
     return Request("all", x, axis, keepdims).run("all", BOOL)[0]
 
 
@@ -21,7 +35,12 @@ def count_nonzero(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) ->
     """Counts the elements along the axes that are not zero, like `jax.numpy.count_nonzero`.
 
     Counts are int32, or int64 under `jax_enable_x64`.
+
+    Args:
+      x: floats, integers or bools. NaN is not zero.
+      axis: an axis, a sequence of axes, or None for all.
+      keepdims: whether reduced axes stay, with size 1.
     """
     request = Request("count_nonzero", x, axis, keepdims)
-    request.require_room(request.count, default_integer())
+    request.require_fits(request.count, default_integer())
     return request.run("count_nonzero", default_integer())[0]

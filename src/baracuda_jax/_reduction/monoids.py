@@ -1,4 +1,4 @@
-"""Recognises an op in the computation and the initial value that `jax.lax`'s reductions take."""
+"""Recognises which op is meant by the `computation` and `init_value` of a `jax.lax` reduction."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ def _identity(op: str, dtype: DType) -> Any:
 
 
 def is_identity(op: str, value: Any, dtype: DType) -> bool:
-    """Like `jax.lax.reduce`, it takes a concrete scalar of any type."""
+    """Whether `value` is known to be the identity of `op`. As in `jax.lax`, any scalar will do."""
     is_scalar = isinstance(value, (int, float, np.generic, np.ndarray, jax.Array))
     if not is_scalar or isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
         return False

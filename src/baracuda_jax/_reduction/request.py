@@ -1,4 +1,4 @@
-"""The arguments that all reductions share, checked."""
+"""Checks of the arguments that all public reductions take."""
 
 import math
 from collections.abc import Sequence, Set
@@ -9,14 +9,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument, DType, as_sequence
-from baracuda_jax._reduction.core import run_reduction
+from baracuda_jax._reduction.dispatch import run_reduction
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 
 Axes = SupportsIndex | Sequence[SupportsIndex] | Set[SupportsIndex] | None
 
 
 def one_axis(argument: Argument, part: Any, shape: tuple[int, ...], allowed: str = "an int") -> int:
-    """`part` is the value or an entry of it."""
+    """Checks an axis, which is the argument or one of its entries, and makes it non-negative."""
     axis, rank = argument.integer(part, allowed), len(shape)
     if not -rank <= axis < rank:
         limits = f"from {-rank} to {rank - 1}" if rank else "None"
@@ -38,7 +38,7 @@ def _axes(argument: Argument, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Request:
-    """One call of the public function `name`."""
+    """The checked arguments of one call of the public function `name`."""
 
     def __init__(self, name: str, x: ArrayLike, axis: Axes, keepdims: bool | None) -> None:
         self.name = name
@@ -57,10 +57,13 @@ class Request:
                 f"reduction has no identity; got shape {self.x.shape} and axes {self.axes}"
             )
 
-    def require_room(
+    def require_fits(
         self, largest: Any, dtype: DType, why: str = "and int64 needs jax_enable_x64"
     ) -> None:
-        """`largest` is the highest index or count. The handler checks a symbolic one."""
+        """Refuses an index or a count of `largest` that overflows `dtype`.
+
+        A symbolic size is checked later, by the FFI handler.
+        """
         if isinstance(largest, int) and largest > np.iinfo(dtype).max:
             raise ValueError(
                 f"{self.name}: the result must fit in {dtype}, {why}; "

@@ -1,5 +1,7 @@
 """`trace` and `reduce_to`, whose axes follow from shapes."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import functools
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -17,7 +19,10 @@ from baracuda_jax._reduction.request import Request, one_axis
 
 
 def _diagonal(x: jax.Array, offset: int) -> jax.Array:
-    """Of the last two axes. A slice keeps any sharding, but its bounds cannot be symbolic."""
+    """Returns a diagonal of the last two axes.
+
+    A slice keeps any sharding, so one is used unless its bounds would be symbolic.
+    """
     *others, rows, columns = x.shape
     row, column = max(-offset, 0), max(offset, 0)
     length = jax.core.max_dim(jax.core.min_dim(rows - row, columns - column), 0)
@@ -31,7 +36,7 @@ def _diagonal(x: jax.Array, offset: int) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _diagonal_sum(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
-    """XLA fuses the steps before the sum into one gather of the diagonal."""
+    """XLA fuses the ops before the sum into one gather of the diagonal."""
     x = jnp.moveaxis(x, (axis1, axis2), (-2, -1))
     if has_sharded_core([jax.typeof(x)], 2):  # each shard masks its own part
         rows, columns = (jax.lax.broadcasted_iota(int, x.shape[-2:], axis) for axis in (0, 1))

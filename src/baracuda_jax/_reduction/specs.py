@@ -10,8 +10,9 @@ from baracuda_jax._core.arguments import DType
 
 Shape = tuple[int, ...]
 
-# The accumulators that a forward pass saves for each output; see ffi/common/axis_reducers.h.
-_STATS = {
+# The differentiable ops, and how many *stats* each has: the numbers that the forward pass saves for
+# each output, for the backward pass to read. ffi/common/axis_reducers.h defines them.
+_NUM_STATS = {
     "sum": 0,
     "mean": 0,
     "prod": 5,
@@ -26,14 +27,20 @@ _STATS = {
 
 
 class ReduceSpec(NamedTuple):
-    """`sample` is the input's shape from its first reduced axis on. `axes` count from the end.
+    """Describes a reduction, or one of its derivatives.
 
-    Results keep the reduced axes, because XLA gathers an operand that has only leading ones.
-    `partition` has the explicit axes of `mesh` that shard the sample's. None is divided no further.
+    Results keep the reduced axes with size 1, because XLA gathers an operand that has only leading
+    axes.
+
+    Attributes:
+      core_shape: the input's shape from its first reduced axis on.
+      axes: the reduced axes, as negative numbers that count from the end.
+      partition: the explicit axes of `mesh` that shard each core axis. It is None for a chunk that
+        must not be split again.
     """
 
     op: str
-    sample: Shape
+    core_shape: Shape
     axes: tuple[int, ...]
     input_dtype: DType
     output_dtype: DType
@@ -44,7 +51,7 @@ class ReduceSpec(NamedTuple):
 
     @property
     def core_rank(self) -> int:
-        return len(self.sample)
+        return len(self.core_shape)
 
     @property
     def is_sharded(self) -> bool:
@@ -52,24 +59,24 @@ class ReduceSpec(NamedTuple):
 
     @property
     def kept_axes(self) -> tuple[int, ...]:
-        """Of the sample, counted from the end."""
+        """The core axes that are not reduced, counted from the end."""
         return tuple(axis for axis in range(-self.core_rank, 0) if axis not in self.axes)
 
     @property
-    def reduced(self) -> int:
-        return math.prod(self.sample[axis] for axis in self.axes)
+    def num_reduced(self) -> int:
+        return math.prod(self.core_shape[axis] for axis in self.axes)
 
     @property
-    def results(self) -> int:
+    def num_results(self) -> int:
         return 2 if self.op == "moments" else 1
 
     @property
-    def stats(self) -> int:
-        return _STATS[self.op]
+    def num_stats(self) -> int:
+        return _NUM_STATS[self.op]
 
     @property
     def is_differentiable(self) -> bool:
-        return self.op in _STATS and jnp.issubdtype(self.input_dtype, jnp.floating)
+        return self.op in _NUM_STATS and jnp.issubdtype(self.input_dtype, jnp.floating)
 
     @property
     def float_accumulator(self) -> DType:
@@ -80,7 +87,7 @@ class ReduceSpec(NamedTuple):
         return tuple(1 if axis in self.axes else size for axis, size in sizes)
 
     def input_shape(self, output_shape: Shape) -> Shape:
-        return (*output_shape[: -self.core_rank], *self.sample)
+        return (*output_shape[: -self.core_rank], *self.core_shape)
 
     def attributes(self) -> dict[str, Any]:
         return {

@@ -1,4 +1,8 @@
-"""Exact fixed-point rescaling, and a matrix product with a chain of steps fused into it."""
+"""Exact fixed-point rescaling, and a matrix product with elementwise steps fused into it.
+
+`rescale` multiplies integers by a `Scaler`, and rounds once. `matmul` and `apply` run a chain of
+steps, such as `Add(bias)` and `Scale(scaler)`, on a product or on an array.
+"""
 
 from baracuda_jax.quant._fused import apply, matmul
 from baracuda_jax.quant._rescaling import rescale, rounding_shift_right, shift_left

@@ -1,17 +1,16 @@
-"""Checks steps against a result, and turns them into a spec and its values."""
+"""Builds a chain: checks each step's arrays, and picks the op that the kernel runs for it."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import Argument, DType
 from baracuda_jax.quant import _operands as operands
-from baracuda_jax.quant import _steps as steps
-from baracuda_jax.quant._deep import MOST_DEPTH
 from baracuda_jax.quant._operands import INT32, Shape, Value
-from baracuda_jax.quant._scaler import Scaler
 from baracuda_jax.quant._specs import (
     ADDITIONS,
     TIES_IN_LAST_VALUE,
@@ -20,13 +19,16 @@ from baracuda_jax.quant._specs import (
     Overflow,
     StepSpec,
 )
-from baracuda_jax.quant._tables import LONGEST_SHIFT, Tables, tables_of, words
-
-MOST_STEPS = 32  # whose values fit in a GPU kernel's arguments
+from baracuda_jax.quant._split_k import MAX_DEPTH
+from baracuda_jax.quant._tables import LONGEST_SHIFT, Tables, int32_table, power_of_two, tables_of
 
 
 class Chain:
-    """The steps of one call, whose result has `shape` and `dtype`."""
+    """The steps of one call, whose result has `shape` and `dtype`.
+
+    The arrays that a step reads are its *values*. The chain tracks a bound on the magnitude of an
+    integer accumulator, so that it can drop the overflow check of a step that cannot overflow.
+    """
 
     def __init__(
         self, function: str, shape: Shape, source: DType, dtype: DType, overflow: str = "saturate"
@@ -37,7 +39,7 @@ class Chain:
         self.wraps = argument.choice(["saturate", "wrap"]) == "wrap"
         if self.wraps and self.is_float:
             raise ValueError(argument.must_be('"saturate" for floats, which cannot wrap'))
-        self._largest = 2**31  # a bound on the accumulator's size
+        self._largest = 2**31  # a bound on the accumulator's magnitude
         self._is_exact = False  # whether additions keep 64 bits
         floats = np.float64 if np.float64 in (source, dtype) else np.float32
         self.accumulator = np.dtype(floats if self.is_float else INT32)
@@ -47,42 +49,26 @@ class Chain:
     def spec(self, **fields: Any) -> ChainSpec:
         return ChainSpec(tuple(self.steps), self.accumulator, self.dtype, self.wraps, **fields)
 
-    def extend(self, given: Sequence[Any], largest: int = 2**31) -> None:
-        """`largest` bounds the size of what the steps start from."""
-        if len(given) > MOST_STEPS:
-            raise ValueError(
-                f"{self.function}: there must be at most {MOST_STEPS} steps; got {len(given)}"
-            )
+    def start_exact(self, largest: int) -> None:
+        """Makes the next additions exact. `largest` bounds the magnitude of the accumulator."""
         self._largest, self._is_exact = largest, True
-        for step in given:
-            self._add(step)
 
-    def _add(self, step: Any) -> None:
-        def argument(field: str) -> Argument:
-            return Argument(self.function, f"{type(step).__name__}'s {field}", getattr(step, field))
+    @property
+    def bound(self) -> int:
+        """A bound on the magnitude of what the next step takes. It is never below int32's."""
+        return 2**31 if self.wraps else max(self._largest, 2**31)
 
-        match step:
-            case steps.Arithmetic():
-                self._append(step.op, self._value(argument("v"), step.op in (Op.MIN, Op.MAX)))
-            case steps.AddOuter():
-                rows, columns = argument("rows"), argument("cols")
-                self._append(
-                    Op.ADD_OUTER,
-                    self.per_row(rows, self._numbers(rows)),
-                    self.per_column(columns, self._numbers(columns)),
-                )
-            case steps.AddMatMul():
-                self._add_product(argument("a"), argument("b"))
-            case steps.ShiftLeft():
-                self.shift_left(int(step.bits))
-            case steps.RoundingShiftRight():
-                self.scale(tables_of(Scaler.from_params(None, step.bits, step.rounding)))
-            case steps.Scale():
-                is_stale = step._tables.has_zeros and self._largest > 2**31 and not self.wraps
-                self.scale(tables_of(step.scaler, self._largest) if is_stale else step._tables)
-            case _:
-                given = Argument(self.function, "each step", step)
-                raise TypeError(given.must_be("one of quant's, such as Add(v) or Scale(scaler)"))
+    def arithmetic(self, op: Op, v: Argument) -> None:
+        value = self._numbers(v, is_bound=op in (Op.MIN, Op.MAX))
+        self._require_fit(v, value.shape, self.shape, "the result's shape")
+        self._append(op, value)
+
+    def add_outer(self, rows: Argument, columns: Argument) -> None:
+        self._append(
+            Op.ADD_OUTER,
+            self.per_row(rows, self._numbers(rows)),
+            self.per_column(columns, self._numbers(columns)),
+        )
 
     def _append(self, op: Op, *values: Value, ties: int = 0) -> None:
         overflow = Overflow.WRAP if self.wraps or self.is_float else self._overflow(op, values)
@@ -90,7 +76,10 @@ class Chain:
         self.values += values
 
     def _overflow(self, op: Op, values: Sequence[Value]) -> Overflow:
-        """Takes the bound past the step. One that cannot overflow may wrap, which costs least."""
+        """Updates the bound for a new step, and returns how that step handles overflow.
+
+        An addition that cannot overflow is told to wrap, which costs least.
+        """
         self._is_exact &= op in ADDITIONS
         if op in ADDITIONS:
             self._largest = min(self._largest + _largest_term(op, values), 2**63 - 1)
@@ -110,7 +99,7 @@ class Chain:
         return self._as_floats(operands.numbers(argument))
 
     def _as_floats(self, value: Value) -> Value:
-        """Kernels widen narrower floats themselves."""
+        """Converts to the accumulator's type, except narrower floats, which the kernels widen."""
         if operands.is_float(value.dtype) and value.dtype.itemsize <= self.accumulator.itemsize:
             return value
         with np.errstate(over="ignore"):
@@ -122,11 +111,6 @@ class Chain:
                 f"{self.function}: {argument.name} must broadcast to {target}, {what}; "
                 f"got shape {shape}"
             )
-
-    def _value(self, argument: Argument, is_bound: bool) -> Value:
-        value = self._numbers(argument, is_bound)
-        self._require_fit(argument, value.shape, self.shape, "the result's shape")
-        return value
 
     def per_row(self, argument: Argument, value: Value) -> Value:
         rows = self.shape[-2:-1] if value.ndim == 1 else (*self.shape[:-1], 1)
@@ -140,13 +124,13 @@ class Chain:
 
     def require_depth(self, argument: Argument, a: Value) -> None:
         depth = a.shape[-1]
-        if not (self.is_float or self.wraps) and isinstance(depth, int) and depth > MOST_DEPTH:
+        if not (self.is_float or self.wraps) and isinstance(depth, int) and depth > MAX_DEPTH:
             raise ValueError(
                 f"{self.function}: {argument.name} must have at most 2**31 - 1 columns for an "
                 f"exact product; got shape {a.shape}"
             )
 
-    def _add_product(self, a: Argument, b: Argument) -> None:
+    def add_product(self, a: Argument, b: Argument) -> None:
         left, right, shape = operands.factors(a, b)
         if operands.is_float(left.dtype) != self.is_float:
             raise TypeError(
@@ -176,13 +160,16 @@ class Chain:
 
     def shift_left(self, bits: int) -> None:
         if bits == 31 and not (self.is_float or self.wraps):  # the factor is no int32
-            self.scale(tables_of(Scaler(2.0**bits)))
+            self.scale(tables_of(power_of_two(bits)))
             return
-        factor = np.array(2**bits, self.accumulator) if self.is_float else words([2**bits])
+        factor = np.array(2**bits, self.accumulator) if self.is_float else int32_table([2**bits])
         self._append(Op.MUL, factor)
 
+    def shift_right(self, bits: int, rounding: str) -> None:
+        self.scale(tables_of(power_of_two(-bits, rounding)))
+
     def scale(self, tables: Tables, axis: int = -1, zero_point: Value | None = None) -> None:
-        """The zero point is added to the exact product, before that saturates or wraps."""
+        """Appends a scaling. The zero point is added before the result saturates or wraps."""
         shape = self.along("scaler", tables.length, axis)
 
         def placed(*each: Value) -> list[Value]:
@@ -194,7 +181,7 @@ class Chain:
             return
         rules = placed(tables.ties) if tables.ties.ndim else []
         ties = TIES_IN_LAST_VALUE if rules else int(tables.ties)
-        added = words([0]) if zero_point is None else zero_point
+        added = int32_table([0]) if zero_point is None else zero_point
         # Saturating takes twice the arithmetic, and most scales cannot overflow.
         is_tiny = tables.saturating[1].max(initial=0) > LONGEST_SHIFT
         may_overflow = 2**31 * tables.largest + _largest_magnitude(added) > 2**31 - 1
@@ -209,9 +196,18 @@ class Chain:
             self._append(Op.ADD, zero_point)
 
 
+def elementwise_chain(
+    function: str, x: ArrayLike, dtype: DTypeLike | None = None, overflow: str = "saturate"
+) -> tuple[jax.Array, Chain]:
+    """Checks `x`, and returns it with an empty chain whose result has its shape."""
+    array = operands.initial_accumulator(Argument(function, "x", x))
+    result = operands.result_type(function, dtype, array.dtype, array.dtype)
+    return array, Chain(function, array.shape, array.dtype, result, overflow)
+
+
 def largest_product(a: Value) -> int:
-    """Of a row of bytes and a column, with any zero points."""
-    return 255 * 255 * (a.shape[-1] if isinstance(a.shape[-1], int) else MOST_DEPTH)
+    """Bounds a row of `a` times a column of bytes, whatever their zero points."""
+    return 255 * 255 * (a.shape[-1] if isinstance(a.shape[-1], int) else MAX_DEPTH)
 
 
 def _largest_term(op: Op, values: Sequence[Value]) -> int:

@@ -1,5 +1,7 @@
 """Chains of steps, on an accumulator or on a product of matrices."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 from typing import Literal
 
 import jax
@@ -9,8 +11,8 @@ from jax.typing import ArrayLike, DTypeLike
 from baracuda_jax._core.arguments import Argument
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain, largest_product
-from baracuda_jax.quant._core import run_apply, run_matmul
-from baracuda_jax.quant._steps import Step
+from baracuda_jax.quant._dispatch import run_apply, run_matmul
+from baracuda_jax.quant._steps import Step, add_steps
 
 
 def _chain(
@@ -35,17 +37,19 @@ def apply(
     dtype: DTypeLike | None = None,
     overflow: Literal["saturate", "wrap"] = "saturate",
 ) -> jax.Array:
-    """Runs the steps on `acc` in order, in one pass over it.
+    """Runs a chain of steps, such as `Add(bias)` and `Scale(scaler)`, in one pass over `acc`.
 
     Args:
-      acc: of any shape. Integers are taken as int32, and halves as float32.
-      *steps: up to 32. Their rows and columns are the last two axes of `acc`.
-      dtype: the result's type; by default int32, or the float type of `acc`.
-      overflow: for integers, as in `matmul`, with `acc` in the place of the product.
+      acc: an array of any shape. Integers are taken as int32, and half types as float32.
+      *steps: up to 32 steps, which run in order. Their rows and columns are the last two axes.
+      dtype: the result's type. By default it is int32, or the float type of `acc`.
+      overflow: what happens to integers. With `"saturate"`, the additions and subtractions at the
+        start of the chain are exact. Each later step saturates to int32, and the result to `dtype`.
+        With `"wrap"`, all of these keep their low bits.
     """
-    array = operands.accumulated(Argument("apply", "acc", acc))
+    array = operands.initial_accumulator(Argument("apply", "acc", acc))
     chain = _chain("apply", array.shape, [array], dtype, overflow)
-    chain.extend(steps)
+    add_steps(chain, steps)
     return run_apply(chain.spec(), array, chain.values)
 
 
@@ -65,13 +69,13 @@ def matmul(
     b_zero_point: ArrayLike = 0,
     overflow: Literal["saturate", "wrap"] = "saturate",
 ) -> jax.Array:
-    """`(a - a_zero_point) @ (b - b_zero_point)`, and then the steps in order.
+    """Computes `(a - a_zero_point) @ (b - b_zero_point)`, and runs a chain of steps on it.
 
     Args:
       a: `(..., m, k)`. int8 and uint8, in any mix, accumulate as integers, and floats in
         float32 or float64.
       b: `(k, n)` or `(..., k, n)`. Leading axes broadcast.
-      *steps: up to 32.
+      *steps: up to 32 steps, such as `Add(bias)` and `Scale(scaler)`, which run in order.
       dtype: the result's type; by default int32, or the operands' float type.
       a_zero_point: for integers: a scalar, or one for each row of `a`, as `(m,)` or `(..., m, 1)`.
       b_zero_point: a scalar, or one for each column of `b`, as `(n,)` or `(..., 1, n)`.
@@ -86,7 +90,7 @@ def matmul(
         chain.per_row(*_zero_point("a_zero_point", a_zero_point, left)),
         chain.per_column(*_zero_point("b_zero_point", b_zero_point, right)),
     )
-    chain.extend(steps, largest_product(left))
+    add_steps(chain, steps, largest_product(left))
     spec = chain.spec(zero_points=tuple(not operands.is_zero(each) for each in zero_points))
     given = [each for each in zero_points if not operands.is_zero(each)]
     return run_matmul(spec, left, right, given, chain.values)

@@ -10,7 +10,7 @@ from baracuda_jax._core.arguments import FLOAT_TYPES, Argument, DType
 
 INT32 = np.dtype(np.int32)
 BYTE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
-WORD_TYPES = (*BYTE_TYPES, np.dtype(np.int16), np.dtype(np.uint16), INT32)
+NARROW_INT_TYPES = (*BYTE_TYPES, np.dtype(np.int16), np.dtype(np.uint16), INT32)
 
 Shape = tuple[int, ...]
 # Values from the host stay NumPy arrays, so that a trace can still read them.
@@ -26,7 +26,7 @@ def _is_integer(dtype: Any) -> bool:
 
 
 def is_zero(value: Value) -> bool:
-    """Whether that is known without waiting for a device."""
+    """Whether the value is known to be all zeros, without reading it from a device."""
     return isinstance(value, np.ndarray) and not value.any()
 
 
@@ -55,9 +55,10 @@ def require_zero(argument: Argument, what: str) -> Value:
 def integers(
     argument: Argument, within: DType = INT32, context: str = "", saturate: bool = False
 ) -> Value:
-    """An array of one of `WORD_TYPES`, whose values must fit `within`.
+    """Checks for integers that fit in `within`, and returns them in one of `NARROW_INT_TYPES`.
 
-    Traced ones cannot be checked. Those of a wider type wrap to int32, or `saturate`.
+    Traced values cannot be checked. If their type is wider than int32, they wrap to it, or are
+    clamped with `saturate`.
     """
     value = numbers(argument)
     if not _is_integer(value.dtype):
@@ -66,20 +67,20 @@ def integers(
         value, limits = np.asarray(value), np.iinfo(within)
         if ((value < limits.min) | (value > limits.max)).any():
             raise ValueError(argument.must_be(f"from {limits.min} to {limits.max}, as {within} is"))
-    if value.dtype in WORD_TYPES:
+    if value.dtype in NARROW_INT_TYPES:
         return value
     if saturate and value.dtype.itemsize >= INT32.itemsize:
         value = value.clip(max(np.iinfo(value.dtype).min, -(2**31)), 2**31 - 1)
     return value.astype(INT32)
 
 
-def accumulated(argument: Argument) -> jax.Array:
-    """The array that a chain starts from. Wide integers become int32, if they are known to fit."""
+def initial_accumulator(argument: Argument) -> jax.Array:
+    """Checks the array that a chain starts from. Concrete integers that fit become int32."""
     value = numbers(argument)
     if _is_integer(value.dtype) and not isinstance(value, jax.core.Tracer):
         value = integers(argument)
     checked = Argument(argument.function, argument.name, value)
-    return checked.array(WORD_TYPES + FLOAT_TYPES, ", so convert it with astype")
+    return checked.array(NARROW_INT_TYPES + FLOAT_TYPES, ", so convert it with astype")
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
@@ -107,5 +108,5 @@ def result_type(function: str, dtype: Any, source: DType, default: DType) -> DTy
     """`source` is the type of what the chain starts from."""
     if dtype is None:
         return default
-    allowed = FLOAT_TYPES if is_float(source) else WORD_TYPES
+    allowed = FLOAT_TYPES if is_float(source) else NARROW_INT_TYPES
     return Argument(function, "dtype", dtype).dtype(allowed, f" for {source} input")

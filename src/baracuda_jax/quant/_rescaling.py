@@ -1,5 +1,7 @@
 """Multiplying by a scaler or a power of two."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 from typing import Literal, SupportsIndex
 
 import jax
@@ -7,19 +9,11 @@ from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import Argument
 from baracuda_jax.quant import _operands as operands
-from baracuda_jax.quant._chain import Chain
-from baracuda_jax.quant._core import run_apply
-from baracuda_jax.quant._scaler import Rounding, Scaler, Scalers, checked_rounding, checked_scalers
+from baracuda_jax.quant._chain import Chain, elementwise_chain
+from baracuda_jax.quant._dispatch import run_apply
+from baracuda_jax.quant._scaler import Rounding, Scalers, checked_rounding, checked_scalers
 from baracuda_jax.quant._steps import checked_bits
 from baracuda_jax.quant._tables import tables_of
-
-
-def _start(
-    function: str, x: ArrayLike, dtype: DTypeLike | None = None, overflow: str = "saturate"
-) -> tuple[jax.Array, Chain]:
-    array = operands.accumulated(Argument(function, "x", x))
-    result = operands.result_type(function, dtype, array.dtype, array.dtype)
-    return array, Chain(function, array.shape, array.dtype, result, overflow)
 
 
 def _zero_point(chain: Chain, given: ArrayLike, axis: int) -> operands.Value | None:
@@ -54,7 +48,7 @@ def rescale(
       dtype: the result's type; by default that of `x`. Integers give integers, and floats floats.
       overflow: `"saturate"` gives the nearest value of `dtype`, and `"wrap"` keeps the low bits.
     """
-    array, chain = _start("rescale", x, dtype, overflow)
+    array, chain = elementwise_chain("rescale", x, dtype, overflow)
     rank = max(array.ndim, 1)
     from_end = Argument("rescale", "axis", axis).bounded(-rank, rank - 1) % rank - rank
     tables = tables_of(checked_scalers("rescale", scaler))
@@ -63,8 +57,13 @@ def rescale(
 
 
 def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
-    """`x * 2**bits`, for 0 to 31 bits. Integers wrap, as with `<<`."""
-    array, chain = _start("shift_left", x)
+    """Returns `x * 2**bits`, in the dtype of `x`. Integers wrap, as with `<<`.
+
+    Args:
+      x: int8, uint8, int16, uint16, int32 or floats.
+      bits: from 0 to 31, known while tracing.
+    """
+    array, chain = elementwise_chain("shift_left", x)
     given = jax.dtypes.canonicalize_dtype(getattr(x, "dtype", array.dtype))
     if given in ("uint32", "int64", "uint64"):  # as int32, they would wrap where `<<` does not
         raise TypeError(
@@ -78,9 +77,16 @@ def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
 def rounding_shift_right(
     x: ArrayLike, bits: SupportsIndex, rounding: Rounding = "even"
 ) -> jax.Array:
-    """`x / 2**bits`, for 0 to 31 bits. Integers go to the nearest, and `rounding` decides ties."""
+    """Returns `x / 2**bits`, in the dtype of `x`. Integers are rounded to the nearest.
+
+    Args:
+      x: int8, uint8, int16, uint16, int32 or floats.
+      bits: from 0 to 31, known while tracing.
+      rounding: where a result halfway between two integers goes: towards `"zero"`, `"away"` from
+        it, towards `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
+    """
     function = "rounding_shift_right"
-    array, chain = _start(function, x)
+    array, chain = elementwise_chain(function, x)
     checked_rounding(function, rounding)
-    chain.scale(tables_of(Scaler.from_params(None, checked_bits(function, bits), rounding)))
+    chain.shift_right(checked_bits(function, bits), rounding)
     return run_apply(chain.spec(), array, chain.values)

@@ -1,5 +1,7 @@
 """A scale as an integer multiplier and a shift."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -11,7 +13,10 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from baracuda_jax._core.arguments import Argument, as_sequence
+from baracuda_jax.quant._chain import elementwise_chain
+from baracuda_jax.quant._dispatch import run_apply
 from baracuda_jax.quant._specs import TIES
+from baracuda_jax.quant._tables import FixedPoint, as_fraction, tables_of
 
 Rounding = Literal["zero", "away", "minus_inf", "plus_inf", "even", "odd"]
 
@@ -34,22 +39,17 @@ def _finite(argument: Argument, part: Any, allowed: str = "a real number") -> fl
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, init=False)
-class Scaler:
-    """An exact factor for integers, decomposed as tract's `Scaler` is.
+class Scaler(FixedPoint):
+    """An exact factor for integers, held as an integer multiplier and a shift, as in tract.
 
     Its value is `mult * 2**-(31 + shift)`, or `2**-shift` where `mult` is None. `x * scaler` is
-    `rescale(x, scaler)`.
+    `rescale(x, scaler)`. A scaler is frozen and hashable, and is static under `jit`.
 
     Args:
       scale: any finite number. It is rounded to float32.
       rounding: where a product halfway between two integers goes: towards `"zero"`, `"away"` from
         it, towards `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
     """
-
-    scale: float
-    mult: int | None
-    shift: int
-    rounding: str
 
     __array_ufunc__ = None  # so that NumPy leaves `array * scaler` to us
 
@@ -66,7 +66,11 @@ class Scaler:
     def from_params(
         cls, mult: SupportsIndex | None, shift: SupportsIndex, rounding: Rounding = "even"
     ) -> Self:
-        """The scaler whose value is exactly `mult * 2**-(31 + shift)`. `mult` is an int32."""
+        """Returns the scaler whose value is exactly `mult * 2**-(31 + shift)`.
+
+        `mult` is any int32, or None for the value `2**-shift`. `rounding` breaks ties, as in
+        `Scaler(...)`.
+        """
         function = "Scaler.from_params"
         if mult is not None:
             mult = Argument(function, "mult", mult).bounded(-(2**31), 2**31 - 1)
@@ -83,9 +87,10 @@ class Scaler:
         return self
 
     def __mul__(self, x: ArrayLike) -> jax.Array:
-        from baracuda_jax.quant._rescaling import rescale  # which imports this module
-
-        return rescale(x, self)
+        """Returns `rescale(x, self)`."""
+        array, chain = elementwise_chain("rescale", x)
+        chain.scale(tables_of(self))
+        return run_apply(chain.spec(), array, chain.values)
 
     __rmul__ = __mul__
 
@@ -93,13 +98,8 @@ class Scaler:
 Scalers = Scaler | SupportsFloat | Sequence[Scaler | SupportsFloat] | NDArray[Any]
 
 
-def as_fraction(scaler: Scaler) -> tuple[int, int]:
-    """Its value is `numerator / 2**bits`."""
-    return (1, scaler.shift) if scaler.mult is None else (scaler.mult, 31 + scaler.shift)
-
-
 def checked_scalers(function: str, scaler: Any) -> Scaler | tuple[Scaler, ...]:
-    """One, or a tuple of them. A plain number stands for its `Scaler`."""
+    """Returns one `Scaler`, or a tuple of them. A plain number stands for its `Scaler`."""
     argument = Argument(function, "scaler", scaler)
 
     def one(part: Any) -> Scaler:

@@ -1,4 +1,4 @@
-"""The static parameters of a chain of steps. The numbers are those of ffi/common/steps.h."""
+"""The static parameters of a chain of steps. The enums match those of ffi/common/steps.h."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -47,6 +47,8 @@ class Overflow(enum.IntEnum):
 
 
 class StepSpec(NamedTuple):
+    """One step as a kernel sees it. `values` is the number of arrays that it reads."""
+
     op: Op
     values: int
     ties: int = 0
@@ -57,10 +59,14 @@ Steps = list[tuple[StepSpec, list[jax.Array]]]
 
 
 class ChainSpec(NamedTuple):
-    """`wrap` is for the narrowing, and for products of matrices.
+    """Describes a chain of steps.
 
-    `zero_points` says whether a and b have one, for a chain that starts with their product. A
-    product that `is_deep` has no steps, and gives the two words of `_deep.py`.
+    Attributes:
+      wrap: whether matrix products and the final narrowing wrap, rather than saturate.
+      zero_points: whether `a` and `b` have one, in a chain that starts with their product.
+      splits_k: whether this is a product with no steps that gives the two words of `_split_k.py`.
+      has_column_parts: whether the columns have been split to make the first leading axis, so that
+        automatic mesh axes can shard them.
     """
 
     steps: tuple[StepSpec, ...]
@@ -68,8 +74,8 @@ class ChainSpec(NamedTuple):
     dtype: DType
     wrap: bool = False
     zero_points: tuple[bool, bool] = (False, False)
-    is_deep: bool = False
-    has_column_parts: bool = False  # as its first leading axis, for automatic mesh axes
+    splits_k: bool = False
+    has_column_parts: bool = False
 
     @property
     def core_rank(self) -> int:
@@ -80,6 +86,7 @@ class ChainSpec(NamedTuple):
         return self.accumulator != np.int32
 
     def with_values(self, values: Sequence[Any]) -> Iterator[tuple[StepSpec, list[Any]]]:
+        """Pairs each step with its own values, taken in order from those of the whole chain."""
         rest = iter(values)
         return ((step, [next(rest) for _ in range(step.values)]) for step in self.steps)
 

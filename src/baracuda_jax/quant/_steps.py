@@ -1,5 +1,7 @@
 """The steps that `matmul` and `apply` take. They are pytrees, whose leaves are their arrays."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -9,9 +11,12 @@ import jax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument
+from baracuda_jax.quant._chain import Chain
 from baracuda_jax.quant._scaler import Rounding, Scaler, Scalers, checked_rounding, checked_scalers
 from baracuda_jax.quant._specs import Op
 from baracuda_jax.quant._tables import Tables, tables_of
+
+MAX_STEPS = 32  # so that their values fit in a GPU kernel's arguments
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -30,12 +35,15 @@ def checked_bits(function: str, bits: Any) -> int:
 
 
 class Step:
-    """One operation on the accumulator, `acc`."""
+    """The base class of the steps that `matmul` and `apply` take.
+
+    A step changes the accumulator `acc`: the product or the array, after the steps before it.
+    """
 
 
 @_step
 class Arithmetic(Step):
-    """`v` broadcasts to the result: a scalar, `(m, 1)`, `(n,)` or a full matrix."""
+    """A step that combines the accumulator with one array, `v`."""
 
     v: ArrayLike
     op: ClassVar[Op]
@@ -43,49 +51,71 @@ class Arithmetic(Step):
 
 @_step
 class Add(Arithmetic):
-    """`acc + v`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `acc + v`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.ADD
 
 
 @_step
 class Sub(Arithmetic):
-    """`acc - v`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `acc - v`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.SUB
 
 
 @_step
 class SubFrom(Arithmetic):
-    """`v - acc`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `v - acc`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.SUB_FROM
 
 
 @_step
 class Mul(Arithmetic):
-    """`acc * v`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `acc * v`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.MUL
 
 
 @_step
 class Min(Arithmetic):
-    """`minimum(acc, v)`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `minimum(acc, v)`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.MIN
 
 
 @_step
 class Max(Arithmetic):
-    """`maximum(acc, v)`"""
+    """A step of `matmul` or `apply` that turns the accumulator into `maximum(acc, v)`.
+
+    `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
+    """
 
     op = Op.MAX
 
 
 @_step
 class AddOuter(Step):
-    """`acc + rows[:, None] * cols`. `rows` is `(m,)` or `(..., m, 1)`."""
+    """A step of `matmul` or `apply` that adds an outer product: `acc + rows[:, None] * cols`.
+
+    For a result of shape `(..., m, n)`, `rows` is a scalar, `(m,)` or `(..., m, 1)`, and `cols` is
+    a scalar, `(n,)` or `(..., 1, n)`.
+    """
 
     rows: ArrayLike
     cols: ArrayLike
@@ -93,7 +123,11 @@ class AddOuter(Step):
 
 @_step
 class AddMatMul(Step):
-    """`acc + a @ b`, with factors as `matmul` takes them."""
+    """A step of `matmul` or `apply` that adds a matrix product: `acc + a @ b`.
+
+    `a` is `(..., m, k)`, and `b` is `(k, n)` or `(..., k, n)`. They hold int8 or uint8 if the
+    accumulator holds integers, and floats otherwise.
+    """
 
     a: ArrayLike
     b: ArrayLike
@@ -101,7 +135,7 @@ class AddMatMul(Step):
 
 @_step
 class ShiftLeft(Step):
-    """`acc * 2**bits`, for 0 to 31 bits."""
+    """A step of `matmul` or `apply` that gives `acc * 2**bits`, for 0 to 31 bits."""
 
     bits: SupportsIndex = dataclasses.field(metadata=_STATIC)
 
@@ -111,7 +145,11 @@ class ShiftLeft(Step):
 
 @_step
 class RoundingShiftRight(Step):
-    """`acc / 2**bits`, for 0 to 31 bits. Integers are rounded as by a `Scaler`."""
+    """A step of `matmul` or `apply` that gives `acc / 2**bits`, for 0 to 31 bits.
+
+    Integers are rounded to the nearest. `rounding` says where a tie goes: towards `"zero"`,
+    `"away"` from it, towards `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
+    """
 
     bits: SupportsIndex = dataclasses.field(metadata=_STATIC)
     rounding: Rounding = dataclasses.field(default="even", metadata=_STATIC)
@@ -125,7 +163,10 @@ class RoundingShiftRight(Step):
 
 @_step
 class Scale(Step):
-    """`acc * scaler`, with one `Scaler` or number, or one for each column."""
+    """A step of `matmul` or `apply` that gives `acc * scaler`. Integers are rounded once.
+
+    `scaler` is a `Scaler` or a number, or a sequence with one for each column.
+    """
 
     scaler: Scaler | Sequence[Scaler] = dataclasses.field(metadata=_STATIC)
 
@@ -134,5 +175,40 @@ class Scale(Step):
 
     @functools.cached_property
     def _tables(self) -> Tables:
-        """Kept, because thousands of scalers take longer to lay out than an eager call does."""
+        """Cached, because converting thousands of scalers takes longer than an eager call does."""
         return tables_of(self.scaler)
+
+
+def _add_step(chain: Chain, step: Any) -> None:
+    def argument(field: str) -> Argument:
+        return Argument(chain.function, f"{type(step).__name__}'s {field}", getattr(step, field))
+
+    match step:
+        case Arithmetic():
+            chain.arithmetic(step.op, argument("v"))
+        case AddOuter():
+            chain.add_outer(argument("rows"), argument("cols"))
+        case AddMatMul():
+            chain.add_product(argument("a"), argument("b"))
+        case ShiftLeft():
+            chain.shift_left(int(step.bits))
+        case RoundingShiftRight():
+            chain.shift_right(int(step.bits), step.rounding)
+        case Scale():
+            # The cached tables round a tiny scale to 0, which is right only within int32.
+            is_stale = step._tables.has_zeros and chain.bound > 2**31
+            chain.scale(tables_of(step.scaler, chain.bound) if is_stale else step._tables)
+        case _:
+            given = Argument(chain.function, "each step", step)
+            raise TypeError(given.must_be("one of quant's, such as Add(v) or Scale(scaler)"))
+
+
+def add_steps(chain: Chain, steps: Sequence[Any], largest: int = 2**31) -> None:
+    """Checks and appends the steps. `largest` bounds the magnitude of what they start from."""
+    if len(steps) > MAX_STEPS:
+        raise ValueError(
+            f"{chain.function}: there must be at most {MAX_STEPS} steps; got {len(steps)}"
+        )
+    chain.start_exact(largest)
+    for step in steps:
+        _add_step(chain, step)

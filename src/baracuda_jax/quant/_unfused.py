@@ -11,14 +11,17 @@ from jax import lax
 from baracuda_jax.quant import _xla_products
 from baracuda_jax.quant._specs import ChainSpec, Op, Steps, StepSpec
 
-# It wraps, so a product that fits comes out right whatever happens on the way.
+# This step wraps, so a final product that fits in int32 is right even if a term overflows.
 _ADD_OUTER = StepSpec(Op.ADD_OUTER, 2)
 
 
 def _signed(
     x: jax.Array, zero_point: jax.Array | None, rank: int
 ) -> tuple[jax.Array, jax.Array | None]:
-    """XLA multiplies unsigned bytes hundreds of times more slowly than signed ones on a GPU."""
+    """Converts uint8 to int8, and moves the zero point to match.
+
+    On a GPU, XLA multiplies unsigned bytes hundreds of times more slowly than signed ones.
+    """
     if x.dtype == np.int8:
         return x, zero_point
     given = jnp.zeros((1,) * rank, np.int32) if zero_point is None else zero_point
@@ -35,9 +38,9 @@ def _product(
 ) -> tuple[jax.Array, Steps]:
     """`a @ b`, and the steps that make it `(a - p) @ (b - q)`."""
     if spec.is_float:
-        return _xla_products.of_floats(a, b, spec.accumulator, is_lowering), []
+        return _xla_products.float_product(a, b, spec.accumulator, is_lowering), []
     (a, p), (b, q) = _signed(a, p, a.ndim), _signed(b, q, a.ndim)
-    acc, steps = _xla_products.of_bytes(a, b)
+    acc, steps = _xla_products.int8_product(a, b)
     if p is not None:
         steps.append((_ADD_OUTER, [-p, b.sum(-2, np.int32)]))
     if q is not None:

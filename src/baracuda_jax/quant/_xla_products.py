@@ -1,4 +1,4 @@
-"""Products by XLA, of `(..., k)` by `(..., k, n)`, and when they are the right choice."""
+"""Matrix products of `(..., k)` by `(..., k, n)` that XLA computes, and when to prefer them."""
 
 import functools
 import math
@@ -11,19 +11,19 @@ from jax import lax
 
 from baracuda_jax.quant._specs import Op, Steps, StepSpec
 
-_EXACT_DEPTH = 1024  # products of int8 whose every partial sum float32 holds
-_DOUBLED_DEPTH = 2**16 - 1  # products of int8 whose sum int32 holds when doubled
+_EXACT_DEPTH = 1024  # float32 holds any sum of this many products of int8 exactly
+_DOUBLED_DEPTH = 2**16 - 1  # int32 holds twice the sum of this many products of int8
 
 
 class _Sizes(NamedTuple):
-    rows: int  # that share a matrix of b
+    rows: int  # that are multiplied by the same matrix of b
     depth: int
     columns: int
     matrices: int
 
 
 def _sizes(a: Any, b: Any) -> _Sizes | None:
-    """None if one is symbolic."""
+    """Returns the sizes of a product, or None if one of them is symbolic."""
     *leading, depth, columns = b.shape
     rows = math.prod(size for size, of_b in zip(a.shape, leading, strict=False) if of_b == 1)
     sizes = _Sizes(rows, depth, columns, math.prod(leading))
@@ -31,15 +31,17 @@ def _sizes(a: Any, b: Any) -> _Sizes | None:
 
 
 def is_faster_on_cpu(a: Any, b: Any) -> bool:
-    """Whether XLA's product beats the kernel's. docs/design-quant.md has the measurements."""
+    """Whether XLA's product beats the kernel's. docs/design/quant.md has the measurements."""
     sizes = _sizes(a, b)
     if not sizes or a.dtype != b.dtype or a.dtype not in (jnp.bfloat16, jnp.float32, jnp.float64):
         return False
     rows, depth, columns, matrices = sizes
     if rows < 16 or columns == 1 or depth < 64:
         return False
-    is_deep = depth >= max(4 * rows * columns, 4096)  # the kernel gives a whole sum to one thread
-    return (a.dtype == jnp.bfloat16 and matrices == 1) or columns < 16 or is_deep
+    has_long_sums = depth >= max(
+        4 * rows * columns, 4096
+    )  # the kernel gives a whole sum to one thread
+    return (a.dtype == jnp.bfloat16 and matrices == 1) or columns < 16 or has_long_sums
 
 
 def _dot(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
@@ -47,7 +49,7 @@ def _dot(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
     return jnp.einsum("...k,...kn->...n", a, b, precision=precision, preferred_element_type=dtype)
 
 
-def of_floats(a: jax.Array, b: jax.Array, accumulator: Any, is_lowering: bool) -> jax.Array:
+def float_product(a: jax.Array, b: jax.Array, accumulator: Any, is_lowering: bool) -> jax.Array:
     def widened(a: jax.Array, b: jax.Array) -> jax.Array:
         return _dot(a.astype(accumulator), b.astype(accumulator), accumulator)
 
@@ -62,20 +64,20 @@ def of_floats(a: jax.Array, b: jax.Array, accumulator: Any, is_lowering: bool) -
 
 
 def _padded(x: jax.Array, *sizes: int) -> jax.Array:
-    """With zeros, to these sizes of its last axes."""
+    """Pads the last axes with zeros, up to these sizes."""
     wanted = (*x.shape[: -len(sizes)], *sizes)
     return jnp.pad(x, [(0, size - own) for size, own in zip(wanted, x.shape, strict=True)])
 
 
-def cut_inner_axis(
-    a: jax.Array, b: jax.Array, longest: int, most_parts: float = math.inf
+def split_inner_axis(
+    a: jax.Array, b: jax.Array, longest: int, max_parts: float = math.inf
 ) -> tuple[jax.Array, jax.Array]:
-    """`(..., parts, length)` and `(..., parts, length, n)`, padded with zeros."""
+    """Reshapes to `(..., parts, length)` and `(..., parts, length, n)`, padding with zeros."""
     depth, columns = b.shape[-2:]
     parts, length = (depth + longest - 1) // longest, jax.core.min_dim(depth, longest)
-    if isinstance(depth, int):  # even parts need no padded copy
+    if isinstance(depth, int):  # parts that divide the axis evenly need no padded copy
         counts = range(max(parts, 1), 2 * parts + 2)
-        parts = next((n for n in counts if depth % n == 0 and n <= most_parts), parts)
+        parts = next((n for n in counts if depth % n == 0 and n <= max_parts), parts)
         length = -(-depth // parts)
 
     def padded(x: jax.Array, axis: int) -> jax.Array:
@@ -90,23 +92,27 @@ def cut_inner_axis(
 
 def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
     """Multiplies parts of the inner axis in float16, and adds their sums as integers."""
-    a, b = cut_inner_axis(a, b, _EXACT_DEPTH)
+    a, b = split_inner_axis(a, b, _EXACT_DEPTH)
     sums = _dot(a.astype(np.float16), b.astype(np.float16), np.float32)
     return sums.astype(np.int32).sum(-2, np.int32)
 
 
 def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """One of XLA's tilings for int8 on a GPU doubles the result, and it may pick that one.
+    """Multiplies in int8, and detects the rows that XLA gets wrong.
 
-    So each row's first sum is also worked out directly. Where it is 0, which would hide a doubling,
-    a further term adds a mark of 1 to the row. Returns the sums, the doubled rows and the marks.
+    On a GPU, one of XLA's tilings for int8 doubles the result, and XLA may pick it. So each row's
+    first sum is also computed directly, and compared. A sum of 0 would hide the doubling, so such a
+    row gets a *mark*: an extra term that adds 1 to all its sums.
+
+    Returns:
+      The sums, whether each row is doubled, and the marks.
     """
     depth, columns = b.shape[-2:]
     first = (a.astype(np.int32) * b[..., 0].astype(np.int32)).sum(-1, np.int32, keepdims=True)
     marks = (first == 0).astype(np.int8)
-    added, wide = 128 - depth % 128, -(-columns // 4) * 4  # aligned for cuBLAS
+    added, padded_columns = 128 - depth % 128, -(-columns // 4) * 4  # aligned for cuBLAS
     a = jnp.concatenate([a, _padded(marks, added)], axis=-1)
-    widths = [*[(0, 0)] * (b.ndim - 2), (0, wide - columns), (0, added)]
+    widths = [*[(0, 0)] * (b.ndim - 2), (0, padded_columns - columns), (0, added)]
     # Tensor cores need b transposed. Left to XLA, that takes longer than the product does.
     transposed = lax.optimization_barrier(jnp.pad(b.mT, widths, constant_values=1))
     sums = _dot(a, transposed.mT, np.int32)[..., :columns]
@@ -120,8 +126,8 @@ def _is_faster_in_bytes(sizes: _Sizes) -> bool:
     return math.prod(sizes) >= 2**32 and depth >= 256 and rows * columns >= 400 * (rows + columns)
 
 
-def of_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
-    """An accumulator, and the steps that make it the exact product of int8 operands."""
+def int8_product(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
+    """Returns an accumulator, and the steps that turn it into the exact product."""
     sizes = _sizes(a, b)
     if not sizes or not _is_faster_in_bytes(sizes):
         return _through_floats(a, b), []

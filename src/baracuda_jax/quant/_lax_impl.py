@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from baracuda_jax.quant._int64 import Int64, rounded_shift, scaled
 from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, Overflow, StepSpec
-from baracuda_jax.quant._wide import Wide, rounded_shift, scaled
 
 _ARITHMETIC: dict[Op, Callable[..., jax.Array]] = {
     Op.ADD: jnp.add,
@@ -20,21 +20,21 @@ _ARITHMETIC: dict[Op, Callable[..., jax.Array]] = {
 }
 
 
-def _scaled(step: StepSpec, acc: Wide, is_word: bool, values: list[jax.Array]) -> Wide:
+def _scaled(step: StepSpec, acc: Int64, fits_int32: bool, values: list[jax.Array]) -> Int64:
     low, shift, *others = values
     ties = others[-1] if step.ties == TIES_IN_LAST_VALUE else step.ties
     is_short = step.op == Op.SCALE_WRAPPING
-    multiplier = Wide.of(low) if is_short else Wide(others[0], low)
-    if is_word and step.op != Op.SCALE_TINY:
+    multiplier = Int64.of(low) if is_short else Int64(others[0], low)
+    if fits_int32 and step.op != Op.SCALE_TINY:
         product = rounded_shift(multiplier.times(acc.low), shift, ties)
     else:
         product = scaled(acc, multiplier, shift, ties)
-    return product if is_short else product.plus(Wide.of(others[1]))
+    return product if is_short else product.plus(Int64.of(others[1]))
 
 
-def _exact(step: StepSpec, acc: Wide, is_word: bool, values: list[jax.Array]) -> Wide:
-    """`is_word` says that `acc` is known to fit in int32."""
-    value = Wide.of(values[0])
+def _exact(step: StepSpec, acc: Int64, fits_int32: bool, values: list[jax.Array]) -> Int64:
+    """Runs one step in 64 bits. `fits_int32` says that `acc` is known to fit in int32."""
+    value = Int64.of(values[0])
     match step.op:
         case Op.ADD:
             return acc.saturating_plus(value)
@@ -45,25 +45,25 @@ def _exact(step: StepSpec, acc: Wide, is_word: bool, values: list[jax.Array]) ->
         case Op.ADD_OUTER:
             return acc.saturating_plus(value.times(values[1]))
         case Op.MIN | Op.MAX:
-            return Wide.of(_ARITHMETIC[step.op](acc.nearest_word(), values[0]))
+            return Int64.of(_ARITHMETIC[step.op](acc.saturated_int32(), values[0]))
         case Op.MUL:
-            return value.times(acc.low) if is_word else scaled(acc, value, 0 * acc.low, 0)
-    return _scaled(step, acc, is_word, values)
+            return value.times(acc.low) if fits_int32 else scaled(acc, value, 0 * acc.low, 0)
+    return _scaled(step, acc, fits_int32, values)
 
 
 def _of_integers(spec: ChainSpec, first: jax.Array, rest: list[jax.Array]) -> jax.Array:
-    acc, is_word = Wide.of(first), True
+    acc, fits_int32 = Int64.of(first), True
     for step, given in spec.with_values(rest):
         high, low, *values = jnp.broadcast_arrays(*acc, *given)
         if step.overflow == Overflow.WRAP and step.op in _ARITHMETIC:
-            acc, is_word = Wide.of(_ARITHMETIC[step.op](low, *values)), True
+            acc, fits_int32 = Int64.of(_ARITHMETIC[step.op](low, *values)), True
             continue
-        acc = _exact(step, Wide(high, low), is_word, values)
-        is_word = step.overflow != Overflow.KEEP
-        if is_word:
+        acc = _exact(step, Int64(high, low), fits_int32, values)
+        fits_int32 = step.overflow != Overflow.KEEP
+        if fits_int32:
             wraps = step.overflow == Overflow.WRAP and step.op == Op.SCALE_WRAPPING
-            acc = Wide.of(acc.low if wraps else acc.nearest_word())
-    word, limits = acc.low if is_word else acc.nearest_word(), np.iinfo(spec.dtype)
+            acc = Int64.of(acc.low if wraps else acc.saturated_int32())
+    word, limits = acc.low if fits_int32 else acc.saturated_int32(), np.iinfo(spec.dtype)
     return word if spec.wrap else jnp.clip(word, limits.min, limits.max)
 
 

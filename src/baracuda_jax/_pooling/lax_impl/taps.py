@@ -1,6 +1,6 @@
-"""Visits windows one tap at a time, which needs no temporary that grows with the window.
+"""Visits all windows together, one tap at a time, so that memory does not grow with the window.
 
-`lax.reduce_window` serves only undilated sums, because on CPU some XLA releases drop NaN from a
+`lax.reduce_window` is used only for undilated sums. On a CPU, some XLA releases drop NaN from its
 maximum, or ignore the dilation of a window that spans its axis.
 """
 
@@ -14,15 +14,15 @@ import numpy as np
 from jax import lax
 
 from baracuda_jax._pooling import positions
+from baracuda_jax._pooling.lax_impl.arrays import full_like, per_plane
 from baracuda_jax._pooling.specs import Reducer
-from baracuda_jax._pooling.twin.arrays import full_like, per_plane
 from baracuda_jax._pooling.windows import Axis, Windows
 
 Carry = TypeVar("Carry")
-AtTap = Callable[[jax.Array], jax.Array]  # a tap to an array shaped as the pool's result
+AtTap = Callable[[jax.Array], jax.Array]  # maps a tap to an array like the pool's result
 
 UNROLLED_TAPS = 9
-_TAPS_PER_BLOCK = 1024
+_TAPS_PER_PARTIAL_SUM = 1024
 _SHORT_AXIS = 64
 
 
@@ -37,7 +37,7 @@ def _margins(axis: Axis) -> tuple[int, int]:
 
 
 class Taps(abc.ABC):
-    """`like` is shaped as the pool's input or as its result."""
+    """Reads and writes one tap of every window. `like` is shaped as the pool's input or result."""
 
     def __init__(self, windows: Windows, like: jax.Array, samples: jax.Array | None) -> None:
         self._is_strided = windows.placement == "strided"
@@ -57,27 +57,32 @@ class Taps(abc.ABC):
         return max(_span(axis), axis.size) + axis.extent
 
     def _tap_at(self, visit: jax.Array) -> jax.Array:
-        """One tap, or one for each window. Later visits have later taps."""
+        """Returns the tap that iteration `visit` handles: one for all windows, or one for each.
+
+        Later visits have later taps.
+        """
         return visit
 
     @abc.abstractmethod
     def reader(self, x: jax.Array) -> AtTap:
-        """Gives the elements of `x` at a tap, and 0 where the tap is not real."""
+        """Returns a function that reads a tap of `x`, and gives 0 where it is not inside."""
 
     @abc.abstractmethod
-    def spread(self, part: AtTap, dtype: Any) -> jax.Array:
-        """The transpose of reading: adds `part(tap)` at every real tap, into the input's shape."""
+    def scatter_add(self, part: AtTap, dtype: Any) -> jax.Array:
+        """The transpose of `reader`: adds `part(tap)` at each tap, into the input's shape."""
 
     def _pad(self, x: jax.Array, widths: Sequence[Any]) -> jax.Array:
-        return lax.pad(x, np.array(0, x.dtype), self.windows.spread(widths, [(0, 0, 0)] * x.ndim))
+        return lax.pad(
+            x, np.array(0, x.dtype), self.windows.with_pooled(widths, [(0, 0, 0)] * x.ndim)
+        )
 
     def _zeros(self, sizes: Sequence[int], dtype: Any) -> jax.Array:
-        shape = self.windows.spread(sizes, self._like.shape)
+        shape = self.windows.with_pooled(sizes, self._like.shape)
         widths = [(0, new - old, 0) for new, old in zip(shape, self._like.shape, strict=True)]
         return lax.pad(full_like(self._like, 0, dtype), np.array(0, dtype), widths)
 
     def full(self, value: Any, dtype: Any) -> jax.Array:
-        """Shaped as the pool's result."""
+        """Returns a constant array with the shape of the pool's result."""
         return full_like(self._zeros(self.windows.outputs, dtype), value, dtype)
 
     def _positions(self, tap: jax.Array) -> list[jax.Array]:
@@ -86,16 +91,17 @@ class Taps(abc.ABC):
     def indices(self, tap: jax.Array) -> jax.Array:
         return positions.flat_positions(self.windows, self._positions(tap))
 
-    def is_real(self, tap: jax.Array) -> jax.Array:
+    def is_inside(self, tap: jax.Array) -> jax.Array:
+        """Whether the tap lies both in its window and in the input, for each window."""
         numbers = positions.unravel_tap(self.windows, tap)
-        real = (tap >= 0) & (tap < self.windows.taps)
+        valid = (tap >= 0) & (tap < self.windows.taps)
         for i, position in enumerate(self._positions(tap)):
             inside = (position >= 0) & (position < self.windows.axes[i].size)
-            real &= inside & (numbers[i] < self._bounds[i][1])
-        return real
+            valid &= inside & (numbers[i] < self._bounds[i][1])
+        return valid
 
     def counts(self, reducer: Reducer) -> Any:
-        """What an average counts in each window."""
+        """Returns the number of elements by which an average divides, for each window."""
         counts: Any = 1
         for axis, (start, length) in zip(self.windows.axes, self._bounds, strict=True):
             low, high = (axis.pad_low, axis.pad_high) if reducer.count_include_pad else (0, 0)
@@ -106,36 +112,38 @@ class Taps(abc.ABC):
             counts = counts * (end - first)
         return counts
 
-    def fold(self, step: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
-        """Folds `step(tap, carry)` from the last tap to the first."""
-        return self._fold_visits(lambda visit, carry: step(self._tap_at(visit), carry), initial)
+    def loop(self, body: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
+        """Runs `carry = body(tap, carry)` from the last tap to the first."""
+        return self._loop_visits(lambda visit, carry: body(self._tap_at(visit), carry), initial)
 
-    def _fold_visits(self, step: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
+    def _loop_visits(self, body: Callable[[jax.Array, Carry], Carry], initial: Carry) -> Carry:
         taps, tap_dtype = self._visited, self._bounds[0][0].dtype
         # With the checkpoint, differentiating the loop stores no array for each tap.
-        body = jax.checkpoint(
-            lambda i, carry: step(taps - 1 - i.astype(tap_dtype), carry), prevent_cse=False
+        checkpointed = jax.checkpoint(
+            lambda i, carry: body(taps - 1 - i.astype(tap_dtype), carry), prevent_cse=False
         )
-        return cast(Carry, lax.fori_loop(0, taps, body, initial, unroll=taps <= UNROLLED_TAPS))
+        return cast(
+            Carry, lax.fori_loop(0, taps, checkpointed, initial, unroll=taps <= UNROLLED_TAPS)
+        )
 
     def add(self, part: AtTap, dtype: Any) -> jax.Array:
-        """Adds in blocks, so that a long sum keeps its digits. Visit 0 ends the last block."""
+        """Sums `part(tap)` over the taps, in blocks, so that a long sum stays accurate."""
 
-        def step(
+        def body(
             visit: jax.Array, sums: tuple[jax.Array, jax.Array]
         ) -> tuple[jax.Array, jax.Array]:
             total, block = sums[0], sums[1] + part(self._tap_at(visit))
-            ends_block = visit % _TAPS_PER_BLOCK == 0
+            ends_block = visit % _TAPS_PER_PARTIAL_SUM == 0  # visit 0 comes last
             return jnp.where(ends_block, total + block, total), jnp.where(ends_block, 0, block)
 
         zeros = self.full(0, dtype)
-        return self._fold_visits(step, (zeros, zeros))[0]
+        return self._loop_visits(body, (zeros, zeros))[0]
 
     def sum(self, x: jax.Array) -> jax.Array:
         return self.add(self.reader(x), x.dtype)
 
-    def sum_transposed(self, shares: jax.Array) -> jax.Array:
-        return self.spread(lambda _: shares, shares.dtype)
+    def sum_transposed(self, dy: jax.Array) -> jax.Array:
+        return self.scatter_add(lambda _: dy, dy.dtype)
 
 
 class _SlicedTaps(Taps):
@@ -143,7 +151,7 @@ class _SlicedTaps(Taps):
 
     def _per_axis(self, field: str) -> tuple[int, ...]:
         values = [getattr(axis, field) for axis in self.windows.axes]
-        return self.windows.spread(values, [1] * self._like.ndim)
+        return self.windows.with_pooled(values, [1] * self._like.ndim)
 
     def _pad_input(self, x: jax.Array) -> jax.Array:
         return self._pad(x, [(*_margins(axis), 0) for axis in self.windows.axes])
@@ -151,11 +159,11 @@ class _SlicedTaps(Taps):
     def _corner(self, tap: jax.Array) -> tuple[jax.Array, ...]:
         numbers = zip(positions.unravel_tap(self.windows, tap), self.windows.axes, strict=True)
         corner = [k * axis.dilation for k, axis in numbers]
-        return self.windows.spread(corner, [tap * 0] * self._like.ndim)
+        return self.windows.with_pooled(corner, [tap * 0] * self._like.ndim)
 
     def _under_tap(self, padded: jax.Array, tap: jax.Array) -> jax.Array:
         """The block of `padded` from the first window's `tap` to the last one's."""
-        shape = self.windows.spread([_span(axis) for axis in self.windows.axes], padded.shape)
+        shape = self.windows.with_pooled([_span(axis) for axis in self.windows.axes], padded.shape)
         return lax.dynamic_slice(padded, self._corner(tap), shape)
 
     def reader(self, x: jax.Array) -> AtTap:
@@ -167,17 +175,17 @@ class _SlicedTaps(Taps):
 
         return read
 
-    def spread(self, part: AtTap, dtype: Any) -> jax.Array:
+    def scatter_add(self, part: AtTap, dtype: Any) -> jax.Array:
         axes = self.windows.axes
 
-        def step(tap: jax.Array, sums: jax.Array) -> jax.Array:
+        def body(tap: jax.Array, sums: jax.Array) -> jax.Array:
             spaced = self._pad(part(tap), [(0, 0, axis.stride - 1) for axis in axes])
             block = self._under_tap(sums, tap) + spaced
             return lax.dynamic_update_slice(sums, block, self._corner(tap))
 
         zeros = self._zeros([_span(axis) + axis.extent - 1 for axis in axes], dtype)
         crops = [(-low, -high, 0) for low, high in map(_margins, axes)]
-        return self._pad(self.fold(step, zeros), crops)
+        return self._pad(self.loop(body, zeros), crops)
 
     def sum(self, x: jax.Array) -> jax.Array:
         if any(axis.dilation > 1 for axis in self.windows.axes):
@@ -186,20 +194,20 @@ class _SlicedTaps(Taps):
         zero = np.array(0, x.dtype)
         return cast(jax.Array, lax.reduce_window(self._pad_input(x), zero, lax.add, *geometry))
 
-    def sum_transposed(self, shares: jax.Array) -> jax.Array:
-        """Spaces the shares out by the stride, and sums them with the same window at stride 1."""
+    def sum_transposed(self, dy: jax.Array) -> jax.Array:
+        """Spaces `dy` out by the stride, and sums that with the same window at stride 1."""
         axes = self.windows.axes
         widths = [
             (a.extent - 1 - a.pad_low, a.size + a.pad_low - _span(a), a.stride - 1) for a in axes
         ]
-        spaced = self._pad(shares, widths)
+        spaced = self._pad(dy, widths)
         dense = tuple(Axis(a.size + a.extent - 1, a.size, a.window, 1, a.dilation) for a in axes)
         windows = Windows(dense, self.windows.channels_last, "strided")
         return _SlicedTaps(windows, spaced, None).sum(spaced)
 
 
 class _GatheredTaps(Taps):
-    """A tap is a gather, and each window may have its own."""
+    """Reads a tap with a gather, so the windows may lie anywhere, and each may read its own tap."""
 
     def _reach(self, axis: Axis) -> int:
         return super()._reach(axis) if self._is_strided else axis.size + axis.window
@@ -219,16 +227,16 @@ class _GatheredTaps(Taps):
         def gather(plane: jax.Array, *where: jax.Array) -> jax.Array:
             return plane.at[where].get(mode="clip")
 
-        return lambda tap: jnp.where(self.is_real(tap), self._at(gather, tap, x), 0)
+        return lambda tap: jnp.where(self.is_inside(tap), self._at(gather, tap, x), 0)
 
-    def spread(self, part: AtTap, dtype: Any) -> jax.Array:
+    def scatter_add(self, part: AtTap, dtype: Any) -> jax.Array:
         def scatter(plane: jax.Array, values: jax.Array, *where: jax.Array) -> jax.Array:
             return plane.at[where].add(values, mode="drop")
 
-        def step(tap: jax.Array, sums: jax.Array) -> jax.Array:
-            return self._at(scatter, tap, sums, jnp.where(self.is_real(tap), part(tap), 0))
+        def body(tap: jax.Array, sums: jax.Array) -> jax.Array:
+            return self._at(scatter, tap, sums, jnp.where(self.is_inside(tap), part(tap), 0))
 
-        return self.fold(step, self._zeros(self.windows.sizes, dtype))
+        return self.loop(body, self._zeros(self.windows.sizes, dtype))
 
 
 class _ClippedTaps(_GatheredTaps):

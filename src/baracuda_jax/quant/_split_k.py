@@ -1,6 +1,7 @@
-"""Products of bytes whose sums may not fit in int32.
+"""Split-K products of bytes, for an inner axis so long that a sum may not fit in int32.
 
-The inner axis is cut into parts whose sums do fit. Two int32 hold the total, `low + high * UNIT`.
+The inner axis is split into parts whose sums do fit. Two int32 words hold the total, as `low + high
+* UNIT`.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ import numpy as np
 
 from baracuda_jax._core.explicit import Function
 from baracuda_jax.quant._specs import ChainSpec
-from baracuda_jax.quant._xla_products import cut_inner_axis
+from baracuda_jax.quant._xla_products import split_inner_axis
 
 UNIT = 2**16
-MOST_DEPTH = 2**31 - 1  # which has fewer than UNIT parts, and a high word that fits
+MAX_DEPTH = 2**31 - 1  # of the inner axis; it gives under UNIT parts, so both words fit
 
 
 def _longest_part(spec: ChainSpec, a: Any, b: Any) -> int:
@@ -26,8 +27,8 @@ def _longest_part(spec: ChainSpec, a: Any, b: Any) -> int:
     return (2**31 - 1) // (of_a * of_b)
 
 
-def is_deep(spec: ChainSpec, a: Any, b: Any) -> bool:
-    """A symbolic inner size is, unless a constraint bounds it."""
+def is_needed(spec: ChainSpec, a: Any, b: Any) -> bool:
+    """Whether a sum could overflow. One of symbolic length could, unless a constraint bounds it."""
     if spec.is_float or spec.wrap:
         return False
     return bool(jax.core.min_dim(a.shape[-1], _longest_part(spec, a, b)) != a.shape[-1])
@@ -36,10 +37,10 @@ def is_deep(spec: ChainSpec, a: Any, b: Any) -> bool:
 def product(
     bind: Function, spec: ChainSpec, a: jax.Array, b: jax.Array, *zero_points: jax.Array
 ) -> Sequence[jax.Array]:
-    """The low and the high word. The operands are those of the primitive that `bind` binds."""
-    of_a, of_b = cut_inner_axis(a, b, _longest_part(spec, a, b), UNIT - 1)
+    """Returns the low and the high word. `bind` binds the matmul primitive."""
+    of_a, of_b = split_inner_axis(a, b, _longest_part(spec, a, b), UNIT - 1)
     parts = jnp.moveaxis(of_a, -2, 0), jnp.moveaxis(of_b, -3, 0), *(z[None] for z in zero_points)
-    [sums] = bind(*parts, spec=spec._replace(is_deep=False))
+    [sums] = bind(*parts, spec=spec._replace(splits_k=False))
     count, length = of_a.shape[-2:]
     if len(zero_points) == 2:  # each zero that pads the last part has added their product
         padding = jnp.asarray(count * length - a.shape[-1], np.int32)

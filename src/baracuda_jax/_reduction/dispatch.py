@@ -1,4 +1,4 @@
-"""What the reductions call once their arguments are checked."""
+"""Binds the reduction primitive, once a public function has checked its arguments."""
 
 import functools
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._reduction import integers
-from baracuda_jax._reduction.primitives import bind_backward, reduce_and_keep, reduce_p
+from baracuda_jax._reduction.primitives import bind_backward, reduce_p, reduce_with_residuals
 from baracuda_jax._reduction.specs import ReduceSpec
 
 
@@ -19,20 +19,20 @@ def _reduce(
     axes: tuple[int, ...], ddof: float, op: str, x: jax.Array, dtype: DType
 ) -> Sequence[jax.Array]:
     """The results keep the reduced axes, and may be wider than `dtype`."""
-    sample = x.shape[axes[0] :]
-    # A kernel's accumulator follows its result, and must hold the input.
+    core_shape = x.shape[axes[0] :]
+    # The result's type sets the kernel's accumulator, so a float64 input needs a float64 result.
     is_narrowed = x.dtype == jnp.float64 and jnp.issubdtype(dtype, jnp.floating)
-    backwards = tuple(axis - x.ndim for axis in axes)
-    spec = ReduceSpec(op, sample, backwards, x.dtype, x.dtype if is_narrowed else dtype, ddof)
+    from_end = tuple(axis - x.ndim for axis in axes)
+    spec = ReduceSpec(op, core_shape, from_end, x.dtype, x.dtype if is_narrowed else dtype, ddof)
     sharding = jax.typeof(x).sharding
     spec = spec._replace(partition=tuple(sharding.spec)[axes[0] :], mesh=sharding.mesh)
-    may_be_empty = any(jax.core.min_dim(size, 1) != 1 for size in sample)  # as a symbolic b - 1 may
+    may_be_empty = any(jax.core.min_dim(size, 1) != 1 for size in core_shape)  # b - 1 may be 0
     native = options.uses_native_kernels() and not may_be_empty
     primal = functools.partial(reduce_p.bind, spec=spec, native=native)
     if spec.is_differentiable:
         backward = functools.partial(bind_backward, spec=spec, native=native)
-        forward = functools.partial(reduce_and_keep, spec=spec, native=native)
-        return apply_differentiably([x], primal, backward, forward, spec.results)
+        forward = functools.partial(reduce_with_residuals, spec=spec, native=native)
+        return apply_differentiably([x], primal, backward, forward, spec.num_results)
     results: Sequence[jax.Array] = primal(jax.lax.stop_gradient(x))
     return results
 

@@ -1,7 +1,7 @@
-"""The reduction primitives in `jax.lax` operations.
+"""The reduction primitives in `jax.lax` operations, for platforms without native kernels.
 
-The derivatives work from `x` alone, so that they can be differentiated again. Their stats are zeros
-that nothing reads.
+The derivatives read only `x`, so that they can be differentiated again. The stats that the forward
+pass returns here are zeros, which nothing reads.
 """
 
 from collections.abc import Callable
@@ -16,13 +16,13 @@ from baracuda_jax._reduction.specs import ReduceSpec
 
 
 class _Rows:
-    """An input as floats of the accumulator's type. Its reductions keep their axes."""
+    """The input, converted to the accumulator's float type. Its reductions keep their axes."""
 
     def __init__(self, spec: ReduceSpec, x: jax.Array) -> None:
         self.x = x.astype(spec.float_accumulator)
         self.axes = tuple(x.ndim + axis for axis in spec.axes)
-        self.count = jnp.asarray(spec.reduced, self.x.dtype)
-        self.freedom = jnp.where(self.count > spec.ddof, self.count - spec.ddof, jnp.nan)
+        self.count = jnp.asarray(spec.num_reduced, self.x.dtype)
+        self.dof = jnp.where(self.count > spec.ddof, self.count - spec.ddof, jnp.nan)
 
     def sum(self, terms: jax.Array) -> jax.Array:
         return terms.sum(self.axes, keepdims=True)
@@ -32,12 +32,12 @@ class _Rows:
         return peak.clip(low, high)
 
     def extreme(self, op: str) -> jax.Array:
-        """On a CPU, XLA's own maximum of a long axis can lose a NaN."""
-        extreme = jnp.expand_dims(_EXACT[op](self.x, self.axes), self.axes)
+        """The maximum or minimum. NaN is put back, as XLA's CPU code can lose it on a long axis."""
+        extreme = jnp.expand_dims(_LAX_OPS[op](self.x, self.axes), self.axes)
         return jnp.where(jnp.isnan(self.x).any(self.axes, keepdims=True), jnp.nan, extreme)
 
     def product(self) -> jax.Array:
-        """Carries the exponent apart, so that nothing overflows on the way."""
+        """Multiplies mantissas and adds exponents, so that no partial product overflows."""
 
         def times(a: Any, b: Any) -> Any:
             mantissa = a[0] * b[0]
@@ -48,10 +48,13 @@ class _Rows:
         mantissas, exponents = jnp.frexp(jnp.where(abs(self.x) < info.tiny, 0 * self.x, self.x))
         parts = mantissas, exponents.astype(self.x.dtype)
         mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
-        return jnp.expand_dims(doubled(mantissa, exponent), self.axes)
+        return jnp.expand_dims(ldexp(mantissa, exponent), self.axes)
 
     def products_of_the_others(self) -> jax.Array:
-        """It never divides, so its own derivatives are right at zeros too."""
+        """For each element, the product of all the others, which is the gradient of a product.
+
+        It never divides, so its own derivatives are right at zeros too.
+        """
         last = range(self.x.ndim - len(self.axes), self.x.ndim)
         moved = jnp.moveaxis(self.x, self.axes, last)
         padding = [(0, 0)] * last[0] + [(1, 1)]
@@ -60,10 +63,10 @@ class _Rows:
         logs = jnp.nan_to_num(jnp.log2(abs(lax.stop_gradient(line))), posinf=0, neginf=0)
         running = lax.cumsum(logs, last[0]).round()
         exponents = running - jnp.pad(running, padding)[..., :-2]
-        line = doubled(line, -exponents)
+        line = ldexp(line, -exponents)
         before, after = lax.cumprod(line, last[0]), lax.cumprod(line, last[0], reverse=True)
         others = before[..., :-2] * after[..., 2:]
-        others = doubled(others, running[..., -1:] - exponents[..., 1:-1])
+        others = ldexp(others, running[..., -1:] - exponents[..., 1:-1])
         return jnp.moveaxis(others.reshape(moved.shape), last, self.axes)
 
     def norm(self) -> tuple[jax.Array, jax.Array]:
@@ -74,7 +77,10 @@ class _Rows:
         return root * unit, self.x / unit * slope
 
     def log_sum_exp(self) -> tuple[jax.Array, jax.Array]:
-        """The result and its gradient. Without a peak's term, small ones keep their digits."""
+        """Returns the result and its gradient.
+
+        The largest term, which is 1, is left to `log1p`, so that small terms keep their digits.
+        """
         info = np.finfo(self.x.dtype)
         peak = self._peak(self.x, info.min, info.max)
         powers, is_peak = jnp.exp(self.x - peak), (self.x == peak).astype(self.x.dtype)
@@ -82,39 +88,40 @@ class _Rows:
         return peak + jnp.log1p(rest), powers / jnp.where(rest == -1, 1, 1 + rest)
 
     def mean(self) -> jax.Array:
-        """A sum that overflows is taken again in larger units."""
+        """Where the plain sum overflows, a sum of scaled-down elements is used."""
         unit, largest = huge(self.x.dtype), np.finfo(self.x.dtype).max
         plain, scaled = self.sum(self.x), self.sum(self.x / unit) / self.count
         rescaled = jnp.where(jnp.isinf(scaled), scaled, (scaled * unit).clip(-largest, largest))
         return jnp.where(jnp.isfinite(plain), plain / self.count, rescaled)
 
     def deviations(self) -> tuple[jax.Array, jax.Array]:
-        """From the mean, and their unit: a power of two near the largest element."""
+        """Returns `(x - mean) / unit` and `unit`, a power of two near the largest magnitude."""
         tiny = np.finfo(self.x.dtype).tiny
         low, high = -self._peak(-self.x, None, None), self._peak(self.x, None, None)
         unit = _binade(jnp.fmax(-low, high).clip(tiny, 1 / tiny))
         scaled = self.x / unit
-        # From a rough mean first. That lies among the elements, so a constant's are exactly 0.
+        # A rough mean is subtracted first. It is clamped to the range of the elements, so that the
+        # deviations of a constant are exactly 0.
         rough = self.sum(lax.stop_gradient(scaled)) / self.count
         shifted = scaled - jnp.fmin(jnp.fmax(rough, low / unit), high / unit)
         return shifted - self.sum(shifted) / self.count, unit
 
-    def spread(self) -> tuple[jax.Array, jax.Array]:
-        """The variance in the square of that unit, and the unit."""
+    def scaled_variance(self) -> tuple[jax.Array, jax.Array]:
+        """Returns `variance / unit**2` and `unit`."""
         deviations, unit = self.deviations()
-        return self.sum(deviations**2) / self.freedom, unit
+        return self.sum(deviations**2) / self.dof, unit
 
     def variance(self) -> jax.Array:
-        scaled, unit = self.spread()
+        scaled, unit = self.scaled_variance()
         return scaled * unit * unit
 
     def standard_deviation(self) -> jax.Array:
-        scaled, unit = self.spread()
+        scaled, unit = self.scaled_variance()
         return jnp.sqrt(scaled) * unit
 
 
 def huge(dtype: Any) -> float:
-    """About the root of the largest float: `kHuge` of ffi/common/floats.h."""
+    """Returns about the square root of the largest float: `kHuge` of ffi/common/floats.h."""
     return float(2.0 ** (np.finfo(dtype).maxexp // 2))
 
 
@@ -125,8 +132,8 @@ def _binade(x: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(bits >> fraction << fraction, x.dtype)
 
 
-def doubled(x: jax.Array, times: jax.Array) -> jax.Array:
-    """x * 2**times, for any whole `times`. It is linear in x, at 0 too."""
+def ldexp(x: jax.Array, times: jax.Array) -> jax.Array:
+    """Returns `x * 2**times` for any whole `times`. It is linear in `x`, at 0 too."""
     limit = 2 * np.finfo(x.dtype).maxexp - 4
     times = times.clip(-limit, limit).astype(jnp.int32)
     one = jnp.ones((), x.dtype)
@@ -140,7 +147,7 @@ def _root(square: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.where(is_zero, 0, root), jnp.where(is_zero, 0, 1 / root)
 
 
-_OF_FLOATS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
+_FLOAT_OPS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
     "sum": lambda rows: [rows.sum(rows.x)],
     "mean": lambda rows: [rows.mean()],
     "prod": lambda rows: [rows.product()],
@@ -152,7 +159,7 @@ _OF_FLOATS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
     "std": lambda rows: [rows.standard_deviation()],
     "moments": lambda rows: [rows.mean(), rows.variance()],
 }
-_EXACT: dict[str, Callable[..., jax.Array]] = {
+_LAX_OPS: dict[str, Callable[..., jax.Array]] = {
     "sum": lax.reduce_sum,
     "prod": lax.reduce_prod,
     "max": lax.reduce_max,
@@ -160,12 +167,12 @@ _EXACT: dict[str, Callable[..., jax.Array]] = {
     "and": lax.reduce_and,
     "or": lax.reduce_or,
 }
-_OF_TESTS = {"all": "and", "any": "or", "count_nonzero": "sum"}
+_NONZERO_OPS = {"all": "and", "any": "or", "count_nonzero": "sum"}
 
 
 def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
-    if spec.op in _OF_FLOATS and jnp.issubdtype(spec.output_dtype, jnp.floating):
-        return _OF_FLOATS[spec.op](_Rows(spec, x))
+    if spec.op in _FLOAT_OPS and jnp.issubdtype(spec.output_dtype, jnp.floating):
+        return _FLOAT_OPS[spec.op](_Rows(spec, x))
     axes = [x.ndim + axis for axis in spec.axes]
     if spec.op in ("argmax", "argmin"):
         line = lax.collapse(x, axes[0], axes[-1] + 1)
@@ -173,8 +180,8 @@ def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
         is_nan = jnp.isnan(line)  # on a GPU, XLA may pick any of them
         y = lax.select(is_nan.any(axes[0]), lax.argmax(is_nan, axes[0], spec.output_dtype), y)
     else:
-        x = x != x.dtype.type(0) if spec.op in _OF_TESTS else x
-        y = _EXACT[_OF_TESTS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)
+        x = x != x.dtype.type(0) if spec.op in _NONZERO_OPS else x
+        y = _LAX_OPS[_NONZERO_OPS.get(spec.op, spec.op)](x.astype(spec.output_dtype), axes)
     return [lax.expand_dims(y, axes)]
 
 
@@ -182,12 +189,12 @@ def reduce(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
     results = [y.astype(spec.output_dtype) for y in _results(spec, x)]
     if spec.saves_stats:
         zeros = jnp.zeros_like(results[0], spec.float_accumulator)
-        results.append(jnp.stack([zeros] * spec.stats, -1))
+        results.append(jnp.stack([zeros] * spec.num_stats, -1))
     return results
 
 
 def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
-    """The derivative of each result by each of its elements."""
+    """Returns the derivative of each result with respect to each of its elements."""
     rows = _Rows(spec, x)
     if spec.op in ("max", "min"):
         extreme = _Rows(spec, lax.stop_gradient(x)).extreme(spec.op)
@@ -200,27 +207,27 @@ def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
     if spec.op == "logsumexp":
         return [rows.log_sum_exp()[1]]
     deviations, unit = rows.deviations()
-    halved = deviations / rows.freedom
+    halved = deviations / rows.dof
     if spec.op == "std":
-        return [halved * _root(rows.spread()[0])[1]]
-    return [1 / rows.count, 2 * halved * unit][-spec.results :]
+        return [halved * _root(rows.scaled_variance()[0])[1]]
+    return [1 / rows.count, 2 * halved * unit][-spec.num_results :]
 
 
 def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
     t, all_weights = t.astype(spec.float_accumulator), _weights(spec, x)
-    if spec.op in ("max", "min"):  # a loser's tangent may be infinite
+    if spec.op in ("max", "min"):  # an element that is not the extreme may have an infinite tangent
         t = jnp.where(all_weights[0] == 0, 0, t)
     sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in all_weights]
     return [each.astype(spec.output_dtype) for each in sums]
 
 
 def backward(spec: ReduceSpec, *operands: jax.Array) -> list[jax.Array]:
-    dy = [each.astype(spec.float_accumulator) for each in operands[: spec.results]]
-    if spec.stats:
-        weights = _weights(spec, operands[spec.results])
+    dy = [each.astype(spec.float_accumulator) for each in operands[: spec.num_results]]
+    if spec.num_stats:
+        weights = _weights(spec, operands[spec.num_results])
         first, *others = map(jnp.multiply, dy, weights)
         dx = sum(others, first)
     else:
-        share = dy[0] / jnp.asarray(spec.reduced if spec.op == "mean" else 1, dy[0].dtype)
-        dx = jnp.broadcast_to(share, spec.input_shape(operands[0].shape))
+        per_element = dy[0] / jnp.asarray(spec.num_reduced if spec.op == "mean" else 1, dy[0].dtype)
+        dx = jnp.broadcast_to(per_element, spec.input_shape(operands[0].shape))
     return [dx.astype(spec.input_dtype)]

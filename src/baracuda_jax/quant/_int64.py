@@ -1,4 +1,4 @@
-"""64-bit integers as pairs of int32, for platforms and programs that have no others."""
+"""64-bit integers as pairs of int32, which work on every platform and without `jax_enable_x64`."""
 
 from typing import NamedTuple
 
@@ -18,53 +18,56 @@ def _high_product(a: jax.Array, b: jax.Array) -> jax.Array:
     return a_high * b_high + (first >> 16) + (second >> 16)
 
 
-class Wide(NamedTuple):
+class Int64(NamedTuple):
     """A signed 64-bit integer, in two int32."""
 
     high: jax.Array
     low: jax.Array
 
     @staticmethod
-    def of(word: jax.Array) -> "Wide":
-        return Wide(word >> 31, word)
+    def of(word: jax.Array) -> "Int64":
+        return Int64(word >> 31, word)
 
-    def plus(self, other: "Wide") -> "Wide":
+    def plus(self, other: "Int64") -> "Int64":
         low = self.low + other.low
         carry = low.astype(np.uint32) < self.low.astype(np.uint32)
-        return Wide(self.high + other.high + carry.astype(np.int32), low)
+        return Int64(self.high + other.high + carry.astype(np.int32), low)
 
-    def negated(self) -> "Wide":
-        return Wide(~self.high + (self.low == 0).astype(np.int32), -self.low)
+    def negated(self) -> "Int64":
+        return Int64(~self.high + (self.low == 0).astype(np.int32), -self.low)
 
-    def saturating_plus(self, other: "Wide") -> "Wide":
-        """To 2**63 - 1 on either side."""
+    def saturating_plus(self, other: "Int64") -> "Int64":
+        """Adds, and clamps the sum to a magnitude of at most 2**63 - 1."""
         total = self.plus(other)
         overflows = (total.high ^ self.high) & (total.high ^ other.high) < 0
         overflows |= (total.high == _LOWEST) & (total.low == 0)
         is_negative = self.high < 0
-        end = Wide((self.high >> 31) ^ _HIGHEST, jnp.where(is_negative, 1, -1).astype(np.int32))
+        end = Int64((self.high >> 31) ^ _HIGHEST, jnp.where(is_negative, 1, -1).astype(np.int32))
         return total.where(overflows, end)
 
-    def where(self, condition: jax.Array, other: "Wide") -> "Wide":
+    def where(self, condition: jax.Array, other: "Int64") -> "Int64":
         """`other` where the condition holds."""
-        return Wide(*(jnp.where(condition, new, old) for new, old in zip(other, self, strict=True)))
+        return Int64(
+            *(jnp.where(condition, new, old) for new, old in zip(other, self, strict=True))
+        )
 
-    def nearest_word(self) -> jax.Array:
+    def saturated_int32(self) -> jax.Array:
         return jnp.where(self.high == self.low >> 31, self.low, (self.high >> 31) ^ _HIGHEST)
 
-    def times(self, word: jax.Array) -> "Wide":
+    def times(self, word: jax.Array) -> "Int64":
         # Taken as signed, a low word with its top bit set is 2**32 too small.
         high = _high_product(word, self.low) + word * (self.high - (self.low >> 31))
-        return Wide(high, word * self.low)
+        return Int64(high, word * self.low)
 
-    def shifted_right(self, bits: jax.Array) -> "Wide":
-        """XLA takes a negative count as a huge one, which shifts every bit out."""
+    def shifted_right(self, bits: jax.Array) -> "Int64":
+        """Shifts arithmetically. It relies on XLA shifting every bit out for a negative count."""
         near = lax.shift_right_logical(self.low, bits) | self.high << (32 - bits)
-        return Wide(self.high >> bits, jnp.where(bits < 32, near, self.high >> (bits - 32)))
+        return Int64(self.high >> bits, jnp.where(bits < 32, near, self.high >> (bits - 32)))
 
 
-def rounded_shift(product: Wide, shift: jax.Array, ties: jax.Array | int) -> Wide:
-    half = Wide(1 << (shift - 33), 1 << (shift - 1))
+def rounded_shift(product: Int64, shift: jax.Array, ties: jax.Array | int) -> Int64:
+    """Divides by `2**shift` and rounds to the nearest. `ties` is a rule from `_specs.TIES`."""
+    half = Int64(1 << (shift - 33), 1 << (shift - 1))
     nudged = product.plus(half)
     above = nudged.shifted_right(shift)
     lost = jnp.where(
@@ -72,23 +75,28 @@ def rounded_shift(product: Wide, shift: jax.Array, ties: jax.Array | int) -> Wid
     )
     is_positive = (above.high >= 0) & ((above.high | above.low) != 0)
     goes_down = (ties ^ (is_positive.astype(np.int32) & ties >> 1) ^ (above.low & ties >> 2)) & 1
-    return above.plus(Wide.of(jnp.where((lost == 0) & (shift > 0), -goes_down, 0)))
+    return above.plus(Int64.of(jnp.where((lost == 0) & (shift > 0), -goes_down, 0)))
 
 
-def scaled(acc: Wide, multiplier: Wide, shift: jax.Array, ties: jax.Array | int) -> Wide:
-    """`wide_scaled` of ffi/common/exact_steps.h, for a multiplier of up to 33 bits."""
+def scaled(acc: Int64, multiplier: Int64, shift: jax.Array, ties: jax.Array | int) -> Int64:
+    """Returns `acc * multiplier / 2**shift`, rounded, for a multiplier of up to 33 bits.
+
+    It mirrors `wide_scaled` of ffi/common/exact_steps.h.
+    """
     low = multiplier.times(acc.low)
-    high = multiplier.times(acc.high).plus(Wide.of(low.high))
-    high = high.plus(Wide(*(word & acc.low >> 31 for word in multiplier)))  # the low word's top bit
-    # Of the bits well below the half, only whether any is set can matter.
+    high = multiplier.times(acc.high).plus(Int64.of(low.high))
+    high = high.plus(
+        Int64(*(word & acc.low >> 31 for word in multiplier))
+    )  # the low word's top bit
+    # Bits far below the rounding point collapse into one sticky bit.
     dropped = (shift - 2).clip(0, 32)
     is_inexact = (low.low << (32 - dropped) != 0).astype(np.int32)
     upper = high.shifted_right(dropped)
     is_outside = (dropped < 32) & (
         (upper.high != upper.low >> 31) | (upper.high != upper.low >> 30)
     )
-    top = Wide(
+    top = Int64(
         jnp.where(is_outside, (high.high >> 31) ^ 2**29, upper.low),
-        Wide(high.low, low.low).shifted_right(dropped).low | is_inexact,
+        Int64(high.low, low.low).shifted_right(dropped).low | is_inexact,
     )
     return rounded_shift(top, shift - dropped, ties)

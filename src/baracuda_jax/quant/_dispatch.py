@@ -1,4 +1,4 @@
-"""What the public functions call once their arguments are checked."""
+"""Binds the primitives of a chain, once a public function has checked its arguments."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ import numpy as np
 from baracuda_jax._core import options
 from baracuda_jax._core.autodiff import differentiable_in_all
 from baracuda_jax._core.checks import checked_for_nan
-from baracuda_jax._core.explicit import names_in
+from baracuda_jax._core.explicit import mesh_axes_in
 from baracuda_jax._core.sharding import align_operands
-from baracuda_jax.quant import _deep
+from baracuda_jax.quant import _split_k
 from baracuda_jax.quant._operands import Value
 from baracuda_jax.quant._primitives import bind_apply, matmul_p
 from baracuda_jax.quant._specs import ChainSpec, Op, Overflow, Steps, StepSpec
@@ -24,6 +24,7 @@ def _with_rank(rank: int, x: Value) -> jax.Array:
 
 
 def _as_factors(rank: int, a: Value, b: Value) -> list[jax.Array]:
+    """Gives `b` an axis of size 1 for the rows of `a`, which the primitive treats as a batch."""
     return [_with_rank(rank, a), jnp.expand_dims(_with_rank(rank, b), -3)]
 
 
@@ -36,12 +37,17 @@ def _run(
 
 
 def _mesh_axes_of_product(a: Value, b: Value) -> tuple[Any, Any]:
-    """The explicit mesh axes of the inner axis and the columns, if the result has no other use for
-    them. Where it has, as for weights sharded like the batch, the operand is gathered."""
+    """Returns the explicit mesh axes that may shard the inner axis, and those for the columns.
+
+    A mesh axis that already shards the rows or the batch cannot be used again. The operand is then
+    gathered, as happens to weights that are sharded like the batch.
+    """
     (*rows, of_a), (*batch, of_b, columns) = (jax.typeof(x).sharding.spec for x in (a, b))
 
     def if_free(entry: Any, *others: Any) -> Any:
-        return None if set(names_in(entry)) & set(names_in(*rows, *batch, *others)) else entry
+        return (
+            None if set(mesh_axes_in(entry)) & set(mesh_axes_in(*rows, *batch, *others)) else entry
+        )
 
     inner = if_free(of_a) or if_free(of_b)
     return inner, if_free(columns, inner)
@@ -68,25 +74,28 @@ def _bind_matmul(
 def _product(
     spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], overflow: Overflow
 ) -> tuple[jax.Array, Steps]:
-    """An accumulator, and the step that adds the rest of a deep product, with this `overflow`."""
-    alone = spec._replace(steps=(), dtype=spec.accumulator, is_deep=_deep.is_deep(spec, a, b))
+    """Computes a product alone, and returns it with the steps that complete it.
+
+    A split-K product has one such step, which adds its high word and has this `overflow`.
+    """
+    alone = spec._replace(steps=(), dtype=spec.accumulator, splits_k=_split_k.is_needed(spec, a, b))
     low, *high = _bind_matmul(alone, a, b, zero_points, [])
-    rest = StepSpec(Op.ADD_OUTER, 2, overflow=overflow), [*high, jnp.int32(_deep.UNIT)]
+    rest = StepSpec(Op.ADD_OUTER, 2, overflow=overflow), [*high, jnp.int32(_split_k.UNIT)]
     return low, [rest] if high else []
 
 
-def _has_deep_product(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value]) -> bool:
+def _needs_split_k(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value]) -> bool:
     plain = spec._replace(zero_points=(False, False))
     added = (own for step, own in spec.with_values(values) if step.op == Op.ADD_MATMUL)
-    return _deep.is_deep(spec, a, b) or any(_deep.is_deep(plain, *own) for own in added)
+    return _split_k.is_needed(spec, a, b) or any(_split_k.is_needed(plain, *own) for own in added)
 
 
 def _matmul(
     spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
     is_alone = not spec.steps and spec.dtype == spec.accumulator
-    is_split = any(_mesh_axes_of_product(a, b)) and not is_alone  # sums are added before any step
-    if not (is_split or _has_deep_product(spec, a, b, values)):
+    is_split = any(_mesh_axes_of_product(a, b)) and not is_alone  # then psum must precede the steps
+    if not (is_split or _needs_split_k(spec, a, b, values)):
         return _bind_matmul(spec, a, b, zero_points, values)[0]
     acc, first = _product(spec, a, b, zero_points, Overflow.KEEP)
     return _apply(spec._replace(zero_points=(False, False)), acc, values, first)
@@ -95,7 +104,7 @@ def _matmul(
 def _apply(
     spec: ChainSpec, acc: Value, values: Sequence[Value], first: Sequence[Any] = ()
 ) -> jax.Array:
-    """`first` are steps, with their values, that go before those of `spec`."""
+    """Runs a chain on `acc`. `first` holds steps, with their values, to run before `spec`'s."""
     steps = list(first)
     for step, own in spec.with_values(values):
         if step.op == Op.ADD_MATMUL:

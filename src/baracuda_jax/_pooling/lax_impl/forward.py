@@ -1,4 +1,4 @@
-"""The twin of the forward primitive."""
+"""The lax implementation of the forward primitive."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from baracuda_jax._pooling.lax_impl.arrays import narrowed
+from baracuda_jax._pooling.lax_impl.taps import Taps, taps_of
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
-from baracuda_jax._pooling.twin.arrays import narrowed
-from baracuda_jax._pooling.twin.taps import Taps, taps_of
 
 
 def _identity(op: str, dtype: Any) -> Any:
@@ -20,22 +20,22 @@ def _identity(op: str, dtype: Any) -> Any:
 
 
 def _select(spec: PoolSpec, taps: Taps, x: jax.Array) -> list[jax.Array]:
-    """The winners, and their offsets if they are saved."""
+    """Returns each window's winner, and its offset too if `spec` saves that."""
     op, read = spec.reducer.op, taps.reader(x)
 
-    def step(tap: jax.Array, best: list[jax.Array]) -> list[jax.Array]:
+    def body(tap: jax.Array, best: list[jax.Array]) -> list[jax.Array]:
         values = abs(read(tap)) if op == "abs_max" else read(tap)
         wins = values <= best[0] if op == "min" else values >= best[0]
-        # NaN is ruled out by name, because XLA takes `abs(x) >= 0` to be always true.
+        # NaN needs its own test, because XLA takes `abs(x) >= 0` to be always true.
         wins = jnp.where(jnp.isnan(values), spec.reducer.propagate_nan, wins)
-        wins &= taps.is_real(tap)
-        rivals = values, tap.astype(spec.offset_dtype)
-        return [jnp.where(wins, new, old) for new, old in zip(rivals, best, strict=False)]
+        wins &= taps.is_inside(tap)
+        candidates = values, tap.astype(spec.offset_dtype)
+        return [jnp.where(wins, new, old) for new, old in zip(candidates, best, strict=False)]
 
-    nothing = [taps.full(_identity(op, x.dtype), x.dtype)]
+    initial = [taps.full(_identity(op, x.dtype), x.dtype)]
     if spec.saved:
-        nothing.append(taps.full(spec.no_offset, spec.offset_dtype))
-    return taps.fold(step, nothing)
+        initial.append(taps.full(spec.no_offset, spec.offset_dtype))
+    return taps.loop(body, initial)
 
 
 def _norms(spec: PoolSpec, taps: Taps, x: jax.Array) -> jax.Array:
@@ -51,7 +51,7 @@ def _norms(spec: PoolSpec, taps: Taps, x: jax.Array) -> jax.Array:
     return jnp.where(is_usual, scale * half * half, largest)
 
 
-def divided(reducer: Reducer, taps: Taps, sums: jax.Array) -> jax.Array:
+def divide_if_average(reducer: Reducer, taps: Taps, sums: jax.Array) -> jax.Array:
     if reducer.op != "average":
         return sums
     return sums / (reducer.divisor or taps.counts(reducer).astype(sums.dtype))
@@ -94,5 +94,5 @@ def pool(spec: PoolSpec, x: jax.Array, samples: jax.Array | None = None) -> list
         y = _norms(spec, taps, x)
     else:
         lifted = x if reducer.is_linear else x * x if reducer.op == "sum_squares" else abs(x)
-        y = divided(reducer, taps, taps.sum(lifted))
+        y = divide_if_average(reducer, taps, taps.sum(lifted))
     return [narrowed(y, spec.output_dtype), *[y] * bool(spec.saved)]

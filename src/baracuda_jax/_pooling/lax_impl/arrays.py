@@ -27,7 +27,10 @@ def per_plane(
 
 
 def _rounded_to_odd(values: jax.Array) -> jax.Array:
-    """Keeps 24 significant bits of f64 or an integer. An inexact value cannot pass for a tie."""
+    """Rounds float64 or integers to 24 significant bits, setting the last if any were lost.
+
+    A second rounding, to a half type, then cannot mistake an inexact value for a tie.
+    """
     width = 8 * values.dtype.itemsize
     bits = lax.bitcast_convert_type(values, np.dtype(f"int{width}"))
     is_integer = jnp.issubdtype(values.dtype, jnp.integer)
@@ -37,7 +40,10 @@ def _rounded_to_odd(values: jax.Array) -> jax.Array:
 
 
 def narrowed(values: jax.Array, dtype: DType) -> jax.Array:
-    """Rounds once, though XLA may reach a half type through float32. Integer results saturate."""
+    """Converts to `dtype` with a single rounding. Integer results saturate.
+
+    XLA's own conversion to a half type may go through float32, and so round twice.
+    """
     if dtype.itemsize == 2 and values.dtype in (np.float64, np.int32, np.int64):
         values = _rounded_to_odd(values)
     if jnp.issubdtype(dtype, jnp.integer) and values.dtype != dtype:

@@ -1,6 +1,7 @@
-"""Where the kernels are faster than XLA, which fuses a pool with its neighbours.
+"""Estimates where the kernels are faster than XLA, which fuses a pool with its neighbours.
 
-The thresholds come from `python -m benchmarks.fusion`, whose pages mark what this rule takes.
+The thresholds come from `python -m benchmarks.fusion`, whose pages mark the cases that are
+replaced.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from baracuda_jax._pooling.folding import Geometry, tap_count
+from baracuda_jax._pooling.any_axes import Geometry, tap_count
 
 
 class _Pool(NamedTuple):
@@ -20,26 +21,26 @@ class _Pool(NamedTuple):
     is_half: bool  # XLA converts these floats on every read
     elements: int
     taps: int
-    step: int  # the product of the strides
+    stride: int  # the product of the strides
     lengths: list[int]  # of the axes with more than one tap
 
     @property
     def reads(self) -> float:
-        """What XLA reads for each element. It takes a gradient at stride 1, over zeros."""
-        return self.taps if self.is_gradient else self.taps / self.step
+        """How often XLA reads each element. It computes a gradient at stride 1, over zeros."""
+        return self.taps if self.is_gradient else self.taps / self.stride
 
 
-def _pays_on_gpu(pool: _Pool) -> bool:
+def _is_faster_on_gpu(pool: _Pool) -> bool:
     if pool.elements * pool.reads < 2**25:  # one more launch costs as much as it saves
         return False
     if pool.is_half:
         return pool.reads >= 9
     if pool.is_gradient:
-        return pool.reads >= (16 if pool.step > 1 else 81)
+        return pool.reads >= (16 if pool.stride > 1 else 81)
     return pool.reads > 25
 
 
-def _pays_on_cpu(pool: _Pool) -> bool:
+def _is_faster_on_cpu(pool: _Pool) -> bool:
     if pool.taps == 1 or (pool.elements < 2**16 and pool.elements * pool.reads < 2**17):
         return False
     if pool.is_half:
@@ -48,15 +49,16 @@ def _pays_on_cpu(pool: _Pool) -> bool:
         return pool.reads > 1 and pool.taps >= 9
     if pool.taps >= 32:
         return pool.reads >= 4
-    return pool.reads >= 9 and pool.lengths[0] >= 128  # the kernels pay for each line they start
+    return pool.reads >= 9 and pool.lengths[0] >= 128  # the kernels have a cost for each line
 
 
-def pays(
+def is_faster(
     platform: str, op: str, geometry: Geometry, trains: bool, shape: Sequence[Any], dtype: Any
 ) -> bool:
-    """`trains` stands for a sum's gradient, or for a max or a min together with its gradient.
+    """Whether the kernels beat XLA, for an input of `shape` and `dtype`.
 
-    `shape` is the input's. A symbolic size counts as 1.
+    `trains` is true for a sum's gradient, and for a max or a min together with its gradient. A
+    symbolic size counts as 1.
     """
     if trains and op != "sum":
         return True
@@ -67,7 +69,7 @@ def pays(
         is_half=dtype in (jnp.float16, jnp.bfloat16),
         elements=math.prod(size for size in shape if isinstance(size, int)),
         taps=tap_count(geometry),
-        step=math.prod(min(axis.stride, axis.size) for axis in axes),
+        stride=math.prod(min(axis.stride, axis.size) for axis in axes),
         lengths=[axis.size for axis in axes if axis.window > 1],
     )
-    return _pays_on_cpu(pool) if platform == "cpu" else _pays_on_gpu(pool)
+    return _is_faster_on_cpu(pool) if platform == "cpu" else _is_faster_on_gpu(pool)

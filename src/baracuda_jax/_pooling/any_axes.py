@@ -1,4 +1,8 @@
-"""Windows over any axes of an array, as `jax.lax.reduce_window` takes them."""
+"""Pools windows over any axes of an array, as `jax.lax.reduce_window` does.
+
+A kernel takes leading axes, then up to three pooled axes, then perhaps channels. Other arrays are
+reshaped or transposed to that form, or take several calls.
+"""
 
 import functools
 import itertools
@@ -12,7 +16,7 @@ import numpy as np
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, NUMBER_TYPES, DType
 from baracuda_jax._core.partitioning import may_be_partitioned
-from baracuda_jax._pooling.core import pool_by_spec
+from baracuda_jax._pooling.dispatch import pool_by_spec
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.strided import place_windows
 from baracuda_jax._pooling.windows import MAX_TAPS, Axis, Windows, is_too_large
@@ -25,6 +29,7 @@ _EXACT_BYTE_TAPS = 2**23  # bytes whose sum fits in int32
 
 
 def _axis(size: Any, window: Any, stride: Any, dilation: Any, pair: Any) -> Axis | None:
+    """Returns None for an axis that is not pooled. Raises ValueError if no kernel takes it."""
     window, stride, dilation, low, high = map(operator.index, (window, stride, dilation, *pair))
     if min(window, stride, dilation) < 1 or min(low, high) < 0:
         raise ValueError
@@ -57,9 +62,9 @@ def kernel_geometry(
     base_dilation: Sequence[Any] | None = None,
     window_dilation: Sequence[Any] | None = None,
 ) -> Geometry | None:
-    """None unless the arguments are valid, and a kernel gives the result type of `jax.lax`.
+    """Converts the arguments of `jax.lax.reduce_window`, given the type of its operand.
 
-    `operand` is an array's type.
+    Returns None if they are invalid, or if no kernel gives the same result as `jax.lax`.
     """
     ones = (1,) * operand.ndim
     strides, spacing, dilation = (
@@ -72,14 +77,14 @@ def kernel_geometry(
             padding = jax.lax.padtype_to_pads(operand.shape, extents, strides, padding)
         each_axis = zip(operand.shape, window_dimensions, strides, dilation, padding, strict=True)
         geometry = tuple(itertools.starmap(_axis, each_axis))
-        is_spaced = tuple(map(operator.index, spacing)) != ones
+        has_base_dilation = tuple(map(operator.index, spacing)) != ones
     except (TypeError, ValueError, ZeroDivisionError, RuntimeError):
         return None
     # An integer sum wraps in `jax.lax`, and saturates at 32 bits here.
     wraps = op == "sum" and operand.dtype not in FLOAT_TYPES
     is_gathered = any(a and name for a, name in zip(geometry, operand.sharding.spec, strict=True))
     if (
-        is_spaced
+        has_base_dilation
         or is_gathered
         or not any(geometry)
         or operand.weak_type
@@ -93,65 +98,80 @@ def kernel_geometry(
 
 
 def _keeps_axes_apart(x: jax.Array) -> bool:
-    """Automatic mesh axes would gather an axis that is folded into another."""
+    """Whether to avoid merging axes of `x`. Automatic mesh axes would gather a merged axis."""
     has_known_sizes = all(isinstance(size, int) and size > 0 for size in x.shape)
     return has_known_sizes and may_be_partitioned(jax.typeof(x))
 
 
-def _runs(geometry: Geometry, x: jax.Array) -> list[list[int]]:
-    """From the first pooled axis on: each pooled axis alone, and each run of others together."""
-    runs: list[list[int]] = []
+def _axis_groups(geometry: Geometry, x: jax.Array) -> list[list[int]]:
+    """Groups the axes, from the first pooled one on. Each group becomes one axis of the kernel.
+
+    A pooled axis is a group of its own. Neighbouring kept axes are merged where possible.
+    """
+    groups: list[list[int]] = []
     for i, axis in enumerate(geometry):
-        if axis or (runs and (geometry[i - 1] or _keeps_axes_apart(x))):
-            runs.append([i])
-        elif runs:
-            runs[-1].append(i)
-    return runs
+        if axis or (groups and (geometry[i - 1] or _keeps_axes_apart(x))):
+            groups.append([i])
+        elif groups:
+            groups[-1].append(i)
+    return groups
 
 
-def _unfoldable(geometry: Geometry, x: jax.Array) -> list[int]:
-    """Kept axes that a kernel cannot take where they are: it would gather or need to know them."""
-    names, runs = jax.typeof(x).sharding.spec, _runs(geometry, x)
+def _axes_to_move(geometry: Geometry, x: jax.Array) -> list[int]:
+    """Returns the kept axes that must be transposed to become leading axes.
 
-    def is_stuck(i: int, run: list[int]) -> bool:
-        if run is runs[-1]:
-            return len(run) > 1 and bool(names[i])
+    Left in place, they would be gathered, or would need a size that is known and not 0.
+    """
+    names, groups = jax.typeof(x).sharding.spec, _axis_groups(geometry, x)
+
+    def must_move(i: int, group: list[int]) -> bool:
+        if group is groups[-1]:
+            return len(group) > 1 and bool(names[i])
         return bool(names[i]) or not isinstance(x.shape[i], int) or x.shape[i] == 0
 
-    if stuck := [i for run in runs for i in run if not geometry[i] and is_stuck(i, run)]:
-        return stuck
-    excess = len(runs) - (not geometry[-1]) - _KERNEL_RANK
+    if to_move := [i for group in groups for i in group if not geometry[i] and must_move(i, group)]:
+        return to_move
+    excess = len(groups) - (not geometry[-1]) - _KERNEL_RANK
     if excess > 0 and _keeps_axes_apart(x):
-        return [i for [i] in runs[:-1] if not geometry[i]][:excess]
+        return [i for [i] in groups[:-1] if not geometry[i]][:excess]
     return []
 
 
-def _pool_folded(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType) -> jax.Array:
-    """One call. A run of kept axes is the channels if it comes last, and else has a window of 1."""
-    runs = _runs(geometry, x)
-    sizes = [math.prod(x.shape[i] for i in run) for run in runs]
-    axes = [geometry[run[0]] or Axis(size, size) for run, size in zip(runs, sizes, strict=True)]
+def _pool_in_one_call(
+    x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType
+) -> jax.Array:
+    """Merges each group of axes, and runs one kernel.
+
+    A group of kept axes becomes the channels if it comes last, and else gets a window of 1.
+    """
+    groups = _axis_groups(geometry, x)
+    sizes = [math.prod(x.shape[i] for i in group) for group in groups]
+    axes = [
+        geometry[group[0]] or Axis(size, size) for group, size in zip(groups, sizes, strict=True)
+    ]
     channels_last = not geometry[-1]
     windows = Windows(tuple(axes[: len(axes) - channels_last]), channels_last, "strided")
-    folded = x.reshape(*x.shape[: runs[0][0]], *sizes)
-    y: jax.Array = pool_by_spec(PoolSpec(windows, reducer, x.dtype, dtype), folded)
+    merged = x.reshape(*x.shape[: groups[0][0]], *sizes)
+    y: jax.Array = pool_by_spec(PoolSpec(windows, reducer, x.dtype, dtype), merged)
     return y.reshape(output_shape(geometry, x.shape))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def pool_any_axes(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType) -> jax.Array:
-    """Takes as many calls as it must, innermost axes first, which keeps the rule for ties."""
-    if moved := _unfoldable(geometry, x):
+    """Pools in as many calls as it takes. Inner axes go first, so ties break in row-major order."""
+    if moved := _axes_to_move(geometry, x):
         order = [*moved, *(i for i in range(x.ndim) if i not in moved)]
         return pool_transposed(order, x, geometry, reducer, dtype)
-    runs = _runs(geometry, x)[: None if geometry[-1] else -1]
+    groups = _axis_groups(geometry, x)[: None if geometry[-1] else -1]
     accumulator = np.promote_types(dtype, np.float32) if dtype in FLOAT_TYPES else np.dtype("int32")
-    if len(runs) <= _KERNEL_RANK:
+    if len(groups) <= _KERNEL_RANK:
         wraps = reducer.op == "sum" and dtype not in FLOAT_TYPES
-        return _pool_folded(x, geometry, reducer, accumulator if wraps else dtype).astype(dtype)
-    cut = runs[-_KERNEL_RANK][0]
+        return _pool_in_one_call(x, geometry, reducer, accumulator if wraps else dtype).astype(
+            dtype
+        )
+    cut = groups[-_KERNEL_RANK][0]
     inner, outer = (None,) * cut + geometry[cut:], geometry[:cut] + (None,) * (x.ndim - cut)
-    partial = _pool_folded(x, inner, reducer, dtype if reducer.selects else accumulator)
+    partial = _pool_in_one_call(x, inner, reducer, dtype if reducer.selects else accumulator)
     y: jax.Array = pool_any_axes(partial, outer, reducer, dtype)
     return y
 
@@ -159,7 +179,7 @@ def pool_any_axes(x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DTy
 def pool_transposed(
     order: Sequence[int], x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType
 ) -> jax.Array:
-    """`pool_any_axes`, with the axes in this order while it runs."""
+    """`pool_any_axes`, with the axes in this order while it groups."""
     moved = tuple(geometry[i] for i in order)
     y: jax.Array = pool_any_axes(x.transpose(order), moved, reducer, dtype)
     return y.transpose(np.argsort(order).tolist())

@@ -1,4 +1,4 @@
-"""The twins of the unpooling primitives."""
+"""The lax implementation of the unpooling primitives."""
 
 import functools
 
@@ -6,12 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from baracuda_jax._pooling.lax_impl.arrays import per_plane
 from baracuda_jax._pooling.specs import UnpoolSpec
-from baracuda_jax._pooling.twin.arrays import per_plane
 
 
 def _claims(spec: UnpoolSpec, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The flat indices, their own numbers, and for each position the last number to claim it."""
+    """Decides which index owns each position of a plane: the last that points at it.
+
+    Returns:
+      The flat indices, the number of each, and the owner's number for each position, or -1.
+    """
     flat = indices.ravel().astype(int)
     # JAX would count a negative index from the end, and wrap a huge one to 32 bits.
     flat = jnp.where((flat < 0) | (flat > spec.positions), spec.positions, flat)

@@ -1,4 +1,4 @@
-"""What the window ops call once their arguments are checked."""
+"""Binds the pooling primitive, once a public function has checked its arguments."""
 
 import functools
 import math
@@ -12,22 +12,28 @@ from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.sharding import align_operands
-from baracuda_jax._pooling.fronts import Front
+from baracuda_jax._pooling.arguments import PoolFunction
 from baracuda_jax._pooling.positions import indices_from_offsets, largest_index
-from baracuda_jax._pooling.primitives import pool_and_keep, pool_backward_p, pool_p, to_derivative
+from baracuda_jax._pooling.primitives import (
+    derivative_spec,
+    pool_backward_p,
+    pool_p,
+    pool_with_residuals,
+)
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.windows import Windows
 
 
 def sharded_channels(x: jax.Array, core_rank: int, channels_last: bool) -> tuple[Any, ...]:
-    """The mesh axes of the core axes of `x`, once the pooled ones are gathered."""
+    """Returns the core sharding that a pool needs: only last channels may stay sharded."""
     return (*[None] * (core_rank - 1), jax.typeof(x).sharding.spec[-1] if channels_last else None)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
+    """Returns `y`, or `(y, indices)` if `spec` saves the winners."""
     if spec.output_dtype == jnp.float64 and jnp.issubdtype(x.dtype, jnp.floating):
-        # The kernels accumulate floats in the type that the input calls for.
+        # The input's type sets the kernel's accumulator, so a float64 result needs a float64 input.
         x, spec = x.astype(jnp.float64), spec._replace(input_dtype=spec.output_dtype)
     native = options.uses_native_kernels()
     core = sharded_channels(x, spec.core_rank, spec.channels_last)
@@ -36,15 +42,15 @@ def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
     y, *offsets = apply_differentiably(
         operands,
         functools.partial(pool_p.bind, spec=spec, native=native),
-        functools.partial(pool_backward_p.bind, spec=to_derivative(spec), native=native),
-        functools.partial(pool_and_keep, spec=spec, native=native),
+        functools.partial(pool_backward_p.bind, spec=derivative_spec(spec), native=native),
+        functools.partial(pool_with_residuals, spec=spec, native=native),
     )
     y = y if spec.reducer.selects else checked_for_nan(y)
     return (y, indices_from_offsets(spec, *offsets, *operands[1:])) if offsets else y
 
 
 def run_pool(
-    front: Front,
+    function: PoolFunction,
     x: jax.Array,
     windows: Windows,
     reducer: Reducer,
@@ -52,17 +58,17 @@ def run_pool(
     dtype: DType | None = None,
     return_indices: bool = False,
 ) -> Any:
-    with_indices = front.argument("return_indices", return_indices).flag()
+    with_indices = function.argument("return_indices", return_indices).flag()
     if with_indices and not reducer.selects:
         raise ValueError(
-            f'{front.name}: return_indices must be False for op "{reducer.op}", which selects no '
-            f"element; got {return_indices!r}"
+            f'{function.name}: return_indices must be False for op "{reducer.op}", which selects '
+            f"no element; got {return_indices!r}"
         )
     if with_indices and math.prod(windows.sizes) > largest_index():
         raise ValueError(
-            f"{front.name}: return_indices needs a plane of at most {largest_index()} elements, or "
-            f"jax_enable_x64; got shape {x.shape}"
+            f"{function.name}: return_indices needs a plane of at most {largest_index()} "
+            f"elements, or jax_enable_x64; got shape {x.shape}"
         )
     output_dtype = x.dtype if dtype is None else dtype
-    spec = PoolSpec(windows, reducer, x.dtype, output_dtype, "offsets" if with_indices else None)
+    spec = PoolSpec(windows, reducer, x.dtype, output_dtype, "winners" if with_indices else None)
     return pool_by_spec(spec, x, *samples)

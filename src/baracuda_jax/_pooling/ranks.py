@@ -1,0 +1,59 @@
+"""Makes the 1-D, 2-D and 3-D public functions from one definition."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from baracuda_jax._pooling.arguments import PoolFunction
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_DOC_FRAGMENTS = {
+    "shape": "an array of shape `(..., {axes})`, or with `channels_last`, `(..., {axes}, C)`.",
+    "channels_last": "channels_last: whether the last axis holds channels, and is not pooled.",
+    "return_indices": "return_indices: also return the index of each maximum. Indices count "
+    "in\n    row-major order through the pooled axes of `x`, without padding.",
+    "window_arguments": """\
+window: the window's size, as one int for all pooled axes or a sequence with one for each.
+  stride: the distance between windows, given in the same way. By default it is `window`.
+  padding: an int, one int or `(low, high)` pair for each axis, `"SAME"`, `"SAME_LOWER"` or
+    `"VALID"`.
+  dilation: the distance between the elements of a window, as an int or a sequence.
+  ceil_mode: keep a last, partial window, unless it would start past the input.""",
+}
+
+
+def of_rank(
+    definition: Callable[Concatenate[PoolFunction, Parameters], Result], rank: int
+) -> Callable[Parameters, Result]:
+    """Makes a public function such as `max_pool2d` from a definition such as `_max_pool`.
+
+    The result takes all parameters of the definition but the first. Its docstring is the
+    definition's, with `{rank}` and the names in `_DOC_FRAGMENTS` filled in.
+    """
+    function = PoolFunction(f"{definition.__name__.lstrip('_')}{rank}d", rank)
+    signature = inspect.signature(definition)
+    signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+
+    def require_signature(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{function.name}: {error}") from None
+
+    def public(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        try:
+            return definition(function, *arguments, **keywords)
+        except TypeError:  # for a wrong call, Python's own message would name the definition
+            require_signature(arguments, keywords)
+            raise
+
+    fragments = {
+        key: text.format(axes=", ".join("DHW"[-rank:])) for key, text in _DOC_FRAGMENTS.items()
+    }
+    public.__doc__ = (inspect.getdoc(definition) or "").format(rank=rank, **fragments)
+    public.__name__ = public.__qualname__ = function.name
+    public.__module__ = "baracuda_jax"  # where pickle looks for it
+    public.__dict__["__signature__"] = signature
+    return public
