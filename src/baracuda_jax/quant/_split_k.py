@@ -48,4 +48,4 @@ def product(
         sums -= jnp.where(is_last, padding * parts[2] * parts[3], 0)
     low = (sums & UNIT - 1).astype(np.uint32).sum(0, np.uint32)
     high = (sums >> 16).sum(0, np.int32) + (low >> 16).astype(np.int32)
-    return (low & UNIT - 1).astype(np.int32), high
+    return [(low & UNIT - 1).astype(np.int32), high]
