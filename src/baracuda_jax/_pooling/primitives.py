@@ -15,7 +15,7 @@ from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._pooling.lax_impl import derivatives, forward
 from baracuda_jax._pooling.specs import PoolSpec
 
-# A GPU shares a huge window among blocks, each of which leaves a partial result in scratch.
+# A GPU splits a huge window among blocks, each of which leaves a partial result in scratch.
 _PIECE_ELEMENTS = 2**15
 _PIECE_CHANNELS = 64  # that one block takes at once
 _WHOLE_TAPS = 2**12  # a second launch would cost more than such a window

@@ -12,8 +12,8 @@ Result = TypeVar("Result")
 _DOC_FRAGMENTS = {
     "shape": "an array of shape `(..., {axes})`, or with `channels_last`, `(..., {axes}, C)`.",
     "channels_last": "channels_last: whether the last axis holds channels, and is not pooled.",
-    "return_indices": "return_indices: also return the index of each maximum. Indices count "
-    "in\n    row-major order through the pooled axes of `x`, without padding.",
+    "return_indices": "return_indices: also return the index of each maximum. Indices count in "
+    "row-major order\n    through the pooled axes of `x`, without padding.",
     "window_arguments": """\
 window: the window's size, as one int for all pooled axes or a sequence with one for each.
   stride: the distance between windows, given in the same way. By default it is `window`.

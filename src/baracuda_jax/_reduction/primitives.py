@@ -16,7 +16,7 @@ from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._reduction import lax_impl, splitting
 from baracuda_jax._reduction.specs import ReduceSpec
 
-# A GPU shares a long reduction among blocks, whose totals meet in scratch.
+# A GPU splits a long reduction among blocks, which leave their partial results in scratch.
 _BYTES_FOR_EACH_WORD = 512  # of the input, which keeps scratch under 1% of it
 _TARGET = "baracuda_reduce_v1"
 
@@ -51,7 +51,7 @@ def _uses_scratch(spec: ReduceSpec, words: int) -> bool:
 
 
 def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
-    """Its size bounds the pieces of a sum, so it never depends on the batch."""
+    """Its size limits how a sum is split among blocks, so it must not depend on the batch."""
     words = math.prod(spec.core_shape) * spec.input_dtype.itemsize // _BYTES_FOR_EACH_WORD
     if isinstance(words, int) and not _uses_scratch(spec, words):
         return []
