@@ -117,7 +117,7 @@ def main() -> None:
     lines = [
         "",
         f"A step of gradient descent in {arguments.dtype}, with float32 weights, on the models in",
-        "[networks.py](../../benchmarks/networks.py). Pairs are stock, then `accelerate(step)`,",
+        "[networks.py](../networks.py). Pairs are stock, then `accelerate(step)`,",
         "from the compiled programs: their buffers, and their transposes and copies, fused or not.",
         "",
         *table(header, rows),

@@ -16,7 +16,7 @@ import jax
 from baracuda_jax import _native
 from benchmarks.measure import ONNX, OURS, PASSES, TORCH, Rates, Row
 
-PAGES = Path(__file__).parents[1] / "docs" / "benchmarks"
+PAGES = Path(__file__).parent / "results"
 TITLES = {
     "layers": "pooling layers",
     "windows": "window sizes",
@@ -134,19 +134,23 @@ def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Pa
     lines = [
         describe(rates),
         "",
-        "The last columns give time as a multiple of the memory floor, with the fastest in bold.",
-        "† marks a result outside the tolerance. [Performance](../performance.md) has the method.",
+        "The last columns give time as a multiple of the floor, which is the time that a copy of",
+        "the same bytes takes. The fastest is in bold, and † marks a result outside the tolerance.",
+        "[Performance](../../docs/performance.md#method) describes the method.",
         "",
         *summary(rows, rates),
     ]
     all_passes = sorted({row.passes for row in rows}, reverse=True)
-    if suite == "windows" and len(libraries) > 1:
-        from benchmarks.chart import draw_windows  # needs Matplotlib
-
+    has_chart = suite == "windows" and len(libraries) > 1
+    if has_chart:
         chart = page_path(suite).with_suffix(".svg")
-        draw_windows([row for row in rows if row.passes == all_passes[0]], chart)
         lines += ["", f"![Time against window size, {all_passes[0]}]({chart.name})"]
     for passes in all_passes:
         lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries, rates)]
         lines += [table_line(row, libraries, rates) for row in rows if row.passes == passes]
-    return write_page(suite, TITLES[suite], lines, versions)
+    page = write_page(suite, TITLES[suite], lines, versions)
+    if has_chart:
+        from benchmarks.chart import draw_windows  # needs Matplotlib
+
+        draw_windows(page)
+    return page

@@ -119,7 +119,8 @@ def page(workloads: list[Workload]) -> list[str]:
         return [f"{extra / 1e6:.0f}" for _, extra in results]
 
     lines = [
-        "All inputs are float32. [Performance](../performance.md#scaling-on-a-cpu) has the method.",
+        "All inputs are float32.",
+        "[Performance](../../docs/performance.md#scaling-on-a-cpu) describes the method.",
     ]
     heads = [*map(str, counts), "AVX2, 1", f"AVX2, {len(cores)}"]
     columns = list(map(milliseconds, by_cores + by_isa))
