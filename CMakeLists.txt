@@ -15,61 +15,34 @@ target_include_directories(settings SYSTEM INTERFACE third_party)
 # Without contraction, every instruction set rounds alike. Without errno, square roots vectorise.
 target_compile_options(settings INTERFACE -Wall -Wextra -ffp-contract=off -fno-math-errno)
 
-# Device code ships as text inside the extension, for NVRTC to compile at first use.
-file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/ffi"
-  ffi/common/*.h ffi/cuda/kernels/*)
-foreach(header IN LISTS device_headers)
-  file(READ "ffi/${header}" text)
-  string(APPEND embedded "{\"${header}\", R\"embedded(${text})embedded\"},\n")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "ffi/${header}")
-endforeach()
+# Device code ships as text inside the extension, for NVRTC to compile at first use. That is every
+# .cuh file, and all that those include.
+file(GLOB_RECURSE waiting CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/ffi" ffi/*.cuh)
+while(waiting)
+  list(POP_FRONT waiting header)
+  if(NOT header IN_LIST device_headers)
+    list(APPEND device_headers "${header}")
+    file(READ "ffi/${header}" text)
+    string(APPEND embedded "{\"${header}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "ffi/${header}")
+    file(STRINGS "ffi/${header}" included REGEX "^#include")
+    list(TRANSFORM included REPLACE "#include \"(.*)\"" "\\1")
+    list(APPEND waiting ${included})
+  endif()
+endwhile()
 file(CONFIGURE OUTPUT device_headers.inc CONTENT "@embedded@" @ONLY)
 
-nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  ffi/module.cc
-  ffi/handlers/chain_handlers.cc
-  ffi/handlers/pool_checks.cc
-  ffi/handlers/pool_handlers.cc
-  ffi/handlers/reduce_handlers.cc
-  ffi/handlers/request.cc
-  ffi/handlers/target.cc
-  ffi/handlers/window_checks.cc
-  ffi/cpu/apply.cc
-  ffi/cpu/chain.cc
-  ffi/cpu/huge_pages.cc
-  ffi/cpu/instruction_set.cc
-  ffi/cpu/matmul.cc
-  ffi/cpu/multiplier.cc
-  ffi/cpu/parallel.cc
-  ffi/cpu/pool.cc
-  ffi/cpu/pool_global.cc
-  ffi/cpu/pool_plan_lines.cc
-  ffi/cpu/pool_plan_tiles.cc
-  ffi/cpu/reduce_backward.cc
-  ffi/cpu/reduce_forward.cc
-  ffi/cpu/unpool.cc
-  ffi/cuda/apply_plan.cc
-  ffi/cuda/band_plan.cc
-  ffi/cuda/driver.cc
-  ffi/cuda/kernel_cache.cc
-  ffi/cuda/kernel_source.cc
-  ffi/cuda/nvrtc.cc
-  ffi/cuda/pool_choice.cc
-  ffi/cuda/pool_plan.cc
-  ffi/cuda/pool_plan_direct.cc
-  ffi/cuda/pool_plan_routing.cc
-  ffi/cuda/pool_plan_sliding.cc
-  ffi/cuda/pool_plan_tiled.cc
-  ffi/cuda/reduce_plan.cc
-  ffi/cuda/reduce_plan_backward.cc
-  ffi/cuda/reduce_plan_forward.cc
-  ffi/cuda/run.cc
-  ffi/cuda/tile_plan.cc
-  ffi/cuda/unpool_plan.cc)
+# These are compiled once for each instruction set, and every other .cc file once.
+set(products ffi/ops/matmul/cpu/product_loops.cc)
+set(all_kernels ${products}
+  ffi/expression/cpu/chain_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
+list(REMOVE_ITEM sources ${all_kernels})
+
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native PRIVATE "${PROJECT_BINARY_DIR}")
 target_link_libraries(_native PRIVATE settings ${CMAKE_DL_LIBS})
 
-# The CPU kernels are compiled once for each instruction set; cpu/instruction_set.cc picks one.
 function(add_cpu_kernels instruction_set sources)
   add_library(${instruction_set} OBJECT ${${sources}})
   target_compile_definitions(${instruction_set} PRIVATE BARACUDA_INSTRUCTION_SET=${instruction_set})
@@ -79,9 +52,7 @@ function(add_cpu_kernels instruction_set sources)
 endfunction()
 
 # A direct FFI call may give a scale any multiplier.
-set_source_files_properties(ffi/cpu/chain_loops.cc PROPERTIES COMPILE_OPTIONS -fwrapv)
-set(products ffi/cpu/product_loops.cc)
-set(all_kernels ${products} ffi/cpu/chain_loops.cc ffi/cpu/kernels.cc ffi/cpu/reduce_steps.cc)
+set_source_files_properties(ffi/expression/cpu/chain_loops.cc PROPERTIES COMPILE_OPTIONS -fwrapv)
 add_cpu_kernels(baseline all_kernels)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)

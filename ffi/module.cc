@@ -7,10 +7,11 @@
 #include <algorithm>
 #include <iterator>
 
-#include "cpu/kernels.h"
+#include "cpu/instruction_set.h"
 #include "cuda/driver.h"
 #include "cuda/nvrtc.h"
-#include "handlers/handlers.h"
+#include "ops/reduce/cuda/tuning.h"
+#include "xla/target.h"
 
 namespace baracuda {
 namespace {
@@ -18,10 +19,12 @@ namespace {
 namespace nb = nanobind;
 using namespace nb::literals;
 using Types = std::vector<std::pair<std::string, Shape>>;
+using Addresses = std::vector<uintptr_t>;
 
 std::vector<Target> all_targets() {
-  std::vector<Target> targets = pool_targets();
-  for (const auto& family : {reduce_targets(), chain_targets()}) {
+  std::vector<Target> targets;
+  for (const auto& family :
+       {reduce_targets(), pool_targets(), unpool_targets(), map_targets(), matmul_targets()}) {
     targets.insert(targets.end(), family.begin(), family.end());
   }
   return targets;
@@ -63,32 +66,47 @@ class DictAttributes final : public Attributes {
   nb::dict given_;
 };
 
-Arrays without_data(const Types& types) {
+// Planning looks only at the alignment of an address. `addresses` is empty, or has one for each.
+Arrays arrays_of(const Types& types, const Addresses& addresses) {
+  require(addresses.empty() || addresses.size() == types.size(), "wrong number of addresses");
   Arrays arrays;
-  for (const auto& [name, shape] : types) {
-    const auto* type = std::find_if(std::begin(kElementTypes), std::end(kElementTypes),
-                                    [&name = name](auto& each) { return name == each.numpy_name; });
-    require(type != std::end(kElementTypes), "no kernel takes that dtype");
-    arrays.add({ElementType(type - kElementTypes), shape, nullptr});
+  for (size_t i = 0; i < types.size(); ++i) {
+    const auto* row = std::find_if(std::begin(kElementTypes), std::end(kElementTypes),
+                                   [&](auto& each) { return types[i].first == each.numpy_name; });
+    require(row != std::end(kElementTypes), "no kernel takes that dtype");
+    arrays.add({row->type, types[i].second,
+                reinterpret_cast<void*>(addresses.empty() ? 0 : addresses[i])});
   }
   return arrays;
 }
 
-// The source and grid of each kernel that a call would launch on aligned buffers.
-nb::list plan_cuda(const std::string& name, const Types& operands, const Types& results,
-                   nb::dict attributes, i64 shared_limit) {
-  const DictAttributes given(std::move(attributes));
-  Request request{given, without_data(operands), without_data(results)};
-  nb::list launches;
+Target cuda_target(const std::string& name) {
   for (const Target& target : all_targets()) {
-    if (name != target.name || !target.plan) continue;
-    for (const cuda::KernelLaunch& kernel : target.plan(request, shared_limit)) {
-      const cuda::Grid grid = kernel.grid;
-      launches.append(nb::make_tuple(kernel.source, grid.blocks, grid.threads, grid.shared_bytes));
-    }
-    return launches;
+    if (name == target.name && target.cuda) return target;
   }
   throw std::invalid_argument("no CUDA target is named " + name);
+}
+
+// The source, grid and argument bytes of each kernel that a call would launch.
+nb::list plan_cuda(const std::string& name, const Types& operands, const Types& results,
+                   nb::dict attributes, i64 shared_limit, const Addresses& of_operands,
+                   const Addresses& of_results) {
+  const DictAttributes given(std::move(attributes));
+  Request request{given, arrays_of(operands, of_operands), arrays_of(results, of_results)};
+  nb::list launches;
+  for (const auto& [_, source, grid, arguments] :
+       cuda_target(name).cuda_plan(request, shared_limit)) {
+    launches.append(nb::make_tuple(source, grid.blocks, grid.threads, grid.shared_bytes,
+                                   nb::bytes(arguments.data(), arguments.size())));
+  }
+  return launches;
+}
+
+Shape cuda_scratch(const std::string& name, const Types& operands, const Types& results,
+                   nb::dict attributes) {
+  const DictAttributes given(std::move(attributes));
+  Request request{given, arrays_of(operands, {}), arrays_of(results, {})};
+  return cuda_target(name).cuda_scratch(request);
 }
 
 nb::bytes compile_cuda(const std::string& source, int architecture) {
@@ -100,13 +118,15 @@ nb::bytes compile_cuda(const std::string& source, int architecture) {
 
 NB_MODULE(_native, m) {
   m.attr("FFI_VERSION") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
+  m.attr("BYTES_PER_SCRATCH_WORD") = cuda::tuning::kBytesPerScratchWord;
   m.def("handlers", handlers);
-  m.def("cpu_instruction_set", [] { return cpu::instruction_set().name; });
+  m.def("cpu_instruction_set", cpu::instruction_set_name);
   m.def("cuda_driver_version", cuda::driver_version);
   m.def("load_nvrtc", cuda::load_nvrtc, "path"_a);
   m.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a);
   m.def("plan_cuda", plan_cuda, "target"_a, "operands"_a, "results"_a, "attributes"_a,
-        "shared_limit"_a);
+        "shared_limit"_a, "operand_addresses"_a = Addresses{}, "result_addresses"_a = Addresses{});
+  m.def("cuda_scratch", cuda_scratch, "target"_a, "operands"_a, "results"_a, "attributes"_a);
 }
 
 }  // namespace baracuda

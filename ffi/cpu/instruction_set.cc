@@ -1,3 +1,5 @@
+#include "cpu/instruction_set.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -10,27 +12,22 @@
 #include <stdexcept>
 #include <string>
 
-#include "cpu/kernels.h"
+#include "base/basics.h"
 
 namespace baracuda::cpu {
 
-#define BARACUDA_DECLARE(name)             \
-  namespace name {                         \
-  extern const Kernels kKernels;           \
-  ProductLoops product_loops(ElementType); \
-  }
-BARACUDA_DECLARE(baseline)
-BARACUDA_DECLARE(avx2)
-BARACUDA_DECLARE(avx2_vnni)
-BARACUDA_DECLARE(avx512)
-BARACUDA_DECLARE(avx512_vnni)
-BARACUDA_DECLARE(avx512_amx)
-
 namespace {
 
-// Each allows those before it.
-constexpr const char* kNames[] = {"baseline", "avx2",        "avx2_vnni",
-                                  "avx512",   "avx512_vnni", "avx512_amx"};
+using Set = InstructionSet;
+
+// From the worst to the best. As a limit, each allows those before it.
+constexpr struct Level {
+  Set set;
+  const char* name;
+  int vector_bytes;
+} kLevels[] = {{Set::kBaseline, "baseline", 16},      {Set::kAvx2, "avx2", 32},
+               {Set::kAvx2Vnni, "avx2_vnni", 32},     {Set::kAvx512, "avx512", 64},
+               {Set::kAvx512Vnni, "avx512_vnni", 64}, {Set::kAvx512Amx, "avx512_amx", 64}};
 
 #ifdef __x86_64__
 // Not every compiler knows these two in __builtin_cpu_supports.
@@ -54,54 +51,65 @@ bool has_amx() {
   return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3 &&
          syscall(SYS_arch_prctl, kGetSupported, &states) == 0 && (states >> kTileData & 1);
 }
+#else
+bool has_amx() { return false; }
+#endif
 
-// Permission for the matrix registers raises the least size of every signal stack in the process,
-// so only an integer product asks for it. Linux refuses if one is already too small.
-ProductLoops loops_with_amx(ElementType accumulator) {
-  if (!is_float(accumulator)) {
-    static const bool is_allowed = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-    if (is_allowed) return avx512_amx::product_loops(accumulator);
+bool is_supported(Set set) {
+  switch (set) {
+    case Set::kBaseline:
+      return true;
+    case Set::kAvx2:
+      return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+    case Set::kAvx2Vnni:
+      return is_supported(Set::kAvx2) && has_avx_vnni();
+    case Set::kAvx512:
+      return is_supported(Set::kAvx2) && __builtin_cpu_supports("avx512f") &&
+             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+             __builtin_cpu_supports("avx512vl");
+    case Set::kAvx512Vnni:
+      return is_supported(Set::kAvx512) && __builtin_cpu_supports("avx512vnni");
+    case Set::kAvx512Amx:
+      break;
   }
-  return avx512_vnni::product_loops(accumulator);
+  return is_supported(Set::kAvx512Vnni) && has_amx();
 }
-#endif
+#else
+bool is_supported(Set set) { return set == Set::kBaseline; }
 #endif
 
-InstructionSet choose() {
+const Level& choose() {
   const char* variable = std::getenv("BARACUDA_JAX_MAX_ISA");
   const std::string cap = variable && *variable ? variable : "avx512_amx";
-  const size_t level = std::find(std::begin(kNames), std::end(kNames), cap) - kNames;
-  if (level == std::size(kNames)) {
+  const Level* level = std::find_if(std::begin(kLevels), std::end(kLevels),
+                                    [&](const Level& each) { return each.name == cap; });
+  if (level == std::end(kLevels)) {
     throw std::invalid_argument("BARACUDA_JAX_MAX_ISA is '" + cap +
                                 "'; it must be baseline, avx2, avx2_vnni, avx512, avx512_vnni or "
                                 "avx512_amx");
   }
-#ifdef __x86_64__
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
-                          __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (level >= 4 && has_avx512 && __builtin_cpu_supports("avx512vnni")) {
-#ifdef __linux__
-    if (level >= 5 && has_amx()) return {kNames[5], avx512::kKernels, loops_with_amx};
-#endif
-    return {kNames[4], avx512::kKernels, avx512_vnni::product_loops};
-  }
-  if (level >= 3 && has_avx512) return {kNames[3], avx512::kKernels, avx512::product_loops};
-  if (level >= 2 && has_avx2 && has_avx_vnni()) {
-    return {kNames[2], avx2::kKernels, avx2_vnni::product_loops};
-  }
-  if (level >= 1 && has_avx2) return {kNames[1], avx2::kKernels, avx2::product_loops};
-#endif
-  return {kNames[0], baseline::kKernels, baseline::product_loops};
+  while (level != kLevels && !is_supported(level->set)) --level;
+  return *level;
+}
+
+const Level& chosen() {
+  static const Level& level = choose();
+  return level;
 }
 
 }  // namespace
 
-const InstructionSet& instruction_set() {
-  static const InstructionSet chosen = choose();
-  return chosen;
+InstructionSet instruction_set() { return chosen().set; }
+const char* instruction_set_name() { return chosen().name; }
+int vector_bytes() { return chosen().vector_bytes; }
+
+bool request_amx() {
+#if defined(__x86_64__) && defined(__linux__)
+  static const bool is_allowed = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return is_allowed;
+#else
+  return false;
+#endif
 }
 
 }  // namespace baracuda::cpu

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "common/basics.h"
+#include "base/basics.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace baracuda::cpu {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/basics.h"
+#include "base/basics.h"
 
 namespace baracuda::cpu {
 

@@ -8,23 +8,37 @@ namespace baracuda::cuda {
 
 std::string listed(std::initializer_list<i64> values);
 
-// Writes a kernel that calls a device function template with a struct of constants, its Config.
+// Where a kernel is written: a function template, and the template that declares its constants.
+struct Kernel {
+  const char *header, *function, *config;
+};
+
+// Writes the source of one kernel. The constants that are given here become a struct, `Planned`.
+// The kernel's Config takes each from there, and is where they are declared and explained.
 // Text arguments must be literals or made from checked numbers.
 class KernelSource {
  public:
-  KernelSource& type(const char* alias, const char* name);
-  KernelSource& constant(const char* declaration, const std::string& value);
-  KernelSource& constant(const char* declaration, i64 value);
-  KernelSource& real(const char* declaration, double value);
+  KernelSource& type(const char* alias, const std::string& name);
+  KernelSource& constant(const char* name, i64 value);
+  KernelSource& real(const char* name, double value);
+  KernelSource& aggregate(const std::string& type, const char* name, const std::string& fields);
   // Dynamic shared memory, which the kernel knows as kSharedBytes.
   KernelSource& shared_bytes(i64 bytes);
 
-  // `function` is in cuda/kernels/<header>.cuh, and `label` goes into the kernel's name.
-  KernelLaunch launch(const char* header, const char* function, const char* label, i64 blocks,
-                      i64 threads, const Arguments& arguments) const;
+  // `label` goes into the kernel's name, which profilers show.
+  template <typename Arguments>
+  KernelLaunch launch(const Kernel& kernel, const char* label, i64 blocks, i64 threads,
+                      const Arguments& arguments) const {
+    KernelLaunch launch = without_arguments(kernel, label, blocks, threads);
+    launch.arguments = bytes_of(arguments);
+    return launch;
+  }
 
  private:
-  std::string config_;
+  KernelLaunch without_arguments(const Kernel& kernel, const char* label, i64 blocks,
+                                 i64 threads) const;
+
+  std::string planned_;
   unsigned shared_bytes_ = 0;
 };
 

@@ -1,21 +1,21 @@
 #pragma once
 
 #include <string>
-#include <variant>
 
+#include "base/basics.h"
 #include "cuda/driver.h"
-#include "cuda/kernels/arguments.h"
 
 namespace baracuda::cuda {
-
-using Arguments = std::variant<PoolArguments, UnpoolArguments, ReduceArguments, ApplyArguments>;
-inline constexpr const char* kArgumentsNames[] = {"PoolArguments", "UnpoolArguments",
-                                                  "ReduceArguments", "ApplyArguments"};
 
 struct KernelLaunch {
   std::string name, source;
   Grid grid;
-  Arguments arguments;
+  std::string arguments;  // the bytes of the kernel's one parameter
 };
+
+template <typename Arguments>
+std::string bytes_of(const Arguments& arguments) {
+  return {reinterpret_cast<const char*>(&arguments), sizeof arguments};
+}
 
 }  // namespace baracuda::cuda

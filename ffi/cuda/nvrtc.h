@@ -13,7 +13,7 @@ std::pair<int, int> load_nvrtc(const std::string& path);
 int compiled_architecture(int architecture);
 
 // Returns a cubin, or PTX for the driver to finish if NVRTC does not know the architecture.
-// `source` may include anything in common/ and cuda/kernels/.
+// `source` may include any .cuh file, and the headers that those include.
 std::string compile(const std::string& source, int architecture);
 
 }  // namespace baracuda::cuda

@@ -1,14 +1,13 @@
-// The kernels that a call launches, in order. A call must have a result. Planning needs no GPU.
+// What every planner uses. Planning needs no GPU.
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <numeric>
+#include <type_traits>
 #include <vector>
 
 #include "cuda/launch.h"
-#include "handlers/chain_call.h"
-#include "handlers/pool_call.h"
-#include "handlers/reduce_call.h"
 
 namespace baracuda::cuda {
 
@@ -25,11 +24,39 @@ inline i64 aligned_bytes(const void* buffer) {
 // The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
 constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
 
-// `shared_limit` is the most bytes of shared memory that a block can have. The launches' arguments
-// have no buffers yet.
-std::vector<KernelLaunch> plan(const PoolCall& call, i64 shared_limit);
-std::vector<KernelLaunch> plan(const UnpoolCall& call, i64 shared_limit);
-std::vector<KernelLaunch> plan(const ReduceCall& call, i64 shared_limit);
-std::vector<KernelLaunch> plan(const ApplyCall& call, i64 shared_limit);
+// The nearest powers of two that are at most and at least n. Both give 1 for less than that.
+constexpr i64 bit_floor(i64 n) { return n <= 1 ? 1 : 2 * bit_floor(n / 2); }
+constexpr i64 bit_ceil(i64 n) { return bit_floor(2 * n - 1); }
+
+// Everything about a call that its plan depends on.
+class PlanKey {
+ public:
+  PlanKey() { words_.reserve(48); }
+
+  // Takes numbers and enums. A buffer adds its alignment.
+  template <typename... Fields>
+  void add(Fields... fields) {
+    (words_.push_back(word_of(fields)), ...);
+  }
+
+  bool operator<(const PlanKey& other) const { return words_ < other.words_; }
+
+ private:
+  template <typename Field>
+  static i64 word_of(Field field) {
+    if constexpr (std::is_pointer_v<Field>) {
+      return aligned_bytes(field);
+    } else if constexpr (std::is_floating_point_v<Field>) {
+      const double wide = field;
+      i64 bits;
+      std::memcpy(&bits, &wide, sizeof bits);
+      return bits;
+    } else {
+      return i64(field);
+    }
+  }
+
+  std::vector<i64> words_;
+};
 
 }  // namespace baracuda::cuda

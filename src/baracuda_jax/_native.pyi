@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 FFI_VERSION: tuple[int, int]
+BYTES_PER_SCRATCH_WORD: int
 
 def handlers() -> dict[str, dict[str, object]]: ...
 def cpu_instruction_set() -> str: ...
@@ -13,4 +14,12 @@ def plan_cuda(
     results: Sequence[tuple[str, Sequence[int]]],
     attributes: dict[str, object],
     shared_limit: int,
-) -> list[tuple[str, int, int, int]]: ...
+    operand_addresses: Sequence[int] = (),
+    result_addresses: Sequence[int] = (),
+) -> list[tuple[str, int, int, int, bytes]]: ...
+def cuda_scratch(
+    target: str,
+    operands: Sequence[tuple[str, Sequence[int]]],
+    results: Sequence[tuple[str, Sequence[int]]],
+    attributes: dict[str, object],
+) -> list[int]: ...

@@ -1,0 +1,75 @@
+// Merges the values of a *team*: kMembers threads of a block, a power of two, that are kStride
+// lanes apart. Teams fill aligned runs of kMembers * kStride threads. merge(a, b) returns the value
+// of both.
+#pragma once
+
+#include "base/floats.h"
+
+namespace baracuda::cuda {
+
+// Which members meet first. The tree fixes the bits of a sum, so a kernel must keep its own.
+enum class Tree { kNearFirst, kFarFirst };
+
+// Every lane of the warp must call it, and each gets its team's value.
+template <int kMembers, int kStride = 1, Tree kTree = Tree::kNearFirst, typename T, typename Merge>
+BARACUDA_INLINE T merged_in_warp(T own, Merge merge) {
+  struct Words {
+    u32 at[sizeof(T) / 4];
+  };
+#pragma unroll
+  for (int done = 1; done < kMembers; done *= 2) {
+    const int apart = kTree == Tree::kNearFirst ? done : kMembers / 2 / done;
+    Words other = bit_cast<Words>(own);
+#pragma unroll
+    for (u32& word : other.at) word = __shfl_xor_sync(~0u, word, apart * kStride);
+    own = merge(own, bit_cast<T>(other));
+  }
+  return own;
+}
+
+// Each warp merges its own lanes, and then the warps' values meet after one barrier. Every thread
+// of the block must call it, and only once for a team of several warps. The team's first warp gets
+// the value, or with kToAll every warp.
+template <typename Config, int kMembers, bool kToAll = false, typename T, typename Merge>
+BARACUDA_INLINE T merged_in_team(T own, Merge merge) {
+  own = merged_in_warp<least(kMembers, 32)>(own, merge);
+  if constexpr (kMembers > 32) {
+    constexpr int kWarps = kMembers / 32;
+    __shared__ T of_warps[Config::kBlockThreads / 32];
+    const int warp = threadIdx.x / 32;
+    if (threadIdx.x % 32 == 0) of_warps[warp] = own;
+    __syncthreads();
+    if (kToAll || threadIdx.x % kMembers < 32) {
+      const int first = kToAll ? warp / kWarps * kWarps : warp;
+      own = merged_in_warp<kWarps>(of_warps[first + threadIdx.x % kWarps], merge);
+    }
+  }
+  return own;
+}
+
+// For a strided team, whose warps may hold a single member. The team is halved through shared
+// memory until one warp holds it. Every thread must call it, once. Member 0 gets the values.
+template <typename Config, int kMembers, int kStride, typename T, int kCount, typename Merge>
+BARACUDA_INLINE void merge_in_strided_team(T (&own)[kCount], Merge merge) {
+  constexpr int kInWarp = least(kMembers, 32 / kStride);
+  if constexpr (kMembers > kInWarp) {
+    __shared__ T offered[kCount][Config::kBlockThreads];  // each is written once
+    const int member = threadIdx.x / kStride % kMembers;
+#pragma unroll
+    for (int apart = kMembers / 2; apart >= kInWarp; apart /= 2) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (member / apart == 1) offered[i][threadIdx.x] = own[i];
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (member < apart) own[i] = merge(own[i], offered[i][threadIdx.x + apart * kStride]);
+      }
+    }
+  }
+#pragma unroll
+  for (T& each : own) each = merged_in_warp<kInWarp, kStride, Tree::kFarFirst>(each, merge);
+}
+
+}  // namespace baracuda::cuda

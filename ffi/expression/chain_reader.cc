@@ -1,0 +1,122 @@
+#include "expression/chain_reader.h"
+
+#include <algorithm>
+
+namespace baracuda {
+namespace {
+
+using Type = ElementType;
+
+constexpr Named<Type> kAccumulators[] = {
+    {"int32", Type::kU32}, {"float32", Type::kF32}, {"float64", Type::kF64}};
+
+bool is_byte(Type type) { return type == Type::kI8 || type == Type::kU8; }
+
+}  // namespace
+
+ChainReader::ChainReader(Request& request, ChainCall& call) : request_(request), call_(call) {
+  require(request.operands.left() <= kMostOperands, "too many operands");
+  const Array& result = request.results.take();
+  require(!result.shape.empty(), "the result must have an axis");
+  leading_.assign(result.shape.begin(), result.shape.end() - 1);
+  call.rows = product(leading_);
+  call.columns = result.shape.back();
+  call.result = result.data;
+  call.output_type = result.type;
+  call.accumulator = request.attributes.choice("accumulator", kAccumulators);
+  call.wraps = request.attributes.flag("wrap");
+  require(fits_accumulator(result.type), "the accumulator must hold the result's type");
+}
+
+int ChainReader::take_value() {
+  const Array& array = take(1);
+  const i64 size = array.shape.back();
+  require(size <= call_.columns || call_.columns == 0, "an operand is longer than the result");
+  require(size > 0 || call_.columns == 0, "an operand is empty");
+  call_.operands.back().column_stride = size == call_.columns;
+  return last();
+}
+
+Factors ChainReader::take_product() {
+  const Array &a = take(1), &b = take(2);
+  const i64 depth = a.shape.back();
+  require(b.shape.end()[-2] == depth, "a and b must have the same inner size");
+  require(b.shape.back() == call_.columns, "b must have as many columns as the result");
+  require(is_float(call_.accumulator) || (is_byte(a.type) && is_byte(b.type)),
+          "integer factors must be i8 or u8");
+  return {last() - 1, last(), depth, {}, {}};
+}
+
+void ChainReader::take_steps(std::vector<Factors>* products) {
+  const Shape ops = request_.attributes.integers("steps"),
+              ties = request_.attributes.integers("ties");
+  require(ops.size() == ties.size(), "steps and ties must have the same length");
+  for (size_t i = 0; i < ops.size(); ++i) {
+    require(0 <= ops[i] && ops[i] / kOverflowUnit <= int(Overflow::kKeep), "unknown step");
+    const StepOp op = StepOp(ops[i] % kOverflowUnit);
+    const Overflow overflow = Overflow(ops[i] / kOverflowUnit);
+    const bool wraps = overflow == Overflow::kWrap;
+    require(op < StepOp::kAddMatMul || (op == StepOp::kAddMatMul && products) ||
+                (op == StepOp::kScaleTiny && !wraps),
+            "unknown step");
+    require(wraps || !is_float(call_.accumulator), "only steps on integers can saturate");
+    require(0 <= ties[i] && ties[i] <= (scales(op) ? kTiesInLastValue : 0), "unknown tie rule");
+    require(!scales(op) || !is_float(call_.accumulator), "fixed-point steps take no floats");
+    Step step{op, overflow, int(ties[i]), last() + 1};
+    if (op == StepOp::kAddMatMul) {
+      step.first = products->size();
+      products->push_back(take_product());
+    } else {
+      for (int value = 0; value < step.values(); ++value) take_value();
+    }
+    call_.steps.push_back(step);
+  }
+  request_.require_all_taken();
+  collapse_rows();
+}
+
+bool ChainReader::fits_accumulator(Type type) const {
+  if (is_float(call_.accumulator)) {
+    return is_float(type) && byte_width(type) <= byte_width(call_.accumulator);
+  }
+  return is_byte(type) || type == Type::kI16 || type == Type::kU16 || type == Type::kI32;
+}
+
+const Array& ChainReader::take(size_t own_axes) {
+  const Array& array = request_.operands.take();
+  require(array.shape.size() == leading_.size() + own_axes, "an operand has the wrong rank");
+  require(fits_accumulator(array.type), "the accumulator must hold every operand's type");
+  Shape strides(leading_.size());
+  i64 stride = product({array.shape.begin() + leading_.size(), array.shape.end()});
+  for (size_t axis = leading_.size(); axis-- > 0 && call_.rows > 0;) {
+    const i64 size = array.shape[axis];
+    require(size <= leading_[axis], "an operand is longer than the result");
+    require(size > 0, "an operand is empty");
+    strides[axis] = size == leading_[axis] ? stride : 0;
+    stride *= size;
+  }
+  call_.operands.push_back({array.type, array.data, product(array.shape), strides, 1});
+  return array;
+}
+
+// Drops axes of size 1, and joins neighbours that every operand walks as one.
+void ChainReader::collapse_rows() {
+  Shape& extents = call_.row_extents;
+  for (size_t axis = 0; axis < leading_.size(); ++axis) {
+    const i64 size = leading_[axis];
+    if (size == 1) continue;
+    const auto continues = [&](const Operand& operand) {
+      return operand.row_strides[extents.size() - 1] == operand.row_strides[axis] * size;
+    };
+    if (extents.empty() || !std::all_of(call_.operands.begin(), call_.operands.end(), continues)) {
+      extents.push_back(1);
+    }
+    extents.back() *= size;
+    for (Operand& each : call_.operands) {
+      each.row_strides[extents.size() - 1] = each.row_strides[axis];
+    }
+  }
+  for (Operand& operand : call_.operands) operand.row_strides.resize(extents.size());
+}
+
+}  // namespace baracuda

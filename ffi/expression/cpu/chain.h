@@ -1,0 +1,63 @@
+// Runs a chain of steps on a tile of accumulators in scratch, and stores the tile in the result.
+// Each value is first laid out like the tile, so that a step is one flat loop. An element that
+// overflows a checked step is finished on its own, and put back before the tile is stored.
+#pragma once
+
+#include "expression/chain_call.h"
+#include "expression/cpu/chain_loops.h"
+
+namespace baracuda::cpu {
+
+// Part of the result. In scratch, its rows are `pitch` words apart.
+struct Tile {
+  i64 row, rows, column, columns, pitch;
+
+  Tile rows_from(i64 first, i64 most) const {
+    return {row + first, least(most, rows - first), column, columns, pitch};
+  }
+};
+
+// Gives consecutive parts of a thread's scratch their offsets, each on a cache line.
+class ScratchLayout {
+ public:
+  i64 add(i64 bytes) {
+    const i64 offset = bytes_;
+    bytes_ += round_up<i64>(bytes, 64);
+    return offset;
+  }
+  i64 bytes() const { return bytes_; }
+
+ private:
+  i64 bytes_ = 0;
+};
+
+class Chain {
+ public:
+  // No tile has more than `words`, and all have the same pitch.
+  Chain(const ChainCall& call, i64 words, ScratchLayout& layout);
+
+  // The operand's words for the tile: where they lie if a step can read them there, else in `room`.
+  const char* words_of(const Operand& operand, const Tile& tile, char* room) const;
+
+  // The steps start from `source`, which may be `acc`. `products` are tiles like it, for the steps
+  // that add one.
+  void finish(const Tile& tile, const char* source, char* acc, char* const* products, char* scratch,
+              ReadAhead ahead = {}) const;
+
+ private:
+  void lay_out(const Operand& operand, const Tile& tile, char* to) const;
+  Laid value(int index, const Tile& tile, char* scratch) const;
+  // Takes one element through `step` and those after it, in 64 bits.
+  i32 finish_wide(const Tile& tile, Overflowed element, const Step* step,
+                  char* const* products) const;
+  void store(const Tile& tile, const char* acc) const;
+
+  const ChainCall& call_;
+  const ChainLoops loops_;
+  const i64 word_;
+  std::vector<i64> staging_;  // for each operand that is a step's value
+  const i64 staged_;          // the Tile that each staging holds
+  i64 overflowed_ = 0;        // room for a checked step's list
+};
+
+}  // namespace baracuda::cpu

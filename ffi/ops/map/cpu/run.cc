@@ -1,0 +1,42 @@
+// A task is one tile, contiguous in the result: some whole rows, or a part of one.
+#include "ops/map/cpu/run.h"
+#include "cpu/huge_pages.h"
+#include "cpu/parallel.h"
+#include "expression/cpu/chain.h"
+
+namespace baracuda::cpu {
+namespace {
+
+constexpr i64 kTileWords = 2048;
+
+}  // namespace
+
+void run_apply(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
+  const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
+  const i64 width = least(call.columns, kTileWords), height = least(call.rows, kTileWords / width);
+  const i64 across = ceil_div(call.columns, width);
+  ScratchLayout layout;
+  const i64 acc = layout.add((height * width + kReach) * byte_width(call.accumulator));
+  const Chain chain(call, height * width, layout);
+  const Operand& x = call.operands[0];
+  const bool reads_ahead = call.is_dense(x) && byte_width(x.type) == byte_width(call.accumulator);
+  parallel_for(
+      threads, ceil_div(call.rows, height) * across, height * width, layout.bytes(),
+      [&](Range<i64> tasks, void* memory) {
+        char* const scratch = static_cast<char*>(memory);
+        for (i64 task = tasks.begin; task < tasks.end; ++task) {
+          const i64 row = task / across * height, column = task % across * width;
+          const Tile tile{row, least(height, call.rows - row), column,
+                          least(width, call.columns - column), width};
+          // Prefetches are spread over all the steps, so that none of them waits for memory.
+          const ReadAhead ahead =
+              reads_ahead
+                  ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size())
+                  : ReadAhead();
+          chain.finish(tile, chain.words_of(x, tile, scratch + acc), scratch + acc, nullptr,
+                       scratch, ahead);
+        }
+      });
+}
+
+}  // namespace baracuda::cpu

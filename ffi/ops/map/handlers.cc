@@ -1,0 +1,35 @@
+// Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the target.
+#include "expression/chain_reader.h"
+#include "ops/map/cpu/run.h"
+#include "ops/map/cuda/backend.h"
+#include "xla/handler.h"
+
+namespace baracuda {
+namespace {
+
+ApplyCall read_apply(Request& request) {
+  ApplyCall call{};
+  ChainReader reader(request, call);
+  reader.take_value();
+  reader.take_steps(nullptr);
+  require(call.columns == 1, "the last axis must have size 1");
+  if (call.row_extents.empty() || call.rows == 0) return call;
+
+  // The last collapsed axis becomes the columns.
+  call.columns = call.row_extents.back();
+  call.rows /= call.columns;
+  call.row_extents.pop_back();
+  for (Operand& operand : call.operands) {
+    operand.column_stride = operand.row_strides.back();
+    operand.row_strides.pop_back();
+  }
+  return call;
+}
+
+}  // namespace
+
+std::vector<Target> map_targets() {
+  return {target<read_apply, cpu::run_apply, cuda::ApplyBackend>("baracuda_apply_v1")};
+}
+
+}  // namespace baracuda

@@ -1,0 +1,83 @@
+// The integer microkernel for Intel's matrix registers, each of which is 16 rows of 16 words.
+// Registers 0 to 3 hold two by two of them of the tile, 4 and 5 the strip, and 6 and 7 the panel.
+// Strips and panels are packed as for VNNI, but a strip has 32 rows and a panel 32 columns.
+#pragma once
+
+#include <immintrin.h>
+
+#include "ops/matmul/cpu/product_loops.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET::amx {
+
+inline constexpr i64 kSide = 16, kSideBytes = kSide * sizeof(u32), kPanelWords = 2 * kSide;
+
+struct alignas(64) Configuration {
+  u8 palette = 1, reserved[15] = {};
+  u16 row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+  u8 rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+};
+inline constexpr Configuration kConfiguration;
+
+// Other code on the thread may configure the registers otherwise, so a call holds them briefly.
+// GCC's intrinsics do not say which memory they touch, hence the fences.
+struct Registers {
+  BARACUDA_INLINE Registers() {
+    asm volatile("" ::: "memory");
+    _tile_loadconfig(&kConfiguration);
+  }
+  BARACUDA_INLINE ~Registers() {
+    _tile_release();
+    asm volatile("" ::: "memory");
+  }
+};
+
+// The strip ends in zeros, so it does not matter what lies past the panel's last group.
+template <bool kIsWide>
+BARACUDA_INLINE void multiply_panel(const u32* strip, const u32* panel, i64 groups, bool adds,
+                                    Table tile) {
+  if (adds) {
+    _tile_loadd(0, tile[0], tile.pitch);
+    _tile_loadd(1, tile[kSide], tile.pitch);
+    if (kIsWide) _tile_loadd(2, tile[0] + kSideBytes, tile.pitch);
+    if (kIsWide) _tile_loadd(3, tile[kSide] + kSideBytes, tile.pitch);
+  } else {
+    _tile_zero(0);
+    _tile_zero(1);
+    _tile_zero(2);
+    _tile_zero(3);
+  }
+  for (i64 group = 0; group < groups; group += kSide) {
+    _tile_loadd(4, strip + group, kStripPitch * sizeof(u32));
+    _tile_stream_loadd(6, panel + group * kPanelWords, kPanelWords * sizeof(u32));
+    _tile_dpbusd(0, 4, 6);
+    _tile_loadd(5, strip + kSide * kStripPitch + group, kStripPitch * sizeof(u32));
+    _tile_dpbusd(1, 5, 6);
+    if (!kIsWide) continue;
+    _tile_stream_loadd(7, panel + group * kPanelWords + kSide, kPanelWords * sizeof(u32));
+    _tile_dpbusd(2, 4, 7);
+    _tile_dpbusd(3, 5, 7);
+  }
+  _tile_stored(0, tile[0], tile.pitch);
+  _tile_stored(1, tile[kSide], tile.pitch);
+  if (kIsWide) _tile_stored(2, tile[0] + kSideBytes, tile.pitch);
+  if (kIsWide) _tile_stored(3, tile[kSide] + kSideBytes, tile.pitch);
+}
+
+inline void multiply(const void* strip, const void* block, i64 depth, i64 columns, bool adds,
+                     Table tile) {
+  const Registers registers;
+  const i64 groups = ceil_div<i64>(depth, 4);
+  for (i64 column = 0; column < columns; column += kPanelWords) {
+    const u32 *const a = static_cast<const u32*>(strip), *const panel =
+                                                             static_cast<const u32*>(block) +
+                                                             column * groups;
+    const Table part{tile.words + column * sizeof(u32), tile.pitch};
+    if (columns - column > kSide) {
+      multiply_panel<true>(a, panel, groups, adds, part);
+    } else {
+      multiply_panel<false>(a, panel, groups, adds, part);
+    }
+  }
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET::amx

@@ -1,0 +1,149 @@
+#include "ops/matmul/cpu/multiplier.h"
+
+#include <cstring>
+
+namespace baracuda::cpu {
+namespace {
+
+u32* words_at(char* scratch, i64 offset) { return reinterpret_cast<u32*>(scratch + offset); }
+
+}  // namespace
+
+Multiplier::Multiplier(const MatmulCall& call, const Factors& product, const MatmulPlan& plan,
+                       ScratchLayout& layout)
+    : call_(call),
+      product_(product),
+      plan_(plan),
+      a_(call.operands[product.a]),
+      b_(call.operands[product.b]),
+      loops_(best_product_loops(call.accumulator)),
+      word_(byte_width(call.accumulator)),
+      block_depth_(kBlockGroups * loops_.group),
+      last_block_(greatest<i64>(product.depth - 1, 0) / block_depth_ * block_depth_),
+      a_flip_(a_.type == ElementType::kI8 ? 128 : 0),
+      b_flip_(b_.type == ElementType::kU8 ? -128 : 0),
+      has_a_offset_(a_flip_ || product.a_zero_point),
+      has_b_offset_(b_flip_ || product.b_zero_point) {
+  const bool packs = plan.method == Method::kPacked;
+  const i64 rows = packs && last_block_ > 0 ? plan.height : plan.bunch;
+  strip_ = layout.add(loops_.strip * kStripPitch * word_);
+  block_ = layout.add(
+      packs * (ceil_div(depth_from(0), loops_.group) * plan.width + kReach * loops_.span) * word_);
+  packed_ = layout.add(sizeof(char*));
+  acc_ = layout.add((rows * plan.pitch + kReach) * word_);
+  a_sums_ = layout.add(rows * sizeof(u32));
+  a_offsets_ = layout.add(plan.bunch * sizeof(u32));
+  b_sums_ = layout.add(plan.width * sizeof(u32));
+  b_offsets_ = layout.add(plan.width * sizeof(u32));
+}
+
+// With one block, every bunch reuses the same place.
+Multiplier::Place Multiplier::place_of(const Tile& task, i64 row, char* scratch) const {
+  const i64 kept = plan_.method == Method::kPacked && last_block_ > 0 ? row - task.row : 0;
+  return {Table{scratch + acc_, plan_.pitch * word_}.from_row(kept),
+          words_at(scratch, a_sums_) + kept};
+}
+
+Elements Multiplier::a_from(i64 element) const {
+  return {a_.type, a_.at(element), a_.at(a_.elements), product_.depth * byte_width(a_.type)};
+}
+
+Elements Multiplier::block_of_b(const Tile& task, i64 first) const {
+  return {b_.type, b_.at(call_.row_offset(b_, task.row) + first * call_.columns + task.column),
+          b_.at(b_.elements), call_.columns * byte_width(b_.type)};
+}
+
+void Multiplier::pack_strip(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const {
+  i64 starts[kMostStripRows];
+  for (i64 r = 0; r < rows; ++r) {
+    starts[r] = call_.row_offset(a_, row + r);
+    if (first == 0) a_sums[r] = 0;
+  }
+  loops_.pack_strip(a_from(first), starts, rows, depth_from(first), scratch + strip_,
+                    has_b_offset_ ? a_sums : nullptr);
+}
+
+// The rows that a last strip lacks hold earlier ones, whose results nobody reads.
+void Multiplier::multiply_rows(const Tile& rows, i64 first, Place place, char* scratch) const {
+  for (i64 r = 0; r < rows.rows; r += loops_.strip) {
+    pack_strip(rows.row + r, least(loops_.strip, rows.rows - r), first, place.a_sums + r, scratch);
+    loops_.multiply(scratch + strip_, scratch + block_, depth_from(first), rows.columns, first > 0,
+                    place.acc.from_row(r));
+  }
+}
+
+void Multiplier::start(const Tile& task, char* scratch) const {
+  if (has_b_offset_) read_b_zero_points(task, scratch);
+  if (plan_.method == Method::kDots) return;
+  const bool streams = plan_.method == Method::kStreamed;
+  const char*& packed = *reinterpret_cast<const char**>(scratch + packed_);
+  if (!streams && last_block_ == 0 && packed == block_of_b(task, 0).first) return;
+  packed = block_of_b(task, 0).first;
+
+  const Place place = place_of(task, task.row, scratch);
+  u32* const b_sums = words_at(scratch, b_sums_);
+  std::memset(b_sums, 0, plan_.width * sizeof(u32));
+  if (streams) std::memset(place.acc[0], 0, task.rows * place.acc.pitch);
+  for (i64 first = 0; first < product_.depth; first += block_depth_) {
+    const Elements b = block_of_b(task, first);
+    if (streams) {
+      pack_strip(task.row, task.rows, first, place.a_sums, scratch);
+      loops_.stream(scratch + strip_, task.rows, b, depth_from(first), task.columns, place.acc,
+                    b_sums);
+    } else {
+      loops_.pack_block(b, depth_from(first), task.columns, scratch + block_, b_sums);
+      if (first < last_block_) multiply_rows(task, first, place, scratch);
+    }
+  }
+  if (!streams) return;
+  for (i64 r = 0; r < task.rows; ++r) loops_.unzip(place.acc[r], task.columns);
+  loops_.unzip(b_sums, task.columns);
+}
+
+char* Multiplier::finish(const Tile& task, const Tile& bunch, char* scratch) const {
+  const Place place = place_of(task, bunch.row, scratch);
+  if (product_.depth == 0) {
+    std::memset(place.acc[0], 0, bunch.rows * place.acc.pitch);
+    return place.acc[0];
+  }
+  if (plan_.method == Method::kPacked) multiply_rows(bunch, last_block_, place, scratch);
+  for (i64 r = 0; plan_.method == Method::kDots && r < bunch.rows; ++r) {
+    loops_.dot(a_from(call_.row_offset(a_, bunch.row + r)), block_of_b(task, 0), product_.depth,
+               place.acc[r], place.a_sums + r, words_at(scratch, b_sums_));
+  }
+  subtract_zero_points(bunch, place, scratch);
+  return place.acc[0];
+}
+
+void Multiplier::read_b_zero_points(const Tile& task, char* scratch) const {
+  const i32 none = 0, *given = &none;
+  i64 stride = 0;
+  if (product_.b_zero_point) {
+    const Operand& zero = call_.operands[*product_.b_zero_point];
+    stride = zero.column_stride;
+    given = static_cast<const i32*>(zero.data) + call_.row_offset(zero, task.row);
+  }
+  u32* const offsets = words_at(scratch, b_offsets_);
+  for (i64 c = 0; c < task.columns; ++c) offsets[c] = b_flip_ + given[(task.column + c) * stride];
+}
+
+// With offsets p and q, sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * sum(a - p).
+void Multiplier::subtract_zero_points(const Tile& bunch, Place place, char* scratch) const {
+  u32* const a_offsets = words_at(scratch, a_offsets_);
+  for (i64 r = 0; r < bunch.rows; ++r) {
+    a_offsets[r] = a_flip_;
+    if (product_.a_zero_point) {
+      const Operand& zero = call_.operands[*product_.a_zero_point];
+      a_offsets[r] += static_cast<const i32*>(zero.data)[call_.row_offset(zero, bunch.row + r)];
+    }
+    place.a_sums[r] -= u32(product_.depth) * a_offsets[r];
+  }
+  const auto subtract = [&](const u32* by_row, i64 by_column) {
+    loops_.subtract_outer(place.acc, bunch.rows, bunch.columns, by_row,
+                          words_at(scratch, by_column));
+  };
+  if (has_a_offset_) subtract(a_offsets, b_sums_);
+  if (has_b_offset_) subtract(place.a_sums, b_offsets_);
+}
+
+}  // namespace baracuda::cpu

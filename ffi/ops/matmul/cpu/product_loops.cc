@@ -1,0 +1,271 @@
+// Compiled for each instruction set. A packed block of b is a series of *panels*, each
+// kPanelVectors wide, in which one group follows another. The microkernel keeps a strip of a by one
+// panel in registers, and multiplies the panel's vectors by each row's word, copied to every lane.
+#include "ops/matmul/cpu/product_loops.h"
+
+#include <type_traits>
+
+#include "ops/matmul/cpu/factors.h"
+
+#ifdef __AMX_INT8__
+#include "ops/matmul/cpu/amx.h"
+#endif
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+namespace {
+
+#ifdef __AMX_INT8__
+template <typename A>
+constexpr bool kUsesAmx = kIsInteger<A>;
+#else
+template <typename A>
+constexpr bool kUsesAmx = false;
+#endif
+
+// Both follow from the number of registers.
+template <typename A>
+constexpr int kStripRows = kUsesAmx<A> ? 32 : 6;
+template <typename A>
+constexpr int kPanelVectors = kVectorBytes == 64 && !kUsesAmx<A> ? 4 : 2;
+
+constexpr i64 kBandRows = 8;        // of b, which are read side by side
+constexpr i64 kAheadBytes = 16384;  // of b, which are on their way to the cache
+
+template <typename A>
+constexpr i64 kSpan = kSpanVectors * kLanes<A>;
+
+BARACUDA_INLINE Words ones() { return splat<u32>(kGroup<u32> == 4 ? 0x01010101 : 0x00010001); }
+
+template <typename V>
+BARACUDA_INLINE Lane<V> sum_of_lanes(V vector) {
+  if constexpr (sizeof(V) == 16) {
+    Lane<V> sum = vector[0];
+    for (int i = 1; i < int(16 / sizeof sum); ++i) sum += vector[i];
+    return sum;
+  } else {
+    using Half = Vector<Lane<V>, sizeof(V) / sizeof(Lane<V>) / 2>;
+    Half halves[2];
+    store(halves, vector);
+    return sum_of_lanes(halves[0] + halves[1]);
+  }
+}
+
+template <typename A>
+void pack_strip(const Elements& a, const i64* rows, i64 count, i64 depth, void* to, u32* sums) {
+  const i64 next_strip = kStripRows<A> * a.pitch;
+  with_factor<A, u8>(a, [&](const auto factor) {
+    for (i64 r = 0; r < count; ++r) {
+      const char* const row = a.first + rows[r] * factor.kBytes;
+      A* const packed = static_cast<A*>(to) + r * kStripPitch;
+      Vector<A> totals{};
+      for_each_vector<A>(depth, [&](i64 first, auto load) {
+        const Vector<A> words = load(factor, row);
+        __builtin_prefetch(row + first * factor.kBytes + next_strip, 0, 2);
+        store(packed + u64(first) / kGroup<A>, words);
+        if constexpr (kIsInteger<A>) {
+          if (sums) totals = add_products(totals, words, ones());
+        }
+      });
+      if (sums) sums[r] += sum_of_lanes(totals);
+    }
+  });
+}
+
+// Calls use(group, vectors) for each group of a span, in `rows` rows from the start of a band.
+template <typename A, bool kIsInside, bool kInOrder, typename Factor, typename Use>
+BARACUDA_INLINE void read_span(const Factor& factor, const char* from, i64 rows, i64 ahead,
+                               u32* sums, Use use) {
+  const i64 pitch = factor.elements.pitch;
+  Words totals[kSpanVectors];
+  if constexpr (kIsInteger<A>) {
+    for (int v = 0; v < kSpanVectors; ++v) totals[v] = load_at(sums + v * kLanes<A>);
+  }
+#pragma GCC unroll 1
+  for (i64 row = 0; row < rows; row += kGroup<A>, from += kGroup<A> * pitch) {
+    asm("" : "+r"(from));  // or GCC keeps a pointer for each row, and runs out of registers
+    for (int r = 0; r < kGroup<A>; ++r) {
+      for (int line = 0; line < kSpan<A> * factor.kBytes; line += 64) {
+        __builtin_prefetch(from + r * pitch + ahead + line, 0, 2);
+      }
+    }
+    Vector<A> vectors[kSpanVectors];
+    factor.template across<kIsInside, kInOrder>(from, rows - row, vectors);
+    use(u64(row) / kGroup<A>, vectors);
+    if constexpr (kIsInteger<A>) {
+      for (int v = 0; v < kSpanVectors; ++v)
+        totals[v] = add_products(totals[v], ones(), vectors[v]);
+    }
+  }
+  if constexpr (kIsInteger<A>) {
+    for (int v = 0; v < kSpanVectors; ++v) store(sums + v * kLanes<A>, totals[v]);
+  }
+}
+
+// Reads b in bands of rows. For each span of a band, it calls visit(group, column, read) with the
+// band's first group. read(use) is read_span.
+template <typename A, bool kInOrder, typename Visit>
+BARACUDA_INLINE void for_each_span(const Elements& b, i64 depth, i64 columns, u32* sums,
+                                   Visit visit) {
+  with_factor<A, i8>(b, [&](const auto factor) {
+    const i64 row_bytes = round_up(columns, kSpan<A>) * factor.kBytes;
+    const i64 ahead = greatest(kBandRows, kAheadBytes / row_bytes) * b.pitch;
+    for (i64 band = 0; band < depth; band += kBandRows) {
+      const char* const first = b.first + band * b.pitch;
+      const i64 rows = least(kBandRows, depth - band);
+      const auto read_band = [&](auto is_inside) __attribute__((always_inline)) {
+        for (i64 column = 0; column < columns; column += kSpan<A>) {
+          visit(band / kGroup<A>, column, [&](auto use) __attribute__((always_inline)) {
+            read_span<A, is_inside.value, kInOrder>(factor, first + column * factor.kBytes, rows,
+                                                    ahead, sums + column, use);
+          });
+        }
+      };
+      const bool is_inside =
+          rows % kGroup<A> == 0 && (rows - 1) * b.pitch + row_bytes <= b.end - first;
+      is_inside ? read_band(std::true_type{}) : read_band(std::false_type{});
+    }
+  });
+}
+
+template <typename A>
+void pack_block(const Elements& b, i64 depth, i64 columns, void* to, u32* sums) {
+  const i64 groups = ceil_div<i64>(depth, kGroup<A>);
+  for_each_span<A, true>(
+      b, depth, columns, sums,
+      [=](i64 first, i64 column, auto read) __attribute__((always_inline)) {
+        read([=](i64 group, const Vector<A>* vectors) {
+          for (int v = 0; v < kSpanVectors; ++v) {
+            const i64 vector = (v / kPanelVectors<A> * groups + first + group) * kPanelVectors<A> +
+                               v % kPanelVectors<A>;
+            store(static_cast<A*>(to) + column * groups + vector * kLanes<A>, vectors[v]);
+          }
+        });
+      });
+}
+
+// Part of a tile, in registers.
+template <typename A, int kRows, int kVectors>
+struct Sums {
+  Vector<A> of[kRows][kVectors];
+
+  template <typename Visit>
+  BARACUDA_INLINE void for_each(Visit visit) {
+    BARACUDA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      BARACUDA_UNROLL
+      for (int v = 0; v < kVectors; ++v) visit(row, v, of[row][v]);
+    }
+  }
+
+  BARACUDA_INLINE void clear() {
+    for_each([](int, int, Vector<A>& sum) { sum = Vector<A>{}; });
+  }
+  BARACUDA_INLINE void read(Table tile) {
+    for_each(
+        [=](int row, int v, auto& sum) { sum = load<Vector<A>>(tile[row] + v * kVectorBytes); });
+  }
+  BARACUDA_INLINE void write(Table tile) {
+    for_each([=](int row, int v, auto& sum) { store(tile[row] + v * kVectorBytes, sum); });
+  }
+  BARACUDA_INLINE void add(const A* a, const Vector<A>* b) {
+    for_each([=](int row, int v, Vector<A>& sum) {
+      sum = add_products(sum, splat(a[row * kStripPitch]), b[v]);
+    });
+  }
+};
+
+template <typename A, int kVectors = kPanelVectors<A>>
+__attribute__((noinline)) void multiply_panel(const A* strip, const A* panel, i64 groups,
+                                              i64 columns, bool adds, Table tile) {
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes<A>) {
+      return multiply_panel<A, kVectors - 1>(strip, panel, groups, columns, adds, tile);
+    }
+  }
+  Sums<A, kStripRows<A>, kVectors> sums;
+  adds ? sums.read(tile) : sums.clear();
+  const A* const end = strip + groups;
+  do {
+    Vector<A> b[kVectors];
+    for (int v = 0; v < kVectors; ++v) b[v] = load_at(panel + v * kLanes<A>);
+    sums.add(strip, b);
+    panel += kPanelVectors<A> * kLanes<A>;
+  } while (++strip < end);
+  sums.write(tile);
+}
+
+template <typename A>
+void multiply(const void* strip, const void* block, i64 depth, i64 columns, bool adds, Table tile) {
+  if constexpr (kUsesAmx<A>) {
+#ifdef __AMX_INT8__
+    amx::multiply(strip, block, depth, columns, adds, tile);
+#endif
+  } else {
+    const i64 groups = ceil_div<i64>(depth, kGroup<A>);
+    for (i64 column = 0; column < columns; column += kPanelVectors<A> * kLanes<A>) {
+      multiply_panel(static_cast<const A*>(strip), static_cast<const A*>(block) + column * groups,
+                     groups, columns - column, adds, {tile.words + column * sizeof(A), tile.pitch});
+    }
+  }
+}
+
+template <typename A, int kRows = 1>
+void stream(const void* strip, i64 rows, const Elements& b, i64 depth, i64 columns, Table tile,
+            u32* b_sums) {
+  if constexpr (kRows < kStreamRows) {
+    if (rows > kRows) return stream<A, 2 * kRows>(strip, rows, b, depth, columns, tile, b_sums);
+  }
+  for_each_span<A, false>(b, depth, columns, b_sums,
+                          [=](i64 first, i64 column, auto read) __attribute__((always_inline)) {
+                            const Table span{tile.words + column * sizeof(A), tile.pitch};
+                            Sums<A, kRows, kSpanVectors> sums;
+                            sums.read(span);
+                            read([&](i64 group, const Vector<A>* vectors) {
+                              sums.add(static_cast<const A*>(strip) + first + group, vectors);
+                            });
+                            sums.write(span);
+                          });
+}
+
+template <typename A>
+void dot(const Elements& a, const Elements& b, i64 depth, void* to, u32* a_sum, u32* b_sum) {
+  with_factor<A, u8>(a, [&](const auto row) {
+    with_factor<A, i8>(b, [&](const auto column) {
+      Vector<A> products{}, a_sums{}, b_sums{};
+      for_each_vector<A>(depth, [&](i64, auto load) {
+        const Vector<A> left = load(row, a.first), right = load(column, b.first);
+        products = add_products(products, left, right);
+        if constexpr (kIsInteger<A>) {
+          a_sums = add_products(a_sums, left, ones());
+          b_sums = add_products(b_sums, ones(), right);
+        }
+      });
+      store(to, sum_of_lanes(products));
+      *a_sum = sum_of_lanes(a_sums);
+      *b_sum = sum_of_lanes(b_sums);
+    });
+  });
+}
+
+void subtract_outer(Table tile, i64 rows, i64 columns, const u32* by_row, const u32* by_column) {
+  for (i64 column = 0; column < columns; column += kLanes<u32>) {
+    const Words terms = load_at(by_column + column);
+    for (i64 row = 0; row < rows; ++row) {
+      char* const words = tile[row] + column * sizeof(u32);
+      store(words, load<Words>(words) - by_row[row] * terms);
+    }
+  }
+}
+
+template <typename A>
+constexpr ProductLoops kLoops{kStripRows<A>, kGroup<A>, kSpan<A>, pack_strip<A>, pack_block<A>,
+                              multiply<A>,   stream<A>, unzip<A>, dot<A>,        subtract_outer};
+
+}  // namespace
+
+ProductLoops product_loops(ElementType accumulator) {
+  if (accumulator == ElementType::kU32) return kLoops<u32>;
+  return accumulator == ElementType::kF32 ? kLoops<float> : kLoops<double>;
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,0 +1,118 @@
+// Cuts a matmul into tasks. A task packs its own parts of the factors, so threads share nothing and
+// scratch is bounded by a tile. The steps run on a few of its rows while they are in the cache.
+#include <algorithm>
+
+#include "cpu/huge_pages.h"
+#include "cpu/parallel.h"
+#include "ops/matmul/cpu/multiplier.h"
+#include "ops/matmul/cpu/run.h"
+
+namespace baracuda::cpu {
+namespace {
+
+constexpr i64 kBlockRowBytes = 1024;  // of a packed block, which then fits in the second cache
+constexpr i64 kMostRows = 384;        // whose accumulators wait for the next block
+constexpr i64 kFewestRows = 24;       // that are worth packing a block for
+constexpr i64 kSliceWords = 1536;     // that go through the steps together
+constexpr i64 kTasksPerThread = 2;    // so that a late thread's share goes to the others
+constexpr Range<i64> kStreamedBytes{256, 4096};  // of each row of b, for one task
+// That take as long as parallel_for's unit of work, which is one element's steps.
+constexpr double kProductsPerUnit = 64, kPackedPerUnit = 4;
+
+// How many neighbouring rows have the same matrices of b, and the same zero points for them.
+i64 rows_that_share_b(const MatmulCall& call) {
+  i64 rows = 1;
+  for (size_t axis = call.row_extents.size(); axis-- > 0; rows *= call.row_extents[axis]) {
+    for (const Factors& product : call.products) {
+      for (const int operand : {product.b, product.b_zero_point.value_or(product.b)}) {
+        if (call.operands[operand].row_strides[axis] != 0) return rows;
+      }
+    }
+  }
+  return rows;
+}
+
+// The size of `parts` even parts of `total`, as a multiple of `unit`.
+i64 part_of(i64 total, i64 parts, i64 unit) { return round_up(ceil_div(total, parts), unit); }
+
+MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
+  const ProductLoops loops = best_product_loops(call.accumulator);
+  const i64 span = loops.span;
+  const i64 columns = call.columns, matrices = call.rows / rows;
+  if (columns > 1 && rows <= kStreamRows) {
+    const i64 bytes = columns * byte_width(call.operands[call.products[0].b].type);
+    const i64 parts = greatest(ceil_div(bytes, kStreamedBytes.end),
+                               least(ceil_div(threads, matrices), bytes / kStreamedBytes.begin));
+    const i64 width = part_of(columns, parts, span);
+    return {Method::kStreamed, rows, width, width, kStreamRows};
+  }
+
+  // Halves the longer side until there are enough tasks.
+  const i64 wanted = ceil_div(threads > 1 ? kTasksPerThread * threads : 1, matrices);
+  i64 down = ceil_div(rows, kMostRows);
+  i64 across = ceil_div(columns, kBlockRowBytes / byte_width(call.accumulator));
+  while (down * across < wanted) {
+    const i64 height = rows / down, width = columns / across;
+    if (width > span && (width > height || height < 2 * kFewestRows)) {
+      across *= 2;
+    } else if (height >= 2 * kFewestRows) {
+      down *= 2;
+    } else {
+      break;
+    }
+  }
+  const i64 height = part_of(rows, down, loops.strip);
+  const i64 width = part_of(columns, across, span), pitch = least(width, round_up(columns, kReach));
+  const i64 bunch = least(height, round_up(ceil_div(kSliceWords, pitch), loops.strip));
+  return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, bunch};
+}
+
+}  // namespace
+
+void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
+  const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
+  const i64 rows = rows_that_share_b(call);
+  const MatmulPlan plan = plan_matmul(call, rows, greatest<i64>(threads.num_threads(), 1));
+  ScratchLayout layout;
+  const i64 slice = least(ceil_div(kSliceWords, plan.pitch), least(rows, plan.bunch));
+  const Chain chain(call, slice * plan.pitch, layout);
+  std::vector<Multiplier> multipliers;
+  double depth = 0;
+  for (const Factors& product : call.products) {
+    multipliers.emplace_back(call, product, plan, layout);
+    depth += product.depth;
+  }
+
+  const i64 slice_bytes = slice * plan.pitch * byte_width(call.accumulator);
+  const auto run_task = [&](const Tile& task, char* scratch) {
+    for (const Multiplier& multiplier : multipliers) multiplier.start(task, scratch);
+    for (i64 row = 0; row < task.rows; row += plan.bunch) {
+      const Tile bunch = task.rows_from(row, plan.bunch);
+      char* products[kMostOperands / 2];
+      std::transform(multipliers.begin(), multipliers.end(), products,
+                     [&](const Multiplier& each) { return each.finish(task, bunch, scratch); });
+      for (i64 done = 0; done < bunch.rows; done += slice) {
+        chain.finish(bunch.rows_from(done, slice), products[0], products[0], products, scratch);
+        for (size_t i = 0; i < multipliers.size(); ++i) products[i] += slice_bytes;
+      }
+    }
+  };
+
+  // Neighbouring tasks share a block of b, which a thread then packs once.
+  const i64 down = ceil_div(rows, plan.height), across = ceil_div(call.columns, plan.width);
+  const double height = least(plan.height, rows), width = least(plan.width, call.columns);
+  const double work =
+      height * width * (1 + depth / kProductsPerUnit) + (height + width) * depth / kPackedPerUnit;
+  parallel_for(threads, call.rows / rows * across * down, work, layout.bytes(),
+               [&](Range<i64> tasks, void* scratch) {
+                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
+                   const i64 row = task % down * plan.height,
+                             column = task / down % across * plan.width;
+                   run_task({task / down / across * rows + row, least(plan.height, rows - row),
+                             column, least(plan.width, call.columns - column), plan.pitch},
+                            static_cast<char*>(scratch));
+                 }
+               });
+}
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,151 @@
+// The second pass of forward pooling: it merges lines along w. Lanes lie across channels, or along
+// the row where a pixel is narrower than a vector.
+#pragma once
+
+#include "ops/pool/cpu/slide.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+
+template <typename Combiner, typename Line>
+class AlongRow {
+  using Part = typename Line::Part;
+  using Tap = typename Line::Tap;
+  static constexpr int kWidth = Line::kWidth;
+  static constexpr auto kEachLane = std::make_index_sequence<kWidth>();
+
+ public:
+  AlongRow(const LinePlan& plan, const WindowAxis<i64>& w, typename Line::Word padding,
+           ScratchArrays& scratch)
+      : plan_(plan),
+        w_(w),
+        padding_(padding),
+        gathers_(is_gathered(w, plan.slice, kWidth)),
+        slide_(scratch, plan.slide_length),
+        folded_(Line::take(scratch, plan.fold_length)),
+        starts_(scratch.take<Tap>(plan.segment_length)),
+        shortfalls_(scratch.take<Tap>(plan.segment_length)) {}
+
+  // Notes where each lane's window lies in a line. All strided segments share one table.
+  void locate(Range<i64> outputs, bool windows_moved) {
+    if (w_.is_strided()) outputs = {0, gathers_ ? plan_.segment : 0};
+    if (outputs.begin == located_ && !windows_moved) return;
+    const i64 origin = w_.start(located_ = outputs.begin), channels = plan_.slice;
+    for (i64 ow = outputs.begin, i = 0; ow < outputs.end; ++ow, i += channels) {
+      const i64 start = w_.start(ow) - origin, shortfall = w_.window - w_.length(ow);
+      for (i64 c = 0; c < (gathers_ ? channels : 1); ++c) {
+        starts_[i + c] = start * channels + c;
+        shortfalls_[i + c] = shortfall;
+      }
+    }
+  }
+
+  // Merges some taps of `outputs` windows in each of `rows` lines. `into` has no gaps between rows.
+  __attribute__((noinline)) void merge_lines(Line lines, i64 rows, i64 outputs, Range<i64> own,
+                                             Line into) const {
+    const i64 channels = plan_.slice;
+    Taps taps{own.size(), w_.dilation * channels, own.begin};
+    if (plan_.along == Along::kSliding) {
+      const i64 length = (rows - 1) * plan_.pitch + ((outputs - 1) * w_.stride + 1) * channels;
+      lines = slide_(lines, taps.count, taps.step, length);
+      taps.count = 1;
+    }
+    if (plan_.along == Along::kFolded) return fold(lines, rows, outputs, taps, into);
+    if (gathers_ || !w_.is_strided()) return merge_located(lines, rows, outputs, taps, into);
+    merge_strided(lines, rows, outputs, taps, into);
+  }
+
+ private:
+  // Here and below, lanes past the end of a pixel or a row are overwritten by the next.
+  __attribute__((flatten)) void merge_strided(Line lines, i64 rows, i64 outputs, Taps taps,
+                                              Line into) const {
+    const i64 channels = plan_.slice, pitch = plan_.pitch, stride = w_.stride;
+    const i64 width = outputs * channels;
+    const auto whole = [](auto* from) { return load_at(from); };
+    const auto even = [](auto* from) { return load_even(from, kEachLane); };
+    with_count(taps.count, [=](auto count) {
+      for (i64 row = 0; row < rows; ++row) {
+        const Line line = lines + row * pitch, total = into + row * width;
+        if (stride == 2 && channels == 1) {
+          for (i64 i = 0; i < width; i += kWidth) {
+            total.set(i, over_taps<Combiner>(line + 2 * i, taps, count, even));
+          }
+          continue;
+        }
+        const i64 run = stride == 1 ? width : channels;
+        for (i64 pixel = 0; pixel < width; pixel += run) {
+          for (i64 i = 0; i < run; i += kWidth) {
+            total.set(pixel + i,
+                      over_taps<Combiner>(line + (pixel * stride + i), taps, count, whole));
+          }
+        }
+      }
+    });
+  }
+
+  // An adaptive window may lack the last tap or two.
+  __attribute__((flatten)) void merge_located(Line lines, i64 rows, i64 outputs, Taps taps,
+                                              Line into) const {
+    const i64 channels = plan_.slice, pitch = plan_.pitch, width = outputs * channels;
+    const i64 left = w_.window - taps.first;
+    const i64 certain =
+        w_.placement == Placement::kAdaptive ? least(left - 2, taps.count) : taps.count;
+    const Tap *const starts = starts_, *const shortfalls = shortfalls_;
+    const Part padding = Line::padding(padding_);
+    const auto over_own_taps = [=](Line line, Vector<Tap> shortfall, auto read) {
+      Part part = certain > 0 ? over_taps<Combiner>(line, taps, certain, read) : padding;
+      for (i64 k = greatest<i64>(certain, 0); k < taps.count; ++k) {
+        const Part tap = (line + k * taps.step).get_with(read, taps.first + k);
+        part = merge<Combiner>(part, Line::chosen(shortfall < Tap(left - k), tap, padding));
+      }
+      return part;
+    };
+    for (i64 row = 0, gathers = gathers_; row < rows; ++row) {
+      const Line line = lines + row * pitch, total = into + row * width;
+      for (i64 i = 0; gathers && i < width; i += kWidth) {
+        total.set(i, over_own_taps(line, load_at(shortfalls + i), [at = starts + i](auto* from) {
+                    return gather(from, at, kEachLane);
+                  }));
+      }
+      for (i64 pixel = 0; !gathers && pixel < width; pixel += channels) {
+        for (i64 i = 0; i < channels; i += kWidth) {
+          total.set(pixel + i, over_own_taps(line + (starts[pixel] + i), splat(shortfalls[pixel]),
+                                             [](auto* from) { return load_at(from); }));
+        }
+      }
+    }
+  }
+
+  // A long window is laid in rows of kFoldedPixels, which merge down and then pairwise across.
+  void fold(Line lines, i64 rows, i64 outputs, Taps taps, Line into) const {
+    const i64 channels = plan_.slice, width = kFoldedPixels * channels;
+    for (i64 i = 0; i < rows * outputs; ++i) {
+      const i64 pixel = i % outputs * channels;
+      const bool is_strided = w_.is_strided();
+      const Line window =
+          lines + (i / outputs * plan_.pitch + (is_strided ? pixel * w_.stride : starts_[pixel]));
+      const i64 length = w_.window - (is_strided ? 0 : shortfalls_[pixel]) - taps.first;
+      const i64 count = greatest<i64>(least(taps.count, length), 0), whole = count / kFoldedPixels;
+      const i64 rest = count % kFoldedPixels * channels;
+      merge_taps<Combiner>(window + whole * width, {1, 0, whole * kFoldedPixels}, {}, folded_,
+                           rest);
+      folded_.fill(rest, width, Line::padding(padding_));
+      if (whole > 0)
+        merge_taps<Combiner>(window, {whole, width, 0, kFoldedPixels}, folded_, folded_, width);
+      for (i64 half = kFoldedPixels / 2; half > 1; half /= 2) {
+        merge_taps<Combiner>(folded_, {2, half * channels, 0, half}, {}, folded_, half * channels);
+      }
+      merge_taps<Combiner>(folded_, {2, channels, taps.first}, {}, into + i * channels, channels);
+    }
+  }
+
+  const LinePlan& plan_;
+  const WindowAxis<i64>& w_;  // of the current plane
+  const typename Line::Word padding_;
+  const bool gathers_;
+  const Slide<Combiner, Line> slide_;
+  const Line folded_;
+  Tap *const starts_, *const shortfalls_;
+  i64 located_ = -1;  // the first output of the segment that they describe
+};
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,0 +1,160 @@
+// Forward pooling, in two passes over a block of y: down the columns into lines of scratch, then
+// along those lines. A huge window is cut into pieces, whose totals a second round of tasks merges.
+#pragma once
+
+#include "ops/pool/cpu/along.h"
+#include "ops/pool/cpu/columns.h"
+#include "ops/pool/cpu/steps.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+
+template <typename A, typename Combiner, bool kOffsets>
+class PoolForward {
+  using Totals = Line<A, kOffsets>;
+  using Tap = TapOf<A>;
+  using Divisor = DivisorOf<A>;
+
+ public:
+  PoolForward(const PoolCall& call, const LinePlan& plan, Steps<A, kOffsets> steps,
+              ScratchArrays scratch)
+      : call_(call),
+        plan_(plan),
+        steps_(steps),
+        windows_(call.windows),
+        columns_(call, plan, steps.sweep, steps.padding, scratch),
+        along_(plan, windows_.w, steps.padding, scratch),
+        totals_(Totals::take(scratch, plan.total_length)),
+        spare_(Totals::take(scratch, plan.total_length)),
+        counts_(call, plan.slice, scratch.take<Divisor>(plan.segment_length)),
+        divisors_(scratch.take<Divisor>(plan.total_length)) {}
+
+  void run(Range<i64> tasks, Pieces pieces) {
+    const i64 each = pieces.are_done ? 1 : plan_.pieces;
+    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      const Block block = plan_.block_at(floor_div(task, each));
+      if (call_.samples) windows_ = call_.windows.of_plane(call_.samples, block.sample);
+      if (plan_.pieces == 1) {
+        reduce(block, 0, totals_);
+      } else if (!pieces.are_done) {
+        reduce(block, task % each, partial(pieces, task));
+      } else {
+        const Totals first = partial(pieces, task * plan_.pieces);
+        merge_taps<Combiner>(first, {plan_.pieces, (1 + kOffsets) * plan_.total_length, 0, 0}, {},
+                             totals_, block.columns.size() * plan_.slice);
+        write(block);
+      }
+    }
+  }
+
+ private:
+  Totals partial(Pieces pieces, i64 task) const {
+    ScratchArrays own(static_cast<A*>(pieces.totals) + task * (1 + kOffsets) * plan_.total_length);
+    return Totals::take(own, plan_.total_length);
+  }
+
+  // The taps that one piece takes.
+  Range<i64> cut(Range<i64> taps, int axis, i64 piece) const {
+    if (plan_.pieces == 1 || axis != plan_.cut_axis) return taps;
+    return {taps.begin + taps.size() * piece / plan_.pieces,
+            taps.begin + taps.size() * (piece + 1) / plan_.pieces};
+  }
+
+  BARACUDA_INLINE Reach reach(const WindowAxis<i64>& along, int axis, i64 output, i64 piece) const {
+    const Range<i64> taps = cut(along.real_taps(output), axis, piece);
+    return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin, 1};
+  }
+
+  void reduce(const Block& block, i64 piece, Totals totals) {
+    const auto& [d, h, w] = windows_;
+    const auto [first, end] = block.columns;
+    const i64 rows = block.rows.size(), width = (end - first) * plan_.slice;
+    if (block.rows.begin != reached_ || plan_.pieces > 1 || call_.samples) {
+      for (i64 i = 0; i < rows; ++i) reaches_[i] = reach(h, 1, block.rows.begin + i, piece);
+      reached_ = block.rows.begin;
+    }
+    along_.locate(block.columns, call_.samples);
+    Range<i64> taps{0, w.window};
+    if (w.is_strided()) taps = {w.real_taps(end - 1).begin, w.real_taps(first).end};
+    taps = cut(taps, 2, piece);
+    Strip strip{block.sample, reach(d, 0, block.plane, piece), {}, block.channels};
+    if (taps.empty()) {
+      taps = {0, 1};
+      strip.planes.count = 0;
+    }
+
+    for (i64 kw = taps.begin; kw < taps.end; kw += plan_.taps_per_step) {
+      const Range<i64> step{kw, least(kw + plan_.taps_per_step, taps.end)};
+      strip.columns = {w.position(first, kw), w.position(end - 1, step.end - 1) + 1};
+      const Totals lines = columns_.fill(strip, reaches_, rows);
+      for (i64 row = 0; row < rows; row += plan_.rows_at_once) {
+        const i64 count = least(plan_.rows_at_once, rows - row);
+        along_.merge_lines(lines + row * plan_.pitch, count, end - first, step,
+                           kw == taps.begin ? totals : spare_);
+        if (kw > taps.begin) merge_taps<Combiner>(spare_, {1, 0}, totals, totals, count * width);
+        if (step.end == taps.end && plan_.pieces == 1) write(block.of_rows(row, count));
+      }
+    }
+  }
+
+  Divisors<Divisor> divisors_of(const Block& block) {
+    if (call_.op != PoolOp::kAverage) return {nullptr, 1};
+    const auto of_row = [&](i64 oh) {
+      return counts_.divisors(block.columns,
+                              windows_.d.counted_taps(block.plane, call_.count_padding) *
+                                  windows_.h.counted_taps(oh, call_.count_padding));
+    };
+    if (call_.divisor != 0 || block.rows.size() == 1) return of_row(block.rows.begin);
+    if (!block.has_place_of(divided_)) {
+      const i64 width = block.columns.size() * plan_.slice;
+      for (i64 row = 0; row < block.rows.size(); ++row) {
+        const auto [words, factor] = of_row(block.rows.begin + row);
+        for (i64 i = 0; i < width; i += kLanes<Divisor>) {
+          store(divisors_ + row * width + i, load_at(words + i) * factor);
+        }
+      }
+      divided_ = block;
+    }
+    return {divisors_, 1};
+  }
+
+  void write(const Block& block) {
+    const Divisors<Divisor> divisors = divisors_of(block);
+    plan_.for_each_run(block, [&](i64 word, i64 at, i64 count) {
+      steps_.finish(call_, totals_.values + word, divisors + word, at, count, spare_.values);
+      if constexpr (kOffsets) write_offsets(totals_ + word, at, count);
+    });
+  }
+
+  void write_offsets(Totals totals, i64 at, i64 count) const {
+    with_bits(byte_width(call_.saved_type), [=, saved = call_.saved](auto bits) {
+      using Offset = If<sizeof bits == 8, u32, decltype(bits)>;  // none is 8 bytes wide
+      write_elements(static_cast<Offset*>(saved) + at, count, [totals](i64 i) {
+        auto [value, tap] = totals.get(i);
+        if constexpr (Combiner::kSkipsNan) tap = value == value ? tap : splat(Tap(kNoTap));
+        return truncated<Offset>(tap < Tap(kPaddingTap) ? tap : splat(Tap(kNoTap)));
+      });
+    });
+  }
+
+  const PoolCall& call_;
+  const LinePlan& plan_;
+  const Steps<A, kOffsets> steps_;
+  Windows<i64> windows_;  // of the current plane
+  Columns<Combiner, Totals> columns_;
+  AlongRow<Combiner, Totals> along_;
+  const Totals totals_, spare_;
+  CountsAlongRow<Divisor> counts_;
+  Divisor* const divisors_;
+  Block divided_{};  // that they belong to
+  Reach reaches_[kMostLines];
+  i64 reached_ = -1;  // the first row of the band that they describe
+};
+
+template <typename Combiner, typename A, bool kOffsets>
+__attribute__((noinline)) void pool_forward(const PoolCall& call, const LinePlan& plan,
+                                            Steps<A, kOffsets> steps, Range<i64> tasks,
+                                            Pieces pieces, void* scratch) {
+  PoolForward<A, Combiner, kOffsets>(call, plan, steps, ScratchArrays(scratch)).run(tasks, pieces);
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,0 +1,90 @@
+// Instantiates the kernels for the instruction set BARACUDA_INSTRUCTION_SET.
+#include "ops/pool/cpu/kernels.h"
+
+#include "cpu/simd/transpose.h"
+#include "ops/pool/cpu/backward.h"
+#include "ops/pool/cpu/forward.h"
+#include "ops/pool/cpu/spread.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+namespace {
+
+// The combinations that the handlers let through.
+template <typename T, typename A, typename Reducer>
+constexpr bool is_used() {
+  if (!kIsInteger<T>) return kSame<A, If<kSame<T, double>, double, float>>;
+  if (Reducer::kHasSlope || Reducer::kSkipsNan) return false;
+  return kSame<A, float> ? sizeof(T) == 1 : kSame<A, i64> && (sizeof(T) > 1 || Reducer::kAverages);
+}
+
+template <typename A>
+void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces,
+                void* scratch) {
+  const auto run = [&](auto reducer, const char*) {
+    with_element(call.input_type, [&](auto element) {
+      using Reducer = decltype(reducer);
+      using T = decltype(element);
+      if constexpr (is_used<T, A, Reducer>()) {
+        using Combiner = typename Reducer::Combiner;
+        constexpr bool kSelects = Reducer::kSelects;
+        if (call.saves == Saved::kOffsets) {
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, pieces,
+                                 scratch);
+        } else {
+          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, pieces,
+                                 scratch);
+        }
+      }
+    });
+  };
+  if (call.skips_nan) return with_window_reducer<LargestNumber>(call.op, run);
+  with_window_reducer<Largest>(call.op, run);
+}
+
+template <typename A>
+void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, void* scratch) {
+  SweepFunction<Line<A, false>> sweep = nullptr;
+  with_element(call.output_type, [&](auto element) {
+    using T = decltype(element);
+    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
+      sweep = sweep_rows<T, Average, Line<A, false>>;
+  });
+  Slope<A> slope = nullptr;
+  with_window_reducer<Largest>(call.op, [&](auto reducer, const char*) {
+    using Reducer = decltype(reducer);
+    if constexpr (Reducer::kHasSlope && !Reducer::kSelects && !Reducer::kScales) {
+      slope = apply_slope<A, Reducer>;
+    }
+  });
+  PoolSpread<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
+}
+
+void lines(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces,
+           void* scratch) {
+  const bool is_single = call.accumulator == ElementType::kF32;
+  if (!call.is_forward())
+    return (is_single ? spread_in<float> : spread_in<double>)(call, plan, tasks, scratch);
+  const auto forward = is_single                    ? forward_in<float>
+                       : is_float(call.accumulator) ? forward_in<double>
+                                                    : forward_in<i64>;
+  forward(call, plan, tasks, pieces, scratch);
+}
+
+void backward(const PoolCall& call, const TilePlan& plan, Range<i64> tasks, void* scratch) {
+  with_window_reducer<Largest>(call.op, [&](auto reducer, const char*) {
+    using Reducer = If<kSame<decltype(reducer), Min<Largest>>, Max<Largest>, decltype(reducer)>;
+    if constexpr (Reducer::kSelects || Reducer::kScales) {
+      if (call.accumulator == ElementType::kF32) {
+        PoolBackward<float, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+      } else {
+        PoolBackward<double, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+const PoolKernels kPoolKernels{lines, backward, transpose_elements};
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,0 +1,109 @@
+// Runs a pooling call, in its own layout or, a group of planes at a time, in the other one.
+#include <algorithm>
+#include <memory>
+
+#include "cpu/huge_pages.h"
+#include "cpu/parallel.h"
+#include "ops/pool/cpu/global.h"
+#include "ops/pool/cpu/groups.h"
+#include "ops/pool/cpu/plan.h"
+#include "ops/pool/cpu/run.h"
+
+namespace baracuda::cpu {
+namespace {
+
+// Sizes are in elements.
+constexpr i64 kWidestVector = 16;
+constexpr i64 kSmallPlane = 4096;
+constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
+constexpr i64 kUnpackedGroup = 1 << 18;  // of fractional planes
+
+PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows, bool reads_ahead) {
+  const bool is_separable = call.is_forward() || !(call.selects() || call.scales());
+  return is_separable ? plan_lines(call, may_cut_windows, reads_ahead) : plan_tiles(call);
+}
+
+void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
+  const i64 bytes = call.is_forward() ? call.input_elements() * byte_width(call.input_type)
+                                      : call.output_elements() * byte_width(call.output_type);
+  const PoolPlan plan = plan_pool(call, true, is_worth_reading_ahead(bytes, threads));
+  const i64 blocks = call.batch * plan.blocks_per_sample;
+  const std::unique_ptr<char[]> totals(
+      plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
+  const auto run_tasks = [&](i64 count, double work, Pieces pieces) {
+    parallel_for(threads, count, work, plan.scratch_bytes,
+                 [&](Range<i64> tasks, void* scratch) { plan.run(call, tasks, pieces, scratch); });
+  };
+  run_tasks(blocks * plan.pieces, plan.work_per_task, {totals.get(), false});
+  if (totals) run_tasks(blocks, plan.pieces * plan.piece_bytes / 4, {totals.get(), true});
+}
+
+// A channels-first row has a fixed cost, and its windows fill few lanes if there are few of them.
+// As channels, such planes fill every lane, and sums keep their order.
+bool is_better_as_channels(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  const bool rows_are_light = w.size * h.stride * d.stride <= 8 * kWidestVector;
+  return call.channels == 1 && !call.samples && 2 * w.outputs <= kWidestVector &&
+         (rows_are_light || (call.is_forward() && h.window * d.window == 1)) &&
+         greatest(call.windows.inputs(), call.windows.outputs()) <= kSmallPlane;
+}
+
+// Each thread stages whole groups in its scratch.
+void run_in_small_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& threads) {
+  const PlaneGroups groups(call, size);
+  PoolCall shape = call;
+  shape.channels = call.channels == 1 ? size : 1;
+  const PoolPlan plan = plan_pool(shape, false, false);
+  const double work = 1.0 * size * (call.windows.inputs() + call.windows.outputs());
+  parallel_for(threads, groups.count(), work, groups.bytes() + plan.scratch_bytes,
+               [&](Range<i64> own, void* scratch) {
+                 char* const room = static_cast<char*>(scratch);
+                 for (i64 group = own.begin; group < own.end; ++group) {
+                   const PoolCall part = groups.call_on(group, room);
+                   groups.stage(group, room);
+                   plan.run(part, {0, part.batch * plan.blocks_per_sample}, {},
+                            room + groups.bytes());
+                   groups.unstage(group, room);
+                 }
+               });
+}
+
+// All threads share one group.
+void run_in_large_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& threads) {
+  const PlaneGroups groups(call, size);
+  const std::unique_ptr<char[]> room(new char[groups.bytes()]);
+  const HugePages of_room(room.get(), groups.bytes());
+  const i64 parts = ceil_div(call.windows.inputs(), kSmallPlane);
+  for (i64 group = 0; group < groups.count(); ++group) {
+    parallel_for(threads, parts, size * kSmallPlane, 0,
+                 [&](Range<i64> own, void*) { groups.stage(group, room.get(), own, parts); });
+    run_in_place(groups.call_on(group, room.get()), threads);
+    parallel_for(threads, parts, size * kSmallPlane, 0,
+                 [&](Range<i64> own, void*) { groups.unstage(group, room.get(), own, parts); });
+  }
+}
+
+}  // namespace
+
+void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
+  if (run_as_reduction(call, threads)) return;
+  const bool forward = call.is_forward();
+  const i64 results = call.result_elements();
+  const HugePages of_result(call.result,
+                            results * byte_width(forward ? call.output_type : call.input_type));
+  const HugePages of_saved(forward ? call.saved : nullptr, results * byte_width(call.saved_type));
+
+  const i64 plane = greatest(call.windows.inputs(), call.windows.outputs());
+  if (is_better_as_channels(call)) {
+    const i64 vectors = fit(kPackedGroup / kWidestVector, plane, 16);
+    return run_in_small_groups(call, vectors * kWidestVector, threads);
+  }
+  if (call.samples && call.channels > 1) {  // each channel has windows of its own
+    const i64 most = least(call.channels, kWidestVector);
+    if (plane > kUnpackedGroup) return run_in_large_groups(call, most, threads);
+    return run_in_small_groups(call, fit(kUnpackedGroup, plane, most), threads);
+  }
+  run_in_place(call, threads);
+}
+
+}  // namespace baracuda::cpu

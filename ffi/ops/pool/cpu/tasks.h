@@ -1,0 +1,120 @@
+// How pooling is cut into tasks: what the planner decides and the kernels follow.
+#pragma once
+
+#include "cpu/table.h"
+#include "ops/pool/call.h"
+
+namespace baracuda::cpu {
+
+// Kernels may read and write this many elements past the end of a scratch array.
+inline constexpr i64 kScratchSlack = 64;
+
+// Scratch is cut into arrays of these lengths, whose elements are as wide as the accumulator.
+BARACUDA_INLINE constexpr i64 with_slack(i64 elements) {
+  return (elements / kScratchSlack + 2) * kScratchSlack;
+}
+
+inline constexpr i64 kMostLines = 128;
+
+// Sliding merges taps in groups until few are left, or they lie this many words apart.
+inline constexpr i64 kFewTaps = 5, kScannedStep = 2 * kReach;
+inline constexpr i64 kLongestChain = 4096;  // of additions, which bounds their rounding error
+BARACUDA_INLINE constexpr i64 group_size(i64 step) { return 2 * step < kScannedStep ? 4 : 2; }
+
+inline constexpr i64 kFoldedPixels = 16;
+
+// How windows are merged along w: tap by tap, at every word and then picked out, or one by one.
+enum class Along { kDirect, kSliding, kFolded };
+
+// Whether neighbouring windows must be collected lane by lane, to fill a vector.
+BARACUDA_INLINE bool is_gathered(const WindowAxis<i64>& w, i64 channels, i64 lanes) {
+  if (2 * channels >= lanes) return false;
+  return !w.is_strided() || w.stride > 2 || (w.stride == 2 && channels > 1);
+}
+
+// Part of one plane of the result.
+struct Block {
+  i64 sample, plane;
+  Range<i64> rows, columns, channels;
+
+  BARACUDA_INLINE Block of_rows(i64 first, i64 count) const {
+    return {sample, plane, {rows.begin + first, rows.begin + first + count}, columns, channels};
+  }
+  BARACUDA_INLINE bool has_place_of(const Block& other) const {
+    return plane == other.plane && rows.begin == other.rows.begin && rows.end == other.rows.end &&
+           columns.begin == other.columns.begin;
+  }
+};
+
+// Takes the lowest digit off a task's number, and returns that part of an axis.
+BARACUDA_INLINE Range<i64> take_part(i64& task, i64 size, i64 extent) {
+  if (extent >= size) return {0, size};
+  const i64 parts = ceil_div(size, extent), begin = task % parts * extent;
+  task /= parts;
+  return {begin, least(begin + extent, size)};
+}
+
+// For the separable kernels: the forward pass, and the gradient of a sum. A task is one block, or a
+// piece of its windows.
+struct LinePlan {
+  i64 depth, height, width, channels;  // of the result
+  i64 band, segment, slice;            // the rows, columns and channels of a block
+  i64 slices;
+  i64 lines;         // in scratch at once; each pixel of a line has `slice` words
+  i64 rows_at_once;  // along w
+  i64 pitch, spaced_pitch;
+  bool reads_ahead, slides_down;
+  i64 phases;  // interleaved sets of rows, which slide apart
+  Along along;
+  i64 taps_per_step;  // along w; a wider window takes several steps
+  i64 pieces = 1;
+  int cut_axis = 0;
+  i64 band_length, line_length, slide_length, fold_length, segment_length, total_length;
+
+  BARACUDA_INLINE Block block_at(i64 task) const {
+    Block block;
+    block.rows = take_part(task, height, band);
+    block.channels = take_part(task, channels, slice);
+    block.columns = take_part(task, width, segment);
+    block.plane = take_part(task, depth, 1).begin;
+    block.sample = task;
+    return block;
+  }
+
+  // Calls visit(word of the block's totals, element of the result, count) for each contiguous run.
+  template <typename Visit>
+  BARACUDA_INLINE void for_each_run(const Block& block, Visit visit) const {
+    const i64 rows = block.rows.size(), columns = block.columns.size();
+    const i64 top = (block.sample * depth + block.plane) * height + block.rows.begin;
+    const i64 first = (top * width + block.columns.begin) * channels + block.channels.begin;
+    const i64 run_columns = slices > 1 ? 1 : columns;
+    const i64 run_rows = slices == 1 && columns == width ? rows : 1;
+    for (i64 row = 0; row < rows; row += run_rows) {
+      for (i64 column = 0; column < columns; column += run_columns) {
+        visit((row * columns + column) * slice, first + (row * width + column) * channels,
+              run_rows * run_columns * block.channels.size());
+      }
+    }
+  }
+};
+
+// Where the totals of pieces meet. Once they are done, a task merges those of one block.
+struct Pieces {
+  void* totals = nullptr;
+  bool are_done = false;
+};
+
+// A tile is sparse if it has this many elements for each window on it.
+inline constexpr i64 kSparseness = 16;
+
+// For the gradients of selections and norms. A task is one tile of dx: some planes, some rows or a
+// part of a row, of a slice of the channels.
+struct TilePlan {
+  i64 tile_d, tile_h, tile_w, slice;
+  i64 piece_outputs;  // windows along w whose dy is in scratch at once
+  i64 tile_length;    // 0: the sums are kept in dx itself
+  i64 log_length;     // of the winners of a sparse tile
+  i64 line_length, piece_length;
+};
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,73 @@
+// Picks the family of kernels for a pool. Results differ in their last bits between families, so
+// the choice depends on one sample's shape alone.
+#include <numeric>
+
+#include "ops/pool/cuda/backend.h"
+#include "ops/pool/cuda/separable/band_plan.h"
+#include "ops/pool/cuda/tiled/tile.h"
+
+namespace baracuda::cuda {
+namespace {
+
+// The taps on each position that the windows pass over.
+double overlap(const Windows<i64>& windows) {
+  double taps = 1;
+  for (const WindowAxis<i64>& axis : {windows.d, windows.h, windows.w}) {
+    taps *= 1.0 * axis.window * axis.outputs /
+            greatest(axis.size, (axis.outputs - 1) * axis.stride + 1);
+  }
+  return taps;
+}
+
+// Going by axes costs the same at any stride, whereas a tile costs less for each element. Forward,
+// a tile of wide pixels is one window across, so only a stride between planes counts for it.
+double overlap_past_tiled(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  const bool compares_pairs =
+      call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
+      byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
+  const i64 stride =
+      call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
+  return stride * (compares_pairs   ? tuning::kOverlapPastTiledPairs
+                   : call.selects() ? tuning::kOverlapPastTiledMaxima
+                                    : tuning::kOverlapPastTiledSums);
+}
+
+// The direct kernels coalesce over a wide pixel, or over a team that shares a long stride. Staged
+// samples beat the single loads that an odd row gets by axes.
+double overlap_past_direct(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  if (call.is_forward() && w.size % 2 == 1 && direct_forward_stages(call)) {
+    return tuning::kOverlapPastDirect;
+  }
+  if (!has_wide_pixels(call) && 1.0 * d.stride * h.stride * w.stride < tuning::kCoalescedStride) {
+    return tuning::kOverlapPastNarrowDirect;
+  }
+  const bool has_words = byte_width(call.input_type) >= 4 && call.saves == Saved::kNothing;
+  return has_words && has_wide_pixels(call) ? tuning::kOverlapPastDirectWords
+                                            : tuning::kOverlapPastDirect;
+}
+
+std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
+  // A norm's retry and its gradient's weights belong to whole windows.
+  if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
+  const std::optional<PoolCall> collapsed = as_band_call(call);
+  if (!collapsed) return {};
+  if (call.is_forward() || !call.selects()) return plan_sliding(*collapsed, shared_limit);
+  // Routing needs winners that a forward pass chose. A caller's indices may hold anything.
+  return call.saves == Saved::kOffsets ? plan_routing(*collapsed, shared_limit) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<KernelLaunch> PoolBackend::plan(const PoolCall& call, i64 shared_limit) {
+  const bool tiled = fits_a_tile(call);
+  if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
+    if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
+  }
+  if (tiled) return {plan_tiled(call)};
+  if (call.is_forward()) return plan_direct_forward(call);
+  return {plan_direct_backward(call)};
+}
+
+}  // namespace baracuda::cuda

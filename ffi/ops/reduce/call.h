@@ -1,0 +1,126 @@
+// A reduction whose buffers and attributes agree: what a handler gives to a backend.
+#pragma once
+
+#include "base/axis_reducers.h"
+#include "base/element_type.h"
+#include "base/pass.h"
+#include "ops/reduce/collapsed_axes.h"
+
+namespace baracuda {
+
+enum class ReduceOp {
+  kSum,
+  kMean,
+  kProduct,
+  kMax,
+  kMin,
+  kNorm2,
+  kLogSumExp,
+  kVariance,
+  kDeviation,
+  kMoments,
+  kArgMax,
+  kArgMin,
+  kAnd,
+  kOr
+};
+
+// The values of the attribute `op`. The first name of each op also goes into its kernels' names.
+inline constexpr Named<ReduceOp> kReduceOps[] = {{"sum", ReduceOp::kSum},
+                                                 {"mean", ReduceOp::kMean},
+                                                 {"prod", ReduceOp::kProduct},
+                                                 {"max", ReduceOp::kMax},
+                                                 {"min", ReduceOp::kMin},
+                                                 {"norm2", ReduceOp::kNorm2},
+                                                 {"logsumexp", ReduceOp::kLogSumExp},
+                                                 {"var", ReduceOp::kVariance},
+                                                 {"std", ReduceOp::kDeviation},
+                                                 {"moments", ReduceOp::kMoments},
+                                                 {"argmax", ReduceOp::kArgMax},
+                                                 {"argmin", ReduceOp::kArgMin},
+                                                 {"and", ReduceOp::kAnd},
+                                                 {"or", ReduceOp::kOr},
+                                                 {"all", ReduceOp::kAnd},
+                                                 {"any", ReduceOp::kOr},
+                                                 {"count_nonzero", ReduceOp::kSum}};
+
+struct ReduceCall {
+  ReduceOp op;
+  Pass pass;
+  i64 batch;
+  CollapsedAxes<> axes;
+
+  ElementType input_type, output_type;  // of x and dx, and of y or dy
+  ElementType accumulator;              // of 4 or 8 bytes
+  bool tests_nonzero = false;           // an element stands for 1 or 0
+  double ddof = 0;
+
+  const void* x = nullptr;
+  void* y[2] = {};  // backward, their cotangents
+  bool has_stats = false;
+  void* stats = nullptr;  // accumulators, those of an output side by side
+  void* dx = nullptr;
+
+  i64 scratch_bytes = 0;  // for each sample, on a GPU
+  void* scratch = nullptr;
+
+  BARACUDA_INLINE bool is_forward() const { return pass == Pass::kForward; }
+  BARACUDA_INLINE i64 input_elements() const { return batch * axes.elements(); }
+  BARACUDA_INLINE i64 output_elements() const { return batch * axes.outputs(); }
+  BARACUDA_INLINE i64 result_elements() const {
+    return is_forward() ? output_elements() : input_elements();
+  }
+  BARACUDA_INLINE Counts counts() const {
+    return {op == ReduceOp::kSum ? 1.0 : axes.reduced(), ddof};
+  }
+};
+
+// Calls body(Reducer{}, its name).
+template <typename Body>
+BARACUDA_INLINE auto with_axis_reducer(const ReduceCall& call, Body body) {
+#define BARACUDA_REDUCER(Reducer) body(Reducer{}, #Reducer)
+  const bool floats = is_float(call.accumulator), tied = call.has_stats;
+  const bool may_overflow =
+      call.is_forward() && is_float(call.input_type) && call.input_type != ElementType::kF16;
+  switch (call.op) {
+    case ReduceOp::kSum:
+      return floats ? BARACUDA_REDUCER(PlainMean) : BARACUDA_REDUCER(IntegerSum);
+    case ReduceOp::kMean:
+      return may_overflow ? BARACUDA_REDUCER(Mean) : BARACUDA_REDUCER(PlainMean);
+    case ReduceOp::kProduct:
+      return floats ? BARACUDA_REDUCER(Product) : BARACUDA_REDUCER(IntegerProduct);
+    case ReduceOp::kMax:
+      return tied ? BARACUDA_REDUCER(TiedExtreme<false>) : BARACUDA_REDUCER(Extreme<false>);
+    case ReduceOp::kMin:
+      return tied ? BARACUDA_REDUCER(TiedExtreme<true>) : BARACUDA_REDUCER(Extreme<true>);
+    case ReduceOp::kNorm2:
+      return BARACUDA_REDUCER(EuclideanNorm);
+    case ReduceOp::kLogSumExp:
+      return BARACUDA_REDUCER(LogSumExp);
+    case ReduceOp::kVariance:
+      return BARACUDA_REDUCER(Variance);
+    case ReduceOp::kDeviation:
+      return BARACUDA_REDUCER(StandardDeviation);
+    case ReduceOp::kMoments:
+      return BARACUDA_REDUCER(MeanAndVariance);
+    case ReduceOp::kArgMax:
+      return BARACUDA_REDUCER(ArgExtreme<false>);
+    case ReduceOp::kArgMin:
+      return BARACUDA_REDUCER(ArgExtreme<true>);
+    case ReduceOp::kAnd:
+      return BARACUDA_REDUCER(AllBits);
+    case ReduceOp::kOr:
+      return BARACUDA_REDUCER(AnyBits);
+  }
+  __builtin_unreachable();
+#undef BARACUDA_REDUCER
+}
+
+struct ReducerFacts {
+  const char* name;
+  int results, stats, total_words;
+};
+
+ReducerFacts reducer_facts(const ReduceCall& call);
+
+}  // namespace baracuda

@@ -1,0 +1,44 @@
+// What the two passes of a reduction share on a CPU.
+#pragma once
+
+#include "ops/reduce/cpu/loops.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace baracuda::cpu {
+
+class ReducePass {
+ protected:
+  explicit ReducePass(const ReduceCall& call)
+      : call_(call),
+        axes_(call.axes),
+        steps_(BARACUDA_FOR_THIS_CPU(reduce_steps)(call)),
+        facts_(reducer_facts(call)),
+        word_(byte_width(call.accumulator)),
+        element_bytes_(byte_width(call.input_type)),
+        elements_(call.input_elements()) {}
+
+  // Bytes for an array of words, with room for a step's reach. They keep vectors aligned.
+  i64 room_for(i64 words) const { return (round_up(words, kReach) + kReach) * word_; }
+
+  char* x_at(i64 element) const { return at(call_.x, call_.input_type, element); }
+  static char* at(const void* array, ElementType type, i64 element) {
+    return static_cast<char*>(const_cast<void*>(array)) + element * byte_width(type);
+  }
+
+  const ReduceCall& call_;
+  const CollapsedAxes<>& axes_;
+  const ReduceSteps steps_;
+  const ReducerFacts facts_;
+  const i64 word_, element_bytes_, elements_;
+};
+
+// Where an argmax also writes the elements that it found, if anywhere.
+struct Maxima {
+  void* array = nullptr;
+  ElementType type{};
+};
+
+void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads);
+void reduce_backward(const ReduceCall& call, xla::ffi::ThreadPool& threads);
+
+}  // namespace baracuda::cpu

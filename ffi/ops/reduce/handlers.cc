@@ -1,0 +1,177 @@
+// Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "ops/reduce/cpu/run.h"
+#include "ops/reduce/cuda/backend.h"
+#include "xla/handler.h"
+
+namespace baracuda {
+namespace {
+
+// Kernels number some positions past the end of an axis too.
+constexpr i64 kNarrowPositions = (1LL << 31) - (1 << 24);
+
+bool finds_position(ReduceOp op) { return op == ReduceOp::kArgMax || op == ReduceOp::kArgMin; }
+bool is_bitwise(ReduceOp op) { return op == ReduceOp::kAnd || op == ReduceOp::kOr; }
+
+void read_op(const Attributes& attributes, ReduceCall& call) {
+  call.op = attributes.choice("op", kReduceOps);
+  call.tests_nonzero = is_one_of(attributes.text("op"), "all", "any", "count_nonzero");
+  if (is_one_of(call.op, ReduceOp::kVariance, ReduceOp::kDeviation, ReduceOp::kMoments)) {
+    call.ddof = attributes.real("ddof");
+    require(std::isfinite(call.ddof), "ddof must be finite");
+  }
+}
+
+// Returns the shape of a result, in which reduced axes have size 1.
+Shape read_axes(const Attributes& attributes, const Shape& shape, ReduceCall& call) {
+  const i64 rank = shape.size();
+  std::vector<bool> is_reduced(rank);
+  Shape kept = shape;
+  for (const i64 axis : attributes.integers("axes")) {
+    require(-rank <= axis && axis < 0, "axes must count back from the end of the input's shape");
+    require(!is_reduced[rank + axis], "axes must be distinct");
+    is_reduced[rank + axis] = true;
+    kept[rank + axis] = 1;
+  }
+
+  CollapsedAxes<>& axes = call.axes = {1, 0, {}};
+  if (product(shape) == 0) {
+    require(product(kept) == 0 || !call.is_forward(), "a reduced axis must not be empty");
+    call.batch = 0;
+    return kept;
+  }
+  call.batch = 1;  // the kept extent since the last reduced axis
+  for (i64 axis = rank - 1; axis >= 0; --axis) {
+    if (!is_reduced[axis] || shape[axis] == 1) {
+      call.batch *= shape[axis];
+      continue;
+    }
+    if (call.batch > 1) axes.pair[axes.pairs++] = {1, std::exchange(call.batch, 1)};
+    (axes.pairs ? axes.pair[axes.pairs - 1].reduced : axes.inner) *= shape[axis];
+  }
+  return kept;
+}
+
+// One that keeps the order of the elements.
+ElementType ordered_accumulator(ElementType type, bool is_wide) {
+  using Type = ElementType;
+  if (byte_width(type) == 8) return type;
+  if (is_float(type)) return is_wide ? Type::kF64 : Type::kF32;
+  return is_wide ? Type::kI64 : type == Type::kU32 ? type : Type::kI32;
+}
+
+ElementType accumulator_of(const ReduceCall& call) {
+  const ElementType input = call.input_type, output = call.output_type;
+  const ElementType wrapping = byte_width(output) == 8 ? ElementType::kU64 : ElementType::kU32;
+  const i64 reduced = call.axes.reduced();
+  if (finds_position(call.op) || (call.tests_nonzero && call.op == ReduceOp::kSum)) {
+    require(can_index(output), "indices and counts must be i32 or i64");
+    require(output == ElementType::kI64 || reduced - !call.tests_nonzero <= INT32_MAX,
+            "an index or a count would not fit in i32");
+    if (call.tests_nonzero) return reduced <= UINT32_MAX ? ElementType::kU32 : wrapping;
+    require(call.axes.pairs + (call.axes.inner > 1) <= 1, "an index needs neighbouring axes");
+    return ordered_accumulator(input, reduced > kNarrowPositions);
+  }
+  if (call.tests_nonzero) {
+    require(output == ElementType::kBool, "the result of any and all must be bool");
+    return wrapping;
+  }
+  if (call.op == ReduceOp::kMax || call.op == ReduceOp::kMin || is_bitwise(call.op)) {
+    require(input == output, "the input and the output must have the same element type");
+    require(!is_bitwise(call.op) || !is_float(input), "bitwise ops take no floats");
+    return is_bitwise(call.op) ? wrapping : ordered_accumulator(input, false);
+  }
+  if (is_float(output)) {
+    require(input != ElementType::kF64 || input == output, "an f64 input needs an f64 output");
+    return output == ElementType::kF64 ? output : ElementType::kF32;
+  }
+  const bool wraps = call.op == ReduceOp::kSum || call.op == ReduceOp::kProduct;
+  require(wraps && !is_float(input) && output != ElementType::kBool,
+          "the output must be a float, or an integer for a sum or a product of integers");
+  return wrapping;
+}
+
+void read_outputs(Arrays& arrays, const Shape& shape, ReduceCall& call) {
+  for (int i = 0; i < (call.op == ReduceOp::kMoments ? 2 : 1); ++i) {
+    const Array& y = arrays.take();
+    require_shape("output", y, shape);
+    require(i == 0 || y.type == call.output_type, "both outputs must have one element type");
+    call.output_type = y.type;
+    call.y[i] = y.data;
+  }
+  call.accumulator = accumulator_of(call);
+}
+
+void read_stats(const Array& stats, Shape shape, ReduceCall& call) {
+  call.has_stats = true;
+  const int count = reducer_facts(call).stats;
+  require(count > 0 && is_float(call.input_type), "this reduction has no stats");
+  shape.push_back(count);
+  require_shape("stats", stats, shape);
+  require(stats.type == call.accumulator, "stats must have the accumulator's type");
+  call.stats = stats.data;
+}
+
+ReduceCall read_forward(Request& request) {
+  ReduceCall call{};
+  call.pass = Pass::kForward;
+  read_op(request.attributes, call);
+  const Array& x = request.operands.take();
+  call.x = x.data;
+  call.input_type = x.type;
+  const Shape kept = read_axes(request.attributes, x.shape, call);
+  read_outputs(request.results, kept, call);
+  if (request.attributes.flag("stats")) read_stats(request.results.take(), kept, call);
+  if (request.results.left() > 0) {
+    const Array& scratch = request.results.take();
+    require(scratch.type == ElementType::kU32, "scratch must be u32");
+    call.scratch = scratch.data;
+    call.scratch_bytes = product(scratch.shape) / std::max<i64>(call.batch, 1) * sizeof(u32);
+  }
+  request.require_all_taken();
+  return call;
+}
+
+ReduceCall read_backward(Request& request) {
+  ReduceCall call{};
+  call.pass = Pass::kBackward;
+  read_op(request.attributes, call);
+  const Array& dx = request.results.take();
+  call.dx = dx.data;
+  call.input_type = dx.type;
+  require(
+      !finds_position(call.op) && !is_bitwise(call.op) && !call.tests_nonzero && is_float(dx.type),
+      "this reduction has no gradient");
+  const Shape kept = read_axes(request.attributes, dx.shape, call);
+  read_outputs(request.operands, kept, call);
+  if (!is_one_of(call.op, ReduceOp::kSum, ReduceOp::kMean)) {
+    const Array& x = request.operands.take();
+    require_shape("input", x, dx.shape);
+    require(x.type == dx.type, "the input and its gradient must have the same element type");
+    call.x = x.data;
+    read_stats(request.operands.take(), kept, call);
+  }
+  request.require_all_taken();
+  return call;
+}
+
+}  // namespace
+
+ReducerFacts reducer_facts(const ReduceCall& call) {
+  return with_axis_reducer(call, [](auto reducer, const char* name) {
+    using Reducer = decltype(reducer);
+    constexpr int kWords = sizeof(typename Reducer::template Total<float>) / sizeof(float);
+    return ReducerFacts{name, Reducer::kResults, Reducer::kStats, kWords};
+  });
+}
+
+std::vector<Target> reduce_targets() {
+  return {
+      target<read_forward, cpu::run_reduce, cuda::ReduceBackend>("baracuda_reduce_v1"),
+      target<read_backward, cpu::run_reduce, cuda::ReduceBackend>("baracuda_reduce_backward_v1")};
+}
+
+}  // namespace baracuda

@@ -1,0 +1,92 @@
+// Makes a Target from the three parts of an op: kRead checks a request and returns it as a call,
+// kRunOnCpu runs a call, and Cuda is a backend as cuda/run.h describes it. Neither of the last two
+// is given a call with an empty result.
+#pragma once
+
+#include <functional>
+
+#include "cuda/run.h"
+#include "xla/ffi/api/ffi.h"
+#include "xla/target.h"
+
+namespace baracuda {
+
+namespace ffi = xla::ffi;
+
+// Decodes the buffers and attributes, and runs `body`. No exception may cross into XLA.
+ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                 const ffi::Dictionary& attributes, const std::function<void(Request&)>& body);
+
+template <auto kRead, auto kRunOnCpu>
+ffi::Error serve_on_cpu(ffi::ThreadPool threads, ffi::RemainingArgs operands,
+                        ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return serve(operands, results, attributes, [&](Request& request) {
+    const auto call = kRead(request);
+    if (call.result_elements() > 0) kRunOnCpu(call, threads);
+  });
+}
+
+template <auto kRead, typename Cuda>
+struct CudaHandlers {
+  // Loading a kernel while executing could deadlock against another device's collective.
+  template <bool kLaunches>
+  static ffi::Error on_stream(cuda::Stream stream, int32_t device, ffi::RemainingArgs operands,
+                              ffi::RemainingRets results, ffi::Dictionary attributes) {
+    return serve(operands, results, attributes, [&](Request& request) {
+      const auto call = kRead(request);
+      if (call.result_elements() == 0) return;
+      const auto& launches = cuda::prepare<Cuda>(call, stream, device);
+      if (kLaunches) cuda::run<Cuda>(call, launches, stream);
+    });
+  }
+
+  static std::vector<cuda::KernelLaunch> plan(Request& request, i64 shared_limit) {
+    const auto call = kRead(request);
+    if (call.result_elements() == 0) return {};
+    std::vector<cuda::KernelLaunch> launches = Cuda::plan(call, shared_limit);
+    for (cuda::KernelLaunch& launch : launches) {
+      launch.arguments = cuda::bytes_of(cuda::with_buffers<Cuda>(launch.arguments, call));
+    }
+    return launches;
+  }
+
+  static Shape scratch(Request& request) {
+    const auto call = kRead(request);
+    return call.result_elements() > 0 ? Cuda::scratch(call) : Shape{};
+  }
+};
+
+template <ffi::ExecutionStage kStage>
+auto cuda_binding() {
+  return ffi::Ffi::Bind<kStage>()
+      .template Ctx<ffi::PlatformStream<cuda::Stream>>()
+      .template Ctx<ffi::DeviceOrdinal>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attrs();
+}
+
+template <auto kRead, auto kRunOnCpu>
+Target cpu_target(const char* name) {
+  constexpr auto kServe = serve_on_cpu<kRead, kRunOnCpu>;
+  XLA_FFI_DEFINE_HANDLER(
+      on_cpu, kServe,
+      ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
+  return {name, on_cpu};
+}
+
+template <auto kRead, auto kRunOnCpu, typename Cuda>
+Target target(const char* name) {
+  using Handlers = CudaHandlers<kRead, Cuda>;
+  XLA_FFI_DEFINE_HANDLER(initialize, Handlers::template on_stream<false>,
+                         cuda_binding<ffi::ExecutionStage::kInitialize>(),
+                         {ffi::Traits::kCmdBufferCompatible});
+  XLA_FFI_DEFINE_HANDLER(execute, Handlers::template on_stream<true>,
+                         cuda_binding<ffi::ExecutionStage::kExecute>(),
+                         {ffi::Traits::kCmdBufferCompatible});
+  return {name,           cpu_target<kRead, kRunOnCpu>(name).cpu,
+          initialize,     execute,
+          Handlers::plan, Handlers::scratch};
+}
+
+}  // namespace baracuda

@@ -1,0 +1,31 @@
+// An FFI target. A name, once released, keeps its operands, attributes and meaning, because
+// exported programs refer to it.
+#pragma once
+
+#include <vector>
+
+#include "cuda/launch.h"
+#include "xla/ffi/api/c_api.h"
+#include "xla/request.h"
+
+namespace baracuda {
+
+struct Target {
+  const char* name;
+  XLA_FFI_Handler* cpu;
+
+  // The rest are null where only the CPU has a kernel.
+  XLA_FFI_Handler *cuda_initialize = nullptr, *cuda = nullptr;
+  // What `cuda` would launch, and the scratch that it would like. cuda/run.h describes both.
+  std::vector<cuda::KernelLaunch> (*cuda_plan)(Request&, i64 shared_limit) = nullptr;
+  Shape (*cuda_scratch)(Request&) = nullptr;
+};
+
+// The table of targets: each family lists its own in ops/<family>/handlers.cc.
+std::vector<Target> reduce_targets();
+std::vector<Target> pool_targets();
+std::vector<Target> unpool_targets();
+std::vector<Target> map_targets();
+std::vector<Target> matmul_targets();
+
+}  // namespace baracuda
