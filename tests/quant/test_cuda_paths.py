@@ -13,17 +13,17 @@ from tests.support.cuda_plans import assert_compiles, launches
 
 # The accumulator's shape and type, a value's shape, how it is loaded, and the kernel's constants.
 PATHS = [
-    ((40_000,), "int32", (), "Uniform", {"Vector": 4, "Bunch": 8, "HasTail": 0}),
+    ((40_000,), "int32", (), "Uniform", {"Vector": 4, "Unroll": 8, "HasTail": 0}),
     ((9003,), "int8", (9003,), "Flat", {"Vector": 8, "HasTail": 1}),
-    ((3,), "int32", (), "Uniform", {"Bunch": 1, "HasTail": 1, "blocks": 1}),
-    ((301, 64), "int32", (64,), "Run", {"Step": 1024}),
+    ((3,), "int32", (), "Uniform", {"Unroll": 1, "HasTail": 1, "blocks": 1}),
+    ((301, 64), "int32", (64,), "Run", {"Spacing": 1024}),
     ((37, 24), "uint8", (24,), "Run", {"Vector": 8}),
     ((301, 64), "int16", (301, 1), "Uniform", {}),
-    ((3001, 3), "int32", (3,), "Gathered", {"Step": 1152}),
-    ((9, 1001), "int32", (1001,), "Gathered", {"Step": 4004, "HasTail": 1}),
+    ((3001, 3), "int32", (3,), "Gathered", {"Spacing": 1152}),
+    ((9, 1001), "int32", (1001,), "Gathered", {"Spacing": 4004, "HasTail": 1}),
     ((5, 12, 49), "int32", (12, 1), "Gathered", {}),
     ((3, 5, 7, 8), "uint16", (3, 1, 7, 1), "Uniform", {}),
-    ((2, 3, 2052), "int32", (2, 1, 2052), "Run", {"Bunch": 2}),
+    ((2, 3, 2052), "int32", (2, 1, 2052), "Run", {"Unroll": 2}),
 ]
 each_path = pytest.mark.parametrize(
     ("shape", "dtype", "of_value", "access", "facts"), PATHS, ids=str

@@ -50,7 +50,7 @@ PATHS = {
     ),
     "long rows": Path((3, 300_001), (1,), rows(Pieces=several, Team=32), "rows", "float16"),
     "very long rows": Path((1, 1_100_000), (1,), rows(Pieces=several, Team=64), "rows", "float16"),
-    "large bunches": Path((9, 4072), (1,), rows(Bunch=8, Pieces=1), "rows"),
+    "unrolled further": Path((9, 4072), (1,), rows(Unroll=8, Pieces=1), "rows"),
     "long rows of doubles": Path((2, 100_001), (1,), rows(Pieces=several), "rows", "float64"),
     "several runs": Path((40, 3, 4096), (0, 2), rows(Pieces=several, Overhangs=0), "rows"),
     "several odd runs": Path((2, 9, 5, 7, 3, 67), (1, 3, 5), rows(Overhangs=1), "rows", "float32"),
@@ -82,7 +82,8 @@ def test_the_case_takes_its_path(path):
     for name, wanted in path.forward.items():
         assert wanted(facts[name]) if callable(wanted) else facts[name] == wanted, (name, facts)
     assert (
-        planned("var", path.shape, path.axes, path.dtype)[-1].function == f"spread_{path.backward}"
+        planned("var", path.shape, path.axes, path.dtype)[-1].function
+        == f"backward_{path.backward}"
     )
 
 
@@ -119,7 +120,7 @@ def test_the_path_is_right_for_bytes(path):
 def test_the_first_tie_wins_from_a_later_piece(winner):
     shape = (1, 300_001)
     facts = planned("argmax", shape, (1,), "float16")[0].facts
-    round_elements = facts["Team"] * facts["Bunch"] * facts["Vector"]
+    round_elements = facts["Team"] * facts["Unroll"] * facts["Vector"]
     first = (facts["Pieces"] - 1) * round_elements + 5  # the next round is the first piece's
     x = np.zeros(shape, np.float16)
     x[0, [first, first + round_elements]] = winner
@@ -138,9 +139,9 @@ HUGE_TOLERANCES = {"float32": 2e-6, "bfloat16": 2**-8, "float64": 1e-12}
     ("op", "dtype"),
     [*(("var", dtype) for dtype in HUGE_TOLERANCES), ("prod", "float32"), ("sum", "int64")],
 )
-def test_a_huge_row_takes_large_bunches(compiler, op, dtype):
+def test_a_huge_row_is_unrolled_further(compiler, op, dtype):
     kernels = planned(op, huge_row(dtype), (0,), dtype, training=False)
-    assert kernels[0].facts["Bunch"] == 8 and 1 < kernels[0].facts["Pieces"] <= 4096
+    assert kernels[0].facts["Unroll"] == 8 and 1 < kernels[0].facts["Pieces"] <= 4096
     assert_compiles(kernels, 90)
 
 

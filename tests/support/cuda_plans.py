@@ -12,7 +12,7 @@ from baracuda_jax import _native
 
 HOPPER_SHARED_BYTES = 227 * 1024
 BAND = ["tasks", "rows", "columns", "channels", "segment"]
-LAYOUTS = {  # the fields of ffi/cuda/kernels/sliding_layout.h
+LAYOUTS = {  # the fields of ffi/ops/pool/cuda/separable/layout.h
     "SlidingLayout": [
         *BAND,
         "first_loaded",
@@ -34,6 +34,7 @@ class Launch(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int
+    arguments: bytes
 
     @property
     def function(self):

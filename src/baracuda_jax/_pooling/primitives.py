@@ -1,26 +1,20 @@
 """The pooling primitives and their derivative rules."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax.interpreters import ad
 
 from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._pooling.lax_impl import derivatives, forward
 from baracuda_jax._pooling.specs import PoolSpec
 
-# A GPU splits a huge window among blocks, each of which leaves a partial result in scratch.
-_PIECE_ELEMENTS = 2**15
-_PIECE_CHANNELS = 64  # that one block takes at once
-_WHOLE_TAPS = 2**12  # a second launch would cost more than such a window
-_MOST_PIECES = 1024  # over the windows of a plane
-_PARTIAL_WORDS = 4
+_TARGET = "baracuda_pool_v1"
 
 
 def _like_output(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
@@ -38,17 +32,9 @@ def _pool_results(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
     return [y, (y[0], spec.offset_dtype if spec.reducer.selects else spec.float_accumulator)]
 
 
-def _partials(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
-    """The number of pieces fixes the order of a sum, so it never depends on the batch."""
-    windows = spec.windows
-    channels = x.shape[-1] if windows.channels_last and isinstance(x.shape[-1], int) else 1
-    outputs = math.prod(windows.outputs)
-    taps = min(windows.taps, math.prod(windows.sizes) // outputs)
-    pieces = min(taps * min(channels, _PIECE_CHANNELS) // _PIECE_ELEMENTS, _MOST_PIECES // outputs)
-    if pieces < 2 or taps <= _WHOLE_TAPS:
-        return []
-    shape = windows.with_pooled(windows.outputs, x.shape)
-    return [((*shape, 2 ** int(math.log2(pieces)), _PARTIAL_WORDS), np.uint32)]
+def _scratch(spec: PoolSpec, *operands: Any) -> list[ResultType]:
+    results = _pool_results(spec, *operands)
+    return planned_scratch(_TARGET, spec, operands, results, first_axes=results[0][0])
 
 
 def _kept_axes(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
@@ -64,8 +50,8 @@ pool_p = define_primitive(
     "pool",
     results=_pool_results,
     lax_impl=forward.pool,
-    target="baracuda_pool_v1",
-    cuda_scratch=_partials,
+    target=_TARGET,
+    cuda_scratch=_scratch,
     kept_axes=_kept_axes,
 )
 pool_backward_p = define_primitive(

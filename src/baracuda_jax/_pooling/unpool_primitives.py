@@ -1,22 +1,20 @@
 """The unpooling primitives. Each is the other's transpose."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+import jax
 
 from baracuda_jax._core.autodiff import define_linear
 from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._pooling.lax_impl import unpool
 from baracuda_jax._pooling.specs import UnpoolSpec
 from baracuda_jax._pooling.windows import with_pooled
 
-_INDICES_PER_RANGE = 1024
-_FEWEST_PIXELS = 32  # of channels, that are worth a range
-_RANGE_WORDS = 4
+_TARGET = "baracuda_unpool_v1"
 
 
 def _like_planes(spec: UnpoolSpec, y: Any, _: Any) -> list[ResultType]:
@@ -27,14 +25,11 @@ def _like_indices(spec: UnpoolSpec, planes: Any, indices: Any) -> list[ResultTyp
     return [(indices.shape, planes.dtype)]
 
 
-def _ranges(spec: UnpoolSpec, _: Any, indices: Any) -> list[ResultType]:
-    """Room for a GPU to note the least and the greatest of each run of indices."""
-    leading, count = indices.shape[: indices.ndim - spec.core_rank], math.prod(spec.outputs)
-    if spec.channels_last and count >= _FEWEST_PIXELS:
-        runs = -(-count // _INDICES_PER_RANGE)
-        return [((*leading, indices.shape[-1], runs, _RANGE_WORDS), np.uint32)]
-    runs = count // _INDICES_PER_RANGE
-    return [((*leading, runs, _RANGE_WORDS), np.uint32)] if runs else []
+def _scratch(spec: UnpoolSpec, values: Any, indices: Any) -> list[ResultType]:
+    """Both passes need the same: some for each plane."""
+    y = jax.ShapeDtypeStruct(indices.shape, values.dtype)
+    first_axes = (*y.shape[: y.ndim - spec.core_rank], *y.shape[-1:] * spec.channels_last)
+    return planned_scratch(_TARGET, spec, [y, indices], _like_planes(spec, y, indices), first_axes)
 
 
 def _channels(spec: UnpoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
@@ -48,8 +43,8 @@ unpool_p = define_primitive(
     "unpool",
     results=_like_planes,
     lax_impl=unpool.forward,
-    target="baracuda_unpool_v1",
-    cuda_scratch=_ranges,
+    target=_TARGET,
+    cuda_scratch=_scratch,
     kept_axes=_channels,
 )
 unpool_backward_p = define_primitive(
@@ -57,7 +52,7 @@ unpool_backward_p = define_primitive(
     results=_like_indices,
     lax_impl=unpool.backward,
     target="baracuda_unpool_backward_v1",
-    cuda_scratch=_ranges,
+    cuda_scratch=_scratch,
     kept_axes=_channels,
 )
 

@@ -1,4 +1,4 @@
-"""Where the windows of a pool lie. `ffi/common/window.h` is the native counterpart.
+"""Where the windows of a pool lie. `ffi/ops/pool/window.h` is the native counterpart.
 
 A *tap* is one position within a window. Taps are numbered in row-major order.
 """

@@ -121,7 +121,7 @@ class _Rows:
 
 
 def huge(dtype: Any) -> float:
-    """Returns about the square root of the largest float: `kHuge` of ffi/common/floats.h."""
+    """Returns about the square root of the largest float: `kHuge` of ffi/base/floats.h."""
     return float(2.0 ** (np.finfo(dtype).maxexp // 2))
 
 

@@ -1,7 +1,7 @@
 """Reduces each chunk of a sharded array, and merges the chunks' results and stats.
 
 All chunks have the same size, and their partial results lie side by side along the reduced axes.
-The merged stats follow `ffi/common/axis_reducers.h`, so that the backward kernel can compute a
+The merged stats follow `ffi/base/axis_reducers.h`, so that the backward kernel can compute a
 chunk's gradient from the stats of the whole array.
 """
 

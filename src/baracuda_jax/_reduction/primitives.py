@@ -13,11 +13,10 @@ from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._reduction import lax_impl, splitting
 from baracuda_jax._reduction.specs import ReduceSpec
 
-# A GPU splits a long reduction among blocks, which leave their partial results in scratch.
-_BYTES_FOR_EACH_WORD = 512  # of the input, which keeps scratch under 1% of it
 _TARGET = "baracuda_reduce_v1"
 
 
@@ -41,24 +40,13 @@ def _result_sharding(spec: ReduceSpec, *_: Any) -> list[Any]:
     return [None if axis in spec.axes else name for axis, name in names]
 
 
-def _uses_scratch(spec: ReduceSpec, words: int) -> bool:
-    """Whether a GPU would use scratch at batch size 1. An unused buffer costs microseconds."""
-    x = jax.ShapeDtypeStruct(spec.core_shape, spec.input_dtype)
-    results = [(np.dtype(dtype).name, shape) for shape, dtype in _reduce_results(spec, x)]
-    buffers = [(x.dtype.name, x.shape)], [*results, ("uint32", (words,))]
-    attributes = spec.attributes() | {"axes": spec.axes}
-    return len(_native.plan_cuda(_TARGET, *buffers, attributes, 0)) > 1
-
-
 def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
-    """Its size limits how a sum is split among blocks, so it must not depend on the batch."""
-    words = math.prod(spec.core_shape) * spec.input_dtype.itemsize // _BYTES_FOR_EACH_WORD
-    if isinstance(words, int) and not _uses_scratch(spec, words):
-        return []
-    kept = [x.shape[axis] for axis in spec.kept_axes]
-    if not isinstance(words, int):
-        return [((*x.shape[: -spec.core_rank], words), np.uint32)]
-    return [((*x.shape[: -spec.core_rank], *kept, words // math.prod(kept)), np.uint32)]
+    leading = x.shape[: -spec.core_rank]
+    core_bytes = math.prod(spec.core_shape) * spec.input_dtype.itemsize
+    if not isinstance(core_bytes, int):  # a symbolic size may need it, so give all that is allowed
+        return [((*leading, core_bytes // _native.BYTES_PER_SCRATCH_WORD), np.uint32)]
+    first_axes = (*leading, *(x.shape[axis] for axis in spec.kept_axes))
+    return planned_scratch(_TARGET, spec, [x], _reduce_results(spec, x), first_axes)
 
 
 def _kept_axes(spec: ReduceSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:

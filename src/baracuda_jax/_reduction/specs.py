@@ -11,7 +11,7 @@ from baracuda_jax._core.arguments import DType
 Shape = tuple[int, ...]
 
 # The differentiable ops, and how many *stats* each has: the numbers that the forward pass saves for
-# each output, for the backward pass to read. ffi/common/axis_reducers.h defines them.
+# each output, for the backward pass to read. ffi/base/axis_reducers.h defines them.
 _NUM_STATS = {
     "sum": 0,
     "mean": 0,
