@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import inspect
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,23 @@ PYTHON_ORDER = (
     "__init__",
     "__main__",
 )
+# The parts of ffi/, lowest first. A file may include from its own part and earlier ones.
+NATIVE_ORDER = (
+    "base",
+    "cpu",
+    "cuda",
+    "xla",
+    "expression",
+    "ops/reduce",
+    "ops/pool",
+    "ops/unpool",
+    "ops/map",
+    "ops/matmul",
+    "module.cc",
+)
+NOT_IN_FFI = ("xla/ffi/api/", "device_headers.inc")  # from third_party, and generated
+MAX_FILES = 25  # in a folder
+NOT_COUNTED = {ROOT / name for name in ("build", "dist", "third_party")}
 MAX_SIGNATURE = 5 * 80  # characters
 
 
@@ -84,6 +103,82 @@ def test_python_imports_point_down(imports):
 
 def test_python_imports_have_no_cycle(imports):
     assert_no_cycle(imports)
+
+
+@pytest.fixture(scope="module")
+def includes():
+    """Maps each file of ffi/ to those that it includes. All are paths from ffi/."""
+    return {
+        path.relative_to(ROOT / "ffi"): {
+            Path(name)
+            for name in re.findall(r'^\s*#\s*include\s*"(.+?)"', path.read_text(), re.MULTILINE)
+            if not name.startswith(NOT_IN_FFI)
+        }
+        for path in (ROOT / "ffi").rglob("*")
+        if path.suffix in (".h", ".cc", ".cuh", ".cu", ".inc")
+    }
+
+
+def native_part(path):
+    parts = [part for part in NATIVE_ORDER if path.is_relative_to(part)]
+    assert parts, f"NATIVE_ORDER has no place for {path}"
+    return parts[0]
+
+
+def backend_of(path):
+    """The backend whose folder holds the file, or None for code that serves both."""
+    return next((name for name in ("cpu", "cuda") if name in path.parts), None)
+
+
+def may_include(file, header):
+    if NATIVE_ORDER.index(native_part(header)) > NATIVE_ORDER.index(native_part(file)):
+        return False
+    if backend_of(file):
+        return backend_of(header) in (None, backend_of(file))
+    # Of the files at the top of a family, only the handlers may call into its backends.
+    is_own_backend = backend_of(header) and native_part(header) == native_part(file)
+    return file.suffix == ".cc" or not is_own_backend
+
+
+def test_the_rule_for_includes():
+    for file, header, is_allowed in [
+        ("ops/pool/cpu/a.cc", "ops/reduce/cpu/b.h", True),
+        ("ops/pool/handlers.cc", "ops/pool/cuda/b.h", True),
+        ("ops/reduce/a.h", "ops/pool/b.h", False),
+        ("ops/pool/a.h", "ops/pool/cpu/b.h", False),
+        ("ops/pool/cpu/a.cc", "ops/pool/cuda/b.h", False),
+        ("cuda/a.cc", "cpu/b.h", False),
+        ("cuda/a.cc", "xla/b.h", False),
+    ]:
+        assert may_include(Path(file), Path(header)) == is_allowed, (file, header)
+
+
+def test_native_includes_point_down(includes):
+    assert set(map(native_part, includes)) == set(NATIVE_ORDER)
+    pairs = [(file, header) for file, headers in includes.items() for header in headers]
+    assert pairs
+    unknown = [f"{file} includes {header}" for file, header in pairs if header not in includes]
+    assert not unknown, "an include is written as a path from ffi/"
+    assert not [f"{file} includes {h}" for file, h in pairs if not may_include(file, h)]
+
+
+def test_native_includes_have_no_cycle(includes):
+    assert_no_cycle(includes)
+
+
+def is_counted(folder):
+    is_cache = folder.name.startswith(".") or folder.name == "__pycache__"
+    is_recorded = folder.parent == ROOT / "tests" / "stored"
+    return not (is_cache or is_recorded or folder in NOT_COUNTED)
+
+
+def test_no_folder_is_crowded():
+    counts = {}
+    for folder, subfolders, files in os.walk(ROOT):
+        subfolders[:] = [name for name in subfolders if is_counted(Path(folder, name))]
+        counts[os.path.relpath(folder, ROOT)] = len(files)
+    assert counts["src/baracuda_jax/quant"] > 0
+    assert not {folder: count for folder, count in counts.items() if count > MAX_FILES}
 
 
 @pytest.fixture(scope="module")
