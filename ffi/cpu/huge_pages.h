@@ -4,9 +4,9 @@
 
 namespace baracuda::cpu {
 
-// A large result is usually fresh memory, and faulting it in 4 KiB at a time costs more than
-// pooling does. While this lives, the whole huge pages inside the buffer are advised to be huge.
-// The advice would otherwise outlast the buffer, and bloat whatever the allocator put there next.
+// A large result is usually fresh memory, and faulting it in 4 KiB at a time can cost more than the
+// kernel does. While this object lives, Linux is advised to back the buffer with huge pages. The
+// destructor takes the advice back, or it would bloat whatever the allocator put there next.
 class [[nodiscard]] HugePages {
  public:
   HugePages(void* buffer, size_t bytes);

@@ -10,8 +10,8 @@ enum class InstructionSet { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, k
 InstructionSet instruction_set();
 const char* instruction_set_name();
 
-// Of that instruction set. VNNI and AMX change only matrix products, so all other kernels are
-// compiled for the three widths alone.
+// The vector width of that instruction set. VNNI and AMX add only integer dot products, so a kernel
+// that needs none is compiled for the three widths alone.
 int vector_bytes();
 
 // Asks Linux for AMX's registers, and returns whether it agreed. That raises the least size of

@@ -15,8 +15,8 @@ using TaskBody = std::function<void(Range<i64> tasks, void* scratch)>;
 void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t scratch_bytes,
                   TaskBody body);
 
-// Whether prefetching speeds up reading so many bytes. A large team is held back by the cache that
-// it shares, and prefetches only push out what its cores' own caches still have.
+// Whether prefetching speeds up reading so many bytes. With many threads and an input that fits
+// their caches, it does not: the shared cache is the limit, and prefetches only evict useful lines.
 bool is_worth_reading_ahead(i64 bytes, const xla::ffi::ThreadPool& threads);
 
 }  // namespace baracuda::cpu

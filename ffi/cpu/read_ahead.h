@@ -6,32 +6,33 @@ namespace baracuda::cpu {
 
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
-// Prefetches what a loop will read next, a *band* of eight spans at once. A core fetches from eight
-// pages faster than from one. Addresses may lie outside any array.
+// A software prefetcher. It fetches what a loop will read next from eight spans (pages or rows)
+// side by side, because a core reads eight pages at once faster than one. Those eight are a *band*.
+// Addresses may lie outside any array. Non-temporal prefetches are several times slower.
 class ReadAhead {
  public:
   static constexpr i64 kSpans = 8;
 
   // Fetches nothing.
-  BARACUDA_INLINE ReadAhead() : due_(-kEndless) {}
+  BARACUDA_INLINE ReadAhead() : overdue_(-kEndless) {}
 
   // For a loop that reads on from `position` without gaps.
   BARACUDA_INLINE explicit ReadAhead(u64 position)
       : band_((position | (kSpans * kPage - 1)) + 1),
-        column_(position % (kSpans * kPage) / kStep * kLine),
-        due_(position % kStep - kStep) {}
+        column_(position % (kSpans * kPage) / kInterval * kLine),
+        overdue_(position % kInterval - kInterval) {}
 
   BARACUDA_INLINE explicit ReadAhead(const void* position) : ReadAhead(address(position)) {}
 
-  // For a loop that reads some `spans` of an array, `pitch` bytes apart, and then spans from
-  // `then`.
-  BARACUDA_INLINE ReadAhead(u64 array, Range<i64> spans, i64 span, i64 pitch, u64 then)
+  // For a loop that reads some `spans` of an array, each of `span` bytes and `pitch` bytes apart,
+  // and then goes on with spans from `next`.
+  BARACUDA_INLINE ReadAhead(u64 array, Range<i64> spans, i64 span, i64 pitch, u64 next)
       : band_(array + spans.begin / kSpans * kSpans * pitch),
         span_(round_up(span, kLine)),
         pitch_(pitch),
         bands_(ceil_div(spans.end, kSpans) - spans.begin / kSpans),
-        then_(then),
-        step_(kStep * span / span_) {
+        next_(next),
+        interval_(kInterval * span / span_) {
     next_band();
     column_ = spans.begin % kSpans * span_ / kSpans;
   }
@@ -39,13 +40,13 @@ class ReadAhead {
   // For several loops that each pass over all the bytes.
   BARACUDA_INLINE ReadAhead over_passes(i64 passes) const {
     ReadAhead slower = *this;
-    slower.step_ *= greatest<i64>(passes, 1);
+    slower.interval_ *= greatest<i64>(passes, 1);
     return slower;
   }
 
-  // The loop has read that much more.
-  BARACUDA_INLINE void pass(i64 bytes) {
-    for (due_ += bytes; due_ >= 0; due_ -= step_) {
+  // Says that the loop has read that much more, and prefetches as much.
+  BARACUDA_INLINE void advance(i64 bytes) {
+    for (overdue_ += bytes; overdue_ >= 0; overdue_ -= interval_) {
       BARACUDA_UNROLL
       for (int i = 0; i < kSpans; ++i) {
         __builtin_prefetch(reinterpret_cast<const void*>(band_ + column_ + i * pitch_), 0, kIntoL2);
@@ -55,11 +56,11 @@ class ReadAhead {
   }
 
  private:
-  static constexpr i64 kLine = 64, kPage = 4096, kStep = kSpans * kLine, kEndless = 1LL << 62;
+  static constexpr i64 kLine = 64, kPage = 4096, kInterval = kSpans * kLine, kEndless = 1LL << 62;
   static constexpr int kIntoL2 = 2;
 
   BARACUDA_INLINE void next_band() {
-    band_ = --bands_ == 0 ? then_ : band_ + kSpans * pitch_;
+    band_ = --bands_ == 0 ? next_ : band_ + kSpans * pitch_;
     column_ = 0;
   }
 
@@ -67,8 +68,8 @@ class ReadAhead {
   i64 column_ = 0, span_ = kPage;
   u64 pitch_ = kPage;
   i64 bands_ = kEndless;
-  u64 then_ = 0;
-  i64 step_ = kStep, due_ = -1;
+  u64 next_ = 0;
+  i64 interval_ = kInterval, overdue_ = -1;
 };
 
 }  // namespace baracuda::cpu

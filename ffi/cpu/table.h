@@ -4,11 +4,11 @@
 
 namespace baracuda::cpu {
 
-// A loop may read, or write to scratch, up to this many words past those it is asked for. A *word*
-// is as wide as the accumulator.
-inline constexpr i64 kReach = 16;
+// The words in the widest vector, where a *word* is an element of the accumulator's type. A loop
+// may read, or write to scratch, up to this many words past those that it is asked for.
+inline constexpr i64 kWidestVector = 16;
 
-// Arrays of words or elements, `pitch` bytes apart.
+// A matrix of words or elements, whose rows are `pitch` bytes apart.
 struct Table {
   char* words;
   i64 pitch;

@@ -7,7 +7,7 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// XLA's threads flush subnormal floats, so no step of a half's conversion may produce one.
+// XLA's threads flush subnormal floats to zero, so converting a half must not go through one.
 template <typename T>
 BARACUDA_INLINE Floats from_halves(Halves halves) {
   const Words bits = zero_extended(halves);
@@ -111,7 +111,8 @@ BARACUDA_INLINE auto narrowed(V values) {
   }
 }
 
-// Calls body(T{}) for a type that pools take.
+// Calls body(T{}) for a float type, i8, u8 or i32. Each type is one more copy of the body, so the
+// rarer integers are left out.
 template <typename Body>
 BARACUDA_INLINE void with_element(ElementType type, Body body) {
   if (type == ElementType::kF32) return body(float{});

@@ -1,6 +1,6 @@
-// The instruction set being compiled: its vectors, and what vector extensions cannot ask of it.
-// Each has a portable form, here or in conversions.h, that gives the same bits. Only `add_products`
-// differs: it may fuse.
+// The vector types of the instruction set being compiled, and the operations that need intrinsics.
+// Each operation has a portable form, here or in conversions.h, that gives the same bits. Only
+// `add_products` differs, because it may fuse.
 #pragma once
 
 #ifdef __SSE2__
@@ -90,7 +90,7 @@ BARACUDA_INLINE Vector<u8, kLanes<u32>> low_bytes(Words words) {
 #endif
 }
 
-// Most shuffles are quicker within a *part* of a vector than across parts.
+// A *part* is 128 bits of a vector. Most shuffles are faster within a part than across parts.
 inline constexpr int kPartBytes = 16;
 
 // Part i comes from address_of(i).
@@ -153,8 +153,7 @@ BARACUDA_INLINE Floats with_nans_of(Floats values, const Floats (&tested)[kCount
 #endif
 }
 
-// Whether a comparison held in any lane.
-// Whether the top bit of any word is set.
+// Whether the top bit of any word is set, as it is where a comparison held.
 template <typename Mask>
 BARACUDA_INLINE bool any(Mask mask) {
 #if defined(__AVX512F__)
@@ -175,7 +174,7 @@ BARACUDA_INLINE V in_register(V vector) {
   return vector;
 }
 
-// Of the signed words in the low halves of the lanes.
+// The 64-bit products of the signed words in the low halves of the lanes.
 BARACUDA_INLINE Vector<i64> word_product(Vector<i64> a, Vector<i64> b) {
 #if defined(__AVX512F__)
   return _mm512_maskz_mul_epi32(0xff, a, b);
@@ -245,7 +244,7 @@ BARACUDA_INLINE V add_products(V sum, V a, V b) {
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET
 
-// Quicker than the general forms, which a compiler cannot tell are maxima.
+// Faster than the general forms, which a compiler cannot tell are maxima.
 namespace baracuda {
 
 using Floats = cpu::BARACUDA_INSTRUCTION_SET::Floats;

@@ -60,19 +60,18 @@ BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>
   return shuffled<2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
 }
 
-// Sorts the words of two vectors into the even ones and then the odd ones, or back.
-template <bool kApart, size_t... kLane>
-BARACUDA_INLINE void deal(u32* words, std::index_sequence<kLane...>) {
+// With kSplits, reorders two vectors into their even words and then their odd ones. Without it,
+// undoes that.
+template <bool kSplits, size_t... kLane>
+BARACUDA_INLINE void deinterleave(u32* words, std::index_sequence<kLane...>) {
   constexpr size_t kCount = kLanes<u32>;
-  const Words low = load_at(words), high = load_at(words + kCount);
-  store(words, shuffled<(kApart ? 2 * kLane : kLane / 2 + kLane % 2 * kCount)...>(low, high));
-  store(
-      words + kCount,
-      shuffled<(kApart ? 2 * kLane + 1 : (kCount + kLane) / 2 + kLane % 2 * kCount)...>(low, high));
+  const Words a = load_at(words), b = load_at(words + kCount);
+  store(words, shuffled<(kSplits ? 2 * kLane : kLane / 2 + kLane % 2 * kCount)...>(a, b));
+  store(words + kCount,
+        shuffled<(kSplits ? 2 * kLane + 1 : (kCount + kLane) / 2 + kLane % 2 * kCount)...>(a, b));
 }
 
-// Within each part, takes lanes from `a` and `b` in turn, out of their first or their second
-// halves.
+// Within each part, alternates the lanes of `a` and `b`, taken from their first or second halves.
 template <size_t kHalf, typename V, size_t... kLane>
 BARACUDA_INLINE V interleaved(V a, V b, std::index_sequence<kLane...>) {
   constexpr size_t kPart = kPartBytes / sizeof a[0];

@@ -6,10 +6,9 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Transposes the square that each part of the vectors forms, by interleaving halves again and
-// again.
+// Transposes the square matrix that each 128-bit part of the vectors forms.
 template <typename V, int kCount>
-BARACUDA_INLINE void turn(V (&block)[kCount]) {
+BARACUDA_INLINE void transpose_parts(V (&block)[kCount]) {
   constexpr auto kEachLane = std::make_index_sequence<kLanesOf<V>>{};
   V next[kCount];
   BARACUDA_UNROLL
@@ -40,7 +39,7 @@ inline void transpose_elements(Table from, i64 rows, i64 columns, int bytes, Tab
         BARACUDA_UNROLL
         for (int i = 0; i < kSide; ++i)
           block[i] = load<Vector<T, kSide>>(from[top + i] + left * sizeof(T));
-        turn(block);
+        transpose_parts(block);
         BARACUDA_UNROLL
         for (int i = 0; i < kSide; ++i) store(to[left + i] + top * sizeof(T), block[i]);
       }

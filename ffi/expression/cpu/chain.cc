@@ -12,18 +12,18 @@ Chain::Chain(const ChainCall& call, i64 words, ScratchLayout& layout)
       staged_(layout.add(call.operands.size() * sizeof(Tile))) {
   for (const Step& step : call.steps) {
     if (is_checked(step.op, step.overflow) && !overflowed_) {
-      overflowed_ = layout.add((words + kReach) * sizeof(Overflowed));
+      overflowed_ = layout.add((words + kWidestVector) * sizeof(Overflowed));
     }
     if (step.op == StepOp::kAddMatMul) continue;
     for (int index = step.first; index < step.first + step.values(); ++index) {
       const Operand& operand = call.operands[index];
       const bool varies = operand.column_stride || operand.varies_by_row();
-      staging_[index] = layout.add((varies * words + kReach) * word_);
+      staging_[index] = layout.add((varies * words + kWidestVector) * word_);
     }
   }
 }
 
-void Chain::lay_out(const Operand& operand, const Tile& tile, char* to) const {
+void Chain::broadcast(const Operand& operand, const Tile& tile, char* to) const {
   if (tile.pitch == call_.columns && call_.is_dense(operand)) {
     loops_.widen(operand.type, operand.at(tile.row * tile.pitch), tile.rows * tile.pitch, to);
     return;
@@ -36,33 +36,34 @@ void Chain::lay_out(const Operand& operand, const Tile& tile, char* to) const {
   }
 }
 
-const char* Chain::words_of(const Operand& operand, const Tile& tile, char* room) const {
+const char* Chain::words_of(const Operand& operand, const Tile& tile, char* staging) const {
   const i64 first = tile.row * call_.columns + tile.column;
   const bool is_run = (tile.rows == 1 || tile.pitch == call_.columns) && call_.is_dense(operand);
   if (is_run && byte_width(operand.type) == word_ &&
-      first + round_up(tile.rows * tile.columns, kReach) <= operand.elements) {
+      first + round_up(tile.rows * tile.columns, kWidestVector) <= operand.elements) {
     return operand.at(first);
   }
-  lay_out(operand, tile, room);
-  return room;
+  broadcast(operand, tile, staging);
+  return staging;
 }
 
-Laid Chain::value(int index, const Tile& tile, char* scratch) const {
+StepValue Chain::value(int index, const Tile& tile, char* scratch) const {
   const Operand& operand = call_.operands[index];
   char* const staging = scratch + staging_[index];
   const bool varies_by_row = operand.varies_by_row();
   if (!operand.column_stride && (!varies_by_row || tile.rows == 1)) {
-    loops_.repeat(operand.type, operand.at(call_.row_offset(operand, tile.row)), kReach, staging);
+    loops_.repeat(operand.type, operand.at(call_.row_offset(operand, tile.row)), kWidestVector,
+                  staging);
     return {staging, true};
   }
   const i64 first = call_.row_offset(operand, tile.row) + tile.column;
   if (tile.rows == 1 && byte_width(operand.type) == word_ &&
-      first + round_up(tile.columns, kReach) <= operand.elements) {
+      first + round_up(tile.columns, kWidestVector) <= operand.elements) {
     return {operand.at(first), false};
   }
   Tile& staged = reinterpret_cast<Tile*>(scratch + staged_)[index];
   if (varies_by_row || staged.column != tile.column || staged.rows < tile.rows) {
-    lay_out(operand, staged = tile, staging);
+    broadcast(operand, staged = tile, staging);
   }
   return {staging, false};
 }
@@ -104,7 +105,7 @@ void Chain::finish(const Tile& tile, const char* source, char* acc, char* const*
   const i64 count = (tile.rows - 1) * tile.pitch + tile.columns;
   std::vector<std::pair<u32, i32>> finished;
   for (const Step& step : call_.steps) {
-    Laid values[kMostStepValues];
+    StepValue values[kMostStepValues];
     StepOp op = step.op;
     const StepWords words{std::exchange(source, acc), acc, count};
     if (op == StepOp::kAddMatMul) {

@@ -1,6 +1,7 @@
-// Runs a chain of steps on a tile of accumulators in scratch, and stores the tile in the result.
-// Each value is first laid out like the tile, so that a step is one flat loop. An element that
-// overflows a checked step is finished on its own, and put back before the tile is stored.
+// Runs a chain of steps on one tile of accumulators in a thread's scratch, and stores the tile in
+// the result. Each step's values are first broadcast to the tile's shape, so that a step is one
+// flat loop. An element that overflows a checked step is finished on its own in 64 bits, and put
+// back before the tile is stored.
 #pragma once
 
 #include "expression/chain_call.h"
@@ -36,8 +37,8 @@ class Chain {
   // No tile has more than `words`, and all have the same pitch.
   Chain(const ChainCall& call, i64 words, ScratchLayout& layout);
 
-  // The operand's words for the tile: where they lie if a step can read them there, else in `room`.
-  const char* words_of(const Operand& operand, const Tile& tile, char* room) const;
+  // The operand's words for the tile: in place if a step can read them there, else in `staging`.
+  const char* words_of(const Operand& operand, const Tile& tile, char* staging) const;
 
   // The steps start from `source`, which may be `acc`. `products` are tiles like it, for the steps
   // that add one.
@@ -45,8 +46,8 @@ class Chain {
               ReadAhead ahead = {}) const;
 
  private:
-  void lay_out(const Operand& operand, const Tile& tile, char* to) const;
-  Laid value(int index, const Tile& tile, char* scratch) const;
+  void broadcast(const Operand& operand, const Tile& tile, char* to) const;
+  StepValue value(int index, const Tile& tile, char* scratch) const;
   // Takes one element through `step` and those after it, in 64 bits.
   i32 finish_wide(const Tile& tile, Overflowed element, const Step* step,
                   char* const* products) const;

@@ -1,4 +1,5 @@
-// Compiled for each instruction set.
+// The loops of a chain, compiled for each instruction set. Each runs on one thread's tile, and
+// lanes hold neighbouring words of it.
 #include "expression/cpu/chain_loops.h"
 
 #include "cpu/simd/conversions.h"
@@ -79,14 +80,14 @@ struct Accumulators {
 
 // Replaces each vector of acc with update(vector, values, index of its first word).
 template <typename A, int kValues, typename Update>
-BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update update) {
+BARACUDA_INLINE void update_all(const StepValue* given, Accumulators<A> acc, Update update) {
   Vector<A> values[kValues];
   const A* from[kValues];
   i64 stride[kValues], varies = 0;
   for (int v = 0; v < kValues; ++v) {
-    from[v] = reinterpret_cast<const A*>(laid[v].words);
+    from[v] = reinterpret_cast<const A*>(given[v].words);
     values[v] = load_at(from[v]);
-    varies |= stride[v] = !laid[v].is_uniform;
+    varies |= stride[v] = !given[v].is_uniform;
   }
   ReadAhead ahead = acc.ahead;
   const auto run = [&](auto reload) __attribute__((always_inline)) {
@@ -97,7 +98,7 @@ BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update up
     };
     i64 i = 0;
     for (; i + kUnrolled <= acc.count; i += kUnrolled) {
-      ahead.pass(kUnrolled * sizeof(A));
+      ahead.advance(kUnrolled * sizeof(A));
       BARACUDA_UNROLL
       for (i64 j = 0; j < kUnrolled; j += kLanes<A>) update_at(i + j);
     }
@@ -114,8 +115,8 @@ BARACUDA_INLINE void update_all(const Laid* laid, Accumulators<A> acc, Update up
 }
 
 template <StepOp kOp, typename A>
-void arithmetic(const Laid* laid, Accumulators<A> acc) {
-  update_all<A, value_count(kOp, 0)>(laid, acc, [](Vector<A> acc, const Vector<A>* values, i64) {
+void arithmetic(const StepValue* given, Accumulators<A> acc) {
+  update_all<A, value_count(kOp, 0)>(given, acc, [](Vector<A> acc, const Vector<A>* values, i64) {
     return after_step<kOp>(acc, values);
   });
 }
@@ -132,9 +133,9 @@ BARACUDA_INLINE Overflowed* list_overflows(Words before, Words overflows, u32 fi
 
 // A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
 template <StepOp kOp, int kTies>
-void scale_with(const Laid* laid, Accumulators<u32> acc) {
+void scale_with(const StepValue* given, Accumulators<u32> acc) {
   constexpr int kValues = value_count(kOp, kTies);
-  update_all<u32, kValues>(laid, acc, [&](Words acc, const Words* values, i64) {
+  update_all<u32, kValues>(given, acc, [&](Words acc, const Words* values, i64) {
     Vector<u64> halves[2];
     BARACUDA_UNROLL
     for (int odd = 0; odd < 2; ++odd) {
@@ -148,10 +149,10 @@ void scale_with(const Laid* laid, Accumulators<u32> acc) {
   });
 }
 
-// A long shift drops the product's low word and two more bits. So the high word rounds as the whole
-// product does, once its last bit says whether the low word held anything.
+// A shift of kLongShift or more drops the product's low word and two more bits. So only the high
+// word is rounded, with its last bit set if the low word is not 0 (a sticky bit).
 template <int kTies>
-void scale_high_words(const Laid* multipliers, i32 shift, Accumulators<u32> acc) {
+void scale_high_words(const StepValue* multipliers, i32 shift, Accumulators<u32> acc) {
   update_all<u32, 1>(multipliers, acc, [shift](Words acc, const Words* multiplier, i64) {
     const Vector<i32> product = high_product(acc, *multiplier) | ((acc * *multiplier == 0) + 1);
     return Words(rounded_shift(product, splat(shift - 32), splat(kTies)));
@@ -159,19 +160,19 @@ void scale_high_words(const Laid* multipliers, i32 shift, Accumulators<u32> acc)
 }
 
 template <StepOp kOp, int kTies = 0>
-void scale(int ties, const Laid* laid, Accumulators<u32> acc) {
+void scale(int ties, const StepValue* given, Accumulators<u32> acc) {
   if constexpr (kTies < kTiesInLastValue) {
-    if (ties != kTies) return scale<kOp, kTies + 1>(ties, laid, acc);
-    const i32 shift = load<i32>(laid[1].words);
-    if (kOp == StepOp::kScaleWrapping && laid[1].is_uniform && shift >= kLongShift) {
-      return scale_high_words<kTies>(laid, shift, acc);
+    if (ties != kTies) return scale<kOp, kTies + 1>(ties, given, acc);
+    const i32 shift = load<i32>(given[1].words);
+    if (kOp == StepOp::kScaleWrapping && given[1].is_uniform && shift >= kLongShift) {
+      return scale_high_words<kTies>(given, shift, acc);
     }
   }
-  scale_with<kOp, kTies>(laid, acc);
+  scale_with<kOp, kTies>(given, acc);
 }
 
 template <typename A, StepOp kOp = StepOp::kAdd>
-void step(StepOp op, int ties, const Laid* values, StepWords words, ReadAhead& ahead) {
+void step(StepOp op, int ties, const StepValue* values, StepWords words, ReadAhead& ahead) {
   if (op != kOp) {
     if constexpr (kOp < StepOp::kScaleSaturating) {
       constexpr StepOp kNext{int(kOp) + 1};
@@ -185,10 +186,10 @@ void step(StepOp op, int ties, const Laid* values, StepWords words, ReadAhead& a
 }
 
 template <StepOp kOp>
-i64 watch(const Laid* laid, Accumulators<u32> acc, Overflowed* const list) {
+i64 run_checked(const StepValue* given, Accumulators<u32> acc, Overflowed* const list) {
   Overflowed* end = list;
   update_all<u32, value_count(kOp, 0)>(
-      laid, acc, [&end](Words acc, const Words* values, i64 first) {
+      given, acc, [&end](Words acc, const Words* values, i64 first) {
         const Words result = scales(kOp) ? acc : after_step<kOp>(acc, values);
         // An unoptimised build cannot inline through a pointer to a function.
         const auto high = [](Words a, Words b) { return high_product(a, b); };
@@ -202,14 +203,14 @@ i64 watch(const Laid* laid, Accumulators<u32> acc, Overflowed* const list) {
 }
 
 template <StepOp kOp = StepOp::kAdd>
-i64 checked_step(StepOp op, const Laid* values, StepWords words, ReadAhead& ahead,
+i64 checked_step(StepOp op, const StepValue* values, StepWords words, ReadAhead& ahead,
                  Overflowed* list) {
   if constexpr (kOp < StepOp::kScaleTiny) {
     constexpr StepOp kNext{int(kOp) + 1};
     if (op != kOp) return checked_step<kNext>(op, values, words, ahead, list);
   }
   if constexpr (is_checked(kOp, Overflow::kKeep) && kOp != StepOp::kAddMatMul) {
-    return watch<kOp>(values, {words, ahead}, list);
+    return run_checked<kOp>(values, {words, ahead}, list);
   }
   return 0;
 }

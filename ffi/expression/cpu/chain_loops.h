@@ -9,8 +9,8 @@
 
 namespace baracuda::cpu {
 
-// A step's value for each word of a tile. A uniform one is kReach copies of one word.
-struct Laid {
+// A step's value for each word of a tile. A uniform one is kWidestVector copies of one word.
+struct StepValue {
   const char* words;
   bool is_uniform;
 };
@@ -21,8 +21,8 @@ struct Overflowed {
   i32 before;
 };
 
-// A step reads words at `from`, and up to kReach past them, and writes them to `to`. The two may be
-// the same.
+// A step reads words at `from`, and up to kWidestVector past them, and writes them to `to`. The two
+// may be the same.
 struct StepWords {
   const char* from;
   char* to;
@@ -35,9 +35,10 @@ struct ChainLoops {
   void (*narrow)(ElementType, bool wraps, const void* from, i64 count, void* to);
   // Writes one element `count` times.
   void (*repeat)(ElementType, const void* from, i64 count, void* to);
-  void (*step)(StepOp, int ties, const Laid* values, StepWords, ReadAhead&);
-  // For a checked step on integers. It lists up to kReach words past `count`, and says how many.
-  i64 (*checked_step)(StepOp, const Laid* values, StepWords, ReadAhead&, Overflowed*);
+  void (*step)(StepOp, int ties, const StepValue* values, StepWords, ReadAhead&);
+  // For a checked step on integers. It lists up to kWidestVector words past `count`, and says how
+  // many.
+  i64 (*checked_step)(StepOp, const StepValue* values, StepWords, ReadAhead&, Overflowed*);
 };
 
 BARACUDA_DECLARE_FOR_EACH_WIDTH(ChainLoops chain_loops(ElementType accumulator))

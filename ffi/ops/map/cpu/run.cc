@@ -1,5 +1,7 @@
-// A task is one tile, contiguous in the result: some whole rows, or a part of one.
+// Runs a chain of steps on each element. A task is one tile, contiguous in the result: some whole
+// rows, or a part of one. Lanes hold neighbouring elements.
 #include "ops/map/cpu/run.h"
+
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "expression/cpu/chain.h"
@@ -7,7 +9,7 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kTileWords = 2048;
+constexpr i64 kTileWords = 2048;  // it stays in L1; smaller tiles are slower
 
 }  // namespace
 
@@ -16,7 +18,7 @@ void run_apply(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
   const i64 width = least(call.columns, kTileWords), height = least(call.rows, kTileWords / width);
   const i64 across = ceil_div(call.columns, width);
   ScratchLayout layout;
-  const i64 acc = layout.add((height * width + kReach) * byte_width(call.accumulator));
+  const i64 acc = layout.add((height * width + kWidestVector) * byte_width(call.accumulator));
   const Chain chain(call, height * width, layout);
   const Operand& x = call.operands[0];
   const bool reads_ahead = call.is_dense(x) && byte_width(x.type) == byte_width(call.accumulator);
@@ -28,7 +30,7 @@ void run_apply(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
           const i64 row = task / across * height, column = task % across * width;
           const Tile tile{row, least(height, call.rows - row), column,
                           least(width, call.columns - column), width};
-          // Prefetches are spread over all the steps, so that none of them waits for memory.
+          // Every step issues some of the prefetches. All at once, they would stall it.
           const ReadAhead ahead =
               reads_ahead
                   ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size())

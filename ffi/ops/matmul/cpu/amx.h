@@ -1,6 +1,6 @@
 // The integer microkernel for Intel's matrix registers, each of which is 16 rows of 16 words.
-// Registers 0 to 3 hold two by two of them of the tile, 4 and 5 the strip, and 6 and 7 the panel.
-// Strips and panels are packed as for VNNI, but a strip has 32 rows and a panel 32 columns.
+// Registers 0 to 3 hold 32 by 32 sums, 4 and 5 the micro-panel of a, and 6 and 7 the panel of b.
+// Both are packed as for VNNI, but a micro-panel has 32 rows and a panel 32 columns.
 #pragma once
 
 #include <immintrin.h>
@@ -31,9 +31,9 @@ struct Registers {
   }
 };
 
-// The strip ends in zeros, so it does not matter what lies past the panel's last group.
+// The micro-panel ends in zeros, so it does not matter what lies past the panel's last group.
 template <bool kIsWide>
-BARACUDA_INLINE void multiply_panel(const u32* strip, const u32* panel, i64 groups, bool adds,
+BARACUDA_INLINE void multiply_panel(const u32* micro_panel, const u32* panel, i64 groups, bool adds,
                                     Table tile) {
   if (adds) {
     _tile_loadd(0, tile[0], tile.pitch);
@@ -47,10 +47,10 @@ BARACUDA_INLINE void multiply_panel(const u32* strip, const u32* panel, i64 grou
     _tile_zero(3);
   }
   for (i64 group = 0; group < groups; group += kSide) {
-    _tile_loadd(4, strip + group, kStripPitch * sizeof(u32));
+    _tile_loadd(4, micro_panel + group, kMicroPanelPitch * sizeof(u32));
     _tile_stream_loadd(6, panel + group * kPanelWords, kPanelWords * sizeof(u32));
     _tile_dpbusd(0, 4, 6);
-    _tile_loadd(5, strip + kSide * kStripPitch + group, kStripPitch * sizeof(u32));
+    _tile_loadd(5, micro_panel + kSide * kMicroPanelPitch + group, kMicroPanelPitch * sizeof(u32));
     _tile_dpbusd(1, 5, 6);
     if (!kIsWide) continue;
     _tile_stream_loadd(7, panel + group * kPanelWords + kSide, kPanelWords * sizeof(u32));
@@ -63,14 +63,13 @@ BARACUDA_INLINE void multiply_panel(const u32* strip, const u32* panel, i64 grou
   if (kIsWide) _tile_stored(3, tile[kSide] + kSideBytes, tile.pitch);
 }
 
-inline void multiply(const void* strip, const void* block, i64 depth, i64 columns, bool adds,
+inline void multiply(const void* micro_panel, const void* block, i64 depth, i64 columns, bool adds,
                      Table tile) {
   const Registers registers;
   const i64 groups = ceil_div<i64>(depth, 4);
   for (i64 column = 0; column < columns; column += kPanelWords) {
-    const u32 *const a = static_cast<const u32*>(strip), *const panel =
-                                                             static_cast<const u32*>(block) +
-                                                             column * groups;
+    const u32* const a = static_cast<const u32*>(micro_panel);
+    const u32* const panel = static_cast<const u32*>(block) + column * groups;
     const Table part{tile.words + column * sizeof(u32), tile.pitch};
     if (columns - column > kSide) {
       multiply_panel<true>(a, panel, groups, adds, part);

@@ -65,7 +65,8 @@ struct ByteFactor {
     const auto row = [&](int r) {
       if (!kIsInside && r >= rows) return Bytes{};
       Words words = load_before<Words, kIsInside>(from + r * elements.pitch, elements.end);
-      if constexpr (kInOrder) words = dealt(words, std::make_index_sequence<kLanes<u32>>());
+      if constexpr (kInOrder)
+        words = permuted_for_zip(words, std::make_index_sequence<kLanes<u32>>());
       return in_register(Bytes(words)) ^ kFlip;
     };
     // Without VNNI, a byte's sign makes it 16 bits wide.
@@ -90,12 +91,13 @@ struct ByteFactor {
 
   // Orders the words so that zipping twice leaves the columns in order.
   template <size_t... kLane>
-  BARACUDA_INLINE static Words dealt(Words words, std::index_sequence<kLane...>) {
+  BARACUDA_INLINE static Words permuted_for_zip(Words words, std::index_sequence<kLane...>) {
     return shuffled<kLane % 4 * (kLanes<u32> / 4) + kLane / 4 ...>(words, words);
   }
 };
 
-// Puts the columns of some spans in order. Zipped, a span's vectors take four columns each in turn.
+// Puts the columns of some spans in order. Zipped, each run of four columns is in the span's next
+// vector.
 template <typename A>
 void unzip(void* words, i64 columns) {
   constexpr int kFours = kSpanVectors * kLanes<A> / 4;

@@ -25,19 +25,20 @@ Multiplier::Multiplier(const MatmulCall& call, const Factors& product, const Mat
       has_a_offset_(a_flip_ || product.a_zero_point),
       has_b_offset_(b_flip_ || product.b_zero_point) {
   const bool packs = plan.method == Method::kPacked;
-  const i64 rows = packs && last_block_ > 0 ? plan.height : plan.bunch;
-  strip_ = layout.add(loops_.strip * kStripPitch * word_);
+  const i64 rows = packs && last_block_ > 0 ? plan.height : plan.subtile_rows;
+  micro_panel_ = layout.add(loops_.micro_panel_rows * kMicroPanelPitch * word_);
   block_ = layout.add(
-      packs * (ceil_div(depth_from(0), loops_.group) * plan.width + kReach * loops_.span) * word_);
+      packs * (ceil_div(depth_from(0), loops_.group) * plan.width + kWidestVector * loops_.span) *
+      word_);
   packed_ = layout.add(sizeof(char*));
-  acc_ = layout.add((rows * plan.pitch + kReach) * word_);
+  acc_ = layout.add((rows * plan.pitch + kWidestVector) * word_);
   a_sums_ = layout.add(rows * sizeof(u32));
-  a_offsets_ = layout.add(plan.bunch * sizeof(u32));
+  a_offsets_ = layout.add(plan.subtile_rows * sizeof(u32));
   b_sums_ = layout.add(plan.width * sizeof(u32));
   b_offsets_ = layout.add(plan.width * sizeof(u32));
 }
 
-// With one block, every bunch reuses the same place.
+// If the inner axis is one block, every subtile reuses the same place.
 Multiplier::Place Multiplier::place_of(const Tile& task, i64 row, char* scratch) const {
   const i64 kept = plan_.method == Method::kPacked && last_block_ > 0 ? row - task.row : 0;
   return {Table{scratch + acc_, plan_.pitch * word_}.from_row(kept),
@@ -53,22 +54,23 @@ Elements Multiplier::block_of_b(const Tile& task, i64 first) const {
           b_.at(b_.elements), call_.columns * byte_width(b_.type)};
 }
 
-void Multiplier::pack_strip(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const {
-  i64 starts[kMostStripRows];
+void Multiplier::pack_micro_panel(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const {
+  i64 starts[kMostMicroPanelRows];
   for (i64 r = 0; r < rows; ++r) {
     starts[r] = call_.row_offset(a_, row + r);
     if (first == 0) a_sums[r] = 0;
   }
-  loops_.pack_strip(a_from(first), starts, rows, depth_from(first), scratch + strip_,
-                    has_b_offset_ ? a_sums : nullptr);
+  loops_.pack_micro_panel(a_from(first), starts, rows, depth_from(first), scratch + micro_panel_,
+                          has_b_offset_ ? a_sums : nullptr);
 }
 
-// The rows that a last strip lacks hold earlier ones, whose results nobody reads.
+// A last, short micro-panel keeps stale rows, whose results are never read.
 void Multiplier::multiply_rows(const Tile& rows, i64 first, Place place, char* scratch) const {
-  for (i64 r = 0; r < rows.rows; r += loops_.strip) {
-    pack_strip(rows.row + r, least(loops_.strip, rows.rows - r), first, place.a_sums + r, scratch);
-    loops_.multiply(scratch + strip_, scratch + block_, depth_from(first), rows.columns, first > 0,
-                    place.acc.from_row(r));
+  for (i64 r = 0; r < rows.rows; r += loops_.micro_panel_rows) {
+    pack_micro_panel(rows.row + r, least(loops_.micro_panel_rows, rows.rows - r), first,
+                     place.a_sums + r, scratch);
+    loops_.multiply(scratch + micro_panel_, scratch + block_, depth_from(first), rows.columns,
+                    first > 0, place.acc.from_row(r));
   }
 }
 
@@ -87,9 +89,9 @@ void Multiplier::start(const Tile& task, char* scratch) const {
   for (i64 first = 0; first < product_.depth; first += block_depth_) {
     const Elements b = block_of_b(task, first);
     if (streams) {
-      pack_strip(task.row, task.rows, first, place.a_sums, scratch);
-      loops_.stream(scratch + strip_, task.rows, b, depth_from(first), task.columns, place.acc,
-                    b_sums);
+      pack_micro_panel(task.row, task.rows, first, place.a_sums, scratch);
+      loops_.stream(scratch + micro_panel_, task.rows, b, depth_from(first), task.columns,
+                    place.acc, b_sums);
     } else {
       loops_.pack_block(b, depth_from(first), task.columns, scratch + block_, b_sums);
       if (first < last_block_) multiply_rows(task, first, place, scratch);
@@ -100,18 +102,18 @@ void Multiplier::start(const Tile& task, char* scratch) const {
   loops_.unzip(b_sums, task.columns);
 }
 
-char* Multiplier::finish(const Tile& task, const Tile& bunch, char* scratch) const {
-  const Place place = place_of(task, bunch.row, scratch);
+char* Multiplier::finish(const Tile& task, const Tile& subtile, char* scratch) const {
+  const Place place = place_of(task, subtile.row, scratch);
   if (product_.depth == 0) {
-    std::memset(place.acc[0], 0, bunch.rows * place.acc.pitch);
+    std::memset(place.acc[0], 0, subtile.rows * place.acc.pitch);
     return place.acc[0];
   }
-  if (plan_.method == Method::kPacked) multiply_rows(bunch, last_block_, place, scratch);
-  for (i64 r = 0; plan_.method == Method::kDots && r < bunch.rows; ++r) {
-    loops_.dot(a_from(call_.row_offset(a_, bunch.row + r)), block_of_b(task, 0), product_.depth,
+  if (plan_.method == Method::kPacked) multiply_rows(subtile, last_block_, place, scratch);
+  for (i64 r = 0; plan_.method == Method::kDots && r < subtile.rows; ++r) {
+    loops_.dot(a_from(call_.row_offset(a_, subtile.row + r)), block_of_b(task, 0), product_.depth,
                place.acc[r], place.a_sums + r, words_at(scratch, b_sums_));
   }
-  subtract_zero_points(bunch, place, scratch);
+  subtract_zero_points(subtile, place, scratch);
   return place.acc[0];
 }
 
@@ -128,18 +130,18 @@ void Multiplier::read_b_zero_points(const Tile& task, char* scratch) const {
 }
 
 // With offsets p and q, sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * sum(a - p).
-void Multiplier::subtract_zero_points(const Tile& bunch, Place place, char* scratch) const {
+void Multiplier::subtract_zero_points(const Tile& subtile, Place place, char* scratch) const {
   u32* const a_offsets = words_at(scratch, a_offsets_);
-  for (i64 r = 0; r < bunch.rows; ++r) {
+  for (i64 r = 0; r < subtile.rows; ++r) {
     a_offsets[r] = a_flip_;
     if (product_.a_zero_point) {
       const Operand& zero = call_.operands[*product_.a_zero_point];
-      a_offsets[r] += static_cast<const i32*>(zero.data)[call_.row_offset(zero, bunch.row + r)];
+      a_offsets[r] += static_cast<const i32*>(zero.data)[call_.row_offset(zero, subtile.row + r)];
     }
     place.a_sums[r] -= u32(product_.depth) * a_offsets[r];
   }
   const auto subtract = [&](const u32* by_row, i64 by_column) {
-    loops_.subtract_outer(place.acc, bunch.rows, bunch.columns, by_row,
+    loops_.subtract_outer(place.acc, subtile.rows, subtile.columns, by_row,
                           words_at(scratch, by_column));
   };
   if (has_a_offset_) subtract(a_offsets, b_sums_);

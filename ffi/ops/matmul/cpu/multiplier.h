@@ -9,17 +9,17 @@
 namespace baracuda::cpu {
 
 enum class Method {
-  kPacked,    // packs a block of b, and runs the microkernel on one strip of a after another
-  kStreamed,  // for few rows: reads b once, as it lies
+  kPacked,    // packs a block of b, and runs the microkernel on each micro-panel of a
+  kStreamed,  // for few rows: reads b once, unpacked
   kDots,      // for one column
 };
 
-// A task is a tile of at most `height` by `width`, whose rows share their matrices of b.
+// A task is a tile of at most `height` by `width`, whose rows have the same matrices of b.
 struct MatmulPlan {
   Method method;
-  i64 height, width;  // whole strips and spans
+  i64 height, width;  // whole micro-panels and spans
   i64 pitch;          // of a tile, in words
-  i64 bunch;          // rows that are finished together: whole strips
+  i64 subtile_rows;   // finished together: whole micro-panels
 };
 
 class Multiplier {
@@ -27,11 +27,11 @@ class Multiplier {
   Multiplier(const MatmulCall& call, const Factors& product, const MatmulPlan& plan,
              ScratchLayout& layout);
 
-  // Does what the task's bunches share, and all of the inner axis but its last block.
+  // Prepares the task, and multiplies all of the inner axis but its last block.
   void start(const Tile& task, char* scratch) const;
 
-  // Returns the bunch's finished accumulators, in scratch.
-  char* finish(const Tile& task, const Tile& bunch, char* scratch) const;
+  // Returns the subtile's finished accumulators, in scratch.
+  char* finish(const Tile& task, const Tile& subtile, char* scratch) const;
 
  private:
   // Where some rows of a task keep their accumulators, and their sums of a.
@@ -45,10 +45,10 @@ class Multiplier {
   Elements block_of_b(const Tile& task, i64 first) const;
   i64 depth_from(i64 first) const { return least(block_depth_, product_.depth - first); }
 
-  void pack_strip(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const;
+  void pack_micro_panel(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const;
   void multiply_rows(const Tile& rows, i64 first, Place place, char* scratch) const;
   void read_b_zero_points(const Tile& task, char* scratch) const;
-  void subtract_zero_points(const Tile& bunch, Place place, char* scratch) const;
+  void subtract_zero_points(const Tile& subtile, Place place, char* scratch) const;
 
   const MatmulCall& call_;
   const Factors& product_;
@@ -58,7 +58,7 @@ class Multiplier {
   const i64 word_, block_depth_, last_block_;
   const u32 a_flip_, b_flip_;  // what the loops add to each element
   const bool has_a_offset_, has_b_offset_;
-  i64 strip_, block_, packed_, acc_, a_sums_, a_offsets_, b_sums_, b_offsets_;  // in scratch
+  i64 micro_panel_, block_, packed_, acc_, a_sums_, a_offsets_, b_sums_, b_offsets_;  // in scratch
 };
 
 }  // namespace baracuda::cpu

@@ -1,6 +1,9 @@
-// Compiled for each instruction set. A packed block of b is a series of *panels*, each
-// kPanelVectors wide, in which one group follows another. The microkernel keeps a strip of a by one
-// panel in registers, and multiplies the panel's vectors by each row's word, copied to every lane.
+// The loops of a matrix product, compiled for each instruction set. Each runs within one task, and
+// lanes hold neighbouring columns of the result.
+// A *micro-panel* is a few packed rows of a. A packed block of b is a series of *panels*, each
+// kPanelVectors wide, in which one group follows another. The microkernel keeps the product of a
+// micro-panel and a panel in registers. It multiplies the panel's vectors by each row's word,
+// broadcast to every lane.
 #include "ops/matmul/cpu/product_loops.h"
 
 #include <type_traits>
@@ -24,11 +27,12 @@ constexpr bool kUsesAmx = false;
 
 // Both follow from the number of registers.
 template <typename A>
-constexpr int kStripRows = kUsesAmx<A> ? 32 : 6;
+constexpr int kMicroPanelRows = kUsesAmx<A> ? 32 : 6;
 template <typename A>
 constexpr int kPanelVectors = kVectorBytes == 64 && !kUsesAmx<A> ? 4 : 2;
 
-constexpr i64 kBandRows = 8;        // of b, which are read side by side
+// Rows of b that are read side by side. With a pitch of 4096 bytes, 16 would overflow a cache set.
+constexpr i64 kBandRows = 8;
 constexpr i64 kAheadBytes = 16384;  // of b, which are on their way to the cache
 
 template <typename A>
@@ -51,16 +55,17 @@ BARACUDA_INLINE Lane<V> sum_of_lanes(V vector) {
 }
 
 template <typename A>
-void pack_strip(const Elements& a, const i64* rows, i64 count, i64 depth, void* to, u32* sums) {
-  const i64 next_strip = kStripRows<A> * a.pitch;
+void pack_micro_panel(const Elements& a, const i64* rows, i64 count, i64 depth, void* to,
+                      u32* sums) {
+  const i64 next_micro_panel = kMicroPanelRows<A> * a.pitch;
   with_factor<A, u8>(a, [&](const auto factor) {
     for (i64 r = 0; r < count; ++r) {
       const char* const row = a.first + rows[r] * factor.kBytes;
-      A* const packed = static_cast<A*>(to) + r * kStripPitch;
+      A* const packed = static_cast<A*>(to) + r * kMicroPanelPitch;
       Vector<A> totals{};
       for_each_vector<A>(depth, [&](i64 first, auto load) {
         const Vector<A> words = load(factor, row);
-        __builtin_prefetch(row + first * factor.kBytes + next_strip, 0, 2);
+        __builtin_prefetch(row + first * factor.kBytes + next_micro_panel, 0, 2);
         store(packed + u64(first) / kGroup<A>, words);
         if constexpr (kIsInteger<A>) {
           if (sums) totals = add_products(totals, words, ones());
@@ -169,51 +174,54 @@ struct Sums {
   }
   BARACUDA_INLINE void add(const A* a, const Vector<A>* b) {
     for_each([=](int row, int v, Vector<A>& sum) {
-      sum = add_products(sum, splat(a[row * kStripPitch]), b[v]);
+      sum = add_products(sum, splat(a[row * kMicroPanelPitch]), b[v]);
     });
   }
 };
 
 template <typename A, int kVectors = kPanelVectors<A>>
-__attribute__((noinline)) void multiply_panel(const A* strip, const A* panel, i64 groups,
+__attribute__((noinline)) void multiply_panel(const A* micro_panel, const A* panel, i64 groups,
                                               i64 columns, bool adds, Table tile) {
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes<A>) {
-      return multiply_panel<A, kVectors - 1>(strip, panel, groups, columns, adds, tile);
+      return multiply_panel<A, kVectors - 1>(micro_panel, panel, groups, columns, adds, tile);
     }
   }
-  Sums<A, kStripRows<A>, kVectors> sums;
+  Sums<A, kMicroPanelRows<A>, kVectors> sums;
   adds ? sums.read(tile) : sums.clear();
-  const A* const end = strip + groups;
+  const A* const end = micro_panel + groups;
   do {
     Vector<A> b[kVectors];
     for (int v = 0; v < kVectors; ++v) b[v] = load_at(panel + v * kLanes<A>);
-    sums.add(strip, b);
+    sums.add(micro_panel, b);
     panel += kPanelVectors<A> * kLanes<A>;
-  } while (++strip < end);
+  } while (++micro_panel < end);
   sums.write(tile);
 }
 
 template <typename A>
-void multiply(const void* strip, const void* block, i64 depth, i64 columns, bool adds, Table tile) {
+void multiply(const void* micro_panel, const void* block, i64 depth, i64 columns, bool adds,
+              Table tile) {
   if constexpr (kUsesAmx<A>) {
 #ifdef __AMX_INT8__
-    amx::multiply(strip, block, depth, columns, adds, tile);
+    amx::multiply(micro_panel, block, depth, columns, adds, tile);
 #endif
   } else {
     const i64 groups = ceil_div<i64>(depth, kGroup<A>);
     for (i64 column = 0; column < columns; column += kPanelVectors<A> * kLanes<A>) {
-      multiply_panel(static_cast<const A*>(strip), static_cast<const A*>(block) + column * groups,
-                     groups, columns - column, adds, {tile.words + column * sizeof(A), tile.pitch});
+      multiply_panel(static_cast<const A*>(micro_panel),
+                     static_cast<const A*>(block) + column * groups, groups, columns - column, adds,
+                     {tile.words + column * sizeof(A), tile.pitch});
     }
   }
 }
 
 template <typename A, int kRows = 1>
-void stream(const void* strip, i64 rows, const Elements& b, i64 depth, i64 columns, Table tile,
-            u32* b_sums) {
+void stream(const void* micro_panel, i64 rows, const Elements& b, i64 depth, i64 columns,
+            Table tile, u32* b_sums) {
   if constexpr (kRows < kStreamRows) {
-    if (rows > kRows) return stream<A, 2 * kRows>(strip, rows, b, depth, columns, tile, b_sums);
+    if (rows > kRows)
+      return stream<A, 2 * kRows>(micro_panel, rows, b, depth, columns, tile, b_sums);
   }
   for_each_span<A, false>(b, depth, columns, b_sums,
                           [=](i64 first, i64 column, auto read) __attribute__((always_inline)) {
@@ -221,7 +229,7 @@ void stream(const void* strip, i64 rows, const Elements& b, i64 depth, i64 colum
                             Sums<A, kRows, kSpanVectors> sums;
                             sums.read(span);
                             read([&](i64 group, const Vector<A>* vectors) {
-                              sums.add(static_cast<const A*>(strip) + first + group, vectors);
+                              sums.add(static_cast<const A*>(micro_panel) + first + group, vectors);
                             });
                             sums.write(span);
                           });
@@ -258,8 +266,9 @@ void subtract_outer(Table tile, i64 rows, i64 columns, const u32* by_row, const 
 }
 
 template <typename A>
-constexpr ProductLoops kLoops{kStripRows<A>, kGroup<A>, kSpan<A>, pack_strip<A>, pack_block<A>,
-                              multiply<A>,   stream<A>, unzip<A>, dot<A>,        subtract_outer};
+constexpr ProductLoops kLoops{
+    kMicroPanelRows<A>, kGroup<A>, kSpan<A>, pack_micro_panel<A>, pack_block<A>, multiply<A>,
+    stream<A>,          unzip<A>,  dot<A>,   subtract_outer};
 
 }  // namespace
 

@@ -1,11 +1,13 @@
-// Cuts a matmul into tasks. A task packs its own parts of the factors, so threads share nothing and
-// scratch is bounded by a tile. The steps run on a few of its rows while they are in the cache.
+// Runs a matmul. A task owns one tile of the result, and lanes hold neighbouring columns. It packs
+// its own parts of the factors, so threads exchange nothing and scratch is bounded by a tile. The
+// chain's steps run on a few rows at a time, while those are in the cache.
+#include "ops/matmul/cpu/run.h"
+
 #include <algorithm>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "ops/matmul/cpu/multiplier.h"
-#include "ops/matmul/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -14,13 +16,13 @@ constexpr i64 kBlockRowBytes = 1024;  // of a packed block, which then fits in t
 constexpr i64 kMostRows = 384;        // whose accumulators wait for the next block
 constexpr i64 kFewestRows = 24;       // that are worth packing a block for
 constexpr i64 kSliceWords = 1536;     // that go through the steps together
-constexpr i64 kTasksPerThread = 2;    // so that a late thread's share goes to the others
+constexpr i64 kTasksPerThread = 2;    // so that others can steal from a late thread
 constexpr Range<i64> kStreamedBytes{256, 4096};  // of each row of b, for one task
-// That take as long as parallel_for's unit of work, which is one element's steps.
+// How many multiplications, or packed elements, take as long as parallel_for's unit of work.
 constexpr double kProductsPerUnit = 64, kPackedPerUnit = 4;
 
 // How many neighbouring rows have the same matrices of b, and the same zero points for them.
-i64 rows_that_share_b(const MatmulCall& call) {
+i64 rows_with_one_b(const MatmulCall& call) {
   i64 rows = 1;
   for (size_t axis = call.row_extents.size(); axis-- > 0; rows *= call.row_extents[axis]) {
     for (const Factors& product : call.products) {
@@ -61,20 +63,22 @@ MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
       break;
     }
   }
-  const i64 height = part_of(rows, down, loops.strip);
-  const i64 width = part_of(columns, across, span), pitch = least(width, round_up(columns, kReach));
-  const i64 bunch = least(height, round_up(ceil_div(kSliceWords, pitch), loops.strip));
-  return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, bunch};
+  const i64 height = part_of(rows, down, loops.micro_panel_rows);
+  const i64 width = part_of(columns, across, span),
+            pitch = least(width, round_up(columns, kWidestVector));
+  const i64 subtile_rows =
+      least(height, round_up(ceil_div(kSliceWords, pitch), loops.micro_panel_rows));
+  return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, subtile_rows};
 }
 
 }  // namespace
 
 void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
   const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
-  const i64 rows = rows_that_share_b(call);
+  const i64 rows = rows_with_one_b(call);
   const MatmulPlan plan = plan_matmul(call, rows, greatest<i64>(threads.num_threads(), 1));
   ScratchLayout layout;
-  const i64 slice = least(ceil_div(kSliceWords, plan.pitch), least(rows, plan.bunch));
+  const i64 slice = least(ceil_div(kSliceWords, plan.pitch), least(rows, plan.subtile_rows));
   const Chain chain(call, slice * plan.pitch, layout);
   std::vector<Multiplier> multipliers;
   double depth = 0;
@@ -86,19 +90,19 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
   const i64 slice_bytes = slice * plan.pitch * byte_width(call.accumulator);
   const auto run_task = [&](const Tile& task, char* scratch) {
     for (const Multiplier& multiplier : multipliers) multiplier.start(task, scratch);
-    for (i64 row = 0; row < task.rows; row += plan.bunch) {
-      const Tile bunch = task.rows_from(row, plan.bunch);
+    for (i64 row = 0; row < task.rows; row += plan.subtile_rows) {
+      const Tile subtile = task.rows_from(row, plan.subtile_rows);
       char* products[kMostOperands / 2];
       std::transform(multipliers.begin(), multipliers.end(), products,
-                     [&](const Multiplier& each) { return each.finish(task, bunch, scratch); });
-      for (i64 done = 0; done < bunch.rows; done += slice) {
-        chain.finish(bunch.rows_from(done, slice), products[0], products[0], products, scratch);
+                     [&](const Multiplier& each) { return each.finish(task, subtile, scratch); });
+      for (i64 done = 0; done < subtile.rows; done += slice) {
+        chain.finish(subtile.rows_from(done, slice), products[0], products[0], products, scratch);
         for (size_t i = 0; i < multipliers.size(); ++i) products[i] += slice_bytes;
       }
     }
   };
 
-  // Neighbouring tasks share a block of b, which a thread then packs once.
+  // Neighbouring tasks use the same block of b, which a thread then packs once.
   const i64 down = ceil_div(rows, plan.height), across = ceil_div(call.columns, plan.width);
   const double height = least(plan.height, rows), width = least(plan.width, call.columns);
   const double work =

@@ -1,6 +1,7 @@
-// The first pass of separable pooling, down the columns: it merges the planes and rows of the
-// source that reach a row of the result into one padded line, for a band of such rows. Where their
-// windows are tall and overlap, each line is a suffix plus a prefix around one shared row.
+// The first stage of separable pooling, within one task. For each row of a band of the result, it
+// merges the source's planes and rows under it into one padded line. Lanes hold neighbouring
+// elements of a row. Where windows are tall and overlap, it *slides*: the windows that contain one
+// pivot row are each a suffix above the pivot merged with a prefix from it.
 #pragma once
 
 #include "ops/pool/cpu/divisors.h"
@@ -9,26 +10,27 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// The planes or rows of the source that reach one of the result: first, first + step, ...
-struct Reach {
-  i64 first, count, step;
+// The planes or rows of the source that contribute to one of the result: first, first + stride, ...
+struct Footprint {
+  i64 first, count, stride;
   i64 tap;   // of the first, along its axis
   i64 unit;  // backward, each window of an average is weighted by unit / its own count
 
-  BARACUDA_INLINE i64 end() const { return first + count * step; }
+  BARACUDA_INLINE i64 end() const { return first + count * stride; }
 };
 
-// What a band reads of each row. Columns outside the source are padding.
-struct Strip {
+// The part of the source that a band reads, apart from its rows. Columns outside the source are
+// padding.
+struct SourceRegion {
   i64 sample;
-  Reach planes;
+  Footprint planes;
   Range<i64> columns, channels;
 };
 
 template <typename Combiner, typename Line>
 class Columns {
   static constexpr i64 kSweptRows = 8;      // more streams than that would upset the prefetcher
-  static constexpr i64 kSummedRows = 1024;  // in one running sum, which else loses digits
+  static constexpr i64 kSummedRows = 1024;  // a longer running sum would lose digits
 
  public:
   Columns(const PoolCall& call, const LinePlan& plan, SweepFunction<Line> sweep,
@@ -38,9 +40,9 @@ class Columns {
         sweep_(sweep),
         padding_(padding),
         bytes_(byte_width(call.is_forward() ? call.input_type : call.output_type)),
-        depth_(sources(call.windows.d)),
-        height_(sources(call.windows.h)),
-        width_(sources(call.windows.w)),
+        depth_(source_size(call.windows.d)),
+        height_(source_size(call.windows.h)),
+        width_(source_size(call.windows.w)),
         weighs_(!call.is_forward() && call.op == PoolOp::kAverage && call.divisor == 0),
         unweighted_(weighs_ ? whole_windows(call.windows.h, call.count_padding)
                             : Range<i64>{0, height_}),
@@ -49,14 +51,16 @@ class Columns {
         block_(Line::take(scratch, plan.line_length)) {}
 
   // Returns the first of `count` lines, which are `plan.pitch` apart.
-  __attribute__((noinline)) Line fill(const Strip& strip, const Reach* rows, i64 count) {
-    const Range<i64> real{greatest<i64>(strip.columns.begin, 0), least(strip.columns.end, width_)};
-    const bool is_empty = real.empty() || strip.planes.count == 0;
-    const i64 margin = is_empty ? 0 : (real.begin - strip.columns.begin) * plan_.slice;
-    const Line lines = lines_ + round_up(margin, kReach);
-    strip_ = strip;
-    strip_.columns = is_empty ? Range<i64>{0, 0} : real;
-    length_ = strip_.columns.size() * plan_.slice;
+  __attribute__((noinline)) Line fill(const SourceRegion& region, const Footprint* rows,
+                                      i64 count) {
+    const Range<i64> real{greatest<i64>(region.columns.begin, 0),
+                          least(region.columns.end, width_)};
+    const bool is_empty = real.empty() || region.planes.count == 0;
+    const i64 margin = is_empty ? 0 : (real.begin - region.columns.begin) * plan_.slice;
+    const Line lines = lines_ + round_up(margin, kWidestVector);
+    region_ = region;
+    region_.columns = is_empty ? Range<i64>{0, 0} : real;
+    length_ = region_.columns.size() * plan_.slice;
     if (rows[0].end() <= read_to_) read_to_ = rows[0].first;
 
     if (!is_empty && plan_.slides_down) {
@@ -73,9 +77,9 @@ class Columns {
 
     const auto padding = Line::padding(padding_);
     const i64 pitch = plan_.pitch, length = length_;
-    lines_.fill(0, round_up(margin, kReach), padding);
+    lines_.fill(0, round_up(margin, kWidestVector), padding);
     for (i64 i = 0; i < count; ++i) {
-      if (rows[i].count == 0 || length < strip.columns.size() * plan_.slice) {
+      if (rows[i].count == 0 || length < region.columns.size() * plan_.slice) {
         (lines + i * pitch).fill(rows[i].count ? length : 0, pitch, padding);
       }
     }
@@ -83,17 +87,17 @@ class Columns {
   }
 
  private:
-  i64 sources(const WindowAxis<i64>& axis) const {
+  i64 source_size(const WindowAxis<i64>& axis) const {
     return call_.is_forward() ? axis.size : axis.outputs;
   }
 
-  // How many of the lines one sweep can fill, by moving down the source at an even pace.
-  i64 count_alike(const Reach* rows, i64 count) const {
-    const auto is_like_first = [&](const Reach& row) {
+  // How many of the lines one sweep can fill. Their footprints must be alike and evenly spaced.
+  i64 count_alike(const Footprint* rows, i64 count) const {
+    const auto is_like_first = [&](const Footprint& row) {
       return row.count == rows[0].count && row.tap == rows[0].tap && row.unit == rows[0].unit &&
-             unweighted_.holds(row.first) && unweighted_.holds(row.end() - row.step);
+             unweighted_.holds(row.first) && unweighted_.holds(row.end() - row.stride);
     };
-    if (plan_.slices > 1 || rows[0].count * strip_.planes.count >= kSummedRows) return 1;
+    if (plan_.slices > 1 || rows[0].count * region_.planes.count >= kSummedRows) return 1;
     i64 alike = 0;
     while (
         alike < count && is_like_first(rows[alike]) &&
@@ -103,35 +107,37 @@ class Columns {
     return greatest<i64>(alike, 1);
   }
 
-  // Fills the lines of one phase, from `first` on, that share a row. Returns the next one.
-  i64 slide(const Reach* rows, i64 first, i64 count, Line lines) {
-    const i64 gap = plan_.phases, step = rows[first].step;
-    const auto follows = [&](const Reach& before, const Reach& row) {
+  // Fills the lines of one phase, from `first` on, that have a pivot row in common. Returns the
+  // next line.
+  i64 slide(const Footprint* rows, i64 first, i64 count, Line lines) {
+    const i64 gap = plan_.phases, stride = rows[first].stride;
+    const auto follows = [&](const Footprint& before, const Footprint& row) {
       return row.count > 0 && before.first <= row.first && before.end() <= row.end() &&
-             row.first < rows[first].end() && (step == 1 || (row.first - before.first) % step == 0);
+             row.first < rows[first].end() &&
+             (stride == 1 || (row.first - before.first) % stride == 0);
     };
     i64 last = first;
     while (last + gap < count && follows(rows[last], rows[last + gap])) last += gap;
 
     // Taps are numbered as the last line's are, until a line is complete.
-    const Reach shared = rows[last];
-    const auto between = [&](i64 begin, i64 end) -> Reach {
-      return {begin, floor_div(end - begin, step), step,
-              shared.tap + floor_div(begin - shared.first, step), shared.unit};
+    const Footprint pivot = rows[last];
+    const auto between = [&](i64 begin, i64 end) -> Footprint {
+      return {begin, floor_div(end - begin, stride), stride,
+              pivot.tap + floor_div(begin - pivot.first, stride), pivot.unit};
     };
     const auto line = [&](i64 i) { return lines + i * plan_.pitch; };
     Line suffix{};
     for (i64 i = last - gap; i >= first; i -= gap) {
-      const Reach own = between(rows[i].first, rows[i + gap].first);
+      const Footprint own = between(rows[i].first, rows[i + gap].first);
       if (own.count == 0 && suffix) merge_taps<Combiner>(suffix, {1, 0}, {}, line(i), length_);
       merge_rows(own, suffix, line(i));
       if (own.count > 0 || suffix) suffix = line(i);
     }
-    for (i64 i = first; i <= last && shared.count > 0; i += gap) {
-      const Reach own = between(i == first ? shared.first : rows[i - gap].end(), rows[i].end());
+    for (i64 i = first; i <= last && pivot.count > 0; i += gap) {
+      const Footprint own = between(i == first ? pivot.first : rows[i - gap].end(), rows[i].end());
       merge_rows(own, i == first ? Line{} : prefix_, prefix_);
       const i64 shift = (rows[i].tap - between(rows[i].first, 0).tap) * call_.windows.w.window;
-      complete(prefix_, rows[i].first < shared.first, shift, line(i), length_);
+      complete(prefix_, rows[i].first < pivot.first, shift, line(i), length_);
     }
     return last + gap;
   }
@@ -145,19 +151,19 @@ class Columns {
     }
   }
 
-  // Merges `with` and some rows of each plane, for `lines` lines whose rows are `pace` apart.
-  void merge_rows(const Reach& rows, Line with, Line into, i64 lines = 1, i64 pace = 0) {
+  // Merges `with` and some rows of each plane, for `lines` lines whose rows are `row_stride` apart.
+  void merge_rows(const Footprint& rows, Line with, Line into, i64 lines = 1, i64 row_stride = 0) {
     const auto& [d, h, w] = call_.windows;
-    const Reach& planes = strip_.planes;
+    const Footprint& planes = region_.planes;
     const i64 channels = call_.channels, pitch = width_ * channels;
     const bool sliced = plan_.slices > 1;
     Sweep sweep{call_.source,
                 call_.batch * depth_ * height_ * pitch,
                 0,
-                sliced ? strip_.channels.size() : length_,
-                {0, rows.count > 1 ? rows.step * pitch : 0, 0, w.window},
-                sliced ? strip_.columns.size() : lines,
-                sliced ? channels : pace * pitch,
+                sliced ? region_.channels.size() : length_,
+                {0, rows.count > 1 ? rows.stride * pitch : 0, 0, w.window},
+                sliced ? region_.columns.size() : lines,
+                sliced ? channels : row_stride * pitch,
                 sliced ? plan_.slice : plan_.pitch,
                 0,
                 call_.p,
@@ -165,24 +171,26 @@ class Columns {
     Line target = into;
     i64 summed = 0;
     for (i64 p = 0; p < planes.count; ++p) {
-      const i64 plane = planes.first + p * planes.step;
+      const i64 plane = planes.first + p * planes.stride;
       const i64 top =
-          ((strip_.sample * depth_ + plane) * height_ * width_ + strip_.columns.begin) * channels +
-          strip_.channels.begin;
+          ((region_.sample * depth_ + plane) * height_ * width_ + region_.columns.begin) *
+              channels +
+          region_.channels.begin;
       for (i64 done = 0; done < rows.count; done += sweep.rows.count) {
-        const i64 row = rows.first + done * rows.step, left = rows.count - done;
+        const i64 row = rows.first + done * rows.stride, left = rows.count - done;
         i64& count = sweep.rows.count = left > 3 * kSweptRows / 2 ? kSweptRows : left;
         if (weighs_) {
           const bool is_whole = unweighted_.holds(row);
-          count = is_whole ? least(count, ceil_div(unweighted_.end - row, rows.step)) : 1;
+          count = is_whole ? least(count, ceil_div(unweighted_.end - row, rows.stride)) : 1;
           sweep.weight = double(planes.unit * rows.unit) /
                          (d.counted_taps(plane, call_.count_padding) *
                           (is_whole ? h.window : h.counted_taps(row, call_.count_padding)));
         }
-        const i64 end = row + (count - 1) * rows.step + 1;
+        const i64 end = row + (count - 1) * rows.stride + 1;
         sweep.first = top + row * pitch;
         sweep.rows.first = call_.windows.tap(planes.tap + p, rows.tap + done, 0);
-        const i64 unread = lines > 1 ? pace - (rows.end() - rows.step + 1 - end) : end - read_to_;
+        const i64 unread =
+            lines > 1 ? row_stride - (rows.end() - rows.stride + 1 - end) : end - read_to_;
         sweep.fresh_rows = greatest<i64>(least(sliced ? 1 : count, unread), 0);
         sweep_(sweep, with, target, read_ahead(top, end - sweep.fresh_rows, end));
         with = target;
@@ -197,19 +205,19 @@ class Columns {
     }
     if (with && target.values != into.values)
       merge_taps<Combiner>(target, {1, 0}, into, into, length_);
-    read_to_ = greatest(read_to_, rows.end() - rows.step + 1 + (lines - 1) * pace);
+    read_to_ = greatest(read_to_, rows.end() - rows.stride + 1 + (lines - 1) * row_stride);
   }
 
-  // For a sweep whose fresh rows are [row, end), in the plane whose strip starts at `top`.
+  // For a sweep whose fresh rows are [row, end), in the plane whose region starts at `top`.
   BARACUDA_INLINE ReadAhead read_ahead(i64 top, i64 row, i64 end) const {
     const i64 pixel = call_.channels * bytes_, pitch = width_ * pixel;
     const u64 start = reinterpret_cast<u64>(call_.source) + top * bytes_;
     if (row == end || !plan_.reads_ahead) return {};
     if (plan_.slices > 1)
-      return {0, {0, 1}, strip_.channels.size() * bytes_, pixel, start + end * pitch};
-    const i64 span = strip_.columns.size() * pixel;
+      return {0, {0, 1}, region_.channels.size() * bytes_, pixel, start + end * pitch};
+    const i64 span = region_.columns.size() * pixel;
     if (span == pitch || height_ == 1) return ReadAhead(start + row * pitch);
-    const i64 to_next = strip_.columns.end < width_ ? span : span + (height_ - 1) * pitch;
+    const i64 to_next = region_.columns.end < width_ ? span : span + (height_ - 1) * pitch;
     return {start, {row, height_}, span, pitch, start + to_next};
   }
 
@@ -221,7 +229,7 @@ class Columns {
   const bool weighs_;
   const Range<i64> unweighted_;  // rows whose windows count every tap along h
   const Line lines_, prefix_, block_;
-  Strip strip_;  // less its padding
+  SourceRegion region_;  // without its padding
   i64 length_, read_to_ = 0;
 };
 

@@ -1,3 +1,4 @@
+// The divisors of an average, which vary from window to window where padding is not counted.
 #pragma once
 
 #include "base/rounding.h"

@@ -1,10 +1,12 @@
-// Forward pooling, in two passes over a block of y: down the columns into lines of scratch, then
-// along those lines. A huge window is cut into pieces, whose totals a second round of tasks merges.
+// Forward pooling. A task owns one block of y: a band of rows, a segment of columns and a slice of
+// channels. It first merges the rows under each row of windows into a line of scratch (columns.h),
+// and then merges each line along w (along_row.h). Lanes hold neighbouring elements of a row.
+// A huge window is cut into pieces, each a task. A second round of tasks merges their totals.
 #pragma once
 
-#include "ops/pool/cpu/along.h"
+#include "ops/pool/cpu/along_row.h"
 #include "ops/pool/cpu/columns.h"
-#include "ops/pool/cpu/steps.h"
+#include "ops/pool/cpu/forward_loops.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
@@ -15,14 +17,14 @@ class PoolForward {
   using Divisor = DivisorOf<A>;
 
  public:
-  PoolForward(const PoolCall& call, const LinePlan& plan, Steps<A, kOffsets> steps,
+  PoolForward(const PoolCall& call, const LinePlan& plan, ForwardLoops<A, kOffsets> loops,
               ScratchArrays scratch)
       : call_(call),
         plan_(plan),
-        steps_(steps),
+        loops_(loops),
         windows_(call.windows),
-        columns_(call, plan, steps.sweep, steps.padding, scratch),
-        along_(plan, windows_.w, steps.padding, scratch),
+        columns_(call, plan, loops.sweep, loops.padding, scratch),
+        along_(plan, windows_.w, loops.padding, scratch),
         totals_(Totals::take(scratch, plan.total_length)),
         spare_(Totals::take(scratch, plan.total_length)),
         counts_(call, plan.slice, scratch.take<Divisor>(plan.segment_length)),
@@ -59,7 +61,8 @@ class PoolForward {
             taps.begin + taps.size() * (piece + 1) / plan_.pieces};
   }
 
-  BARACUDA_INLINE Reach reach(const WindowAxis<i64>& along, int axis, i64 output, i64 piece) const {
+  BARACUDA_INLINE Footprint footprint(const WindowAxis<i64>& along, int axis, i64 output,
+                                      i64 piece) const {
     const Range<i64> taps = cut(along.real_taps(output), axis, piece);
     return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin, 1};
   }
@@ -68,30 +71,30 @@ class PoolForward {
     const auto& [d, h, w] = windows_;
     const auto [first, end] = block.columns;
     const i64 rows = block.rows.size(), width = (end - first) * plan_.slice;
-    if (block.rows.begin != reached_ || plan_.pieces > 1 || call_.samples) {
-      for (i64 i = 0; i < rows; ++i) reaches_[i] = reach(h, 1, block.rows.begin + i, piece);
-      reached_ = block.rows.begin;
+    if (block.rows.begin != footprints_row_ || plan_.pieces > 1 || call_.samples) {
+      for (i64 i = 0; i < rows; ++i) footprints_[i] = footprint(h, 1, block.rows.begin + i, piece);
+      footprints_row_ = block.rows.begin;
     }
     along_.locate(block.columns, call_.samples);
     Range<i64> taps{0, w.window};
     if (w.is_strided()) taps = {w.real_taps(end - 1).begin, w.real_taps(first).end};
     taps = cut(taps, 2, piece);
-    Strip strip{block.sample, reach(d, 0, block.plane, piece), {}, block.channels};
+    SourceRegion region{block.sample, footprint(d, 0, block.plane, piece), {}, block.channels};
     if (taps.empty()) {
       taps = {0, 1};
-      strip.planes.count = 0;
+      region.planes.count = 0;
     }
 
-    for (i64 kw = taps.begin; kw < taps.end; kw += plan_.taps_per_step) {
-      const Range<i64> step{kw, least(kw + plan_.taps_per_step, taps.end)};
-      strip.columns = {w.position(first, kw), w.position(end - 1, step.end - 1) + 1};
-      const Totals lines = columns_.fill(strip, reaches_, rows);
+    for (i64 kw = taps.begin; kw < taps.end; kw += plan_.taps_per_chunk) {
+      const Range<i64> chunk{kw, least(kw + plan_.taps_per_chunk, taps.end)};
+      region.columns = {w.position(first, kw), w.position(end - 1, chunk.end - 1) + 1};
+      const Totals lines = columns_.fill(region, footprints_, rows);
       for (i64 row = 0; row < rows; row += plan_.rows_at_once) {
         const i64 count = least(plan_.rows_at_once, rows - row);
-        along_.merge_lines(lines + row * plan_.pitch, count, end - first, step,
+        along_.merge_lines(lines + row * plan_.pitch, count, end - first, chunk,
                            kw == taps.begin ? totals : spare_);
         if (kw > taps.begin) merge_taps<Combiner>(spare_, {1, 0}, totals, totals, count * width);
-        if (step.end == taps.end && plan_.pieces == 1) write(block.of_rows(row, count));
+        if (chunk.end == taps.end && plan_.pieces == 1) write(block.of_rows(row, count));
       }
     }
   }
@@ -120,7 +123,7 @@ class PoolForward {
   void write(const Block& block) {
     const Divisors<Divisor> divisors = divisors_of(block);
     plan_.for_each_run(block, [&](i64 word, i64 at, i64 count) {
-      steps_.finish(call_, totals_.values + word, divisors + word, at, count, spare_.values);
+      loops_.finish(call_, totals_.values + word, divisors + word, at, count, spare_.values);
       if constexpr (kOffsets) write_offsets(totals_ + word, at, count);
     });
   }
@@ -138,23 +141,23 @@ class PoolForward {
 
   const PoolCall& call_;
   const LinePlan& plan_;
-  const Steps<A, kOffsets> steps_;
+  const ForwardLoops<A, kOffsets> loops_;
   Windows<i64> windows_;  // of the current plane
   Columns<Combiner, Totals> columns_;
   AlongRow<Combiner, Totals> along_;
   const Totals totals_, spare_;
   CountsAlongRow<Divisor> counts_;
   Divisor* const divisors_;
-  Block divided_{};  // that they belong to
-  Reach reaches_[kMostLines];
-  i64 reached_ = -1;  // the first row of the band that they describe
+  Block divided_{};  // the block that divisors_ was filled for
+  Footprint footprints_[kMostLines];
+  i64 footprints_row_ = -1;  // the first row of the band that footprints_ describes
 };
 
 template <typename Combiner, typename A, bool kOffsets>
 __attribute__((noinline)) void pool_forward(const PoolCall& call, const LinePlan& plan,
-                                            Steps<A, kOffsets> steps, Range<i64> tasks,
+                                            ForwardLoops<A, kOffsets> loops, Range<i64> tasks,
                                             Pieces pieces, void* scratch) {
-  PoolForward<A, Combiner, kOffsets>(call, plan, steps, ScratchArrays(scratch)).run(tasks, pieces);
+  PoolForward<A, Combiner, kOffsets>(call, plan, loops, ScratchArrays(scratch)).run(tasks, pieces);
 }
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

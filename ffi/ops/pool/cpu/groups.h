@@ -1,4 +1,4 @@
-// Moves a pooling call's planes to the other layout and back, a group at a time.
+// Transposes a pooling call's planes to the other layout and back, a group of planes at a time.
 #pragma once
 
 #include "ops/pool/cpu/kernels.h"
@@ -27,15 +27,15 @@ class PlaneGroups {
   i64 count() const { return (packs_ ? 1 : call_.batch) * groups_; }
   size_t bytes() const { return bytes_; }
 
-  // The call on a group that is staged in `room`.
-  PoolCall call_on(i64 group, char* room) const {
+  // The call on a group that is copied to `staging`.
+  PoolCall call_on(i64 group, char* staging) const {
     PoolCall part = call_;
     part.batch = packs_ ? 1 : planes_in(group);
     part.channels = packs_ ? size_ : 1;
-    part.source = room + source_.offset;
-    part.result = room + result_.offset;
-    part.saved = room + saved_.offset;
-    part.x = room + x_.offset;
+    part.source = staging + source_.offset;
+    part.result = staging + result_.offset;
+    part.saved = staging + saved_.offset;
+    part.x = staging + x_.offset;
     if (call_.samples) {
       part.samples +=
           (group / groups_ * planes_ + group % groups_ * size_) * call_.windows.samples_per_plane();
@@ -43,19 +43,19 @@ class PlaneGroups {
     return part;
   }
 
-  // Both move `parts` of the positions, out of `all` equal ones.
-  void stage(i64 group, char* room, Range<i64> parts = {0, 1}, i64 all = 1) const {
-    move(source_, true, group, room, parts, all);
-    move(x_, true, group, room, parts, all);
-    if (!call_.is_forward()) move(saved_, true, group, room, parts, all);
+  // The positions are cut into `all` equal parts, and these move some of the parts.
+  void stage(i64 group, char* staging, Range<i64> parts = {0, 1}, i64 all = 1) const {
+    move(source_, true, group, staging, parts, all);
+    move(x_, true, group, staging, parts, all);
+    if (!call_.is_forward()) move(saved_, true, group, staging, parts, all);
   }
-  void unstage(i64 group, char* room, Range<i64> parts = {0, 1}, i64 all = 1) const {
-    move(result_, false, group, room, parts, all);
-    if (call_.is_forward()) move(saved_, false, group, room, parts, all);
+  void unstage(i64 group, char* staging, Range<i64> parts = {0, 1}, i64 all = 1) const {
+    move(result_, false, group, staging, parts, all);
+    if (call_.is_forward()) move(saved_, false, group, staging, parts, all);
   }
 
  private:
-  // One of the call's arrays, and its place in the room.
+  // One of the call's arrays, and its place in the staging buffer.
   struct Copy {
     char* array;
     i64 positions;
@@ -72,14 +72,14 @@ class PlaneGroups {
 
   i64 planes_in(i64 group) const { return least(size_, planes_ - group % groups_ * size_); }
 
-  void move(const Copy& copy, bool inwards, i64 group, char* room, Range<i64> parts,
+  void move(const Copy& copy, bool inwards, i64 group, char* staging, Range<i64> parts,
             i64 all) const {
     const i64 each = ceil_div(copy.positions, all), begin = parts.begin * each;
     const i64 positions = least(parts.end * each, copy.positions) - begin;
     if (positions <= 0) return;
     const i64 first = group % groups_ * size_, sample = group / groups_ * planes_ * copy.positions;
     char* const array = copy.array + (sample + first * (packs_ ? copy.positions : 1)) * copy.bytes;
-    char* const staged = room + copy.offset;
+    char* const staged = staging + copy.offset;
     const Table planes{(packs_ ? array : staged) + begin * copy.bytes, copy.positions * copy.bytes};
     const Table pixels =
         Table{packs_ ? staged : array, (packs_ ? size_ : planes_) * copy.bytes}.from_row(begin);

@@ -2,9 +2,9 @@
 #include "ops/pool/cpu/kernels.h"
 
 #include "cpu/simd/transpose.h"
-#include "ops/pool/cpu/backward.h"
 #include "ops/pool/cpu/forward.h"
-#include "ops/pool/cpu/spread.h"
+#include "ops/pool/cpu/sum_gradient.h"
+#include "ops/pool/cpu/tile_gradient.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
@@ -28,10 +28,10 @@ void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pi
         using Combiner = typename Reducer::Combiner;
         constexpr bool kSelects = Reducer::kSelects;
         if (call.saves == Saved::kOffsets) {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, kSelects>(), tasks, pieces,
+          pool_forward<Combiner>(call, plan, loops_of<T, A, Reducer, kSelects>(), tasks, pieces,
                                  scratch);
         } else {
-          pool_forward<Combiner>(call, plan, steps_of<T, A, Reducer, false>(), tasks, pieces,
+          pool_forward<Combiner>(call, plan, loops_of<T, A, Reducer, false>(), tasks, pieces,
                                  scratch);
         }
       }
@@ -42,7 +42,7 @@ void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pi
 }
 
 template <typename A>
-void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, void* scratch) {
+void sum_gradient_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, void* scratch) {
   SweepFunction<Line<A, false>> sweep = nullptr;
   with_element(call.output_type, [&](auto element) {
     using T = decltype(element);
@@ -56,14 +56,15 @@ void spread_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, voi
       slope = apply_slope<A, Reducer>;
     }
   });
-  PoolSpread<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
+  SumGradient<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
 }
 
 void lines(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pieces pieces,
            void* scratch) {
   const bool is_single = call.accumulator == ElementType::kF32;
   if (!call.is_forward())
-    return (is_single ? spread_in<float> : spread_in<double>)(call, plan, tasks, scratch);
+    return (is_single ? sum_gradient_in<float> : sum_gradient_in<double>)(call, plan, tasks,
+                                                                          scratch);
   const auto forward = is_single                    ? forward_in<float>
                        : is_float(call.accumulator) ? forward_in<double>
                                                     : forward_in<i64>;
@@ -75,9 +76,9 @@ void backward(const PoolCall& call, const TilePlan& plan, Range<i64> tasks, void
     using Reducer = If<kSame<decltype(reducer), Min<Largest>>, Max<Largest>, decltype(reducer)>;
     if constexpr (Reducer::kSelects || Reducer::kScales) {
       if (call.accumulator == ElementType::kF32) {
-        PoolBackward<float, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+        TileGradient<float, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
       } else {
-        PoolBackward<double, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
+        TileGradient<double, Reducer>(call, plan, ScratchArrays(scratch)).run(tasks);
       }
     }
   });

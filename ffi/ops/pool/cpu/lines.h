@@ -1,4 +1,5 @@
-// A line holds partial results of pooling in scratch, laid out as a row of the array is.
+// A *line* is a row of partial results in scratch, with the layout of a row of the array. A *tap*
+// is one position within a window.
 #pragma once
 
 #include "base/window_reducers.h"
@@ -63,9 +64,9 @@ struct Line {
   }
 };
 
-// Taps that lie `step` words apart in a line. They are numbered first, first + unit, ...
+// Taps that lie `stride` words apart in a line. They are numbered first, first + unit, ...
 struct Taps {
-  i64 count, step, first = 0, unit = 1;
+  i64 count, stride, first = 0, unit = 1;
 };
 
 // Calls body(count), with a constant for the counts that are worth unrolling.
@@ -82,7 +83,8 @@ template <typename Combiner, typename Line, typename Count, typename Read>
 BARACUDA_INLINE auto over_taps(Line line, Taps taps, Count count, Read read) {
   auto part = line.get_with(read, taps.first);
   for (i64 k = 1; k < count; ++k) {
-    part = merge<Combiner>(part, (line + k * taps.step).get_with(read, taps.first + k * taps.unit));
+    part =
+        merge<Combiner>(part, (line + k * taps.stride).get_with(read, taps.first + k * taps.unit));
   }
   return part;
 }

@@ -8,30 +8,30 @@ namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kLine = 2048;            // merged along w at once: with its totals, it stays in L1
-constexpr i64 kStepSpan = 32768;       // under the taps of one step
-constexpr i64 kMostSteps = 16;         // of a window that overlaps many others
-constexpr i64 kLongestLine = 1 << 26;  // of such a step, so that its words are numbered in 32 bits
+constexpr i64 kChunkSpan = 32768;      // under the taps of one chunk
+constexpr i64 kMostChunks = 16;        // of a window that overlaps many others
+constexpr i64 kLongestLine = 1 << 26;  // of such a chunk, so that its words are numbered in 32 bits
 constexpr i64 kBand = 1 << 17;         // of lines that slide down: it stays in L2
-constexpr i64 kSharedWindows = 3;  // neighbouring segments both read the columns that they share
+constexpr i64 kSegmentOverlaps = 3;    // a segment is this many times what its neighbour rereads
 constexpr i64 kPieceWork = 1 << 16;
 constexpr i64 kSampleTasks = 64;  // that keep all cores busy on one sample
 
 // Rough cycles, for choosing between methods.
-constexpr double kTapCost = 1.5, kGatherCost = 20, kFoldCost = 150, kScanCost = 8;
+constexpr double kTapCost = 1.5, kGatherCost = 20, kTreeCost = 150, kScanCost = 8;
 constexpr i64 kSlidingRowCost = 60;
 
-// How much further than whole strides a run of windows may reach: fractional starts are rounded
+// How far a run of fractional windows may extend past whole strides. Their starts are rounded
 // twice, in f32.
 i64 jitter(const WindowAxis<i64>& axis) {
   return axis.placement == Placement::kFractional ? 3 + (axis.size >> 19) : 0;
 }
 
 // For each vector of a line.
-double sliding_cost(i64 taps, i64 step) {
+double sliding_cost(i64 taps, i64 stride) {
   if (taps <= kFewTaps) return (taps + 1) * kTapCost;
-  if (step >= kScannedStep) return kScanCost;
-  const i64 size = group_size(step);
-  return (size + 1) * kTapCost + sliding_cost(taps / size, step * size);
+  if (stride >= kScannedStride) return kScanCost;
+  const i64 size = group_size(stride);
+  return (size + 1) * kTapCost + sliding_cost(taps / size, stride * size);
 }
 
 class Planner {
@@ -56,17 +56,18 @@ class Planner {
 
   PoolPlan result() {
     const i64 segment = plan_.segment * plan_.slice;
-    const bool slides = plan_.along == Along::kSliding || (!forward_ && w_.stride > 1);
+    const bool slides = plan_.row_method == RowMethod::kSliding || (!forward_ && w_.stride > 1);
     plan_.band_length = with_slack((plan_.lines + 1) * plan_.pitch);
     plan_.line_length = with_slack(plan_.pitch);
     plan_.slide_length = slides ? with_slack(plan_.rows_at_once * plan_.spaced_pitch) : 0;
-    plan_.fold_length = plan_.along == Along::kFolded ? with_slack(kFoldedPixels * plan_.slice) : 0;
+    plan_.tree_length =
+        plan_.row_method == RowMethod::kTree ? with_slack(kTreePixels * plan_.slice) : 0;
     plan_.segment_length = with_slack(segment);
     plan_.total_length = with_slack(plan_.rows_at_once * segment);
 
     const i64 fields = forward_ && call_.saves == Saved::kOffsets ? 2 : 1;
     const i64 of_lines = plan_.band_length + 2 * plan_.line_length + 3 * plan_.slide_length +
-                         plan_.fold_length + 2 * plan_.total_length;
+                         plan_.tree_length + 2 * plan_.total_length;
     const i64 of_tables = forward_ ? 3 * plan_.segment_length + plan_.total_length
                                    : plan_.slide_length + plan_.line_length;
     const size_t word = byte_width(call_.accumulator);
@@ -84,61 +85,64 @@ class Planner {
  private:
   i64 results(const WindowAxis<i64>& axis) const { return forward_ ? axis.outputs : axis.size; }
 
-  // At most, the positions of the source that reach one of the result.
-  i64 reaching(const WindowAxis<i64>& axis) const {
+  // The most positions of the source that contribute to one of the result.
+  i64 footprint_size(const WindowAxis<i64>& axis) const {
     if (forward_) return fit(axis.size, 1, axis.window);
     if (!axis.is_strided()) return ceil_div(axis.outputs, axis.size) + 1;
     return least(ceil_div(axis.window, axis.dilation == 1 ? axis.stride : 1), axis.outputs);
   }
 
-  // How many windows share a row. Sliding needs them on one lattice.
+  // How many windows cover one row. It is 1 where they cannot slide, because their rows do not line
+  // up.
   i64 overlap_down() const {
     if (!h_.is_strided() || (h_.stride > 1 && h_.dilation > 1)) return 1;
     return fit(least(h_.window, h_.size), h_.stride, h_.outputs);
   }
 
-  // Backward, at most, where they are adaptive.
+  // The most adaptive windows that cover a segment of dx.
   i64 windows_on_segment() const { return plan_.segment * w_.outputs / w_.size + 2; }
 
   void choose_slices() {
     const i64 shared = w_.is_strided() ? greatest<i64>(w_.extent() - w_.stride, 0) : 0;
     const i64 pixels =
-        std::clamp<i64>((kSharedWindows + 1) * shared + w_.stride, 1, w_.size + w_.extent());
+        std::clamp<i64>((kSegmentOverlaps + 1) * shared + w_.stride, 1, w_.size + w_.extent());
     const i64 lines = overlap_down() > kFewTaps ? least(overlap_down(), kMostLines) : 1;
-    plan_.slice = slice_within(least(kStepSpan, kBand / lines) / pixels, call_.channels);
+    plan_.slice = slice_within(least(kChunkSpan, kBand / lines) / pixels, call_.channels);
     plan_.slices = ceil_div(call_.channels, plan_.slice);
   }
 
-  // Each step is a pass over the row, so their number must not grow with the window. The lines
-  // then leave the cache, but stay shorter than the source and the result together.
+  // The fewest taps in a chunk. Each chunk is a pass over the row, so their number must not grow
+  // with the window. The lines then leave the cache, but stay shorter than the source and the
+  // result together.
   i64 taps_for_linear_time() const {
-    if (!w_.is_strided() || w_.window / w_.stride <= kMostSteps) return 0;
-    const i64 span = w_.outputs * w_.stride, reach = least(w_.extent(), w_.size + w_.outputs);
-    return least(least(reach / kMostSteps + 1, span), kLongestLine / plan_.slice) / w_.dilation;
+    if (!w_.is_strided() || w_.window / w_.stride <= kMostChunks) return 0;
+    const i64 span = w_.outputs * w_.stride, extent = least(w_.extent(), w_.size + w_.outputs);
+    return least(least(extent / kMostChunks + 1, span), kLongestLine / plan_.slice) / w_.dilation;
   }
 
   void choose_segments() {
     const i64 slice = plan_.slice;
     if (!forward_ && !w_.is_strided()) {
       plan_.segment = evened(w_.size, fit(kLine, slice * ceil_div(w_.outputs, w_.size), w_.size));
-      plan_.taps_per_step = fit(kStepSpan, slice, windows_on_segment());
-      plan_.pitch = plan_.spaced_pitch = round_up(plan_.taps_per_step * slice, kReach);
+      plan_.taps_per_chunk = fit(kChunkSpan, slice, windows_on_segment());
+      plan_.pitch = plan_.spaced_pitch = round_up(plan_.taps_per_chunk * slice, kWidestVector);
       return;
     }
-    plan_.taps_per_step = fit(kStepSpan / slice, w_.dilation, least(w_.window, kLongestChain));
-    plan_.taps_per_step = greatest(plan_.taps_per_step, taps_for_linear_time());
-    const i64 extent = (plan_.taps_per_step - 1) * w_.dilation + 1, pace = forward_ ? w_.stride : 1;
-    const i64 shared = w_.is_strided() ? extent - pace : 0;
-    const i64 columns = greatest(kLine / slice, kSharedWindows * shared);
-    plan_.segment = evened(plan_.width, fit(columns, pace, plan_.width));
-    const i64 pixels = (plan_.segment - 1) * pace + jitter(w_) + extent;
-    plan_.spaced_pitch = round_up(pixels * slice, kReach);
-    plan_.pitch =
-        forward_ ? plan_.spaced_pitch : round_up(ceil_div(pixels, w_.stride) * slice, kReach);
+    plan_.taps_per_chunk = fit(kChunkSpan / slice, w_.dilation, least(w_.window, kLongestSum));
+    plan_.taps_per_chunk = greatest(plan_.taps_per_chunk, taps_for_linear_time());
+    const i64 extent = (plan_.taps_per_chunk - 1) * w_.dilation + 1,
+              stride = forward_ ? w_.stride : 1;
+    const i64 shared = w_.is_strided() ? extent - stride : 0;
+    const i64 columns = greatest(kLine / slice, kSegmentOverlaps * shared);
+    plan_.segment = evened(plan_.width, fit(columns, stride, plan_.width));
+    const i64 pixels = (plan_.segment - 1) * stride + jitter(w_) + extent;
+    plan_.spaced_pitch = round_up(pixels * slice, kWidestVector);
+    plan_.pitch = forward_ ? plan_.spaced_pitch
+                           : round_up(ceil_div(pixels, w_.stride) * slice, kWidestVector);
   }
 
   void choose_bands() {
-    const i64 overlap = overlap_down(), vectors = plan_.pitch / kReach;
+    const i64 overlap = overlap_down(), vectors = plan_.pitch / kWidestVector;
     const i64 widest = greatest(plan_.spaced_pitch, plan_.segment * plan_.slice);
     const i64 most = least(plan_.height, kMostLines);
     plan_.lines = plan_.rows_at_once = fit(3 * kLine / 2, widest, most);
@@ -147,8 +151,8 @@ class Planner {
     plan_.slides_down =
         (overlap - kFewTaps) * vectors > kSlidingRowCost && sliding > 2 * plan_.phases;
     if (plan_.slides_down) plan_.lines = greatest(plan_.lines, sliding);
-    const i64 steps = forward_ || w_.is_strided() ? w_.window : windows_on_segment();
-    if (steps > plan_.taps_per_step) {  // the totals of all lines wait for the last step
+    const i64 taps = forward_ || w_.is_strided() ? w_.window : windows_on_segment();
+    if (taps > plan_.taps_per_chunk) {  // the totals of all lines wait for the last chunk
       plan_.lines = plan_.rows_at_once = fit(kBand, widest, plan_.lines);
     }
     const i64 repeats =
@@ -158,24 +162,24 @@ class Planner {
   }
 
   void choose_along() {
-    const i64 slice = plan_.slice, taps = plan_.taps_per_step, width = plan_.segment * slice;
-    double each_tap = ceil_div(width, kReach) * kTapCost;
-    if (forward_ && is_gathered(w_, slice, kReach)) {
-      each_tap = ceil_div(width, kReach) * kGatherCost;
+    const i64 slice = plan_.slice, taps = plan_.taps_per_chunk, width = plan_.segment * slice;
+    double each_tap = ceil_div(width, kWidestVector) * kTapCost;
+    if (forward_ && is_gathered(w_, slice, kWidestVector)) {
+      each_tap = ceil_div(width, kWidestVector) * kGatherCost;
     } else if (forward_ && w_.stride > 1 && slice > 1) {
-      each_tap = plan_.segment * ceil_div(slice, kReach) * kTapCost;
+      each_tap = plan_.segment * ceil_div(slice, kWidestVector) * kTapCost;
     }
-    const double vectors = plan_.spaced_pitch / kReach;
+    const double vectors = plan_.spaced_pitch / kWidestVector;
     const double sliding = vectors * sliding_cost(taps, w_.dilation * slice) + each_tap;
-    const double folded = plan_.segment * (kFoldCost + kTapCost * taps * slice / kReach);
+    const double tree = plan_.segment * (kTreeCost + kTapCost * taps * slice / kWidestVector);
     double best = taps * each_tap;
-    plan_.along = Along::kDirect;
+    plan_.row_method = RowMethod::kDirect;
     if (w_.is_strided() && sliding < best) {
-      plan_.along = Along::kSliding;
+      plan_.row_method = RowMethod::kSliding;
       best = sliding;
     }
-    if (forward_ && w_.dilation == 1 && slice < kReach && folded < best)
-      plan_.along = Along::kFolded;
+    if (forward_ && w_.dilation == 1 && slice < kWidestVector && tree < best)
+      plan_.row_method = RowMethod::kTree;
   }
 
   i64 blocks() const {
@@ -185,24 +189,26 @@ class Planner {
 
   // Of one block.
   double work() const {
-    const double rows = plan_.slides_down ? kFewTaps : reaching(h_);
-    const double steps = ceil_div(reaching(w_), plan_.taps_per_step);
+    const double rows = plan_.slides_down ? kFewTaps : footprint_size(h_);
+    const double chunks = ceil_div(footprint_size(w_), plan_.taps_per_chunk);
     const double along =
-        plan_.along == Along::kDirect ? least(plan_.taps_per_step, kFewTaps) : kFewTaps;
+        plan_.row_method == RowMethod::kDirect ? least(plan_.taps_per_chunk, kFewTaps) : kFewTaps;
     const double lines = least(plan_.lines, plan_.band),
                  results = plan_.band * plan_.segment * plan_.slice;
-    return lines * steps *
-               (plan_.pitch * rows * reaching(d_) + plan_.segment * plan_.slice * along) / 2 +
+    return lines * chunks *
+               (plan_.pitch * rows * footprint_size(d_) + plan_.segment * plan_.slice * along) / 2 +
            results;
   }
 
-  // Only a sample of few, large blocks is cut further: into lower bands, then along its windows.
+  // If a sample has only a few large blocks, cuts them further: first into bands of fewer rows, and
+  // then into pieces of their windows.
   void choose_pieces() {
     const auto is_coarse = [this] { return blocks() < kSampleTasks && work() > 2 * kPieceWork; };
     while (is_coarse() && plan_.band > 1 && !plan_.slides_down)
       plan_.band = ceil_div(plan_.band, 2LL);
     if (!is_coarse() || plan_.band > 1) return;
-    const i64 taps[] = {reaching(d_), reaching(h_), reaching(w_) / plan_.taps_per_step};
+    const i64 taps[] = {footprint_size(d_), footprint_size(h_),
+                        footprint_size(w_) / plan_.taps_per_chunk};
     plan_.cut_axis = std::max_element(std::begin(taps), std::end(taps)) - taps;
     const i64 piece = greatest(kPieceWork, 64 * plan_.segment * plan_.slice);
     plan_.pieces =

@@ -11,9 +11,9 @@ constexpr i64 kTile = 16384;
 constexpr i64 kLargestTile = 1 << 18;   // it stays in L2
 constexpr i64 kNumberedTile = 1 << 30;  // its positions fit in 32 bits
 constexpr i64 kFewVisits = 8;           // to each window
-constexpr i64 kPiece = 2048;            // dy staged at once
+constexpr i64 kChunk = 2048;            // dy staged at once
 
-// Neighbouring tiles both visit the windows that they share, so keep those a minority.
+// A window that overlaps two tiles is visited by both, so a tile should be several windows wide.
 double wanted_extent(const WindowAxis<i64>& axis) {
   const i64 wanted = greatest(6 * (axis.extent() - axis.stride), 4 * axis.stride);
   return std::clamp<i64>(axis.size, 1, wanted);
@@ -46,17 +46,17 @@ PoolPlan plan_tiles(const PoolCall& call) {
   plan.tile_h = evened(h.size, fit(budget, plan.slice * w.size, h.size));
   plan.tile_d = evened(d.size, fit(budget, plan.slice * w.size * h.size, d.size));
   const bool sliced = plan.slice < call.channels;
-  plan.piece_outputs = fit(kPiece, plan.slice, w.outputs);
+  plan.chunk_outputs = fit(kChunk, plan.slice, w.outputs);
   const i64 line = plan.tile_w * plan.slice, tile = plan.tile_d * plan.tile_h * line;
   const bool sums_in_dx = call.input_type == call.accumulator && !call.reads_x() && !sliced;
   plan.tile_length = sums_in_dx ? 0 : with_slack(tile);
   const bool may_be_sparse = call.op == PoolOp::kMax && !sums_in_dx && !sliced;
   plan.log_length = may_be_sparse ? with_slack(tile / kSparseness) : 0;
   plan.line_length = call.selects() ? 0 : with_slack(line);
-  plan.piece_length = with_slack(plan.piece_outputs * plan.slice);
+  plan.chunk_length = with_slack(plan.chunk_outputs * plan.slice);
 
   const size_t scratch = (1 + call.reads_x()) * plan.tile_length + 3 * plan.log_length +
-                         2 * plan.line_length + 4 * plan.piece_length + kScratchSlack;
+                         2 * plan.line_length + 4 * plan.chunk_length + kScratchSlack;
   const i64 tiles =
       ceil_div(d.size, plan.tile_d) * ceil_div(h.size, plan.tile_h) * ceil_div(w.size, plan.tile_w);
   const double windows = 1.0 * call.windows.outputs() * plan.slice / tiles;

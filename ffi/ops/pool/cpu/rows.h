@@ -1,5 +1,6 @@
-// The only loop of separable pooling that reads the source. It lifts a few rows and merges them
-// into a line. Rows are contiguous in either layout, so it needs only plain vector loads.
+// The only loop of separable pooling that reads the source. One call, a *sweep*, converts a few
+// rows to accumulators and merges them into a line. Lanes hold neighbouring elements of a row,
+// which is contiguous in either layout.
 #pragma once
 
 #include "cpu/read_ahead.h"
@@ -8,42 +9,42 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Positions and steps are in elements of the source, or in words of the line.
+// Positions and strides are in elements of the source, or in words of the line.
 struct Sweep {
   const void* source;
   i64 elements;  // of the whole source
   i64 first, length;
   Taps rows;
-  i64 copies, copy_step, line_step;  // the same again, further on
-  i64 fresh_rows;                    // that no earlier sweep has read
-  double p, weight;                  // an average's rows are multiplied by the weight
+  i64 copies, copy_stride, line_stride;  // repeats of the sweep, further on
+  i64 fresh_rows;                        // that no earlier sweep has read
+  double p, weight;                      // an average's rows are multiplied by the weight
 };
 
 template <typename Line>
 using SweepFunction = void (*)(const Sweep&, Line with, Line into, ReadAhead);
 
 // Where some vectors lie, in the source's first row and in the line.
-struct Places {
+struct Offsets {
   i64 first, gap, at, line_gap;
 };
 
 // Merges kVectors vectors of each row. load(pointer) reads one.
 template <typename T, typename Reducer, int kVectors, typename Line, typename Load>
-BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with, Line into,
+BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Offsets offsets, Line with, Line into,
                                    Load load) {
   using Part = typename Line::Part;
   using Tap = typename Line::Tap;
   const Taps& rows = sweep.rows;
-  const T* from = static_cast<const T*>(sweep.source) + places.first;
+  const T* from = static_cast<const T*>(sweep.source) + offsets.first;
   Vector<Tap> tap = splat<Tap>(rows.first);
   const auto part_at = [&](int v) {
-    return Part{Reducer::lift(load(from + v * places.gap), sweep.p), tap};
+    return Part{Reducer::lift(load(from + v * offsets.gap), sweep.p), tap};
   };
   Part parts[kVectors];
   BARACUDA_UNROLL
   for (int v = 0; v < kVectors; ++v) parts[v] = part_at(v);
   for (i64 row = 1; row < rows.count; ++row) {
-    from += rows.step;
+    from += rows.stride;
     tap += Tap(rows.unit);
     BARACUDA_UNROLL
     for (int v = 0; v < kVectors; ++v) parts[v] = merge_in_order<Reducer>(parts[v], part_at(v));
@@ -52,16 +53,16 @@ BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Places places, Line with,
   for (int v = 0; v < kVectors; ++v) {
     if constexpr (Reducer::kAverages && !kIsInteger<T>)
       parts[v].value *= typename Line::Word(sweep.weight);
-    if (with) parts[v] = merge<Reducer>(with.get(places.at + v * places.line_gap), parts[v]);
-    into.set(places.at + v * places.line_gap, parts[v]);
+    if (with) parts[v] = merge<Reducer>(with.get(offsets.at + v * offsets.line_gap), parts[v]);
+    into.set(offsets.at + v * offsets.line_gap, parts[v]);
   }
 }
 
-// For the end of the source, where a whole vector would reach past it.
+// For the end of the source, where a whole vector would read past it.
 template <typename T, typename Reducer, typename Line>
-__attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Places places, Line with,
+__attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Offsets offsets, Line with,
                                                 Line into) {
-  sweep_vectors<T, Reducer, 1>(sweep, places, with, into, [&](const T* from) {
+  sweep_vectors<T, Reducer, 1>(sweep, offsets, with, into, [&](const T* from) {
     return load_widened<typename Line::Word>(from,
                                              static_cast<const T*>(sweep.source) + sweep.elements);
   });
@@ -76,36 +77,37 @@ __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line int
   constexpr int kMany =
       kSame<Reducer, NormP> || Reducer::kSkipsNan || kIsInteger<T> || sizeof(A) > 4 ? 1 : 4;
   const Sweep sweep = given;  // a vector store may alias the original
-  const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.step - kWidth;
+  const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.stride - kWidth;
   const i64 fresh_bytes = sweep.fresh_rows * sizeof(T), length = sweep.length;
   const auto load = [](const T* from) { return load_widened<A>(from); };
-  const auto places_of = [&](i64 copy, i64 i) -> Places {
-    return {sweep.first + copy * sweep.copy_step + i, kWidth, copy * sweep.line_step + i, kWidth};
+  const auto offsets_of = [&](i64 copy, i64 i) -> Offsets {
+    return {sweep.first + copy * sweep.copy_stride + i, kWidth, copy * sweep.line_stride + i,
+            kWidth};
   };
   i64 copy = 0;
   // Short rows go several at a time.
   for (; kMany > 1 && length < kShortRow && copy + kMany <= sweep.copies &&
-         places_of(copy + kMany - 1, length).first <= readable;
+         offsets_of(copy + kMany - 1, length).first <= readable;
        copy += kMany) {
-    ahead.pass(kMany * length * fresh_bytes);
+    ahead.advance(kMany * length * fresh_bytes);
     for (i64 i = 0; i < length; i += kWidth) {
-      const Places first = places_of(copy, i);
+      const Offsets first = offsets_of(copy, i);
       sweep_vectors<T, Reducer, kMany>(
-          sweep, {first.first, sweep.copy_step, first.at, sweep.line_step}, with, into, load);
+          sweep, {first.first, sweep.copy_stride, first.at, sweep.line_stride}, with, into, load);
     }
   }
   for (; copy < sweep.copies; ++copy) {
-    const i64 safe = least(length, readable - places_of(copy, 0).first);
+    const i64 safe = least(length, readable - offsets_of(copy, 0).first);
     i64 i = 0;
     for (; kMany > 1 && i + kMany * kWidth <= safe; i += kMany * kWidth) {
-      ahead.pass(kMany * kWidth * fresh_bytes);
-      sweep_vectors<T, Reducer, kMany>(sweep, places_of(copy, i), with, into, load);
+      ahead.advance(kMany * kWidth * fresh_bytes);
+      sweep_vectors<T, Reducer, kMany>(sweep, offsets_of(copy, i), with, into, load);
     }
     for (; i < safe; i += kWidth) {
-      ahead.pass(least(length - i, kWidth) * fresh_bytes);
-      sweep_vectors<T, Reducer, 1>(sweep, places_of(copy, i), with, into, load);
+      ahead.advance(least(length - i, kWidth) * fresh_bytes);
+      sweep_vectors<T, Reducer, 1>(sweep, offsets_of(copy, i), with, into, load);
     }
-    for (; i < length; i += kWidth) sweep_last<T, Reducer>(given, places_of(copy, i), with, into);
+    for (; i < length; i += kWidth) sweep_last<T, Reducer>(given, offsets_of(copy, i), with, into);
   }
 }
 

@@ -1,4 +1,8 @@
-// Runs a pooling call, in its own layout or, a group of planes at a time, in the other one.
+// Chooses how to run a pooling call: as a reduction, in its own layout, or transposed to the other
+// layout a group of planes at a time. A task is a block of the result, or a whole group if groups
+// are small.
+#include "ops/pool/cpu/run.h"
+
 #include <algorithm>
 #include <memory>
 
@@ -7,13 +11,11 @@
 #include "ops/pool/cpu/global.h"
 #include "ops/pool/cpu/groups.h"
 #include "ops/pool/cpu/plan.h"
-#include "ops/pool/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
 
 // Sizes are in elements.
-constexpr i64 kWidestVector = 16;
 constexpr i64 kSmallPlane = 4096;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 18;  // of fractional planes
@@ -38,8 +40,8 @@ void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   if (totals) run_tasks(blocks, plan.pieces * plan.piece_bytes / 4, {totals.get(), true});
 }
 
-// A channels-first row has a fixed cost, and its windows fill few lanes if there are few of them.
-// As channels, such planes fill every lane, and sums keep their order.
+// A channels-first row has a fixed cost, and a row of few windows leaves most lanes empty.
+// Transposed into channels, such planes fill every lane, and sums keep their order.
 bool is_better_as_channels(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   const bool rows_are_light = w.size * h.stride * d.stride <= 8 * kWidestVector;
@@ -57,29 +59,29 @@ void run_in_small_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& t
   const double work = 1.0 * size * (call.windows.inputs() + call.windows.outputs());
   parallel_for(threads, groups.count(), work, groups.bytes() + plan.scratch_bytes,
                [&](Range<i64> own, void* scratch) {
-                 char* const room = static_cast<char*>(scratch);
+                 char* const staging = static_cast<char*>(scratch);
                  for (i64 group = own.begin; group < own.end; ++group) {
-                   const PoolCall part = groups.call_on(group, room);
-                   groups.stage(group, room);
+                   const PoolCall part = groups.call_on(group, staging);
+                   groups.stage(group, staging);
                    plan.run(part, {0, part.batch * plan.blocks_per_sample}, {},
-                            room + groups.bytes());
-                   groups.unstage(group, room);
+                            staging + groups.bytes());
+                   groups.unstage(group, staging);
                  }
                });
 }
 
-// All threads share one group.
+// All threads work on one group at a time.
 void run_in_large_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& threads) {
   const PlaneGroups groups(call, size);
-  const std::unique_ptr<char[]> room(new char[groups.bytes()]);
-  const HugePages of_room(room.get(), groups.bytes());
+  const std::unique_ptr<char[]> staging(new char[groups.bytes()]);
+  const HugePages of_staging(staging.get(), groups.bytes());
   const i64 parts = ceil_div(call.windows.inputs(), kSmallPlane);
   for (i64 group = 0; group < groups.count(); ++group) {
     parallel_for(threads, parts, size * kSmallPlane, 0,
-                 [&](Range<i64> own, void*) { groups.stage(group, room.get(), own, parts); });
-    run_in_place(groups.call_on(group, room.get()), threads);
+                 [&](Range<i64> own, void*) { groups.stage(group, staging.get(), own, parts); });
+    run_in_place(groups.call_on(group, staging.get()), threads);
     parallel_for(threads, parts, size * kSmallPlane, 0,
-                 [&](Range<i64> own, void*) { groups.unstage(group, room.get(), own, parts); });
+                 [&](Range<i64> own, void*) { groups.unstage(group, staging.get(), own, parts); });
   }
 }
 

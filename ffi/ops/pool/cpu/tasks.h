@@ -16,15 +16,15 @@ BARACUDA_INLINE constexpr i64 with_slack(i64 elements) {
 
 inline constexpr i64 kMostLines = 128;
 
-// Sliding merges taps in groups until few are left, or they lie this many words apart.
-inline constexpr i64 kFewTaps = 5, kScannedStep = 2 * kReach;
-inline constexpr i64 kLongestChain = 4096;  // of additions, which bounds their rounding error
-BARACUDA_INLINE constexpr i64 group_size(i64 step) { return 2 * step < kScannedStep ? 4 : 2; }
+// Sliding merges taps in groups until kFewTaps are left, or they lie kScannedStride words apart.
+inline constexpr i64 kFewTaps = 5, kScannedStride = 2 * kWidestVector;
+inline constexpr i64 kLongestSum = 4096;  // in terms; it bounds the rounding error
+BARACUDA_INLINE constexpr i64 group_size(i64 stride) { return 2 * stride < kScannedStride ? 4 : 2; }
 
-inline constexpr i64 kFoldedPixels = 16;
+inline constexpr i64 kTreePixels = 16;
 
-// How windows are merged along w: tap by tap, at every word and then picked out, or one by one.
-enum class Along { kDirect, kSliding, kFolded };
+// How windows are merged along w: tap by tap, by sliding (slide.h), or each by a tree of its own.
+enum class RowMethod { kDirect, kSliding, kTree };
 
 // Whether neighbouring windows must be collected lane by lane, to fill a vector.
 BARACUDA_INLINE bool is_gathered(const WindowAxis<i64>& w, i64 channels, i64 lanes) {
@@ -46,7 +46,8 @@ struct Block {
   }
 };
 
-// Takes the lowest digit off a task's number, and returns that part of an axis.
+// A task's number has one digit for each axis. Removes the lowest digit, and returns the part of
+// the axis that it names.
 BARACUDA_INLINE Range<i64> take_part(i64& task, i64 size, i64 extent) {
   if (extent >= size) return {0, size};
   const i64 parts = ceil_div(size, extent), begin = task % parts * extent;
@@ -64,12 +65,12 @@ struct LinePlan {
   i64 rows_at_once;  // along w
   i64 pitch, spaced_pitch;
   bool reads_ahead, slides_down;
-  i64 phases;  // interleaved sets of rows, which slide apart
-  Along along;
-  i64 taps_per_step;  // along w; a wider window takes several steps
+  i64 phases;  // interleaved sets of rows, each of which slides on its own
+  RowMethod row_method;
+  i64 taps_per_chunk;  // along w; a wider window takes several chunks
   i64 pieces = 1;
   int cut_axis = 0;
-  i64 band_length, line_length, slide_length, fold_length, segment_length, total_length;
+  i64 band_length, line_length, slide_length, tree_length, segment_length, total_length;
 
   BARACUDA_INLINE Block block_at(i64 task) const {
     Block block;
@@ -98,7 +99,7 @@ struct LinePlan {
   }
 };
 
-// Where the totals of pieces meet. Once they are done, a task merges those of one block.
+// The totals of the pieces of huge windows. Once they are done, a task merges those of one block.
 struct Pieces {
   void* totals = nullptr;
   bool are_done = false;
@@ -111,10 +112,10 @@ inline constexpr i64 kSparseness = 16;
 // part of a row, of a slice of the channels.
 struct TilePlan {
   i64 tile_d, tile_h, tile_w, slice;
-  i64 piece_outputs;  // windows along w whose dy is in scratch at once
+  i64 chunk_outputs;  // windows along w whose dy is in scratch at once
   i64 tile_length;    // 0: the sums are kept in dx itself
   i64 log_length;     // of the winners of a sparse tile
-  i64 line_length, piece_length;
+  i64 line_length, chunk_length;
 };
 
 }  // namespace baracuda::cpu

@@ -1,3 +1,5 @@
+// Decodes the saved offsets or indices of a selection into positions in a tile of dx. Lanes hold
+// neighbouring elements of y.
 #pragma once
 
 #include "cpu/simd/conversions.h"
@@ -52,7 +54,8 @@ class Winners {
   }
 
  private:
-  // Lays out where each window starts, less the returned position. Strided runs share one table.
+  // Tabulates where each window starts, relative to the returned position. One table serves all
+  // runs of strided windows.
   u32 locate(Range<i64> columns) {
     const WindowAxis<i64>& w = windows_.w;
     const Range<i64> wanted = w.is_strided() ? Range<i64>{0, columns.size()} : columns;

@@ -1,30 +1,31 @@
-// Runs the tasks of a forward reduction, which reduce_strips.h describes.
+// Runs a forward reduction. A task owns a group of outputs or a piece of one, and each lane keeps
+// one total; forward_plan.h describes the layouts. A second round of tasks merges the pieces.
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
+#include "ops/reduce/cpu/forward_plan.h"
 #include "ops/reduce/cpu/run.h"
-#include "ops/reduce/cpu/strips.h"
 
 namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kTransposedWords = 512;
 
-class Forward : Strips {
+class Forward : ForwardPlan {
  public:
   Forward(const ReduceCall& call, Maxima maxima, bool reads_ahead)
-      : Strips(call), maxima_(maxima), reads_ahead_(reads_ahead) {}
+      : ForwardPlan(call), maxima_(maxima), reads_ahead_(reads_ahead) {}
 
   void run(xla::ffi::ThreadPool& threads) const {
     const double work = 1.0 * width_ * axes_.reduced() / pieces_;
-    const i64 partial_bytes = facts_.total_words * room_for(width_);
+    const i64 partial_bytes = facts_.total_words * padded_bytes(width_);
     const std::unique_ptr<char[]> partials(
         pieces_ > 1 ? new char[groups() * pieces_ * partial_bytes]() : nullptr);
     const auto partial = [&](i64 task) {
-      return Table{&partials[task * partial_bytes], room_for(width_)};
+      return Table{&partials[task * partial_bytes], padded_bytes(width_)};
     };
     for_each(threads, groups() * pieces_, work, [&](i64 task, const Scratch& scratch) {
       const Group group = group_at(task / pieces_);
@@ -32,7 +33,7 @@ class Forward : Strips {
       const Range<i64> blocks{begin, least(begin + piece_blocks_, blocks_)};
       ReadAhead ahead = reads_ahead_ ? read_ahead(task, group, blocks) : ReadAhead();
       reduce(group, blocks, scratch.totals, scratch, ahead);
-      merge_folds(group, scratch);
+      merge_lanes(group, scratch);
       if (pieces_ == 1) return write(group, scratch.totals, scratch);
       for (int i = 0; i < facts_.total_words; ++i) {
         std::memcpy(partial(task)[i], scratch.totals[i], group.outputs * word_);
@@ -44,7 +45,7 @@ class Forward : Strips {
       const i64 first = number * pieces_;
       for (i64 gap = 1; gap < pieces_; gap *= 2) {
         for (i64 task = first; task + gap < first + pieces_; task += 2 * gap) {
-          steps_.merge(partial(task), group.outputs, partial(task + gap));
+          loops_.merge(partial(task), group.outputs, partial(task + gap));
         }
       }
       write(group, partial(first), scratch);
@@ -56,28 +57,29 @@ class Forward : Strips {
     Table totals;  // one for each level of the tree
     Table outcome;
     char *lane_positions, *staging, *transposed;
-    bool is_careful = false;  // in the second pass over a leaf of the tree
+    bool is_slow_path = false;  // while a leaf of the tree is read a second time
   };
 
   template <typename Body>
   void for_each(xla::ffi::ThreadPool& threads, i64 tasks, double work, Body body) const {
-    int levels = steps_.careful.clear ? 2 : 1;
+    int levels = loops_.slow.clear ? 2 : 1;
     for (i64 blocks = piece_blocks_; blocks > leaf_blocks_; blocks -= blocks / 2) ++levels;
     const i64 outcome = levels * facts_.total_words;
     const i64 positions = outcome + facts_.results + facts_.stats;
-    const i64 staged = room_for(least(kStagedWords, elements_));
-    const i64 turned =
-        transposes_ ? round_up(height_, kReach) * room_for(kTransposedWords / height_) : pitch_;
-    const i64 bytes = (positions + 1) * pitch_ + staged + turned;
+    const i64 staged = padded_bytes(least(kStagedWords, elements_));
+    const i64 transposed =
+        transposes_ ? round_up(height_, kWidestVector) * padded_bytes(kTransposedWords / height_)
+                    : pitch_;
+    const i64 bytes = (positions + 1) * pitch_ + staged + transposed;
     parallel_for(threads, tasks, work, bytes, [&](Range<i64> own, void* memory) {
       const Table rows{static_cast<char*>(memory), pitch_};
       const Scratch scratch{rows, rows.from_row(outcome), rows[positions], rows[positions + 1],
                             rows[positions + 1] + staged};
       with_bits(word_, [&](auto bits) {
         auto* const of_lanes = reinterpret_cast<decltype(bits)*>(scratch.lane_positions);
-        const i64 outputs = groups_rows_ ? 1 : width_;  // in a line of a strip
-        for (i64 fold = 1; fold < fold_; ++fold)
-          std::fill_n(of_lanes + fold * outputs, outputs, fold);
+        const i64 outputs = groups_rows_ ? 1 : width_;  // in a line of a matrix
+        for (i64 lane = 1; lane < lanes_per_output_; ++lane)
+          std::fill_n(of_lanes + lane * outputs, outputs, lane);
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
@@ -85,130 +87,136 @@ class Forward : Strips {
 
   void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
               ReadAhead& ahead) const {
-    const i64 lanes = group.outputs * fold_;
+    const i64 lanes = group.outputs * lanes_per_output_;
     const Table others = totals.from_row(facts_.total_words);
     if (blocks.size() <= leaf_blocks_) {
       absorb_leaf(group, blocks, totals, scratch, ahead);
-      if (!steps_.careful.clear || !steps_.careful.convert_quick(totals, lanes)) return;
-      Scratch careful = scratch;
-      careful.is_careful = true;
+      if (!loops_.slow.clear || !loops_.slow.convert_fast(totals, lanes)) return;
+      Scratch slow = scratch;
+      slow.is_slow_path = true;
       ReadAhead none;
-      absorb_leaf(group, blocks, others, careful, none);
-      return steps_.careful.take(totals, lanes, others);
+      absorb_leaf(group, blocks, others, slow, none);
+      return loops_.slow.take(totals, lanes, others);
     }
     const i64 middle = blocks.begin + blocks.size() / 2;
     reduce(group, {blocks.begin, middle}, totals, scratch, ahead);
     reduce(group, {middle, blocks.end}, others, scratch, ahead);
-    steps_.merge(totals, lanes, others);
+    loops_.merge(totals, lanes, others);
   }
 
   void absorb_leaf(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
-    (scratch.is_careful ? steps_.careful.clear : steps_.clear)(totals, group.outputs * fold_);
+    (scratch.is_slow_path ? loops_.slow.clear : loops_.clear)(totals,
+                                                              group.outputs * lanes_per_output_);
     for (i64 block = blocks.begin; block < blocks.end; ++block) {
       absorb_block(group, block, totals, scratch, ahead);
     }
   }
 
-  decltype(ElementSteps::absorb) absorb_words(const Scratch& scratch) const {
-    return scratch.is_careful ? steps_.careful.absorb_words : steps_.of_words.absorb;
+  decltype(ElementLoops::absorb) absorb_words(const Scratch& scratch) const {
+    return scratch.is_slow_path ? loops_.slow.absorb_words : loops_.of_words.absorb;
   }
 
   Table from_lane(Table totals, i64 lane) const { return {totals.words + lane * word_, pitch_}; }
 
   // Leaves the total of output i in lane i.
-  void merge_folds(const Group& group, const Scratch& scratch) const {
+  void merge_lanes(const Group& group, const Scratch& scratch) const {
     const i64 outputs = groups_rows_ ? width_ : group.outputs;
     for (int i = 0; groups_rows_ && i < facts_.total_words; ++i) {
       ReadAhead none;
-      steps_.of_words.transpose({scratch.totals[i], fold_ * word_}, width_, fold_,
-                                {scratch.transposed, width_ * word_}, none);
-      std::memcpy(scratch.totals[i], scratch.transposed, width_ * fold_ * word_);
+      loops_.of_words.transpose({scratch.totals[i], lanes_per_output_ * word_}, width_,
+                                lanes_per_output_, {scratch.transposed, width_ * word_}, none);
+      std::memcpy(scratch.totals[i], scratch.transposed, width_ * lanes_per_output_ * word_);
     }
-    for (i64 half = fold_ / 2 * outputs; half >= outputs; half /= 2) {
-      steps_.merge(scratch.totals, half, from_lane(scratch.totals, half));
+    for (i64 half = lanes_per_output_ / 2 * outputs; half >= outputs; half /= 2) {
+      loops_.merge(scratch.totals, half, from_lane(scratch.totals, half));
     }
   }
 
   void absorb_block(const Group& group, i64 block, Table totals, const Scratch& scratch,
                     ReadAhead& ahead) const {
-    const i64 strip = strip_of(group, block);
-    if (transposes_) return absorb_runs(strip, group.outputs, totals, scratch, ahead);
-    const i64 begin = block % strip_blocks_ * block_lines_;
+    const i64 matrix = matrix_of(group, block);
+    if (transposes_) return absorb_runs(matrix, group.outputs, totals, scratch, ahead);
+    const i64 begin = block % matrix_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
     if (reads_ahead_ && begin == 0 && axes_.inner * element_bytes_ > kLongSpan)
-      ahead = ReadAhead(x_at(strip));
+      ahead = ReadAhead(x_at(matrix));
     const i64 rows = groups_rows_ ? group.outputs : 1,
-              lanes = groups_rows_ ? fold_ : group.outputs * fold_;
+              lanes = groups_rows_ ? lanes_per_output_ : group.outputs * lanes_per_output_;
     for (i64 row = 0; row < rows; ++row) {
-      const i64 first = strip + row * axes_.inner;
-      const Table own = from_lane(totals, row * fold_);
+      const i64 first = matrix + row * axes_.inner;
+      const Table own = from_lane(totals, row * lanes_per_output_);
       absorb_lines(first, {begin, end}, lanes, own, scratch, ahead);
       if (end == height_ && tail_ > 0)
         absorb_lines(first, {end, end + 1}, tail_, own, scratch, ahead);
     }
   }
 
-  // Whether steps can read x in place, up to that element.
-  bool reads_in_place(i64 end) const { return steps_.of_x.absorb && end + kReach <= elements_; }
+  // Whether the loops can read x in place, up to that element.
+  bool reads_in_place(i64 end) const {
+    return loops_.of_x.absorb && end + kWidestVector <= elements_;
+  }
 
-  // A few at a time, so that they stay in the L1 cache.
-  void absorb_runs(i64 strip, i64 runs, Table totals, const Scratch& scratch,
+  // Transposes and absorbs a few runs at a time, so that they stay in the L1 cache.
+  void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
-    const i64 step = round_up(kTransposedWords / height_, kReach);
-    const Table lines{scratch.transposed, step * word_};
+    const i64 at_once = round_up(kTransposedWords / height_, kWidestVector);
+    const Table lines{scratch.transposed, at_once * word_};
     ReadAhead none;
-    for (i64 run = 0; run < runs; run += step) {
-      const i64 count = least(step, runs - run), first = strip + run * height_;
+    for (i64 run = 0; run < runs; run += at_once) {
+      const i64 count = least(at_once, runs - run), first = matrix + run * height_;
       if (reads_in_place(first + count * height_)) {
-        steps_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines,
+        loops_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines,
                               ahead);
       } else {
-        ahead.pass(count * height_ * element_bytes_);
-        steps_.widen_x(x_at(first), count * height_, scratch.staging);
-        steps_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
+        ahead.advance(count * height_ * element_bytes_);
+        loops_.widen_x(x_at(first), count * height_, scratch.staging);
+        loops_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
       }
       absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
                             {0, 1, scratch.lane_positions}, none);
     }
   }
 
-  void absorb_lines(i64 strip, Range<i64> lines, i64 lanes, Table totals, const Scratch& scratch,
+  void absorb_lines(i64 matrix, Range<i64> lines, i64 lanes, Table totals, const Scratch& scratch,
                     ReadAhead& ahead) const {
-    if (!scratch.is_careful && reads_in_place(strip + (lines.end - 1) * stride_ + lanes)) {
-      const Table from{x_at(strip + lines.begin * stride_), stride_ * element_bytes_};
-      return steps_.of_x.absorb(totals, lanes, from, lines.size(),
-                                {lines.begin * fold_, fold_, scratch.lane_positions}, ahead);
+    if (!scratch.is_slow_path && reads_in_place(matrix + (lines.end - 1) * stride_ + lanes)) {
+      const Table from{x_at(matrix + lines.begin * stride_), stride_ * element_bytes_};
+      return loops_.of_x.absorb(
+          totals, lanes, from, lines.size(),
+          {lines.begin * lanes_per_output_, lanes_per_output_, scratch.lane_positions}, ahead);
     }
-    // Whole bunches, so that staging changes no bit.
-    const i64 step = kMostLanes / least(lanes, kMostLanes) * kBunchLines;
+    // A multiple of kUnrolledLines, so that staging changes no bit.
+    const i64 at_once = kStagedLanes / least(lanes, kStagedLanes) * kUnrolledLines;
     ReadAhead none;
-    for (i64 line = lines.begin; line < lines.end; line += step) {
-      for (i64 lane = 0; lane < lanes; lane += kMostLanes) {
-        const i64 count = least(step, lines.end - line), width = least(kMostLanes, lanes - lane);
-        const i64 first = strip + line * stride_ + lane;
+    for (i64 line = lines.begin; line < lines.end; line += at_once) {
+      for (i64 lane = 0; lane < lanes; lane += kStagedLanes) {
+        const i64 count = least(at_once, lines.end - line),
+                  width = least(kStagedLanes, lanes - lane);
+        const i64 first = matrix + line * stride_ + lane;
         const Table words{scratch.staging, width * word_};
-        ahead.pass(count * width * element_bytes_);
+        ahead.advance(count * width * element_bytes_);
         if (width == stride_) {
-          steps_.widen_x(x_at(first), count * width, words[0]);
+          loops_.widen_x(x_at(first), count * width, words[0]);
         } else {
           for (i64 i = 0; i < count; ++i)
-            steps_.widen_x(x_at(first + i * stride_), width, words[i]);
+            loops_.widen_x(x_at(first + i * stride_), width, words[i]);
         }
         absorb_words(scratch)(from_lane(totals, lane), width, words, count,
-                              {line * fold_, fold_, scratch.lane_positions}, none);
+                              {line * lanes_per_output_, lanes_per_output_, scratch.lane_positions},
+                              none);
       }
     }
   }
 
   void write(const Group& group, Table totals, const Scratch& scratch) const {
-    steps_.finish(totals, group.outputs, call_.counts(), scratch.outcome);
+    loops_.finish(totals, group.outputs, call_.counts(), scratch.outcome);
     for (int i = 0; i < facts_.results; ++i) {
-      steps_.narrow(call_.output_type, scratch.outcome[i], group.outputs,
+      loops_.narrow(call_.output_type, scratch.outcome[i], group.outputs,
                     at(call_.y[i], call_.output_type, group.first_output));
     }
     if (maxima_.array) {  // they are the first field of a winner's total
-      steps_.narrow(maxima_.type, totals[0], group.outputs,
+      loops_.narrow(maxima_.type, totals[0], group.outputs,
                     at(maxima_.array, maxima_.type, group.first_output));
     }
     if (!call_.has_stats) return;

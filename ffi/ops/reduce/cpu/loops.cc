@@ -1,4 +1,5 @@
-// Instantiates the steps of reductions for the instruction set BARACUDA_INSTRUCTION_SET.
+// Instantiates the loops of reductions for the instruction set BARACUDA_INSTRUCTION_SET. Lanes hold
+// neighbouring totals, or neighbouring elements of dx.
 #include "ops/reduce/cpu/totals.h"
 #include "ops/reduce/cpu/words.h"
 
@@ -15,7 +16,7 @@ void finish(Table totals, i64 lanes, Counts counts, Table outcome) {
 }
 
 template <typename A, typename Reducer>
-void share(Table given, i64 lanes, Counts counts) {
+void to_coefficients(Table given, i64 lanes, Counts counts) {
   using V = Vector<A>;
   for (i64 at = 0; at < lanes * i64(sizeof(A)); at += sizeof(V)) {
     const auto own = load_fields<typename Reducer::template Outcome<V>, V>(given, at);
@@ -24,16 +25,17 @@ void share(Table given, i64 lanes, Counts counts) {
 }
 
 template <typename A, typename T, typename Reducer>
-__attribute__((flatten)) void differentiate(Table shares, bool are_uniform, i64 count,
+__attribute__((flatten)) void differentiate(Table coefficients, bool are_uniform, i64 count,
                                             const void* x, void* dx, ReadAhead& given_ahead) {
   using V = Vector<A>;
   ReadAhead ahead = given_ahead;
-  const i64 step = are_uniform ? 0 : sizeof(A);
+  const i64 stride = are_uniform ? 0 : sizeof(A);
   write_elements(static_cast<T*>(dx), count, [&](i64 i) {
-    ahead.pass(kLanes<A> * sizeof(T));
-    const auto share = load_fields<typename Reducer::template Outcome<V>, V>(shares, i * step);
+    ahead.advance(kLanes<A> * sizeof(T));
+    const auto own =
+        load_fields<typename Reducer::template Outcome<V>, V>(coefficients, i * stride);
     const V element = Reducer::kStats > 0 ? load_widened<A>(static_cast<const T*>(x) + i) : V{};
-    return narrowed<T>(Reducer::template gradient<V>(share, element));
+    return narrowed<T>(Reducer::template gradient<V>(own, element));
   });
   given_ahead = ahead;
 }
@@ -51,70 +53,69 @@ constexpr bool is_used() {
 }
 
 template <typename A, typename T, typename Reducer>
-ElementSteps element_steps() {
+ElementLoops element_loops() {
   using Bits = If<sizeof(A) == 4, u32, u64>;
-  ElementSteps steps{};
-  steps.transpose = transpose<Bits, If<kIsHalf<T>, T, Bits>>;
-  steps.absorb =
-      TotalSteps<A, FastOf<typename Reducer::template Total<Vector<A>>>>::template absorb<T>;
-  if constexpr (kIsDifferentiable<Reducer>) steps.differentiate = differentiate<A, T, Reducer>;
-  return steps;
+  ElementLoops loops{};
+  loops.transpose = transpose<Bits, If<kIsHalf<T>, T, Bits>>;
+  loops.absorb =
+      TotalLoops<A, FastOf<typename Reducer::template Total<Vector<A>>>>::template absorb<T>;
+  if constexpr (kIsDifferentiable<Reducer>) loops.differentiate = differentiate<A, T, Reducer>;
+  return loops;
 }
 
 template <typename A, typename Reducer>
-ElementSteps steps_of_x(const ReduceCall& call) {
+ElementLoops loops_of_x(const ReduceCall& call) {
   if constexpr (kSame<A, float>) {
-    if (call.input_type == ElementType::kBF16) return element_steps<A, BFloat16, Reducer>();
-    if (call.input_type == ElementType::kF16) return element_steps<A, Float16, Reducer>();
+    if (call.input_type == ElementType::kBF16) return element_loops<A, BFloat16, Reducer>();
+    if (call.input_type == ElementType::kF16) return element_loops<A, Float16, Reducer>();
   }
   const bool are_words = call.input_type == call.accumulator && !call.tests_nonzero;
-  return are_words ? element_steps<A, A, Reducer>() : ElementSteps{};
+  return are_words ? element_loops<A, A, Reducer>() : ElementLoops{};
 }
 
 template <typename A>
-ReduceSteps steps_in(const ReduceCall& call) {
+ReduceLoops loops_in(const ReduceCall& call) {
   using Float = If<sizeof(A) == 4, float, double>;
-  ReduceSteps steps{};
-  steps.widen_x = widening_of<A>(call.input_type, call.tests_nonzero);
-  steps.widen_dy = widening_of<A>(call.output_type, false);
-  steps.narrow = narrow<Float>;
-  steps.repeat = repeat<Float>;
+  ReduceLoops loops{};
+  loops.widen_x = widening_of<A>(call.input_type, call.tests_nonzero);
+  loops.widen_dy = widening_of<A>(call.output_type, false);
+  loops.narrow = narrow<Float>;
+  loops.repeat = repeat<Float>;
   with_axis_reducer(call, [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
     if constexpr (is_used<A, Reducer>()) {
       using Total = typename Reducer::template Total<Vector<A>>;
-      using Own = TotalSteps<A, Total>;
-      steps.clear = TotalSteps<A, FastOf<Total>>::clear;
+      using Own = TotalLoops<A, Total>;
+      loops.clear = TotalLoops<A, FastOf<Total>>::clear;
       if constexpr (kHasFast<Total>) {
-        steps.careful = {Own::convert_quick, Own::clear, Own::template absorb<A>,
-                         Own::take_careful};
+        loops.slow = {Own::convert_fast, Own::clear, Own::template absorb<A>, Own::take_slow};
       }
-      steps.of_words = element_steps<A, A, Reducer>();
-      steps.of_x = steps_of_x<A, Reducer>(call);
-      steps.merge = Own::merge;
-      steps.finish = finish<A, Reducer>;
-      if constexpr (kIsDifferentiable<Reducer>) steps.share = share<A, Reducer>;
+      loops.of_words = element_loops<A, A, Reducer>();
+      loops.of_x = loops_of_x<A, Reducer>(call);
+      loops.merge = Own::merge;
+      loops.finish = finish<A, Reducer>;
+      if constexpr (kIsDifferentiable<Reducer>) loops.to_coefficients = to_coefficients<A, Reducer>;
     }
   });
-  return steps;
+  return loops;
 }
 
 }  // namespace
 
-ReduceSteps reduce_steps(const ReduceCall& call) {
+ReduceLoops reduce_loops(const ReduceCall& call) {
   switch (call.accumulator) {
     case ElementType::kF32:
-      return steps_in<float>(call);
+      return loops_in<float>(call);
     case ElementType::kF64:
-      return steps_in<double>(call);
+      return loops_in<double>(call);
     case ElementType::kI32:
-      return steps_in<i32>(call);
+      return loops_in<i32>(call);
     case ElementType::kI64:
-      return steps_in<i64>(call);
+      return loops_in<i64>(call);
     case ElementType::kU32:
-      return steps_in<u32>(call);
+      return loops_in<u32>(call);
     default:
-      return steps_in<u64>(call);
+      return loops_in<u64>(call);
   }
 }
 

@@ -9,39 +9,40 @@
 
 namespace baracuda::cpu {
 
-inline constexpr int kBunchLines = 8;
+inline constexpr int kUnrolledLines = 8;
 
-// Lane l of line i has the position first + i * step + of_lanes[l].
+// Lane l of line i has the position first + i * stride + of_lanes[l].
 struct Positions {
-  i64 first, step;
+  i64 first, stride;
   const char* of_lanes;
 };
 
 // The loops that read, or write, an array of one type.
-struct ElementSteps {
+struct ElementLoops {
   // Row r of `from` becomes lane r of the words in `to`.
   void (*transpose)(Table from, i64 rows, i64 length, Table to, ReadAhead&);
-  // A call of fewer than kBunchLines lines leaves the totals past `lanes` as they are.
+  // A call of fewer than kUnrolledLines lines leaves the totals past `lanes` as they are.
   void (*absorb)(Table totals, i64 lanes, Table lines, i64 count, Positions, ReadAhead&);
-  // Writes exactly `count` elements, and reads as many, but at least kReach. Uniform shares are one
-  // vector that serves all elements.
-  void (*differentiate)(Table shares, bool are_uniform, i64 count, const void* x, void* dx,
+  // Writes exactly `count` elements. It reads as many, but at least kWidestVector. Uniform
+  // coefficients are one vector that serves all elements.
+  void (*differentiate)(Table coefficients, bool are_uniform, i64 count, const void* x, void* dx,
                         ReadAhead&);
 };
 
-// For a total that has a quick one; else null. `clear` and the ElementSteps then make quick totals.
-struct CarefulSteps {
-  // In place. Returns whether any lane needs care.
-  bool (*convert_quick)(Table totals, i64 lanes);
+// The slow path of a total that also has a fast one; else null. `clear` and the ElementLoops then
+// take the fast path.
+struct SlowPathLoops {
+  // Converts fast totals to full ones, in place. Returns whether any lane needs the slow path.
+  bool (*convert_fast)(Table totals, i64 lanes);
   void (*clear)(Table totals, i64 lanes);
-  decltype(ElementSteps::absorb) absorb_words;
-  // For the lanes that need care.
-  void (*take)(Table totals, i64 lanes, Table careful);
+  decltype(ElementLoops::absorb) absorb_words;
+  // Takes the totals of those lanes from `slow`.
+  void (*take)(Table totals, i64 lanes, Table slow);
 };
 
-struct ReduceSteps {
-  CarefulSteps careful;
-  ElementSteps of_words, of_x;  // the second is null for a type that must be widened first
+struct ReduceLoops {
+  SlowPathLoops slow;
+  ElementLoops of_words, of_x;  // the second is null for a type that must be widened first
 
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen_x)(const void* from, i64 count, void* to);
@@ -53,10 +54,10 @@ struct ReduceSteps {
   void (*clear)(Table totals, i64 lanes);
   void (*merge)(Table totals, i64 lanes, Table others);
   void (*finish)(Table totals, i64 lanes, Counts, Table outcome);
-  // Turns cotangents and stats into shares, in place.
-  void (*share)(Table given, i64 lanes, Counts);
+  // Converts cotangents and stats to coefficients, in place.
+  void (*to_coefficients)(Table given, i64 lanes, Counts);
 };
 
-BARACUDA_DECLARE_FOR_EACH_WIDTH(ReduceSteps reduce_steps(const ReduceCall& call))
+BARACUDA_DECLARE_FOR_EACH_WIDTH(ReduceLoops reduce_loops(const ReduceCall& call))
 
 }  // namespace baracuda::cpu

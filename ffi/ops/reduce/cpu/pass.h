@@ -1,4 +1,4 @@
-// What the two passes of a reduction share on a CPU.
+// What a reduction's forward and backward passes have in common on a CPU.
 #pragma once
 
 #include "ops/reduce/cpu/loops.h"
@@ -11,14 +11,16 @@ class ReducePass {
   explicit ReducePass(const ReduceCall& call)
       : call_(call),
         axes_(call.axes),
-        steps_(BARACUDA_FOR_THIS_CPU(reduce_steps)(call)),
+        loops_(BARACUDA_FOR_THIS_CPU(reduce_loops)(call)),
         facts_(reducer_facts(call)),
         word_(byte_width(call.accumulator)),
         element_bytes_(byte_width(call.input_type)),
         elements_(call.input_elements()) {}
 
-  // Bytes for an array of words, with room for a step's reach. They keep vectors aligned.
-  i64 room_for(i64 words) const { return (round_up(words, kReach) + kReach) * word_; }
+  // Bytes for an array of words, and for a loop's overrun. They keep vectors aligned.
+  i64 padded_bytes(i64 words) const {
+    return (round_up(words, kWidestVector) + kWidestVector) * word_;
+  }
 
   char* x_at(i64 element) const { return at(call_.x, call_.input_type, element); }
   static char* at(const void* array, ElementType type, i64 element) {
@@ -27,7 +29,7 @@ class ReducePass {
 
   const ReduceCall& call_;
   const CollapsedAxes<>& axes_;
-  const ReduceSteps steps_;
+  const ReduceLoops loops_;
   const ReducerFacts facts_;
   const i64 word_, element_bytes_, elements_;
 };

@@ -35,7 +35,7 @@ void widen(const void* from, i64 count, void* to) {
 
 template <typename A>
 auto widening_of(ElementType type, bool tests_nonzero) {
-  decltype(ReduceSteps::widen_x) chosen = nullptr;
+  decltype(ReduceLoops::widen_x) chosen = nullptr;
   with_any_element(type, [&](auto element) {
     using T = decltype(element);
     if constexpr (kIsInteger<T> || !kIsInteger<A>) chosen = widen<A, T, false>;
@@ -58,8 +58,8 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   });
 }
 
-// Turns one part's worth of columns, of as many rows as a vector has lanes. A word holds two
-// halves.
+// Transposes 128 bits of columns, from as many rows as a vector has lanes. Halves are moved two to
+// a word, and widened afterwards.
 template <typename A, typename T, typename RowAt>
 BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
   constexpr int kSide = kPartBytes / sizeof(A);
@@ -68,7 +68,7 @@ BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
   for (int i = 0; i < kSide; ++i) {
     block[i] = Vector<A>(load_parts([=](int part) { return row_at(part, i); }));
   }
-  turn(block);
+  transpose_parts(block);
   BARACUDA_UNROLL
   for (int i = 0; i < kSide; ++i) {
     if constexpr (kSame<T, BFloat16>) {
@@ -92,7 +92,8 @@ __attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table 
     for (i64 column = 0; column < length; column += kColumns) {
       const Table source{opaque(from[row] + column * sizeof(T)), from.pitch};
       const Table target{opaque(to[column] + row * sizeof(A)), to.pitch};
-      ahead.pass(least<i64>(left, kLanes<A>) * least<i64>(length - column, kColumns) * sizeof(T));
+      ahead.advance(least<i64>(left, kLanes<A>) * least<i64>(length - column, kColumns) *
+                    sizeof(T));
       if (left >= kLanes<A>) {
         transpose_block<A, T>(
             [=](int part, int i) { return opaque(source[part * kSide]) + i * from.pitch; }, target);

@@ -1,13 +1,14 @@
-// Unpooling. A task owns a range of one sample's planes, and visits the runs of indices that may
-// point into it. Forward, writing in order lets the last duplicate win. Backward, reading in
-// reverse finds it first. How the planes are cut changes no result, so it may follow the number of
-// threads.
+// Unpooling, in scalar code. A task owns one part of a sample's planes, and visits the runs of
+// indices that may point into it. Of duplicate indices the last wins: the forward pass writes in
+// order, and the backward pass reads in reverse and marks what it has claimed. How the planes are
+// cut changes no result, so it may depend on the number of threads.
+#include "ops/unpool/cpu/run.h"
+
 #include <cstring>
 #include <vector>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
-#include "ops/unpool/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -51,7 +52,7 @@ class Unpool {
  private:
   struct Span {
     Range<i64> places;  // that a run may point into
-    bool has_strays;    // indices out of range, which belong to the first part
+    bool has_invalid;   // indices out of range, which belong to the first part
   };
 
   const Index* indices_of(i64 sample) const {
@@ -64,20 +65,20 @@ class Unpool {
     const Index* const indices = indices_of(sample);
     const auto [begin, end] = values_of(run);
     i64 low = call_.positions, high = -1;
-    bool has_strays = false;
+    bool has_invalid = false;
     for (i64 i = begin; i < end; ++i) {
-      const bool is_stray = u64(indices[i]) >= u64(call_.positions);
-      low = least<i64>(low, is_stray ? low : indices[i]);
-      high = greatest<i64>(high, is_stray ? high : indices[i]);
-      has_strays |= is_stray;
+      const bool is_invalid = u64(indices[i]) >= u64(call_.positions);
+      low = least<i64>(low, is_invalid ? low : indices[i]);
+      high = greatest<i64>(high, is_invalid ? high : indices[i]);
+      has_invalid |= is_invalid;
     }
-    return {{low * call_.channels, (high + 1) * call_.channels}, has_strays};
+    return {{low * call_.channels, (high + 1) * call_.channels}, has_invalid};
   }
 
-  bool reaches(i64 sample, i64 run, Range<i64> own) const {
+  bool may_point_into(i64 sample, i64 run, Range<i64> own) const {
     if (parts_ == 1) return true;
-    const auto [places, has_strays] = spans_[sample * runs_ + run];
-    return (places.begin < own.end && own.begin < places.end) || (has_strays && own.begin == 0);
+    const auto [places, has_invalid] = spans_[sample * runs_ + run];
+    return (places.begin < own.end && own.begin < places.end) || (has_invalid && own.begin == 0);
   }
 
   void scatter(i64 sample, Range<i64> own) const {
@@ -87,7 +88,7 @@ class Unpool {
     Bits* const planes = static_cast<Bits*>(call_.result) + sample * places_;
     std::memset(planes + own.begin, 0, own.size() * sizeof(Bits));
     for (i64 run = 0; run < runs_; ++run) {
-      if (!reaches(sample, run, own)) continue;
+      if (!may_point_into(sample, run, own)) continue;
       const auto [begin, end] = values_of(run);
       for (i64 i = begin, c = begin % channels; i < end; ++i, c = c + 1 < channels ? c + 1 : 0) {
         if (u64(indices[i]) >= u64(positions)) continue;
@@ -104,7 +105,7 @@ class Unpool {
     Bits* const dy = static_cast<Bits*>(call_.result) + sample * values_;
     std::memset(claimed, 0, own.size() / 8 + 1);
     for (i64 run = runs_ - 1; run >= 0; --run) {
-      if (!reaches(sample, run, own)) continue;
+      if (!may_point_into(sample, run, own)) continue;
       const auto [begin, end] = values_of(run);
       for (i64 i = end - 1, c = i % channels; i >= begin; --i, c = (c > 0 ? c : channels) - 1) {
         if (u64(indices[i]) >= u64(positions)) {

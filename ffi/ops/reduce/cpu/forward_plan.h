@@ -1,27 +1,30 @@
-// A task reduces a group of neighbouring outputs, or a piece of that work. It sees their elements
-// as strips: matrices whose columns are lanes. There are three ways to see them so.
+// Cuts a forward reduction into tasks. A task reduces a *group* of neighbouring outputs, or a
+// *piece* of that work. It views their elements as matrices, and reduces down the columns, one to a
+// lane. There are three layouts.
 // - Where the last axis is kept, a lane is an output.
 // - Short runs are transposed, so that a lane is an output again.
-// - Long runs, and lines of few outputs, are folded: lanes share an output, and merge at the end.
-// Strips are cut into blocks, whose totals merge pairwise. The order depends on one sample's shape.
+// - Long runs, and lines of few outputs, are *split*: an output has 16 or 32 lanes, which merge at
+//   the end.
+// A matrix is cut into *blocks* of lines, whose totals merge pairwise. The order of the merges
+// depends only on the shape of one sample.
 #pragma once
 
 #include "ops/reduce/cpu/pass.h"
 
 namespace baracuda::cpu {
 
-class Strips : protected ReducePass {
+class ForwardPlan : protected ReducePass {
  protected:
   static constexpr i64 kStagedWords = 4096;
-  static constexpr i64 kMostLanes = kStagedWords / kBunchLines;
+  static constexpr i64 kStagedLanes = kStagedWords / kUnrolledLines;
   static constexpr i64 kLongSpan = 65536;  // in bytes; eight of them would crowd the L2 cache
 
   struct Group {
     i64 first_output, outputs, first_element;
   };
 
-  explicit Strips(const ReduceCall& call) : ReducePass(call) {
-    choose_strips();
+  explicit ForwardPlan(const ReduceCall& call) : ReducePass(call) {
+    choose_layout();
     choose_pieces();
   }
 
@@ -33,13 +36,13 @@ class Strips : protected ReducePass {
     return {first, least(width_, neighbours_ - before), axes_.first_element_of(first)};
   }
 
-  i64 strip_of(const Group& group, i64 block) const {
+  i64 matrix_of(const Group& group, i64 block) const {
     if (axes_.pairs == 0) return group.first_element;
-    return group.first_element + axes_.offset_of(block / strip_blocks_ * lines_in_strip_);
+    return group.first_element + axes_.offset_of(block / matrix_blocks_ * lines_in_matrix_);
   }
 
   const char* start_of(const Group& group, i64 block) const {
-    return x_at(strip_of(group, block) + block % strip_blocks_ * block_lines_ * stride_);
+    return x_at(matrix_of(group, block) + block % matrix_blocks_ * block_lines_ * stride_);
   }
 
   ReadAhead read_ahead(i64 task, const Group& group, Range<i64> blocks) const {
@@ -50,7 +53,7 @@ class Strips : protected ReducePass {
     if (axes_.pair[0].reduced < ReadAhead::kSpans) return {};
     const i64 next = least(task + 1, groups() * pieces_ - 1);
     const i64 spans = axes_.inner == 1 ? least(blocks.size() * block_lines_, axes_.lines())
-                                       : ceil_div(blocks.size(), strip_blocks_);
+                                       : ceil_div(blocks.size(), matrix_blocks_);
     return {address(start),
             {0, spans},
             span,
@@ -61,76 +64,77 @@ class Strips : protected ReducePass {
   i64 neighbours_;  // outputs whose runs lie side by side
   i64 width_;       // outputs in a group, at most
   i64 row_groups_;  // among the neighbours
-  i64 fold_ = 1;    // lanes for each output
+  i64 lanes_per_output_ = 1;
   bool transposes_ = false;
-  bool groups_rows_ = false;  // each output of a group is a strip of its own
-  i64 lines_in_strip_;        // of the collapsed axes' lines
-  // A strip has `height_` lines, `stride_` elements apart, then `tail_` elements.
+  bool groups_rows_ = false;  // each output of a group is a matrix of its own
+  i64 lines_in_matrix_;       // of the collapsed axes' lines
+  // A matrix has `height_` lines, `stride_` elements apart, then `tail_` elements.
   i64 height_, stride_ = 0, tail_ = 0;
   i64 pitch_;
-  i64 block_lines_, strip_blocks_, blocks_, leaf_blocks_;
+  i64 block_lines_, matrix_blocks_, blocks_, leaf_blocks_;
   i64 piece_blocks_, pieces_;
 
  private:
-  static constexpr i64 kBlockLines =
-      128;  // added one bunch after another; more would lose digits in f32
-  static constexpr i64 kPage =
-      4096;  // of a line of columns, in bytes; narrower ones are read slowly
+  // A block is one running sum. A longer one would lose digits in f32.
+  static constexpr i64 kBlockLines = 128;
+  // The bytes of a line that a task reads. Narrower lines are read slowly.
+  static constexpr i64 kPage = 4096;
   static constexpr i64 kFewestColumns = 256;
-  static constexpr i64 kFold = 16;
-  static constexpr i64 kTwiceFolded =
-      1024;  // such a run repays more merges with shorter chains of steps
-  static_assert(kFold * 2 * kFold <= kMostLanes);
+  static constexpr i64 kSplitLanes = 16;
+  // A run this long takes twice the lanes, which hides more latency than the merges cost.
+  static constexpr i64 kWideSplitRun = 1024;
+  static_assert(kSplitLanes * 2 * kSplitLanes <= kStagedLanes);
   static constexpr i64 kShortRun = 128;
-  static constexpr i64 kGroupedRun =
-      kBlockLines * 2 * kFold;  // up to it, rows merge their lanes together
+  // Up to this length, a task takes several rows and merges all their lanes at once.
+  static constexpr i64 kGroupedRun = kBlockLines * 2 * kSplitLanes;
 
   static constexpr i64 kPieceElements = 1 << 16;
   static constexpr i64 kSampleTasks = 64;   // that keep all cores busy on one sample
-  static constexpr i64 kScratchShare = 32;  // of the input's bytes, for the totals of pieces
+  static constexpr i64 kScratchRatio = 32;  // of the input's bytes to those of pieces' totals
 
-  void choose_strips() {
+  void choose_layout() {
     const i64 inner = axes_.inner, kept = axes_.pairs ? axes_.pair[0].kept : call_.batch;
     const bool has_columns = inner == 1 && axes_.pairs > 0;
-    lines_in_strip_ = has_columns ? axes_.pair[0].reduced : 1;
+    lines_in_matrix_ = has_columns ? axes_.pair[0].reduced : 1;
     neighbours_ = kept;
-    height_ = has_columns ? lines_in_strip_ : inner;
-    if (has_columns ? kept < kFold && height_ >= 4 * kFold : inner > kShortRun) {
+    height_ = has_columns ? lines_in_matrix_ : inner;
+    if (has_columns ? kept < kSplitLanes && height_ >= 4 * kSplitLanes : inner > kShortRun) {
       width_ = neighbours_ = has_columns ? kept : 1;
-      fold_ = height_ >= kTwiceFolded ? 2 * kFold : kFold;
-      stride_ = width_ * fold_;
-      tail_ = height_ % fold_ * width_;
-      height_ /= fold_;
+      lanes_per_output_ = height_ >= kWideSplitRun ? 2 * kSplitLanes : kSplitLanes;
+      stride_ = width_ * lanes_per_output_;
+      tail_ = height_ % lanes_per_output_ * width_;
+      height_ /= lanes_per_output_;
       groups_rows_ = axes_.pairs == 0 && inner <= kGroupedRun && kept > 1;
       if (groups_rows_) {
-        width_ = kReach;
+        width_ = kWidestVector;
         neighbours_ = kept;
       }
     } else if (has_columns) {
       width_ = least(kept, kPage / element_bytes_);
       while (width_ > kFewestColumns && 2 * sample_groups() * most_pieces() < kSampleTasks) {
-        width_ = round_up(width_ / 2, kReach);
+        width_ = round_up(width_ / 2, kWidestVector);
       }
       stride_ = kept;
     } else {
-      const i64 within_span = kLongSpan / 2 / (inner * element_bytes_) / kReach * kReach;
-      width_ = least(kept, axes_.pairs ? least(within_span, kMostLanes) : kMostLanes);
+      const i64 within_span =
+          kLongSpan / 2 / (inner * element_bytes_) / kWidestVector * kWidestVector;
+      width_ = least(kept, axes_.pairs ? least(within_span, kStagedLanes) : kStagedLanes);
       transposes_ = true;
     }
     row_groups_ = ceil_div(neighbours_, width_);
-    pitch_ = room_for(width_ * fold_);
+    pitch_ = padded_bytes(width_ * lanes_per_output_);
     block_lines_ = transposes_ ? height_ : least(height_, kBlockLines);
-    strip_blocks_ = ceil_div(height_, block_lines_);
-    blocks_ = axes_.lines() / lines_in_strip_ * strip_blocks_;
-    leaf_blocks_ = greatest<i64>(kBlockLines / greatest<i64>(block_lines_, kBunchLines), 1);
+    matrix_blocks_ = ceil_div(height_, block_lines_);
+    blocks_ = axes_.lines() / lines_in_matrix_ * matrix_blocks_;
+    leaf_blocks_ = greatest<i64>(kBlockLines / greatest<i64>(block_lines_, kUnrolledLines), 1);
   }
 
   i64 sample_groups() const { return ceil_div(axes_.outputs(), width_); }
 
   i64 most_pieces() const {
     const i64 elements = axes_.reduced() * width_;
-    const i64 room = elements * element_bytes_ / kScratchShare;
-    const i64 affordable = room / (facts_.total_words * room_for(width_));
+    const i64 budget = elements * element_bytes_ / kScratchRatio;
+    const i64 affordable = budget / (facts_.total_words * padded_bytes(width_));
     return greatest<i64>(least(elements / kPieceElements, affordable), 1);
   }
 

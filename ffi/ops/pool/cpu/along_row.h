@@ -1,5 +1,5 @@
-// The second pass of forward pooling: it merges lines along w. Lanes lie across channels, or along
-// the row where a pixel is narrower than a vector.
+// The second stage of forward pooling, which merges lines along w within one task. Lanes hold the
+// channels of a pixel, or neighbouring windows where a pixel is narrower than a vector.
 #pragma once
 
 #include "ops/pool/cpu/slide.h"
@@ -21,11 +21,12 @@ class AlongRow {
         padding_(padding),
         gathers_(is_gathered(w, plan.slice, kWidth)),
         slide_(scratch, plan.slide_length),
-        folded_(Line::take(scratch, plan.fold_length)),
+        tree_(Line::take(scratch, plan.tree_length)),
         starts_(scratch.take<Tap>(plan.segment_length)),
         shortfalls_(scratch.take<Tap>(plan.segment_length)) {}
 
-  // Notes where each lane's window lies in a line. All strided segments share one table.
+  // Tabulates where each lane's window starts in a line, and how many taps it lacks. One table
+  // serves all segments of strided windows.
   void locate(Range<i64> outputs, bool windows_moved) {
     if (w_.is_strided()) outputs = {0, gathers_ ? plan_.segment : 0};
     if (outputs.begin == located_ && !windows_moved) return;
@@ -44,12 +45,13 @@ class AlongRow {
                                              Line into) const {
     const i64 channels = plan_.slice;
     Taps taps{own.size(), w_.dilation * channels, own.begin};
-    if (plan_.along == Along::kSliding) {
+    if (plan_.row_method == RowMethod::kSliding) {
       const i64 length = (rows - 1) * plan_.pitch + ((outputs - 1) * w_.stride + 1) * channels;
-      lines = slide_(lines, taps.count, taps.step, length);
+      lines = slide_(lines, taps.count, taps.stride, length);
       taps.count = 1;
     }
-    if (plan_.along == Along::kFolded) return fold(lines, rows, outputs, taps, into);
+    if (plan_.row_method == RowMethod::kTree)
+      return merge_as_trees(lines, rows, outputs, taps, into);
     if (gathers_ || !w_.is_strided()) return merge_located(lines, rows, outputs, taps, into);
     merge_strided(lines, rows, outputs, taps, into);
   }
@@ -94,7 +96,7 @@ class AlongRow {
     const auto over_own_taps = [=](Line line, Vector<Tap> shortfall, auto read) {
       Part part = certain > 0 ? over_taps<Combiner>(line, taps, certain, read) : padding;
       for (i64 k = greatest<i64>(certain, 0); k < taps.count; ++k) {
-        const Part tap = (line + k * taps.step).get_with(read, taps.first + k);
+        const Part tap = (line + k * taps.stride).get_with(read, taps.first + k);
         part = merge<Combiner>(part, Line::chosen(shortfall < Tap(left - k), tap, padding));
       }
       return part;
@@ -115,26 +117,26 @@ class AlongRow {
     }
   }
 
-  // A long window is laid in rows of kFoldedPixels, which merge down and then pairwise across.
-  void fold(Line lines, i64 rows, i64 outputs, Taps taps, Line into) const {
-    const i64 channels = plan_.slice, width = kFoldedPixels * channels;
+  // Views each long window as rows of kTreePixels. The rows merge into one, whose pixels then merge
+  // pairwise.
+  void merge_as_trees(Line lines, i64 rows, i64 outputs, Taps taps, Line into) const {
+    const i64 channels = plan_.slice, width = kTreePixels * channels;
     for (i64 i = 0; i < rows * outputs; ++i) {
       const i64 pixel = i % outputs * channels;
       const bool is_strided = w_.is_strided();
       const Line window =
           lines + (i / outputs * plan_.pitch + (is_strided ? pixel * w_.stride : starts_[pixel]));
       const i64 length = w_.window - (is_strided ? 0 : shortfalls_[pixel]) - taps.first;
-      const i64 count = greatest<i64>(least(taps.count, length), 0), whole = count / kFoldedPixels;
-      const i64 rest = count % kFoldedPixels * channels;
-      merge_taps<Combiner>(window + whole * width, {1, 0, whole * kFoldedPixels}, {}, folded_,
-                           rest);
-      folded_.fill(rest, width, Line::padding(padding_));
+      const i64 count = greatest<i64>(least(taps.count, length), 0), whole = count / kTreePixels;
+      const i64 rest = count % kTreePixels * channels;
+      merge_taps<Combiner>(window + whole * width, {1, 0, whole * kTreePixels}, {}, tree_, rest);
+      tree_.fill(rest, width, Line::padding(padding_));
       if (whole > 0)
-        merge_taps<Combiner>(window, {whole, width, 0, kFoldedPixels}, folded_, folded_, width);
-      for (i64 half = kFoldedPixels / 2; half > 1; half /= 2) {
-        merge_taps<Combiner>(folded_, {2, half * channels, 0, half}, {}, folded_, half * channels);
+        merge_taps<Combiner>(window, {whole, width, 0, kTreePixels}, tree_, tree_, width);
+      for (i64 half = kTreePixels / 2; half > 1; half /= 2) {
+        merge_taps<Combiner>(tree_, {2, half * channels, 0, half}, {}, tree_, half * channels);
       }
-      merge_taps<Combiner>(folded_, {2, channels, taps.first}, {}, into + i * channels, channels);
+      merge_taps<Combiner>(tree_, {2, channels, taps.first}, {}, into + i * channels, channels);
     }
   }
 
@@ -143,9 +145,9 @@ class AlongRow {
   const typename Line::Word padding_;
   const bool gathers_;
   const Slide<Combiner, Line> slide_;
-  const Line folded_;
+  const Line tree_;
   Tap *const starts_, *const shortfalls_;
-  i64 located_ = -1;  // the first output of the segment that they describe
+  i64 located_ = -1;  // the first output of the segment that the tables describe
 };
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,6 +1,7 @@
-// The gradient of a sum is a sum too: of dy, over the windows that reach each element. So it takes
-// the forward pass's two steps, for a block of dx. Rows that the same windows reach share a line.
-// Along a line, strided windows are spaced out with zeros, and then have a stride of 1.
+// The gradient of a sum or an average, which is itself a sum of dy over the windows that cover each
+// element. A task owns one block of dx, and runs the forward pass's two stages on dy. Lanes hold
+// neighbouring elements of a row. Rows of dx that the same windows cover use one line. Along a
+// line, zeros are put between strided windows, so that their stride becomes 1.
 #pragma once
 
 #include "ops/pool/cpu/columns.h"
@@ -20,13 +21,13 @@ void apply_slope(const A* sums, A* x, i64 count) {
 }
 
 template <typename A>
-class PoolSpread {
+class SumGradient {
   using Sums = Line<A, false>;
   static constexpr int kWidth = kLanes<A>;
 
  public:
-  PoolSpread(const PoolCall& call, const LinePlan& plan, SweepFunction<Sums> sweep, Slope<A> slope,
-             ScratchArrays scratch)
+  SumGradient(const PoolCall& call, const LinePlan& plan, SweepFunction<Sums> sweep, Slope<A> slope,
+              ScratchArrays scratch)
       : call_(call),
         plan_(plan),
         slope_(slope),
@@ -41,16 +42,16 @@ class PoolSpread {
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
       const Block block = plan_.block_at(task);
       for (i64 row = block.rows.begin; row < block.rows.end; row = first_rows_[lines_]) {
-        if (row != first_rows_[0] || lines_ == 0) gather_rows({row, block.rows.end});
-        spread(block);
+        if (row != first_rows_[0] || lines_ == 0) group_rows({row, block.rows.end});
+        run_block(block);
       }
     }
   }
 
  private:
-  Reach reach(const WindowAxis<i64>& axis, i64 position) const {
+  Footprint footprint(const WindowAxis<i64>& axis, i64 position) const {
     const Range<i64> near = axis.windows_on({position, position + 1});
-    Reach found{near.begin, near.size(), 1, 0, axis.window};
+    Footprint found{near.begin, near.size(), 1, 0, axis.window};
     if (axis.dilation > 1 && axis.window > 1 && !near.empty()) {
       i64 common = axis.stride;
       for (i64 other = axis.dilation; other > 0;) {
@@ -58,7 +59,7 @@ class PoolSpread {
         common = other;
         other = rest;
       }
-      found.step = axis.dilation / common;
+      found.stride = axis.dilation / common;
       // The first window has the last tap that falls on the position. Such taps recur.
       const i64 distance = position - axis.start(near.begin);
       i64 tap = distance / axis.dilation;
@@ -66,86 +67,86 @@ class PoolSpread {
       while (tap >= lowest && (distance - tap * axis.dilation) % axis.stride != 0) --tap;
       found.first += (distance - tap * axis.dilation) / axis.stride;
       found.count =
-          tap < lowest ? 0 : greatest<i64>(ceil_div(near.end - found.first, found.step), 0);
+          tap < lowest ? 0 : greatest<i64>(ceil_div(near.end - found.first, found.stride), 0);
     }
-    // A lone window is then divided once, by its own count.
+    // A lone window is divided only once, by its own count.
     if (found.count == 1 && !plan_.slides_down)
       found.unit = axis.counted_taps(found.first, call_.count_padding);
     return found;
   }
 
-  // Takes as many of the rows as the band has lines for.
-  void gather_rows(Range<i64> rows) {
+  // Gives one line to each run of rows with the same footprint, until the band has no line left.
+  void group_rows(Range<i64> rows) {
     i64 row = rows.begin;
     for (lines_ = 0; row < rows.end; ++row) {
-      const Reach own = reach(call_.windows.h, row);
-      if (lines_ > 0 && own.first == reaches_[lines_ - 1].first &&
-          own.count == reaches_[lines_ - 1].count)
+      const Footprint own = footprint(call_.windows.h, row);
+      if (lines_ > 0 && own.first == footprints_[lines_ - 1].first &&
+          own.count == footprints_[lines_ - 1].count)
         continue;
       if (lines_ == plan_.lines) break;
       first_rows_[lines_] = row;
-      reaches_[lines_++] = own;
+      footprints_[lines_++] = own;
     }
     first_rows_[lines_] = row;
   }
 
-  void spread(const Block& block) {
+  void run_block(const Block& block) {
     const WindowAxis<i64>& w = call_.windows.w;
-    // A step takes some taps of strided windows, or some adaptive windows.
-    Range<i64> steps = w.windows_on(block.columns);
+    // The loop takes chunks of the taps of strided windows, or chunks of the adaptive windows.
+    Range<i64> all = w.windows_on(block.columns);
     if (w.is_strided()) {
-      steps = {w.taps_on(w.outputs - 1, block.columns).begin, w.taps_on(0, block.columns).end};
-      if (steps.empty()) steps = {0, 1};
+      all = {w.taps_on(w.outputs - 1, block.columns).begin, w.taps_on(0, block.columns).end};
+      if (all.empty()) all = {0, 1};
     }
-    Strip strip{block.sample, reach(call_.windows.d, block.plane), {}, block.channels};
-    for (i64 begin = steps.begin; begin < steps.end; begin += plan_.taps_per_step) {
-      const Range<i64> step{begin, least(begin + plan_.taps_per_step, steps.end)};
-      const Range<i64> windows = w.is_strided() ? w.windows_on(block.columns, step) : step;
-      strip.columns = is_dense() ? Range<i64>{block.columns.begin - w.position(0, step.end - 1),
-                                              block.columns.end - w.position(0, step.begin)}
-                                 : windows;
-      const Sums lines = columns_.fill(strip, reaches_, lines_);
+    SourceRegion region{block.sample, footprint(call_.windows.d, block.plane), {}, block.channels};
+    for (i64 begin = all.begin; begin < all.end; begin += plan_.taps_per_chunk) {
+      const Range<i64> chunk{begin, least(begin + plan_.taps_per_chunk, all.end)};
+      const Range<i64> windows = w.is_strided() ? w.windows_on(block.columns, chunk) : chunk;
+      region.columns = is_dense() ? Range<i64>{block.columns.begin - w.position(0, chunk.end - 1),
+                                               block.columns.end - w.position(0, chunk.begin)}
+                                  : windows;
+      const Sums lines = columns_.fill(region, footprints_, lines_);
       for (i64 line = 0; line < lines_; line += plan_.rows_at_once) {
         const i64 count = least(plan_.rows_at_once, lines_ - line);
-        const Sums shares = lines + line * plan_.pitch;
-        if (call_.op == PoolOp::kAverage && !windows.empty() && strip.planes.count > 0) {
-          divide(shares + (windows.begin - strip.columns.begin) * plan_.slice, {line, line + count},
-                 strip.planes.unit, windows);
+        const Sums coefficients = lines + line * plan_.pitch;
+        if (call_.op == PoolOp::kAverage && !windows.empty() && region.planes.count > 0) {
+          divide(coefficients + (windows.begin - region.columns.begin) * plan_.slice,
+                 {line, line + count}, region.planes.unit, windows);
         }
-        const Sums into = begin == steps.begin ? totals_ : spare_;
+        const Sums into = begin == all.begin ? totals_ : spare_;
         if (w.is_strided()) {
-          spread_strided(shares, count, windows, step, block.columns, into);
+          sum_strided(coefficients, count, windows, chunk, block.columns, into);
         } else {
-          spread_adaptive(shares, count, windows, block.columns, into);
+          sum_adaptive(coefficients, count, windows, block.columns, into);
         }
-        if (begin > steps.begin) {
+        if (begin > all.begin) {
           merge_taps<Addition>(spare_, {1, 0}, totals_, totals_,
                                count * block.columns.size() * plan_.slice);
         }
-        if (step.end == steps.end) write(block, {line, line + count});
+        if (chunk.end == all.end) write(block, {line, line + count});
       }
     }
   }
 
   bool is_dense() const { return call_.windows.w.is_strided() && call_.windows.w.stride == 1; }
 
-  __attribute__((flatten)) void divide(Sums shares, Range<i64> lines, i64 planes,
+  __attribute__((flatten)) void divide(Sums coefficients, Range<i64> lines, i64 planes,
                                        Range<i64> windows) {
     const i64 length = windows.size() * plan_.slice, pitch = plan_.pitch;
-    for (i64 line = lines.begin; line < lines.end; ++line, shares = shares + pitch) {
-      const auto divided = counts_.divisors(windows, planes * reaches_[line].unit).division();
+    for (i64 line = lines.begin; line < lines.end; ++line, coefficients = coefficients + pitch) {
+      const auto divided = counts_.divisors(windows, planes * footprints_[line].unit).division();
       i64 i = 0;
       for (; i + kWidth <= length; i += kWidth)
-        store(shares.values + i, divided(load_at(shares.values + i), i));
+        store(coefficients.values + i, divided(load_at(coefficients.values + i), i));
       if (i == length) continue;
-      const Vector<A> last = load_at(shares.values + i);
+      const Vector<A> last = load_at(coefficients.values + i);
       const auto is_own = lane_numbers<Vector<TapOf<A>>>() < TapOf<A>(length - i);
-      store(shares.values + i, is_own ? divided(last, i) : last);
+      store(coefficients.values + i, is_own ? divided(last, i) : last);
     }
   }
 
-  void spread_strided(Sums shares, i64 lines, Range<i64> windows, Range<i64> own,
-                      Range<i64> columns, Sums into) const {
+  void sum_strided(Sums coefficients, i64 lines, Range<i64> windows, Range<i64> own,
+                   Range<i64> columns, Sums into) const {
     const WindowAxis<i64>& w = call_.windows.w;
     const i64 channels = plan_.slice, width = columns.size() * channels;
     const i64 pitch = plan_.spaced_pitch;
@@ -154,17 +155,17 @@ class PoolSpread {
       spaced_.fill(0, lines * pitch, Sums::padding(0));
       const i64 first = (w.position(windows.begin, own.end - 1) - columns.begin) * channels;
       for (i64 line = 0; line < lines && !windows.empty(); ++line) {
-        space_out(shares.values + line * plan_.pitch, windows.size(), channels, w.stride,
+        space_out(coefficients.values + line * plan_.pitch, windows.size(), channels, w.stride,
                   spaced_.values + line * pitch + first);
       }
-      shares = spaced_;
+      coefficients = spaced_;
     }
-    if (plan_.along == Along::kSliding) {
-      shares = slide_(shares, taps.count, taps.step, (lines - 1) * pitch + width);
+    if (plan_.row_method == RowMethod::kSliding) {
+      coefficients = slide_(coefficients, taps.count, taps.stride, (lines - 1) * pitch + width);
       taps.count = 1;
     }
     for (i64 line = 0; line < lines; ++line) {
-      merge_taps<Addition>(shares + line * pitch, taps, {}, into + line * width, width);
+      merge_taps<Addition>(coefficients + line * pitch, taps, {}, into + line * width, width);
     }
   }
 
@@ -178,8 +179,8 @@ class PoolSpread {
       add_to(to + i * stride, from + i, channels);
   }
 
-  void spread_adaptive(Sums shares, i64 lines, Range<i64> windows, Range<i64> columns,
-                       Sums into) const {
+  void sum_adaptive(Sums coefficients, i64 lines, Range<i64> windows, Range<i64> columns,
+                    Sums into) const {
     const WindowAxis<i64> w = call_.windows.w;
     const i64 channels = plan_.slice, width = columns.size() * channels, pitch = plan_.pitch;
     into.fill(0, lines * width, Sums::padding(0));
@@ -187,13 +188,14 @@ class PoolSpread {
       const Range<i64> own = w.taps_on(ow, columns);
       const i64 first = (w.position(ow, own.begin) - columns.begin) * channels, count = own.size();
       for (i64 line = 0; line < lines; ++line) {
-        const A* const share = shares.values + line * pitch + (ow - windows.begin) * channels;
+        const A* const coefficient =
+            coefficients.values + line * pitch + (ow - windows.begin) * channels;
         A* const sums = into.values + line * width + first;
         if (channels == 1) {
-          const A only = *share;
+          const A only = *coefficient;
           for (i64 i = 0; i < count; ++i) sums[i] += only;
         } else {
-          for (i64 i = 0; i < count; ++i) add_to(sums + i * channels, share, channels);
+          for (i64 i = 0; i < count; ++i) add_to(sums + i * channels, coefficient, channels);
         }
       }
     }
@@ -230,7 +232,7 @@ class PoolSpread {
   const Sums spaced_, totals_, spare_;
   CountsAlongRow<A> counts_;
   i64 lines_ = 0;
-  Reach reaches_[kMostLines];
+  Footprint footprints_[kMostLines];
   i64 first_rows_[kMostLines + 1] = {};  // of dx, for each line
 };
 

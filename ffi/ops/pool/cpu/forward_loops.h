@@ -1,5 +1,5 @@
-// The steps of forward pooling that depend on the reducer. The kernel calls them through pointers,
-// so it is compiled once for each combiner, not for each reducer and type.
+// The loops of forward pooling that depend on the reducer and the element type. The kernel calls
+// them through pointers, so it is compiled only once for each combiner.
 #pragma once
 
 #include "ops/pool/cpu/divisors.h"
@@ -8,8 +8,8 @@
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 template <typename A, bool kOffsets>
-struct Steps {
-  A padding;  // lifted
+struct ForwardLoops {
+  A padding;  // as an accumulator
   SweepFunction<Line<A, kOffsets>> sweep;
   // Writes `count` elements of y, from element `at` on, and their norms if those are saved.
   void (*finish)(const PoolCall&, const A* totals, Divisors<DivisorOf<A>>, i64 at, i64 count,
@@ -68,7 +68,7 @@ __attribute__((flatten)) void finish(const PoolCall& call, const A* totals,
 }
 
 template <typename T, typename A, typename Reducer, bool kOffsets>
-Steps<A, kOffsets> steps_of() {
+ForwardLoops<A, kOffsets> loops_of() {
   const A outside = padding<Reducer, T>();
   return {Reducer::kSelects ? Reducer::lift(splat(outside), 0)[0] : outside,
           sweep_rows<T, Reducer, Line<A, kOffsets>>, finish<T, A, Reducer>};
