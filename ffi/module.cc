@@ -1,7 +1,9 @@
-// The extension hands out handlers, and lets Python load NVRTC and inspect CUDA plans.
+// The extension hands out handlers, and lets Python load NVRTC and inspect plans.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -80,6 +82,20 @@ Arrays arrays_of(const Types& types, const Addresses& addresses) {
   return arrays;
 }
 
+// The path that a call would take on a pool of so many threads.
+cpu::Path plan_cpu(const std::string& name, const Types& operands, const Types& results,
+                   nb::dict attributes, i64 threads) {
+  require(threads >= 1, "threads must be positive");
+  constexpr uintptr_t kUnread = 4096;  // not null, which would mean that a buffer is absent
+  const DictAttributes given(std::move(attributes));
+  Request request{given, arrays_of(operands, Addresses(operands.size(), kUnread)),
+                  arrays_of(results, Addresses(results.size(), kUnread))};
+  for (const Target& target : all_targets()) {
+    if (name == target.name) return target.cpu_path(request, threads);
+  }
+  throw std::invalid_argument("no target is named " + name);
+}
+
 Target cuda_target(const std::string& name) {
   for (const Target& target : all_targets()) {
     if (name == target.name && target.cuda) return target;
@@ -121,6 +137,8 @@ NB_MODULE(_native, m) {
   m.attr("BYTES_PER_SCRATCH_WORD") = cuda::tuning::kBytesPerScratchWord;
   m.def("handlers", handlers);
   m.def("cpu_instruction_set", cpu::instruction_set_name);
+  m.def("cpu_has_instruction_set", cpu::has_instruction_set, "name"_a);
+  m.def("plan_cpu", plan_cpu, "target"_a, "operands"_a, "results"_a, "attributes"_a, "threads"_a);
   m.def("cuda_driver_version", cuda::driver_version);
   m.def("load_nvrtc", cuda::load_nvrtc, "path"_a);
   m.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a);

@@ -6,9 +6,7 @@
 #include <unistd.h>
 #endif
 
-#include <algorithm>
 #include <cstdlib>
-#include <iterator>
 #include <stdexcept>
 #include <string>
 
@@ -78,16 +76,19 @@ bool is_supported(Set set) {
 bool is_supported(Set set) { return set == Set::kBaseline; }
 #endif
 
-const Level& choose() {
-  const char* variable = std::getenv("BARACUDA_JAX_MAX_ISA");
-  const std::string cap = variable && *variable ? variable : "avx512_amx";
-  const Level* level = std::find_if(std::begin(kLevels), std::end(kLevels),
-                                    [&](const Level& each) { return each.name == cap; });
-  if (level == std::end(kLevels)) {
-    throw std::invalid_argument("BARACUDA_JAX_MAX_ISA is '" + cap +
-                                "'; it must be baseline, avx2, avx2_vnni, avx512, avx512_vnni or "
-                                "avx512_amx");
+// `subject` says where the name came from.
+const Level* level_named(const std::string& name, const std::string& subject) {
+  for (const Level& level : kLevels) {
+    if (level.name == name) return &level;
   }
+  throw std::invalid_argument(subject + " is '" + name +
+                              "'; it must be baseline, avx2, avx2_vnni, avx512, avx512_vnni or "
+                              "avx512_amx");
+}
+
+const Level& choose() {
+  const char* cap = std::getenv("BARACUDA_JAX_MAX_ISA");
+  const Level* level = level_named(cap && *cap ? cap : "avx512_amx", "BARACUDA_JAX_MAX_ISA");
   while (level != kLevels && !is_supported(level->set)) --level;
   return *level;
 }
@@ -102,6 +103,10 @@ const Level& chosen() {
 InstructionSet instruction_set() { return chosen().set; }
 const char* instruction_set_name() { return chosen().name; }
 int vector_bytes() { return chosen().vector_bytes; }
+
+bool has_instruction_set(const char* name) {
+  return is_supported(level_named(name, "the instruction set")->set);
+}
 
 bool request_amx() {
 #if defined(__x86_64__) && defined(__linux__)

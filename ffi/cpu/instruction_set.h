@@ -10,6 +10,9 @@ enum class InstructionSet { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, k
 InstructionSet instruction_set();
 const char* instruction_set_name();
 
+// Whether the processor has the named one, whatever BARACUDA_JAX_MAX_ISA allows.
+bool has_instruction_set(const char* name);
+
 // The vector width of that instruction set. VNNI and AMX add only integer dot products, so a kernel
 // that needs none is compiled for the three widths alone.
 int vector_bytes();

@@ -155,9 +155,8 @@ class Job : public std::enable_shared_from_this<Job> {
 
 }  // namespace
 
-bool is_worth_reading_ahead(i64 bytes, const xla::ffi::ThreadPool& threads) {
-  const i64 count = threads.num_threads();
-  return count < kManyThreads || bytes > count * kCachedBytesPerThread;
+bool is_worth_reading_ahead(i64 bytes, i64 threads) {
+  return threads < kManyThreads || bytes > threads * kCachedBytesPerThread;
 }
 
 void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t scratch_bytes,

@@ -17,6 +17,6 @@ void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t 
 
 // Whether prefetching speeds up reading so many bytes. With many threads and an input that fits
 // their caches, it does not: the shared cache is the limit, and prefetches only evict useful lines.
-bool is_worth_reading_ahead(i64 bytes, const xla::ffi::ThreadPool& threads);
+bool is_worth_reading_ahead(i64 bytes, i64 threads);
 
 }  // namespace baracuda::cpu

@@ -1,6 +1,6 @@
-// Makes a Target from the three parts of an op: kRead checks a request and returns it as a call,
-// kRunOnCpu runs a call, and Cuda is a backend as cuda/run.h describes it. Neither of the last two
-// is given a call with an empty result.
+// Makes a Target from the parts of an op. kRead checks a request and returns it as a call,
+// kRunOnCpu runs a call, kCpuPath says how it would run, and Cuda is a backend as cuda/run.h
+// describes it. None of the last three is given a call with an empty result.
 #pragma once
 
 #include <functional>
@@ -24,6 +24,12 @@ ffi::Error serve_on_cpu(ffi::ThreadPool threads, ffi::RemainingArgs operands,
     const auto call = kRead(request);
     if (call.result_elements() > 0) kRunOnCpu(call, threads);
   });
+}
+
+template <auto kRead, auto kCpuPath>
+cpu::Path path_on_cpu(Request& request, i64 threads) {
+  const auto call = kRead(request);
+  return call.result_elements() > 0 ? kCpuPath(call, threads) : cpu::Path{};
 }
 
 template <auto kRead, typename Cuda>
@@ -66,16 +72,16 @@ auto cuda_binding() {
       .Attrs();
 }
 
-template <auto kRead, auto kRunOnCpu>
+template <auto kRead, auto kRunOnCpu, auto kCpuPath>
 Target cpu_target(const char* name) {
   constexpr auto kServe = serve_on_cpu<kRead, kRunOnCpu>;
   XLA_FFI_DEFINE_HANDLER(
       on_cpu, kServe,
       ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
-  return {name, on_cpu};
+  return {name, on_cpu, path_on_cpu<kRead, kCpuPath>};
 }
 
-template <auto kRead, auto kRunOnCpu, typename Cuda>
+template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
 Target target(const char* name) {
   using Handlers = CudaHandlers<kRead, Cuda>;
   XLA_FFI_DEFINE_HANDLER(initialize, Handlers::template on_stream<false>,
@@ -84,9 +90,12 @@ Target target(const char* name) {
   XLA_FFI_DEFINE_HANDLER(execute, Handlers::template on_stream<true>,
                          cuda_binding<ffi::ExecutionStage::kExecute>(),
                          {ffi::Traits::kCmdBufferCompatible});
-  return {name,           cpu_target<kRead, kRunOnCpu>(name).cpu,
-          initialize,     execute,
-          Handlers::plan, Handlers::scratch};
+  Target both = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
+  both.cuda_initialize = initialize;
+  both.cuda = execute;
+  both.cuda_plan = Handlers::plan;
+  both.cuda_scratch = Handlers::scratch;
+  return both;
 }
 
 }  // namespace baracuda

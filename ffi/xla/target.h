@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cpu/path.h"
 #include "cuda/launch.h"
 #include "xla/ffi/api/c_api.h"
 #include "xla/request.h"
@@ -13,6 +14,8 @@ namespace baracuda {
 struct Target {
   const char* name;
   XLA_FFI_Handler* cpu;
+  // The path that `cpu` would take on so many threads. It is empty if the result is.
+  cpu::Path (*cpu_path)(Request&, i64 threads);
 
   // The rest are null where only the CPU has a kernel.
   XLA_FFI_Handler *cuda_initialize = nullptr, *cuda = nullptr;

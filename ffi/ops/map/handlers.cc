@@ -29,7 +29,8 @@ ApplyCall read_apply(Request& request) {
 }  // namespace
 
 std::vector<Target> map_targets() {
-  return {target<read_apply, cpu::run_apply, cuda::ApplyBackend>("baracuda_apply_v1")};
+  return {
+      target<read_apply, cpu::run_apply, cpu::apply_path, cuda::ApplyBackend>("baracuda_apply_v1")};
 }
 
 }  // namespace baracuda

@@ -29,7 +29,7 @@ MatmulCall read_matmul(Request& request) {
 }  // namespace
 
 std::vector<Target> matmul_targets() {
-  return {cpu_target<read_matmul, cpu::run_matmul>("baracuda_matmul_v1")};
+  return {cpu_target<read_matmul, cpu::run_matmul, cpu::matmul_path>("baracuda_matmul_v1")};
 }
 
 }  // namespace baracuda

@@ -179,9 +179,10 @@ PoolCall read_pool(Request& request) {
 
 std::vector<Target> pool_targets() {
   using cuda::PoolBackend;
-  return {
-      target<read_pool<Pass::kForward>, cpu::run_pool, PoolBackend>("baracuda_pool_v1"),
-      target<read_pool<Pass::kBackward>, cpu::run_pool, PoolBackend>("baracuda_pool_backward_v1")};
+  return {target<read_pool<Pass::kForward>, cpu::run_pool, cpu::pool_path, PoolBackend>(
+              "baracuda_pool_v1"),
+          target<read_pool<Pass::kBackward>, cpu::run_pool, cpu::pool_path, PoolBackend>(
+              "baracuda_pool_backward_v1")};
 }
 
 }  // namespace baracuda

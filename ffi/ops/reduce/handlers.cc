@@ -169,9 +169,10 @@ ReducerFacts reducer_facts(const ReduceCall& call) {
 }
 
 std::vector<Target> reduce_targets() {
-  return {
-      target<read_forward, cpu::run_reduce, cuda::ReduceBackend>("baracuda_reduce_v1"),
-      target<read_backward, cpu::run_reduce, cuda::ReduceBackend>("baracuda_reduce_backward_v1")};
+  return {target<read_forward, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
+              "baracuda_reduce_v1"),
+          target<read_backward, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
+              "baracuda_reduce_backward_v1")};
 }
 
 }  // namespace baracuda

@@ -50,8 +50,9 @@ UnpoolCall read_unpool(Request& request) {
 
 std::vector<Target> unpool_targets() {
   using cuda::UnpoolBackend;
-  return {target<read_unpool<Pass::kForward>, cpu::run_unpool, UnpoolBackend>("baracuda_unpool_v1"),
-          target<read_unpool<Pass::kBackward>, cpu::run_unpool, UnpoolBackend>(
+  return {target<read_unpool<Pass::kForward>, cpu::run_unpool, cpu::unpool_path, UnpoolBackend>(
+              "baracuda_unpool_v1"),
+          target<read_unpool<Pass::kBackward>, cpu::run_unpool, cpu::unpool_path, UnpoolBackend>(
               "baracuda_unpool_backward_v1")};
 }
 

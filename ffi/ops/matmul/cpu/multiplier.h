@@ -27,6 +27,9 @@ class Multiplier {
   Multiplier(const MatmulCall& call, const Factors& product, const MatmulPlan& plan,
              ScratchLayout& layout);
 
+  // How many blocks the inner axis is cut into.
+  i64 blocks() const { return last_block_ / block_depth_ + 1; }
+
   // Prepares the task, and multiplies all of the inner axis but its last block.
   void start(const Tile& task, char* scratch) const;
 

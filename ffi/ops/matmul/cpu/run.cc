@@ -64,8 +64,8 @@ MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
     }
   }
   const i64 height = part_of(rows, down, loops.micro_panel_rows);
-  const i64 width = part_of(columns, across, span),
-            pitch = least(width, round_up(columns, kWidestVector));
+  const i64 width = part_of(columns, across, span);
+  const i64 pitch = least(width, round_up(columns, kWidestVector));
   const i64 subtile_rows =
       least(height, round_up(ceil_div(kSliceWords, pitch), loops.micro_panel_rows));
   return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, subtile_rows};
@@ -117,6 +117,18 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
                             static_cast<char*>(scratch));
                  }
                });
+}
+
+Path matmul_path(const MatmulCall& call, i64 threads) {
+  constexpr const char* kMethods[] = {"packed", "streamed", "dots"};
+  const i64 rows = rows_with_one_b(call);
+  const MatmulPlan plan = plan_matmul(call, rows, threads);
+  ScratchLayout layout;
+  return {{"kernel", "matmul"},
+          {"method", kMethods[int(plan.method)]},
+          {"tiles_down", ceil_div(rows, plan.height)},
+          {"tiles_across", ceil_div(call.columns, plan.width)},
+          {"blocks", Multiplier(call, call.products[0], plan, layout).blocks()}};
 }
 
 }  // namespace baracuda::cpu

@@ -1,9 +1,5 @@
 #include "ops/pool/cpu/global.h"
 
-#include <optional>
-
-#include "ops/reduce/cpu/pass.h"
-
 namespace baracuda::cpu {
 namespace {
 
@@ -24,9 +20,9 @@ std::optional<ReduceOp> reduction_of(const PoolCall& call) {
 
 }  // namespace
 
-bool run_as_reduction(const PoolCall& call, xla::ffi::ThreadPool& threads) {
+std::optional<GlobalPool> as_reduction(const PoolCall& call) {
   const std::optional<ReduceOp> op = reduction_of(call);
-  if (!op) return false;
+  if (!op) return std::nullopt;
   const i64 taps = call.windows.taps();
   ReduceCall reduction{*op,
                        call.pass,
@@ -39,8 +35,7 @@ bool run_as_reduction(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   if (!call.is_forward()) {
     reduction.y[0] = const_cast<void*>(call.source);
     reduction.dx = call.result;
-    reduce_backward(reduction, threads);
-    return true;
+    return GlobalPool{reduction, {}};
   }
   reduction.x = call.source;
   reduction.y[0] = call.result;
@@ -50,8 +45,7 @@ bool run_as_reduction(const PoolCall& call, xla::ffi::ThreadPool& threads) {
     reduction.y[0] = call.saved;
     reduction.output_type = call.saved_type;
   }
-  reduce_forward(reduction, maxima, threads);
-  return true;
+  return GlobalPool{reduction, maxima};
 }
 
 }  // namespace baracuda::cpu

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <optional>
+
 #include "ops/pool/call.h"
-#include "xla/ffi/api/ffi.h"
+#include "ops/reduce/cpu/pass.h"
 
 namespace baracuda::cpu {
 
-// Runs the call, and returns true, if its one window is the plane and a reduction gives its result.
-bool run_as_reduction(const PoolCall& call, xla::ffi::ThreadPool& threads);
+struct GlobalPool {
+  ReduceCall reduction;
+  Maxima maxima;
+};
+
+// The call as a reduction, if its one window is the plane and a reduction gives its result.
+std::optional<GlobalPool> as_reduction(const PoolCall& call);
 
 }  // namespace baracuda::cpu

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "cpu/path.h"
 #include "ops/pool/cpu/tasks.h"
 
 namespace baracuda::cpu {
@@ -17,8 +18,9 @@ struct PoolPlan {
 };
 
 // The order of a sum never depends on the batch, the number of threads or the instruction set.
-PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead);
-PoolPlan plan_tiles(const PoolCall& call);
+// Both planners add their choices to `path`, unless it is null.
+PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead, Path* path);
+PoolPlan plan_tiles(const PoolCall& call, Path* path);
 
 // Sizes are in elements. The most of `available` that fit a budget, but at least one.
 inline i64 fit(i64 budget, i64 each, i64 available) {

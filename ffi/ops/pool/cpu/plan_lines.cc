@@ -26,12 +26,18 @@ i64 jitter(const WindowAxis<i64>& axis) {
   return axis.placement == Placement::kFractional ? 3 + (axis.size >> 19) : 0;
 }
 
-// For each vector of a line.
-double sliding_cost(i64 taps, i64 stride) {
-  if (taps <= kFewTaps) return (taps + 1) * kTapCost;
-  if (stride >= kScannedStride) return kScanCost;
+// What slide.h does with some taps, and its cost for each vector of a line.
+struct Sliding {
+  double cost;
+  bool groups, scans;
+};
+
+Sliding estimate_sliding(i64 taps, i64 stride) {
+  if (taps <= kFewTaps) return {(taps + 1) * kTapCost, false, false};
+  if (stride >= kScannedStride) return {kScanCost, false, true};
   const i64 size = group_size(stride);
-  return (size + 1) * kTapCost + sliding_cost(taps / size, stride * size);
+  const Sliding rest = estimate_sliding(taps / size, stride * size);
+  return {(size + 1) * kTapCost + rest.cost, true, rest.scans};
 }
 
 class Planner {
@@ -50,7 +56,7 @@ class Planner {
     choose_slices();
     choose_segments();
     choose_bands();
-    choose_along();
+    choose_row_method();
     if (forward_ && may_cut_windows) choose_pieces();
   }
 
@@ -82,6 +88,27 @@ class Planner {
             }};
   }
 
+  void describe(Path& path) const {
+    constexpr const char* kRowMethods[] = {"direct", "sliding", "tree"};
+    const bool slides = plan_.row_method == RowMethod::kSliding;
+    path["kernel"] = "lines";
+    path["bands"] = ceil_div(plan_.height, plan_.band);
+    path["segments"] = ceil_div(plan_.width, plan_.segment);
+    path["slices"] = plan_.slices;
+    path["rows_at_once"] = plan_.rows_at_once;
+    path["slides_down"] = plan_.slides_down;
+    path["phases"] = plan_.slides_down ? plan_.phases : 1;
+    path["row_method"] = kRowMethods[int(plan_.row_method)];
+    path["groups_taps"] = slides && sliding_along_w().groups;
+    path["scans"] = slides && sliding_along_w().scans;
+    path["gathers"] =
+        forward_ && is_gathered(w_, plan_.slice, vector_bytes() / byte_width(call_.accumulator));
+    path["chunks"] = ceil_div(taps_along_w(), plan_.taps_per_chunk);
+    path["pieces"] = plan_.pieces;
+    if (plan_.pieces > 1) path["cut_axis"] = std::string(1, "dhw"[plan_.cut_axis]);
+    path["reads_ahead"] = plan_.reads_ahead;
+  }
+
  private:
   i64 results(const WindowAxis<i64>& axis) const { return forward_ ? axis.outputs : axis.size; }
 
@@ -101,6 +128,15 @@ class Planner {
 
   // The most adaptive windows that cover a segment of dx.
   i64 windows_on_segment() const { return plan_.segment * w_.outputs / w_.size + 2; }
+
+  // What is cut into chunks. In the gradient of adaptive windows, those are the windows.
+  i64 taps_along_w() const {
+    return forward_ || w_.is_strided() ? w_.window : windows_on_segment();
+  }
+
+  Sliding sliding_along_w() const {
+    return estimate_sliding(plan_.taps_per_chunk, w_.dilation * plan_.slice);
+  }
 
   void choose_slices() {
     const i64 shared = w_.is_strided() ? greatest<i64>(w_.extent() - w_.stride, 0) : 0;
@@ -151,8 +187,7 @@ class Planner {
     plan_.slides_down =
         (overlap - kFewTaps) * vectors > kSlidingRowCost && sliding > 2 * plan_.phases;
     if (plan_.slides_down) plan_.lines = greatest(plan_.lines, sliding);
-    const i64 taps = forward_ || w_.is_strided() ? w_.window : windows_on_segment();
-    if (taps > plan_.taps_per_chunk) {  // the totals of all lines wait for the last chunk
+    if (taps_along_w() > plan_.taps_per_chunk) {  // the totals of all lines wait for the last chunk
       plan_.lines = plan_.rows_at_once = fit(kBand, widest, plan_.lines);
     }
     const i64 repeats =
@@ -161,7 +196,7 @@ class Planner {
     plan_.band = repeats > 1 && h_.is_strided() ? tallest : evened(plan_.height, tallest);
   }
 
-  void choose_along() {
+  void choose_row_method() {
     const i64 slice = plan_.slice, taps = plan_.taps_per_chunk, width = plan_.segment * slice;
     double each_tap = ceil_div(width, kWidestVector) * kTapCost;
     if (forward_ && is_gathered(w_, slice, kWidestVector)) {
@@ -170,7 +205,7 @@ class Planner {
       each_tap = plan_.segment * ceil_div(slice, kWidestVector) * kTapCost;
     }
     const double vectors = plan_.spaced_pitch / kWidestVector;
-    const double sliding = vectors * sliding_cost(taps, w_.dilation * slice) + each_tap;
+    const double sliding = vectors * sliding_along_w().cost + each_tap;
     const double tree = plan_.segment * (kTreeCost + kTapCost * taps * slice / kWidestVector);
     double best = taps * each_tap;
     plan_.row_method = RowMethod::kDirect;
@@ -224,8 +259,10 @@ class Planner {
 
 }  // namespace
 
-PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead) {
-  return Planner(call, may_cut_windows, reads_ahead).result();
+PoolPlan plan_lines(const PoolCall& call, bool may_cut_windows, bool reads_ahead, Path* path) {
+  Planner planner(call, may_cut_windows, reads_ahead);
+  if (path) planner.describe(*path);
+  return planner.result();
 }
 
 }  // namespace baracuda::cpu

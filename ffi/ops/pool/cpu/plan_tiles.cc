@@ -32,7 +32,7 @@ double wide_span(const PoolCall& call) {
 
 }  // namespace
 
-PoolPlan plan_tiles(const PoolCall& call) {
+PoolPlan plan_tiles(const PoolCall& call, Path* path) {
   const auto& [d, h, w] = call.windows;
   const double pixels = d.window > 1   ? wanted_extent(d) * h.size * w.size
                         : h.window > 1 ? wanted_extent(h) * w.size
@@ -60,6 +60,13 @@ PoolPlan plan_tiles(const PoolCall& call) {
   const i64 tiles =
       ceil_div(d.size, plan.tile_d) * ceil_div(h.size, plan.tile_h) * ceil_div(w.size, plan.tile_w);
   const double windows = 1.0 * call.windows.outputs() * plan.slice / tiles;
+  if (path) {
+    path->insert({{"kernel", "tiles"},
+                  {"tiles", tiles},
+                  {"slices", ceil_div(call.channels, plan.slice)},
+                  {"sums_in_dx", sums_in_dx},
+                  {"may_be_sparse", may_be_sparse}});
+  }
   return {tiles * ceil_div(call.channels, plan.slice),
           1,
           tile + 4 * windows,

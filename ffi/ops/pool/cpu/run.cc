@@ -11,6 +11,7 @@
 #include "ops/pool/cpu/global.h"
 #include "ops/pool/cpu/groups.h"
 #include "ops/pool/cpu/plan.h"
+#include "ops/reduce/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -20,15 +21,26 @@ constexpr i64 kSmallPlane = 4096;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 18;  // of fractional planes
 
-PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows, bool reads_ahead) {
+PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows, bool reads_ahead, Path* path) {
   const bool is_separable = call.is_forward() || !(call.selects() || call.scales());
-  return is_separable ? plan_lines(call, may_cut_windows, reads_ahead) : plan_tiles(call);
+  return is_separable ? plan_lines(call, may_cut_windows, reads_ahead, path)
+                      : plan_tiles(call, path);
+}
+
+PoolPlan plan_in_place(const PoolCall& call, i64 threads, Path* path = nullptr) {
+  const i64 bytes = call.is_forward() ? call.input_elements() * byte_width(call.input_type)
+                                      : call.output_elements() * byte_width(call.output_type);
+  return plan_pool(call, true, is_worth_reading_ahead(bytes, threads), path);
+}
+
+PoolPlan plan_small_groups(const PoolCall& call, i64 size, Path* path = nullptr) {
+  PoolCall transposed = call;
+  transposed.channels = call.channels == 1 ? size : 1;
+  return plan_pool(transposed, false, false, path);
 }
 
 void run_in_place(const PoolCall& call, xla::ffi::ThreadPool& threads) {
-  const i64 bytes = call.is_forward() ? call.input_elements() * byte_width(call.input_type)
-                                      : call.output_elements() * byte_width(call.output_type);
-  const PoolPlan plan = plan_pool(call, true, is_worth_reading_ahead(bytes, threads));
+  const PoolPlan plan = plan_in_place(call, threads.num_threads());
   const i64 blocks = call.batch * plan.blocks_per_sample;
   const std::unique_ptr<char[]> totals(
       plan.pieces > 1 ? new char[blocks * plan.pieces * plan.piece_bytes]() : nullptr);
@@ -50,12 +62,28 @@ bool is_better_as_channels(const PoolCall& call) {
          greatest(call.windows.inputs(), call.windows.outputs()) <= kSmallPlane;
 }
 
+struct Layout {
+  enum Kind { kInPlace, kSmallGroups, kLargeGroups } kind;
+  i64 group = 0;  // planes that are transposed together
+};
+
+Layout choose_layout(const PoolCall& call) {
+  const i64 plane = greatest(call.windows.inputs(), call.windows.outputs());
+  if (is_better_as_channels(call)) {
+    return {Layout::kSmallGroups, fit(kPackedGroup / kWidestVector, plane, 16) * kWidestVector};
+  }
+  if (call.samples && call.channels > 1) {  // each channel has windows of its own
+    const i64 most = least(call.channels, kWidestVector);
+    if (plane > kUnpackedGroup) return {Layout::kLargeGroups, most};
+    return {Layout::kSmallGroups, fit(kUnpackedGroup, plane, most)};
+  }
+  return {Layout::kInPlace};
+}
+
 // Each thread stages whole groups in its scratch.
 void run_in_small_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& threads) {
   const PlaneGroups groups(call, size);
-  PoolCall shape = call;
-  shape.channels = call.channels == 1 ? size : 1;
-  const PoolPlan plan = plan_pool(shape, false, false);
+  const PoolPlan plan = plan_small_groups(call, size);
   const double work = 1.0 * size * (call.windows.inputs() + call.windows.outputs());
   parallel_for(threads, groups.count(), work, groups.bytes() + plan.scratch_bytes,
                [&](Range<i64> own, void* scratch) {
@@ -88,24 +116,34 @@ void run_in_large_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& t
 }  // namespace
 
 void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
-  if (run_as_reduction(call, threads)) return;
   const bool forward = call.is_forward();
+  if (const auto global = as_reduction(call)) {
+    return forward ? reduce_forward(global->reduction, global->maxima, threads)
+                   : reduce_backward(global->reduction, threads);
+  }
   const i64 results = call.result_elements();
   const HugePages of_result(call.result,
                             results * byte_width(forward ? call.output_type : call.input_type));
   const HugePages of_saved(forward ? call.saved : nullptr, results * byte_width(call.saved_type));
 
-  const i64 plane = greatest(call.windows.inputs(), call.windows.outputs());
-  if (is_better_as_channels(call)) {
-    const i64 vectors = fit(kPackedGroup / kWidestVector, plane, 16);
-    return run_in_small_groups(call, vectors * kWidestVector, threads);
-  }
-  if (call.samples && call.channels > 1) {  // each channel has windows of its own
-    const i64 most = least(call.channels, kWidestVector);
-    if (plane > kUnpackedGroup) return run_in_large_groups(call, most, threads);
-    return run_in_small_groups(call, fit(kUnpackedGroup, plane, most), threads);
-  }
+  const auto [kind, group] = choose_layout(call);
+  if (kind == Layout::kSmallGroups) return run_in_small_groups(call, group, threads);
+  if (kind == Layout::kLargeGroups) return run_in_large_groups(call, group, threads);
   run_in_place(call, threads);
+}
+
+Path pool_path(const PoolCall& call, i64 threads) {
+  if (const auto global = as_reduction(call)) return reduce_path(global->reduction, threads);
+  constexpr const char* kLayouts[] = {"in place", "small groups", "large groups"};
+  const auto [kind, group] = choose_layout(call);
+  Path path{{"layout", kLayouts[kind]}};
+  if (kind == Layout::kInPlace) {
+    plan_in_place(call, threads, &path);
+    return path;
+  }
+  path["groups"] = PlaneGroups(call, group).count();
+  if (kind == Layout::kSmallGroups) plan_small_groups(call, group, &path);
+  return path;
 }
 
 }  // namespace baracuda::cpu

@@ -30,6 +30,13 @@ class Backward : ReducePass {
         fields_(facts_.results + facts_.stats),
         pitch_(padded_bytes(is_uniform_ ? kWidestVector : tile_)) {}
 
+  Path path() const {
+    return {{"kernel", "reduce_backward"},
+            {"is_uniform", is_uniform_},
+            {"tiles", ceil_div(line_, tile_)},
+            {"lines", ceil_div(slab_, line_)}};
+  }
+
   void run(xla::ffi::ThreadPool& threads) const {
     const i64 tiles = ceil_div(line_, tile_), lines = ceil_div(slab_, line_);
     const i64 bands = ceil_div(lines, kTaskLines);
@@ -116,5 +123,7 @@ void reduce_backward(const ReduceCall& call, xla::ffi::ThreadPool& threads) {
   const HugePages of_result(call.dx, call.input_elements() * byte_width(call.input_type));
   Backward(call).run(threads);
 }
+
+Path reduce_backward_path(const ReduceCall& call) { return Backward(call).path(); }
 
 }  // namespace baracuda::cpu

@@ -16,8 +16,26 @@ constexpr i64 kTransposedWords = 512;
 
 class Forward : ForwardPlan {
  public:
-  Forward(const ReduceCall& call, Maxima maxima, bool reads_ahead)
-      : ForwardPlan(call), maxima_(maxima), reads_ahead_(reads_ahead) {}
+  Forward(const ReduceCall& call, Maxima maxima, i64 threads)
+      : ForwardPlan(call),
+        maxima_(maxima),
+        reads_ahead_(is_worth_reading_ahead(elements_ * element_bytes_, threads)) {}
+
+  Path path() const {
+    return {{"kernel", "reduce"},
+            {"layout", transposes_             ? "transposed"
+                       : lanes_per_output_ > 1 ? "split"
+                                               : "columns"},
+            {"lanes_per_output", lanes_per_output_},
+            {"groups_rows", groups_rows_},
+            {"groups", groups()},
+            {"group_width", width_},
+            {"blocks", blocks_},
+            {"matrices", blocks_ / matrix_blocks_},
+            {"pieces", pieces_},
+            {"widens_first", !loops_.of_x.absorb},
+            {"reads_ahead", reads_ahead_}};
+  }
 
   void run(xla::ffi::ThreadPool& threads) const {
     const double work = 1.0 * width_ * axes_.reduced() / pieces_;
@@ -242,13 +260,16 @@ void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool&
   const HugePages of_result(call.y[0], call.output_elements() * byte_width(call.output_type));
   const HugePages of_stats(call.stats, call.output_elements() * reducer_facts(call).stats *
                                            byte_width(call.accumulator));
-  const i64 bytes = call.input_elements() * byte_width(call.input_type);
-  Forward(call, maxima, is_worth_reading_ahead(bytes, threads)).run(threads);
+  Forward(call, maxima, threads.num_threads()).run(threads);
 }
 
 void run_reduce(const ReduceCall& call, xla::ffi::ThreadPool& threads) {
   if (call.is_forward()) return reduce_forward(call, {}, threads);
   reduce_backward(call, threads);
+}
+
+Path reduce_path(const ReduceCall& call, i64 threads) {
+  return call.is_forward() ? Forward(call, {}, threads).path() : reduce_backward_path(call);
 }
 
 }  // namespace baracuda::cpu

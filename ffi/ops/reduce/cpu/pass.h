@@ -1,6 +1,7 @@
 // What a reduction's forward and backward passes have in common on a CPU.
 #pragma once
 
+#include "cpu/path.h"
 #include "ops/reduce/cpu/loops.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -42,5 +43,6 @@ struct Maxima {
 
 void reduce_forward(const ReduceCall& call, Maxima maxima, xla::ffi::ThreadPool& threads);
 void reduce_backward(const ReduceCall& call, xla::ffi::ThreadPool& threads);
+Path reduce_backward_path(const ReduceCall& call);
 
 }  // namespace baracuda::cpu

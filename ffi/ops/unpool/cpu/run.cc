@@ -16,6 +16,13 @@ namespace {
 constexpr i64 kRun = 4096;
 constexpr i64 kSmallestPart = 1 << 16, kLargestPart = 1 << 23;  // backward, it has a bit for each
 
+// How many parts the planes of a sample are cut into.
+i64 count_parts(const UnpoolCall& call, i64 threads) {
+  const i64 places = call.positions * call.channels;
+  const i64 wanted = least(ceil_div(threads, call.batch), places / kSmallestPart);
+  return greatest(wanted, call.pass == Pass::kForward ? 1 : ceil_div(places, kLargestPart));
+}
+
 template <typename Bits, typename Index>
 class Unpool {
  public:
@@ -23,11 +30,9 @@ class Unpool {
       : call_(call),
         values_(call.outputs * call.channels),
         places_(call.positions * call.channels),
-        runs_(ceil_div(values_, kRun)) {
-    const i64 wanted = least(ceil_div(threads, call.batch), places_ / kSmallestPart);
-    parts_ = greatest(wanted, call.pass == Pass::kForward ? 1 : ceil_div(places_, kLargestPart));
-    part_ = ceil_div(places_, parts_);
-  }
+        runs_(ceil_div(values_, kRun)),
+        parts_(count_parts(call, threads)),
+        part_(ceil_div(places_, parts_)) {}
 
   void run(xla::ffi::ThreadPool& threads) {
     const bool forward = call_.pass == Pass::kForward;
@@ -123,7 +128,7 @@ class Unpool {
 
   const UnpoolCall& call_;
   const i64 values_, places_, runs_;  // of a sample
-  i64 parts_, part_;
+  const i64 parts_, part_;
   std::vector<Span> spans_;
 };
 
@@ -138,6 +143,10 @@ void run_unpool(const UnpoolCall& call, xla::ffi::ThreadPool& threads) {
       Unpool<decltype(bits), i64>(call, threads.num_threads()).run(threads);
     }
   });
+}
+
+Path unpool_path(const UnpoolCall& call, i64 threads) {
+  return {{"kernel", "unpool"}, {"parts", count_parts(call, threads)}};
 }
 
 }  // namespace baracuda::cpu
