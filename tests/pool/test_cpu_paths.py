@@ -1,4 +1,4 @@
-"""The CPU kernels' ways, against the oracles."""
+"""Each path through the CPU's pooling kernels is taken, and agrees with the oracle."""
 
 import sys
 
@@ -6,19 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
-import baracuda_jax as bj
 from tests.support.compare import check_max_unpool, check_pool
-from tests.support.cpu_cases import POOLS, REDUCTIONS
+from tests.support.cpu_cases import POOLS, ops_of
+from tests.support.cpu_plans import SEVERAL, needs_the_requested_instruction_set, taking_paths
 from tests.support.programs import output_of
-from tests.support.reductions import check_reduction, values_for
 
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
+pytestmark = needs_the_requested_instruction_set
 
 
 def tied(shape, dtype):
@@ -26,13 +20,30 @@ def tied(shape, dtype):
     return (np.random.default_rng(0).integers(-20, 20, shape) / 7).astype(dtype)
 
 
-@pytest.mark.parametrize(("op", "dtype"), [("max", jnp.bfloat16), ("avg", jnp.float32)])
-@pytest.mark.parametrize("case", POOLS)
-def test_pool(case, op, dtype):
-    shape, geometry = POOLS[case]
-    check_pool(op, tied(shape, dtype), geometry)
+@pytest.mark.parametrize(
+    ("case", "op"), [(name, op) for name, case in POOLS.items() for op in ops_of(case)]
+)
+def test_pool(case, op):
+    shape, geometry, forward, backward = POOLS[case]
+    with taking_paths(forward, backward[op]):
+        check_pool(op, tied(shape, jnp.bfloat16 if op == "max" else jnp.float32), geometry)
 
 
+@pytest.mark.parametrize(
+    ("forward", "backward", "message"),
+    [
+        ({"row_method": "direct"}, None, "not row_method=direct"),
+        ({"pieces": SEVERAL}, None, "not pieces=range"),
+        ({}, {"tiles": 1}, "has no tiles"),
+    ],
+)
+def test_a_wrong_claim_about_a_path_fails(forward, backward, message):
+    shape, geometry, *_ = POOLS["taps in groups"]
+    with pytest.raises(AssertionError, match=message), taking_paths(forward, backward):
+        check_pool("avg", tied(shape, np.float32), geometry)
+
+
+@pytest.mark.cover("values")
 @pytest.mark.parametrize(
     ("op", "dtype", "extra"),
     [
@@ -45,18 +56,19 @@ def test_pool(case, op, dtype):
 )
 @pytest.mark.parametrize("case", ["groups, then a scan", "sliding down", "slices of channels"])
 def test_other_reducers(case, op, dtype, extra):
-    shape, geometry = POOLS[case]
-    with jax.enable_x64(dtype == np.float64):
+    shape, geometry, forward, _ = POOLS[case]
+    with jax.enable_x64(dtype == np.float64), taking_paths(forward):
         check_pool(op, tied(shape, dtype), geometry, **extra)
 
 
 @pytest.mark.parametrize("op", ["max", "avg"])
 @pytest.mark.parametrize("case", ["groups, then a scan", "sliding down", "pieces of rows"])
 def test_nan_stays_in_its_windows(case, op):
-    shape, geometry = POOLS[case]
+    shape, geometry, forward, _ = POOLS[case]
     x = tied(shape, np.float32)
     x.flat[[x.size // 3, x.size // 3 + 2]] = np.nan
-    check_pool(op, x, geometry)
+    with taking_paths(forward):
+        check_pool(op, x, geometry)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -65,31 +77,8 @@ def test_one_sample_is_unpooled_in_parts(channels, scattered):
     shape, positions = (30_000, channels), 150_001
     indices = np.random.default_rng(0).integers(-900, positions + 900, shape)
     indices = indices if scattered else np.sort(indices, 0)
-    check_max_unpool(tied(shape, np.float32), indices, (positions,), True)
-
-
-@pytest.mark.parametrize(
-    ("op", "dtype"),
-    [("sum", "float16"), ("max", "bfloat16"), ("norm2", "float32"), ("var", "float64")],
-)
-@pytest.mark.parametrize("case", REDUCTIONS)
-def test_reduction(case, op, dtype):
-    shape, axes = REDUCTIONS[case]
-    kind = "ties" if op == "max" else "smooth"
-    x = values_for(op, np.random.default_rng(0), shape, jnp.dtype(dtype), kind)
-    with jax.enable_x64(dtype == "float64"):
-        check_reduction(op, x, axes)
-
-
-def test_a_norm_does_not_depend_on_its_neighbours():
-    rng = np.random.default_rng(0)
-    scales = 10.0 ** rng.integers(-30, 30, (64, 1))
-    x = (rng.normal(size=(64, 40)) * scales).astype(np.float32)
-    x[::3, :16] = 0
-    x[::5, 30] = 1e25
-    norms = bj.norm2(x, 1)
-    assert_allclose(norms, np.linalg.norm(x.astype(np.float64), axis=1), rtol=3e-7)
-    assert_array_equal(norms, [bj.norm2(row) for row in x])
+    with taking_paths({"parts": SEVERAL}, {"parts": SEVERAL}):
+        check_max_unpool(tied(shape, np.float32), indices, (positions,), True)
 
 
 EXTRA_BYTES = """

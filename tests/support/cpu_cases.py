@@ -1,55 +1,147 @@
-"""A case for each way through the CPU kernels."""
+"""A case for each path through the CPU's pools and reductions, with the facts that identify it.
 
-from tests.support.geometry import Adaptive, Geometry
+`docs/design/cpu.md` explains the words. `_native.plan_cpu` gives the facts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from baracuda_jax import _native
+from tests.support.cpu_plans import SEVERAL
+from tests.support.geometry import Adaptive, Fractional, Geometry
 
 cubic = Geometry.cubic
 LAST = {"channels_last": True}
+
+
+class Pool(NamedTuple):
+    shape: tuple
+    geometry: object
+    forward: dict
+    backward: dict  # by op
+
+
+def pool(shape, geometry, *, avg=None, max=None, **forward):
+    """`avg` and `max` are facts about the gradients of those ops."""
+    return Pool(shape, geometry, forward, {"avg": avg, "max": max})
 
 
 def planar(window, stride, padding, dilation=(1, 1), **flags):
     return Geometry(window, stride, tuple((each, each) for each in padding), dilation, **flags)
 
 
+def fractional(shape, output_size, **facts):
+    samples = np.random.default_rng(0).random((shape[-1], 2), np.float32)
+    return pool(shape, Fractional((2, 2), output_size, samples, **LAST), **facts)
+
+
+DIRECT = {"row_method": "direct"}
+GROUPS = {"row_method": "sliding", "groups_taps": True}
+SCAN = {"row_method": "sliding", "scans": True}
+TREE = {"row_method": "tree"}
+DOWN = {"slides_down": True}
+SLICES = {"slices": SEVERAL}
+PACKED = {"layout": "small groups"}
+
 POOLS = {
-    "bands of short rows": ((3, 150, 21), cubic(2, 3, 1, 1)),
-    "segments of long rows": ((2, 5, 150, 40), cubic(2, 3, 2, 1, ceil_mode=True, **LAST)),
-    "few taps, picked out": ((2, 9, 200, 3), cubic(2, 5, 3, 2, **LAST)),
-    "taps in groups": ((3, 500), cubic(1, 23, 1, 11)),
-    "groups, then a scan": ((3000,), cubic(1, 229, 1, 100)),
-    "a scan of uneven pixels": ((90, 37), cubic(1, 13, 1, 6, **LAST)),
-    "a dilated scan": ((2, 1500), cubic(1, 11, 1, 30, 41)),
-    "a scan with a stride": ((700, 5), cubic(1, 101, 3, 7, **LAST)),
-    "sliding down": ((70, 300), planar((15, 3), (1, 1), (7, 1))),
-    "sliding down with a stride": ((140, 300), planar((31, 2), (3, 2), (33, 0))),
-    "sliding down in phases": ((90, 260), planar((12, 1), (1, 1), (9, 0), (3, 1))),
-    "sliding down a volume": (
-        (4, 30, 260),
-        Geometry((2, 12, 2), (1,) * 3, ((1, 1),) * 3, (1,) * 3),
+    "bands of short rows": pool(
+        (3, 150, 21), cubic(2, 3, 1, 1), bands=SEVERAL, rows_at_once=SEVERAL, **DIRECT
     ),
-    "sliding past a band": ((420, 17), planar((150, 1), (1, 1), (20, 0))),
-    "rows with a stride and a dilation": ((60, 40), planar((5, 2), (4, 1), (7, 0), (6, 1))),
-    "slices of channels": ((5, 4, 9000), cubic(2, 3, 1, 1, **LAST)),
-    "slices that slide": ((16, 30, 700), planar((9, 9), (1, 1), (0, 0), **LAST)),
-    "several steps of taps": ((3, 5010), planar((2, 5000), (1, 1), (1, 3))),
-    "folded windows": ((2, 2500, 3), cubic(1, 1001, 1000, 200, **LAST)),
-    "folded adaptive windows": ((2, 3001), Adaptive((3,))),
-    "pieces of rows": ((601, 701), Adaptive((1, 2))),
-    "pieces of planes": ((301, 9, 201), Adaptive((1, 1, 2))),
-    "pieces of one row": ((700_001,), Adaptive((2,))),
-    "many windows on an element": ((3, 2, 40), Adaptive((4, 2001), **LAST)),
-    "sparse tiles": ((3, 38, 50, 40), Adaptive((7, 7), **LAST)),
-    "packed planes": ((70, 9, 9), cubic(2, 3, 2, 1)),
-    "global, short rows": ((600, 7, 7), Adaptive((1, 1))),
-    "global, one long row": ((300_001,), Adaptive((1,))),
-    "global, wide pixels": ((2, 7, 7, 2100), Adaptive((1, 1), **LAST)),
+    "segments of long rows": pool(
+        (2, 5, 150, 40), cubic(2, 3, 2, 1, ceil_mode=True, **LAST), segments=SEVERAL, **DIRECT
+    ),
+    "few taps that slide, gathered": pool(
+        (2, 9, 200, 3),
+        cubic(2, 5, 3, 2, **LAST),
+        row_method="sliding",
+        groups_taps=False,
+        scans=False,
+        gathers=_native.cpu_instruction_set()
+        != "baseline",  # whose vectors are too narrow to need it
+    ),
+    "taps in groups": pool((3, 500), cubic(1, 23, 1, 11), scans=False, avg=GROUPS, **GROUPS),
+    "groups, then a scan": pool((3000,), cubic(1, 229, 1, 100), avg=GROUPS | SCAN, **GROUPS | SCAN),
+    "a scan of uneven pixels": pool((90, 37), cubic(1, 13, 1, 6, **LAST), avg=SCAN, **SCAN),
+    "a dilated scan": pool((2, 1500), cubic(1, 11, 1, 30, 41), avg=SCAN, **SCAN),
+    "a scan with a stride": pool((700, 5), cubic(1, 101, 3, 7, **LAST), avg=SCAN, **SCAN),
+    "sliding down": pool((70, 300), planar((15, 3), (1, 1), (7, 1)), avg=DOWN, **DOWN),
+    "sliding down with a stride": pool((140, 300), planar((31, 2), (3, 2), (33, 0)), **DOWN),
+    "sliding down in phases": pool(
+        (90, 260), planar((12, 1), (1, 1), (9, 0), (3, 1)), phases=3, avg={"phases": 3}, **DOWN
+    ),
+    "sliding down a volume": pool(
+        (4, 30, 260), Geometry((2, 12, 2), (1,) * 3, ((1, 1),) * 3, (1,) * 3), **DOWN
+    ),
+    "sliding past a band": pool(
+        (420, 17), planar((150, 1), (1, 1), (20, 0)), bands=SEVERAL, **DOWN
+    ),
+    "rows with a stride and a dilation": pool(
+        (60, 40), planar((5, 2), (4, 1), (7, 0), (6, 1)), kernel="lines", slides_down=False
+    ),
+    "slices of channels": pool((5, 4, 9000), cubic(2, 3, 1, 1, **LAST), avg=SLICES, **SLICES),
+    "slices of a tile": pool(
+        (2, 3, 17_000), cubic(2, 2, 1, **LAST), max={"kernel": "tiles", **SLICES}, **SLICES
+    ),
+    "slices that slide": pool(
+        (16, 30, 700), planar((9, 9), (1, 1), (0, 0), **LAST), **SLICES, **DOWN, **SCAN
+    ),
+    "several chunks of taps": pool(
+        (3, 5010), planar((2, 5000), (1, 1), (1, 3)), chunks=SEVERAL, avg={"chunks": SEVERAL}
+    ),
+    "windows as trees": pool((2, 2500, 3), cubic(1, 1001, 1000, 200, **LAST), **TREE),
+    "adaptive windows as trees": pool((2, 5002), Adaptive((3,)), **TREE),
+    "pieces of rows": pool((601, 701), Adaptive((1, 2)), pieces=SEVERAL, cut_axis="h"),
+    "pieces of planes": pool((301, 9, 201), Adaptive((1, 1, 2)), pieces=SEVERAL, cut_axis="d"),
+    "pieces of one row": pool((700_001,), Adaptive((2,)), pieces=SEVERAL, cut_axis="w"),
+    "many windows on an element": pool(
+        (3, 2, 40), Adaptive((4, 2001), **LAST), kernel="lines", avg={"chunks": SEVERAL}
+    ),
+    "sparse tiles": pool(
+        (3, 38, 50, 40),
+        Adaptive((7, 7), **LAST),
+        kernel="lines",
+        max={"may_be_sparse": True, "tiles": SEVERAL},
+    ),
+    "packed planes": pool(
+        (70, 9, 9), cubic(2, 3, 2, 1), avg=PACKED, max=PACKED, groups=SEVERAL, **PACKED
+    ),
+    "fractional, small planes": fractional((9, 11, 19), (4, 5), groups=SEVERAL, **PACKED),
+    "fractional, large planes": fractional((520, 510, 2), (90, 80), layout="large groups"),
+    "global, short rows": pool((600, 7, 7), Adaptive((1, 1)), kernel="reduce", layout="transposed"),
+    "global, one long row": pool((300_001,), Adaptive((1,)), layout="split", pieces=SEVERAL),
+    "global, wide pixels": pool(
+        (2, 7, 7, 2100), Adaptive((1, 1), **LAST), layout="columns", groups=range(3, 100)
+    ),
 }
 
+
+def ops_of(case):
+    return ["max"] if isinstance(case.geometry, Fractional) else ["max", "avg"]
+
+
+class Reduction(NamedTuple):
+    shape: tuple
+    axes: tuple
+    forward: dict
+    backward: dict
+
+
+def reduction(shape, axes, *, is_uniform=False, **forward):
+    return Reduction(shape, axes, forward, {"is_uniform": is_uniform})
+
+
 REDUCTIONS = {
-    "turned rows": ((531, 27), (1,)),
-    "grouped rows": ((37, 197), (1,)),
-    "grouped rows, twice folded": ((19, 1031), (1,)),
-    "pages of columns": ((41, 4200), (0,)),
-    "pieces of columns": ((1100, 300), (0,)),
-    "long runs on lines": ((11, 3, 17_000), (0, 2)),
-    "turned runs on lines": ((19, 70, 49), (0, 2)),
+    "transposed rows": reduction((531, 27), (1,), layout="transposed", groups=SEVERAL),
+    "grouped rows": reduction((37, 197), (1,), groups_rows=True, lanes_per_output=16),
+    "grouped rows in 32 lanes": reduction(
+        (19, 1031), (1,), groups_rows=True, lanes_per_output=32, is_uniform=True
+    ),
+    "few, long columns": reduction((301, 5), (0,), layout="split", group_width=5),
+    "groups of columns": reduction((41, 4200), (0,), layout="columns", groups=SEVERAL, pieces=1),
+    "pieces of columns": reduction((1100, 300), (0,), layout="columns", pieces=SEVERAL),
+    "long runs on lines": reduction(
+        (11, 3, 17_000), (0, 2), layout="split", matrices=11, is_uniform=True
+    ),
+    "transposed runs on lines": reduction((19, 70, 49), (0, 2), layout="transposed", matrices=19),
 }

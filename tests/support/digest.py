@@ -1,44 +1,37 @@
-"""Prints a hash of every op's results, for comparing processes."""
+"""Runs stored executables, so that processes can be compared without each compiling anew.
+
+`python -m tests.support.digest GIVEN RESULTS` reads what `store` wrote, and writes a pickle.
+"""
 
 import hashlib
-import os
+import pickle
 import sys
-from functools import partial
-
-if "--one-core" in sys.argv:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.experimental import serialize_executable
 
-import baracuda_jax as bj
-from tests.support.compare import FLOATS, public_function
-from tests.support.cpu_cases import POOLS, REDUCTIONS
-from tests.support.ops import OPS
-from tests.support.programs import with_gradient
-
-jax.config.update("jax_enable_x64", True)
+from baracuda_jax import _native
 
 
-def digest(name, function, x):
-    results = jax.jit(with_gradient(function))(x)
-    print(
-        name,
-        x.dtype,
-        hashlib.sha256(b"".join(np.asarray(a).tobytes() for a in results)).hexdigest(),
-    )
+def digest(results):
+    """Names each result's bits by a hash."""
+    return {
+        name: [hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for a in jax.tree.leaves(own)]
+        for name, own in results.items()
+    }
 
 
-for op in OPS:
-    for dtype in FLOATS:
-        x = op.large_input(dtype)
-        x[::7] *= jnp.finfo(dtype).tiny  # threads must agree on subnormals too
-        digest(op.name, op.function, x)
+def store(path, executable, arguments):
+    """`executable(*arguments)` gives a dict of results to hash, and one of results to keep."""
+    path.write_bytes(pickle.dumps((serialize_executable.serialize(executable), arguments)))
 
-normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-for name, (shape, geometry) in POOLS.items():
-    for op in ("max", "avg"):
-        digest(name, public_function(op, geometry), normal(shape))
-for name, (shape, axes) in REDUCTIONS.items():
-    digest(name, partial(bj.norm2, axis=axes), normal(shape))
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    given, written = map(Path, sys.argv[1:])
+    serialized, arguments = pickle.loads(given.read_bytes())
+    hashed, kept = serialize_executable.deserialize_and_load(*serialized)(*arguments)
+    outcome = _native.cpu_instruction_set(), digest(hashed), jax.device_get(kept)
+    written.write_bytes(pickle.dumps(outcome))

@@ -1,12 +1,11 @@
-"""Sizes for each way through the CPU's product. As a program, it checks all and prints hashes."""
+"""A case for each path through the CPU's matrix product, and programs that run the cases."""
 
 import hashlib
 import itertools
 import os
 import sys
-
-if "--one-core" in sys.argv:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,63 +13,113 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from baracuda_jax import quant
 from tests.support import fixed_point as exact
+from tests.support.cpu_plans import SEVERAL
 
 BYTE_PAIRS = list(itertools.product(["int8", "uint8"], repeat=2))
-SIZES = [  # (m, k, n)
-    (1, 1029, 4500),  # streamed, in several blocks and tasks
-    (2, 7, 3),
-    (3, 2051, 70),
-    (5, 1, 17),  # packed, with each width of a last panel
-    (6, 64, 40),
-    (13, 1024, 63),
-    (800, 67, 64),  # tasks that share one packed block
-    (401, 1030, 300),  # several blocks, and tasks both down and across
-    (70, 1031, 1),  # dot products
-    (1, 5, 1),
-]
+STREAMED, PACKED, DOTS = ({"method": name} for name in ("streamed", "packed", "dots"))
+BLOCKS, DOWN, ACROSS = ({name: SEVERAL} for name in ("blocks", "tiles_down", "tiles_across"))
+
+# The sizes (m, k, n), and the facts of their path on every instruction set.
+PRODUCTS = {
+    "streamed, in several blocks and tiles": ((1, 1029, 4500), STREAMED | BLOCKS | ACROSS),
+    "streamed, in one block": ((2, 7, 3), STREAMED | {"blocks": 1}),
+    "streamed, three rows": ((3, 2051, 70), STREAMED | BLOCKS),
+    # With AVX-512, the last panels of these are one to four vectors wide.
+    "packed, 5 columns": ((7, 9, 5), PACKED),
+    "packed, 17 columns": ((5, 1, 17), PACKED),
+    "packed, 40 columns": ((6, 64, 40), PACKED),
+    "packed, 63 columns": ((13, 1024, 63), PACKED),
+    "tiles that reuse one packed block": ((800, 67, 64), PACKED | DOWN | {"blocks": 1}),
+    "several blocks, and tiles both ways": ((401, 1030, 300), PACKED | BLOCKS | DOWN | ACROSS),
+    "dot products": ((70, 1031, 1), DOTS),
+    "one dot product": ((1, 5, 1), DOTS),
+}
 
 
-def check_integers(sizes, types):
+class Program(NamedTuple):
+    function: Callable
+    arguments: tuple
+    check: Callable  # compares a result with the oracle
+
+    def run_and_check(self):
+        self.check(jax.jit(self.function)(*self.arguments))
+
+
+def integer_product(sizes, types):
     m, k, n = sizes
     rng = np.random.default_rng(0)
     a, b = exact.draw(rng, (m, k), types[0]), exact.draw(rng, (k, n), types[1])
     p, q = exact.draw(rng, (m, 1), types[0]), exact.draw(rng, n, types[1])
     steps = [quant.AddMatMul(a[:, ::-1], b), quant.Add(exact.draw(rng, n, "int32"))]
-    y = quant.matmul(a, b, *steps, a_zero_point=p.ravel(), b_zero_point=q)
-    assert_array_equal(y, exact.chain(exact.product(a, b, p, q), steps), strict=True)
+
+    def function(a, b, p, q, steps):
+        return quant.matmul(a, b, *steps, a_zero_point=p, b_zero_point=q)
+
+    def check(y):
+        assert_array_equal(y, exact.chain(exact.product(a, b, p, q), steps), strict=True)
+
+    return Program(function, (a, b, p.ravel(), q, steps), check)
+
+
+def check_integers(sizes, types):
+    integer_product(sizes, types).run_and_check()
+
+
+def float_product(sizes, dtype, *, is_direct=True):
+    """A direct call always runs the kernel, whereas `matmul` leaves some sizes to XLA."""
+    m, k, n = sizes
+    rng = np.random.default_rng(0)
+    a, b = exact.draw(rng, (m, k), dtype), exact.draw(rng, (k, n), dtype)
+    accumulator = "float64" if dtype == "float64" else "float32"
+
+    def function(a, b):
+        if not is_direct:
+            return quant.matmul(a, b, dtype=accumulator)
+        none = np.zeros(0, np.int64)
+        flags = dict.fromkeys(["wrap", "a_zero_point", "b_zero_point"], False)
+        call = jax.ffi.ffi_call("baracuda_matmul_v1", jax.ShapeDtypeStruct((m, n), accumulator))
+        return call(a, b[None], steps=none, ties=none, accumulator=accumulator, **flags)
+
+    def check(y):
+        assert_allclose(y, exact.product(a, b), atol=8 * k * np.finfo(accumulator).eps)
+
+    return Program(function, (a, b), check)
+
+
+def rescaling(has_one_shift):
+    """Scalers with one long shift take a loop of their own."""
+    rng = np.random.default_rng(0)
+    if has_one_shift:
+        scalers = exact.scalers_of_one_shift(rng, 34, "even")
+    else:
+        scalers = [exact.random_scaler(rng) for _ in range(99)]
+    x = np.stack([exact.hard_inputs(rng, scaler, 40) for scaler in scalers], axis=1)
+    outputs = ("int32", "saturate"), ("int32", "wrap"), ("int8", "saturate")
+
+    def function(x):
+        return [quant.rescale(x, scalers, dtype=dtype, overflow=how) for dtype, how in outputs]
+
+    def check(results):
+        scaled = exact.scaled(x, scalers)
+        for y, output in zip(results, outputs, strict=True):
+            assert_array_equal(y, exact.narrowed(scaled, *output))
+
+    return Program(function, (x,), check)
+
+
+SIZES = [sizes for sizes, _ in PRODUCTS.values()]
 
 
 def check_floats(sizes, dtype):
-    """Returns the kernel's own result, which `matmul` would leave to XLA for some sizes."""
-    m, k, n = sizes
-    rng = np.random.default_rng(0)
-    a, b = exact.draw(rng, (m, k), dtype), exact.draw(rng, (1, k, n), dtype)
-    accumulator = "float64" if dtype == "float64" else "float32"
-    none = np.zeros(0, np.int64)
-    flags = dict.fromkeys(["wrap", "a_zero_point", "b_zero_point"], False)
-    call = jax.ffi.ffi_call("baracuda_matmul_v1", jax.ShapeDtypeStruct((m, n), accumulator))
     with jax.default_device(jax.devices("cpu")[0]):
-        own = call(a, b, steps=none, ties=none, accumulator=accumulator, **flags)
-    for y in own, quant.matmul(a, b[0], dtype=accumulator):
-        assert_allclose(y, exact.product(a, b[0]), atol=8 * k * np.finfo(accumulator).eps)
-    return own
-
-
-def check_scaling(scalers):
-    rng = np.random.default_rng(0)
-    x = np.stack([exact.hard_inputs(rng, scaler, 40) for scaler in scalers], axis=1)
-    for overflow, dtype in ("saturate", "int32"), ("wrap", "int32"), ("saturate", "int8"):
-        y = quant.rescale(x, scalers, dtype=dtype, overflow=overflow)
-        assert_array_equal(y, exact.narrowed(exact.scaled(x, scalers), dtype, overflow))
+        function, arguments, check = float_product(sizes, dtype)
+        check(y := function(*arguments))
+    return y
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_enable_x64", True)
-    rng = np.random.default_rng(0)
-    check_scaling([exact.random_scaler(rng) for _ in range(99)])
-    check_scaling(exact.scalers_of_one_shift(rng, 34, "even"))
-    for index, sizes in enumerate(SIZES):
-        for types in BYTE_PAIRS[1:3]:
-            check_integers(sizes, types)
-        y = check_floats(sizes, ["float32", "bfloat16", "float64"][index % 3])
-        print(sizes, hashlib.sha256(np.asarray(y).tobytes()).hexdigest())
+    if "--one-core" in sys.argv:
+        os.environ["NPROC"] = "1"  # the size of XLA's thread pool
+    for sizes in SIZES:
+        check_integers(sizes, BYTE_PAIRS[1])
+        print(sizes, hashlib.sha256(np.asarray(check_floats(sizes, "float32"))).hexdigest())

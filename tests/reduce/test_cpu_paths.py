@@ -1,0 +1,40 @@
+"""Each path through the CPU's reductions is taken, and agrees with the oracle."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import baracuda_jax as bj
+from tests.support.cpu_cases import REDUCTIONS
+from tests.support.cpu_plans import needs_the_requested_instruction_set, taking_paths
+from tests.support.reductions import check_reduction, values_for
+
+pytestmark = needs_the_requested_instruction_set
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [("sum", "float16"), ("max", "bfloat16"), ("norm2", "float32"), ("var", "float64")],
+)
+@pytest.mark.parametrize("case", REDUCTIONS)
+def test_reduction(case, op, dtype):
+    shape, axes, forward, backward = REDUCTIONS[case]
+    kind = "ties" if op == "max" else "smooth"
+    x = values_for(op, np.random.default_rng(0), shape, jnp.dtype(dtype), kind)
+    with jax.enable_x64(dtype == "float64"), taking_paths(forward, backward):
+        check_reduction(op, x, axes)
+
+
+def test_a_norm_does_not_depend_on_its_neighbours():
+    rng = np.random.default_rng(0)
+    scales = 10.0 ** rng.integers(-30, 30, (64, 1))
+    x = (rng.normal(size=(64, 40)) * scales).astype(np.float32)
+    x[::3, :16] = 0
+    x[::5, 30] = 1e25
+    with taking_paths({"layout": "transposed", "group_width": 64}):
+        norms = jax.jit(lambda x: bj.norm2(x, 1))(x)
+    assert_allclose(norms, np.linalg.norm(x.astype(np.float64), axis=1), rtol=3e-7)
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_array_equal(norms, [bj.norm2(row) for row in x])
