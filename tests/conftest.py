@@ -32,8 +32,16 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("all_cases"):
         return
     kept = covering.quick_suite(items, config.getoption("cover_seed"))
+    kept |= {item for item in items if item.nodeid in config.args}  # asked for by name
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cheap_compilation(pytestconfig):
+    """Turns off LLVM's optimisations in the quick suite. XLA's own passes, and its HLO, stay."""
+    if not pytestconfig.getoption("all_cases") and jax.default_backend() == "cpu":
+        jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(params=["native", "lax"])
@@ -85,7 +93,9 @@ def strict_promotion():
         yield
 
 
-@pytest.fixture(params=[None, 1, 8], ids=["channels_first", "1_channel", "8_channels"])
+@pytest.fixture(
+    params=covering.quick([None, 1, 8], None, 8), ids=["channels_first", "1_channel", "8_channels"]
+)
 def in_layout(request):
     """Pools one plane, copied to every channel, and returns a channel of each result and of dx."""
     channels = request.param
@@ -105,7 +115,7 @@ def in_layout(request):
             assert grad.dtype == dtype
             results.append(grad)
         else:
-            _, results = total(x)
+            results = jax.jit(lambda x: total(x)[1])(x)
         assert results[0].dtype == (result_dtype or dtype)
         results = [np.asarray(a).astype(np.float64) for a in results]
         if channels:

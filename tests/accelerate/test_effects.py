@@ -141,6 +141,12 @@ def test_an_error_leaves_the_arguments_as_they_were(then, error, message):
     assert list(log.items()) == list(new_log().items())
 
 
+def fail_if(fails):
+    # An `assert` would name pytest's modules, and `accelerate` would search all that they hold.
+    if fails:
+        raise AssertionError
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_closures_and_globals(fails, monkeypatch):
     monkeypatch.setitem(globals(), "LAST", None)
@@ -152,7 +158,7 @@ def test_closures_and_globals(fails, monkeypatch):
         nonlocal last
         LAST = last = pool(x)
         history.append({"y": last})
-        assert not fails
+        fail_if(fails)
 
     if fails:
         with pytest.raises(AssertionError):
@@ -172,7 +178,7 @@ def test_globals_of_another_module(fails):
     def function(x):
         metrics.last = pool(x)
         metrics.log(pool(x))
-        assert not fails
+        fail_if(fails)
 
     with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
         forced(function)(X)
@@ -217,7 +223,7 @@ def test_attributes_of_a_class(fails):
 
     def function(layer, x):
         layer.remember(pool(x))
-        assert not fails
+        fail_if(fails)
 
     with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
         forced(function)(Layer(), X)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.models import X, assert_close
 from tests.support.programs import native_calls
 from tests.support.windows import POOL, POOL_BACKWARD
@@ -29,7 +30,7 @@ class Linen(nn.Module):
         return nn.avg_pool(x, (3, 3), padding="SAME", count_include_pad=False)
 
 
-@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("force", quick([False, True], False))
 def test_linen(force):
     model, key = Linen(), jax.random.key(0)
     variables = jax.jit(lambda: model.init(key, X, train=False))()
@@ -46,6 +47,7 @@ def test_linen(force):
     assert native_calls(ours, variables).count(POOL_BACKWARD) >= 1 + force
 
 
+@pytest.mark.slow
 def test_equinox():
     layers = [eqx.nn.Conv2d(3, 4, 3, key=jax.random.key(0)), eqx.nn.Lambda(jax.nn.relu)]
     layers += [eqx.nn.MaxPool2d(3, 2, 1, use_ceil=True), eqx.nn.AvgPool2d(2)]
@@ -122,7 +124,7 @@ def linen_models(wrap):
     }
 
 
-@pytest.mark.parametrize("use", ["whole", "compact", "setup", "inside"])
+@pytest.mark.parametrize("use", quick(["whole", "compact", "setup", "inside"], "setup", "inside"))
 def test_an_accelerated_linen_module_is_a_module(use):
     def step(model, key):
         def loss(variables):

@@ -10,9 +10,10 @@ import optax
 import pytest
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.models import X, assert_close
 from tests.support.programs import native_calls
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 from tests.support.windows import POOL
 
 # NNX uses JAX's internals, so a new JAX may break its import, as 0.12.2 does Flax 0.12.12's.
@@ -54,7 +55,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", quick(USES, "model", "method", "argument and closure", "loss"))
 def test_nnx_with_state_that_changes(use):
     def two_calls(function):
         model = Stateful()
@@ -114,7 +115,7 @@ def described(*objects):
     return definition, [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(state)]
 
 
-@pytest.mark.parametrize("seed", range(seed_count(12)))
+@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=1))
 def test_random_changes_come_through_as_under_jit(seed):
     def step(model, x, number):
         rng, y = np.random.default_rng([seed, number]), nnx.max_pool(x, (2,), (2,))[:, 0]
@@ -141,6 +142,7 @@ def test_random_changes_come_through_as_under_jit(seed):
     assert ours == list(history(step))  # `nnx.jit` drops the changes of a layer that is detached
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outer", [lambda function: function, nnx.jit], ids=["eager", "jit"])
 def test_an_attention_cache(outer):
     def decode(layer, x):
@@ -190,6 +192,7 @@ def test_an_accelerated_module_is_a_view_of_the_plain_one():
         assert_close(each.loss(X), plain.loss(X))
 
 
+@pytest.mark.slow
 def test_a_wrapped_layer_trains_and_loads_the_plain_checkpoint():
     @nnx.jit
     def step(model, optimizer):

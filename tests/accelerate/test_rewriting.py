@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
+from tests.support.covering import quick
 from tests.support.programs import compiled_text, native_calls, with_gradient
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD, random_windows, small_numbers
 
 X = np.random.default_rng(0).normal(size=(4, 6, 6, 2)).astype(np.float32)
@@ -65,16 +66,19 @@ NESTINGS = {
 }
 
 
-@pytest.mark.parametrize("name", NESTINGS)
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    "name", quick(NESTINGS, "jit", "scan", "cond", "checkpoint", "custom_jvp", "custom_vjp")
+)
 def test_nested_programs_with_the_gradient_inside_or_outside(name, autodiff):
     function = NESTINGS[name]
-    for ours, stock in (
-        (forced(function), function),
-        (with_gradient(forced(function)), with_gradient(function)),
-        (forced(with_gradient(function)), with_gradient(function)),
+    y, dx = jax.jit(with_gradient(function))(X)
+    for ours, expected in (
+        (forced(function), y),
+        (with_gradient(forced(function)), (y, dx)),
+        (forced(with_gradient(function)), (y, dx)),
     ):
         assert_all_native(ours, X)
-        expected = jax.jit(stock)(X)
         for result in jax.jit(ours)(X), ours(X):
             jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), result, expected)
 
@@ -105,7 +109,7 @@ def test_a_pallas_kernel_is_not_entered():
     assert_array_equal(forced(function)(X), pool(X))
 
 
-@pytest.mark.parametrize("seed", range(seed_count(24)))
+@pytest.mark.parametrize("seed", seeds(seed_count(24), quick=4))
 def test_random_windows_and_their_gradients(seed):
     rng = np.random.default_rng(seed)
     op = rng.choice(["sum", *MONOIDS])
@@ -116,7 +120,7 @@ def test_random_windows_and_their_gradients(seed):
     jax.tree.map(assert_array_equal, jax.jit(forced(function))(x), jax.jit(function)(x))
 
 
-@pytest.mark.parametrize("seed", range(seed_count(8)))
+@pytest.mark.parametrize("seed", seeds(seed_count(8), quick=4))
 def test_random_sums_of_one_number(seed):
     shape, *geometry = random_windows(np.random.default_rng(seed), most_axes=4, dilates=True)
     dtype = ["float32", "bfloat16"][seed % 2]
@@ -135,14 +139,15 @@ def test_a_whole_step_makes_one_call_each_way(op):
     assert " pad(" not in compiled_text(forced(step), X)
 
 
-@pytest.mark.parametrize("force", [False, True])
-@pytest.mark.parametrize("op", ["max", "sum"])
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("force", quick([False, True], True))
+@pytest.mark.parametrize("op", quick(["max", "sum"], "max"))
 def test_vmap_and_higher_derivatives(op, force, x64):
     def function(x):
         return jnp.sin(pool(x, op, (1, 2, 2, 1)))
 
     step, xs = with_gradient(function), np.stack([X, -X, 2 * X], 2).astype(np.float64)
-    assert_close(jax.vmap(bj.accelerate(step, force=force), 2)(xs), jax.vmap(step, 2)(xs))
+    assert_close(jax.vmap(bj.accelerate(step, force=force), 2)(xs), jax.jit(jax.vmap(step, 2))(xs))
     x = jnp.asarray(xs[:1, :, 0])
     check_grads(jax.jit(bj.accelerate(function, force=force)), [x], order=2)
     gradient = bj.accelerate(jax.grad(lambda x: function(x).sum()), force=force)

@@ -13,9 +13,12 @@ from jax import NamedSharding, P, lax
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD, small_numbers
+
+pytestmark = pytest.mark.cover("values")
 
 X = small_numbers((4, 16, 16, 8), "float32")
 forced = functools.partial(bj.accelerate, force=True)
@@ -57,7 +60,7 @@ def assert_like_stock(ours, stock, x, has_kernels, **keywords):
 
 
 @pytest.mark.parametrize("gradient", ["inside", "outside"])
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", quick(SPECS, "batch and channels", "height"))
 def test_a_training_step(name, gradient):
     spec, has_kernels = SPECS[name]
     stock, mesh = with_gradient(pools), make_mesh()
@@ -68,7 +71,7 @@ def test_a_training_step(name, gradient):
     assert text.count(f'"{POOL}"') == text.count(f'"{POOL_BACKWARD}"') == 2 * has_kernels
 
 
-@pytest.mark.parametrize("name", ["channels", "height"])
+@pytest.mark.parametrize("name", quick(["channels", "height"], "height"))
 def test_a_large_gradient_under_the_default_rule(name):
     spec, has_kernels = SPECS[name]
     x = jax.device_put(small_numbers((8, 64, 64, 32), "float32"), NamedSharding(make_mesh(), spec))
@@ -94,7 +97,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", ["batch and channels", "batch and width"])
-@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("transform", quick(TRANSFORMS, "jvp", "vmap", "scan", "one window"))
 def test_other_transforms(transform, name):
     spec, has_kernels = SPECS[name]
     x = jax.device_put(X, NamedSharding(make_mesh(), spec))
@@ -102,7 +105,7 @@ def test_other_transforms(transform, name):
     assert_like_stock(build(forced), build(lambda function: function), x, has_kernels)
 
 
-@pytest.mark.parametrize("name", ["channels", "height"])
+@pytest.mark.parametrize("name", quick(["channels", "height"], "height"))
 def test_a_sharding_that_no_type_shows(name):
     if jax.default_backend() != "cpu":
         pytest.skip("the mesh is not of the default platform")
@@ -145,11 +148,11 @@ def test_an_automatic_axis_beside_another_kind(spec, has_kernels, outer):
         assert_like_stock(build(forced), build(lambda function: function), x, has_kernels)
 
 
-@pytest.mark.parametrize("name", ["channels", "height"])
+@pytest.mark.parametrize("name", quick(["channels", "height"], "channels"))
 def test_eagerly(name):
     x = jax.device_put(X, NamedSharding(make_mesh(), SPECS[name][0]))
     results = with_gradient(forced(pools))(x)
-    jax.tree.map(assert_array_equal, results, with_gradient(pools)(X))
+    jax.tree.map(assert_array_equal, results, jax.jit(with_gradient(pools))(X))
     assert all(result.sharding.is_equivalent_to(x.sharding, x.ndim) for result in results)
 
 
@@ -166,11 +169,14 @@ def test_an_exported_data_parallel_step_keeps_its_kernels(has_devices):
         assert_like_stock(loaded.call, with_gradient(pools), x, has_kernels=True)
 
 
-@pytest.mark.parametrize("name", ["channels", "height"])
+@pytest.mark.parametrize("name", quick(["channels", "height"], "channels"))
 def test_doubles_that_are_compiled_outside_their_context(name):
     with jax.enable_x64(True):
         x = jax.device_put(X + np.float64(2**-40), NamedSharding(make_mesh(), SPECS[name][0]))
-        lowered, expected = jax.jit(with_gradient(forced(pools))).lower(x), with_gradient(pools)(x)
+        lowered, expected = (
+            jax.jit(with_gradient(forced(pools))).lower(x),
+            jax.jit(with_gradient(pools))(x),
+        )
     program = lowered.compile()
     with jax.enable_x64(True):
         jax.tree.map(assert_array_equal, program(x), expected)

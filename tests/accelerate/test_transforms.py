@@ -11,6 +11,7 @@ from jax.experimental import checkify, jet
 from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.programs import native_calls, with_gradient
 from tests.support.windows import MONOIDS, POOL, POOL_BACKWARD
 
@@ -38,7 +39,7 @@ def test_jet(op):
         return jet.jet(forced(function), [x], [[x**2, x]])
 
     first = jax.jacfwd(along_a_curve)
-    expected = function(X), [first(0.0), jax.jacfwd(first)(0.0)]
+    expected = jax.jit(lambda t: (function(X), [first(t), jax.jacfwd(first)(t)]))(0.0)
     assert_close(series(jnp.asarray(X)), expected)
     assert POOL in native_calls(series, X)
 
@@ -111,6 +112,7 @@ def flag(request):
     jax.config.update(name, before)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize(
     ("make", "flag"),
     [(with_jvp, ""), (with_vjp, ""), (with_jvp, "jax_custom_jvp3"), (with_vjp, "jax_custom_vjp3")],
@@ -142,7 +144,12 @@ def test_pools_are_found_under_a_flag(flag):
     function, found = FLAGGED[flag](), []
     jax.eval_shape(forced(function, report=found.append), X)
     assert [(each.verdict, each.op) for each in found] == [("replaced", "max")]
-    transforms = [lambda function: function]
+    assert native_calls(forced(function), X) == [POOL]
+
+
+@pytest.mark.parametrize("flag", quick(FLAGGED, "jax_custom_vjp3"), indirect=True)
+def test_transforms_under_a_flag(flag):
+    function, transforms = FLAGGED[flag](), [lambda function: function]
     if flag != "jax_scan3":  # which JAX cannot map or transpose yet
         transforms += [with_gradient, lambda f: with_gradient(lambda x: jax.vmap(f)(x[None]))]
     for transform in transforms:

@@ -9,7 +9,7 @@ from jax.experimental import checkify
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
-from tests.support.ops import each_op
+from tests.support.ops import each_family
 from tests.support.programs import compiled_text, with_gradient
 
 OPPOSITES = np.float32([np.inf, -np.inf])
@@ -19,6 +19,7 @@ def error_of(function, x):
     return jax.jit(checkify.checkify(function, checkify.float_checks))(x)[0].get()
 
 
+@pytest.mark.cover("pairs", lax=1)
 @pytest.mark.parametrize(
     "function",
     [
@@ -41,6 +42,7 @@ def test_infinities_that_cancel(function, implementation):
     assert error_of(function, np.float32([1, 2])) is None
 
 
+@pytest.mark.cover("pairs", lax=1)
 def test_a_nan_that_only_the_gradient_has(implementation, autodiff):
     def gradient(dy):
         return jax.vjp(lambda x: bj.avg_pool1d(x, 2, 1), np.zeros(3, np.float32))[1](dy)
@@ -48,12 +50,12 @@ def test_a_nan_that_only_the_gradient_has(implementation, autodiff):
     assert "nan" in error_of(gradient, OPPOSITES)
 
 
-@each_op
+@each_family
 def test_good_values_pass(op):
     function, x = with_gradient(op.function), op.input(2)
     error, results = jax.jit(checkify.checkify(function, checkify.float_checks))(x)
     assert error.get() is None
-    assert_close(results, function(x))
+    assert_close(results, jax.jit(function)(x))
 
 
 def test_the_check_costs_nothing_without_checkify():

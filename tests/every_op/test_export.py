@@ -9,9 +9,11 @@ from jax.sharding import NamedSharding
 
 import baracuda_jax as bj
 from tests.support.compare import assert_close
-from tests.support.ops import OPS, Op, each_op
+from tests.support.ops import FAMILIES, OPS, SIGNATURES, Op, each_op, quick_ops
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 from tests.support.windows import MONOIDS
+
+pytestmark = pytest.mark.cover("values", lax=1)
 
 
 def _pools(module, x):
@@ -22,14 +24,16 @@ def _pools(module, x):
 
 
 WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
-FAMILIES = [
-    *OPS,
+OTHERS = [
     Op("matmul", lambda x: bj.quant.matmul(x, WEIGHTS, bj.quant.Max(0)), (2, 3)),
     Op("flax", partial(bj.flax.avg_pool, window_shape=(2, 2)), (4, 5, 3)),
     Op("lax", partial(_pools, bj.lax), (4, 5, 3)),
     Op("accelerate", bj.accelerate(partial(_pools, jax.lax), force=True), (4, 5, 3)),
 ]
-each_family = pytest.mark.parametrize("op", FAMILIES, ids=lambda op: op.name)
+each_family, each_signature = (
+    quick_ops(*names, *(op.name for op in OTHERS), ops=OPS + OTHERS)
+    for names in (FAMILIES, SIGNATURES)
+)
 
 
 def exported(function, argument, **keywords):
@@ -41,7 +45,7 @@ def symbolic_batch(op):
     return jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), *op.sample), np.float32)
 
 
-@each_family
+@each_signature
 def test_a_gradient_with_a_symbolic_batch(op, implementation):
     function, x = jax.jit(with_gradient(op.function)), op.input(3)
     program = exported(function, symbolic_batch(op))
@@ -56,7 +60,7 @@ def test_a_loaded_program_can_be_differentiated(op):
     assert_close(jax.jit(with_gradient(loaded.call))(x), jax.jit(with_gradient(op.function))(x))
 
 
-@each_family
+@each_signature
 def test_an_export_for_tpu_needs_no_custom_call(op):
     export = jax.export.export(jax.jit(with_gradient(op.function)), platforms=["tpu"])
     assert "@baracuda_" not in export(symbolic_batch(op)).mlir_module()
@@ -79,5 +83,5 @@ def test_a_sharded_program(mesh):
     loaded = jax.export.deserialize(stored)
     with jax.set_mesh(mesh):
         results, text = jax.jit(loaded.call)(sharded), compiled_text(loaded.call, sharded)
-    assert_close(results, with_gradient(function)(x))
+    assert_close(results, jax.jit(with_gradient(function))(x))
     assert set(COLLECTIVE.findall(text)) == {"all-reduce"}

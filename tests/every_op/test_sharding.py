@@ -12,15 +12,17 @@ from jax.sharding import NamedSharding
 import baracuda_jax as bj
 from tests.support.compare import assert_close
 from tests.support.meshes import AUTO, EXPLICIT, make_mesh
-from tests.support.ops import LAST, OPS, each_op
+from tests.support.ops import LAST, OPS, each_family, each_signature
 from tests.support.programs import COLLECTIVE, compiled_text, with_gradient
 from tests.support.windows import MONOIDS, POOL, small_numbers
+
+pytestmark = pytest.mark.cover("values", lax=0)
 
 LEADING = jax.P("a", "b")
 
 
 def run_sharded(function, x, mesh, spec, reference):
-    expected = reference(x)
+    expected = jax.jit(reference)(x)
     with jax.set_mesh(mesh):
         sharded = jax.device_put(x, NamedSharding(mesh, spec))
         results = jax.jit(function)(sharded)
@@ -33,7 +35,8 @@ def assert_sharded(results, mesh, spec):
     assert all(y.sharding.is_equivalent_to(NamedSharding(mesh, spec), y.ndim) for y in results)
 
 
-@each_op
+@pytest.mark.cover("values", crossed=["op", "mesh"], lax=1)
+@each_signature
 @pytest.mark.parametrize("transform", ["jit", "vmap", "shard_map"])
 def test_leading_axes_need_no_collective(op, transform, mesh, implementation, autodiff):
     function = with_gradient(
@@ -87,6 +90,7 @@ def test_indices_need_no_collective(mesh, implementation):
     assert not COLLECTIVE.search(text)
 
 
+@pytest.mark.cover("values", crossed=["split", "mesh"], lax=0)
 @pytest.mark.parametrize("split", ["x", "samples", "both"])
 def test_operands_may_be_sharded_differently(split, mesh, implementation):
     def function(x, samples):
@@ -98,7 +102,7 @@ def test_operands_may_be_sharded_differently(split, mesh, implementation):
 
     rng = np.random.default_rng(0)
     arrays = {"x": rng.random((4, 6, 9), np.float32), "samples": rng.random((4, 6, 1), np.float32)}
-    expected = gradient(**arrays)
+    expected = jax.jit(gradient)(**arrays)
     with jax.set_mesh(mesh):
         for name in arrays if split == "both" else [split]:
             arrays[name] = jax.device_put(arrays[name], LEADING)
@@ -135,11 +139,11 @@ def test_an_axis_past_the_integers_of_int32(shape, mesh):
     assert not COLLECTIVE.search(text)
 
 
-@each_op
+@each_family
 def test_without_a_current_mesh(op, mesh, implementation):
     function, x = with_gradient(op.function), op.input(4, 6)
     results = jax.jit(function)(jax.device_put(x, NamedSharding(mesh, LEADING)))
-    assert_close(results, function(x))
+    assert_close(results, jax.jit(function)(x))
 
 
 CHANNELS_LAST = {
@@ -162,6 +166,7 @@ IMAGES = np.random.default_rng(0).normal(size=(2, 5, 6, 4)).astype(np.float32)
 BATCH_AND_CHANNELS = jax.P("a", None, None, "b")
 
 
+@pytest.mark.cover("values", crossed=["name", "mesh"], lax=1)
 @pytest.mark.parametrize("name", CHANNELS_LAST)
 @pytest.mark.parametrize("mapped", [False, True])
 def test_last_channels_need_no_collective(name, mapped, mesh, implementation):

@@ -15,7 +15,7 @@ from tests.support.programs import compiled_text
 
 inf, nan = np.inf, np.nan
 
-pytestmark = pytest.mark.usefixtures("implementation")
+pytestmark = [pytest.mark.usefixtures("implementation"), pytest.mark.cover("pairs", lax=1)]
 
 
 # x, window, stride, padding, keywords, y, indices
@@ -36,6 +36,7 @@ MAX_CASES = [
 ]
 
 
+@pytest.mark.cover("pairs", lax=3)
 @pytest.mark.parametrize("case", MAX_CASES, ids=lambda case: str(case[:5]))
 def test_max(in_layout, case):
     x, window, stride, padding, keywords, y, indices = case
@@ -59,6 +60,7 @@ AVERAGE_CASES = [
 ]
 
 
+@pytest.mark.cover("pairs", lax=3)
 @pytest.mark.parametrize("case", AVERAGE_CASES, ids=lambda case: str(case[1:5]))
 def test_average(in_layout, case):
     x, window, stride, padding, keywords, y = case
@@ -88,6 +90,7 @@ def test_adaptive(in_layout, x, size, y, maxima, indices):
 FIRST = [1, 2, 4, 6]  # samples outside [0, 1] are clamped, and NaN counts as 0
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize(
     ("sample", "y"),
     [(0, FIRST), (0.5, [1, 3, 5, 6]), (0.9, [1, 3, 4, 6])]
@@ -104,6 +107,7 @@ def test_fractional(in_layout, sample, y):
     assert_array_equal(grad, np.isin(range(7), y))
 
 
+@pytest.mark.cover("values", lax=0)
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
 def test_a_key_stands_for_uniform_samples(channels_last, make_key):
@@ -125,6 +129,7 @@ def in_each_channel(indices, y):
     return np.broadcast_to(np.expand_dims(indices, tuple(range(1, y.ndim))), y.shape)
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("index_type", [np.int8, np.int32, np.uint32, np.int64])
 def test_the_last_duplicate_wins_and_strays_are_skipped(in_layout, index_type):
     indices = np.array([2, 0, 2, 4, -1, -128]).astype(index_type)
@@ -166,6 +171,7 @@ def test_an_outlier_changes_only_the_windows_that_hold_it(in_layout, outlier):
     assert_allclose(y, [1] * 50 + [outlier / 101] * 101 + [1] * 149, rtol=1e-6)
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("channels", [3, 64])
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -173,8 +179,10 @@ def test_nan_wins_in_every_channel_and_position(x64, channels_last, channels, dt
     x = np.tile([1, nan, 3, 2], (2, channels, 34)).astype(jnp.dtype(dtype))
     x = x.swapaxes(1, 2) if channels_last else x
     y, indices = bj.max_pool1d(x, 4, channels_last=channels_last, return_indices=True)
-    assert jnp.isnan(y).all()
-    assert (indices.swapaxes(1, 2 if channels_last else 1) == np.arange(1, 136, 4)).all()
+    assert np.isnan(np.float32(y)).all()
+    assert (
+        np.asarray(indices).swapaxes(1, 2 if channels_last else 1) == np.arange(1, 136, 4)
+    ).all()
 
 
 def test_half_gradients_accumulate_in_float32(in_layout):
@@ -196,6 +204,7 @@ def test_every_half_value_converts_and_rounds(dtype):
     assert_array_equal(bj.max_pool1d(values, 1), values)
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("padding", ["SAME", "same_lower", "Valid"])
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_named_padding_is_that_of_lax(padding, dilation):

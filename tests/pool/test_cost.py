@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.programs import with_gradient
 
 POOLS = {
@@ -24,8 +25,9 @@ def derivatives(pool, x):
     return jax.jvp(pool, [x], [jnp.cos(x)]), jax.jvp(with_gradient(pool), [x], [jnp.cos(x)])
 
 
+@pytest.mark.cover("values", lax=0)
 @pytest.mark.parametrize(("stride", "outputs"), [(1, 8), (15000, 2)])
-@pytest.mark.parametrize("name", POOLS)
+@pytest.mark.parametrize("name", quick(POOLS, "max", "average", "sum_squares"))
 def test_windows_that_are_mostly_padding(name, stride, outputs, implementation):
     """Every window covers the whole input, as a small one does."""
     x = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.support.compare import FLOATS
+from tests.support.covering import quick, slow
 from tests.support.programs import native_calls, output_of, with_gradient
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 from tests.support.windows import MONOIDS, POOL, random_windows, small_numbers
 
 X = small_numbers((2, 6, 7, 3), "float32")
@@ -40,7 +41,7 @@ def through(module, *arguments):
     return lambda x: module.reduce_window(x, *arguments)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(48)))
+@pytest.mark.parametrize("seed", seeds(seed_count(48), quick=6))
 def test_random_windows_over_any_axes(seed, x64):
     rng = np.random.default_rng(seed)
     op, dtype = rng.choice(list(MONOIDS)), rng.choice([*FLOATS, "int8", "uint8"])
@@ -55,10 +56,10 @@ def test_random_windows_over_any_axes(seed, x64):
 @pytest.mark.parametrize(
     ("window", "calls", "calls_apart"),
     [
-        ((2, 1, 1, 1, 1, 1), 1, 1),
-        ((1, 2, 1, 1, 2, 1), 1, 1),
-        ((2, 2, 2, 1, 1, 1), 1, 1),
-        ((2, 1, 1, 1, 1, 2), 1, 1),
+        slow((2, 1, 1, 1, 1, 1), 1, 1),
+        slow((1, 2, 1, 1, 2, 1), 1, 1),
+        slow((2, 2, 2, 1, 1, 1), 1, 1),
+        slow((2, 1, 1, 1, 1, 2), 1, 1),
         ((2, 1, 2, 1, 2, 1), 2, 1),
         ((2, 2, 2, 2, 2, 2), 2, 2),
     ],
@@ -116,6 +117,7 @@ def test_what_has_no_kernel_goes_to_the_original(x, arguments):
     jax.tree.map(assert_array_equal, ours(x), theirs(x))
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("shape", [(0, 6, 7, 3), (2, 6, 7, 0), (2, 0, 7, 3)], ids=str)
 @pytest.mark.parametrize("window", [WINDOW, (2, 1, 2, 1)], ids=str)
 def test_empty_axes(shape, window):
@@ -160,7 +162,7 @@ def test_flax_signatures(name):
     assert parameters(bj.flax) == parameters(pooling)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(48)))
+@pytest.mark.parametrize("seed", seeds(seed_count(48), quick=6))
 def test_random_flax_pools(seed):
     rng = np.random.default_rng(seed)
     name, dtype = rng.choice([*bj.flax.__all__, "avg_pool"]), rng.choice([*FLOATS, "int8", "int32"])
@@ -184,6 +186,7 @@ def test_random_flax_pools(seed):
         assert POOL in native_calls(in_module(bj.flax), x)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("count_include_pad", [False, True])
 @pytest.mark.parametrize("arguments", [((9, 2),), ((2, 2), None, [(-1, 0), (1, 1)])], ids=str)
 def test_flax_averages_without_a_kernel(arguments, count_include_pad):
@@ -201,7 +204,10 @@ def test_flax_takes_any_false_value_as_unset(unset):
     assert_allclose(bj.flax.avg_pool(*arguments), pooling.avg_pool(*arguments))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    "dtype", quick(["int8", "uint8", "int16", "int32", "uint32"], "int8", "int16", "int32")
+)
 @pytest.mark.parametrize("count_include_pad", [False, True])
 def test_a_flax_average_of_integers_does_not_wrap(dtype, count_include_pad):
     def average(module, x):
@@ -226,10 +232,11 @@ def test_an_initial_value_made_under_jit(op):
     def theirs(x):
         return lax.reduce_window(x, identity, computation, WINDOW)
 
-    jax.tree.map(assert_array_equal, with_gradient(ours)(X), with_gradient(theirs)(X))
+    jax.tree.map(assert_array_equal, *(jax.jit(with_gradient(f))(X) for f in (ours, theirs)))
     assert native_calls(ours, X) == [POOL]
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("op", MONOIDS)
 @pytest.mark.parametrize("initial", [1.0, np.nan])
 def test_a_traced_initial_value_that_is_no_identity(op, initial):

@@ -117,6 +117,7 @@ def test_each_general_target_keeps_its_meaning():
     [
         ("pool", [DY], [X], MAX | {"op": "median"}, "unknown op 'median'"),
         ("pool", [DY], [X], MAX | {"placement": "random"}, "unknown placement"),
+        ("pool", [DY, OFFSETS], [X], MAX | {"saved": "offsets"}, "unknown saved 'offsets'"),
         ("pool", [DY, DY], [X], MAX | {"saved": "norms"}, "saved does not suit"),
         ("pool", [DY, INDICES], [X], MAX | {"saved": "indices"}, "saved does not suit"),
         ("pool", [INDICES], [X], MAX, "must have a float output"),

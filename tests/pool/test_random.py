@@ -16,17 +16,22 @@ from tests.support.compare import (
     check_max_unpool,
     check_pool,
 )
+from tests.support.covering import slow
 from tests.support.geometry import Geometry
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 
-SEEDS = seed_count(80)
+SEEDS, QUICK, QUICK_IN_LAX = seed_count(80), 16, 2
 
 pytestmark = pytest.mark.usefixtures("strict_promotion")
 
 
 def each_seed(divisor):
     count = SEEDS // divisor
-    runs = [("native", seed) for seed in range(count)] + [("lax", s) for s in range(count // 2)]
+    runs = [
+        (name, seed) if seed < quick // divisor else slow(name, seed)
+        for name, total, quick in [("native", count, QUICK), ("lax", count // 2, QUICK_IN_LAX)]
+        for seed in range(total)
+    ]
     return pytest.mark.parametrize(("implementation", "rng"), runs, indirect=True)
 
 
@@ -61,7 +66,7 @@ def test_general_pool(implementation, rng):
         check_pool(op, cases.random_values(rng, shape, dtype), geometry, **extra)
 
 
-@pytest.mark.parametrize("rng", range(SEEDS // 2), indirect=True)
+@pytest.mark.parametrize("rng", seeds(SEEDS // 2, QUICK // 2), indirect=True)
 def test_overlapping_windows(rng):
     (geometry, shape), dtype = cases.random_overlapping(rng), cases.random_dtype(rng)
     x = cases.random_values(rng, shape, dtype)
@@ -73,7 +78,7 @@ def test_overlapping_windows(rng):
 
 
 @pytest.mark.parametrize("draw", [cases.random_patches, cases.random_tiny_planes])
-@pytest.mark.parametrize("rng", range(SEEDS // 4), indirect=True)
+@pytest.mark.parametrize("rng", seeds(SEEDS // 4, QUICK // 4), indirect=True)
 def test_narrow_pixels(draw, rng):
     (geometry, shape), dtype = draw(rng), cases.random_dtype(rng)
     x = cases.random_values(rng, shape, dtype)
@@ -135,6 +140,7 @@ def test_given_indices(implementation, rng):
         check_max_unpool(y, indices, sizes, geometry.channels_last)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(("window", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (3, 1, 1)])

@@ -13,7 +13,7 @@ import baracuda_jax as bj
 inf, nan = np.inf, np.nan
 INT32_MAX = 2**31 - 1
 
-pytestmark = pytest.mark.usefixtures("implementation")
+pytestmark = [pytest.mark.usefixtures("implementation"), pytest.mark.cover("pairs", lax=1)]
 
 # x, keywords, y, gradient
 LP_CASES = [
@@ -30,6 +30,7 @@ LP_CASES = [
 ]
 
 
+@pytest.mark.cover("pairs", lax=3)
 @pytest.mark.parametrize("case", LP_CASES, ids=lambda case: str(case[:2]))
 def test_lp(in_layout, case):
     x, keywords, *expected = case
@@ -73,19 +74,21 @@ def test_a_half_norm_that_overflows_keeps_its_gradient(in_layout):
     assert_allclose(grad, [0.6, 0.8], rtol=1e-3)
 
 
+@pytest.mark.cover("values", lax=0)
 @pytest.mark.parametrize("p", [2, 3])
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_the_hessian_of_a_norm(autodiff, p, dtype):
     x = np.float32([3, 0, -4, 1])
-    expected = jax.hessian(lambda x: jnp.sum(x * x * abs(x) ** (p - 2)) ** (1 / p))(x)
-    actual = jax.jacrev(jax.grad(lambda x: bj.lp_pool1d(x, 4, p=p)[0]))(x.astype(dtype))
+    expected = jax.jit(jax.hessian(lambda x: jnp.sum(x * x * abs(x) ** (p - 2)) ** (1 / p)))(x)
+    actual = jax.jit(jax.jacrev(jax.grad(lambda x: bj.lp_pool1d(x, 4, p=p)[0])))(x.astype(dtype))
     assert_allclose(actual.astype(np.float32), expected, atol=4 * float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_the_curvature_of_a_norm_that_rounds_below_its_largest_element():
     large = np.geomspace(1e-4, 1e4, 200, dtype=np.float32)
     x = np.stack([large, large / 1000], 1)
-    hessians = jax.vmap(jax.hessian(lambda x: bj.lp_pool1d(x, 2, p=3)[0]))(x)
+    hessians = jax.jit(jax.vmap(jax.hessian(lambda x: bj.lp_pool1d(x, 2, p=3)[0])))(x)
     assert_allclose(hessians[:, 0, 1], -2e-6 / large, rtol=1e-4)
 
 
@@ -106,6 +109,7 @@ SELECTING_CASES = [
 ]
 
 
+@pytest.mark.cover("pairs", lax=3)
 @pytest.mark.parametrize("case", SELECTING_CASES, ids=lambda case: str(case[:3]))
 def test_selection(in_layout, case):
     op, x, keywords, *expected = case

@@ -9,8 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import baracuda_jax as bj
 from tests.support import oracle
 from tests.support.compare import check_max_unpool, check_pool
+from tests.support.covering import quick
 from tests.support.geometry import Adaptive, Fractional, Geometry
 from tests.support.programs import with_gradient
+
+pytestmark = pytest.mark.cover("pairs", lax=0)
 
 cubic = Geometry.cubic
 LAST = {"channels_last": True}
@@ -64,6 +67,7 @@ ADAPTIVE_PROBLEMS = {
 }
 
 
+@pytest.mark.cover("values", crossed=["problem", "op"], lax=0)
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("op", ["max", "avg"])
 @pytest.mark.parametrize("problem", PROBLEMS)
@@ -82,6 +86,7 @@ def test_lp_shape(problem):
     check_pool("lp", normal(shape, jnp.bfloat16), geometry)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("op", ["max", "avg"])
 @pytest.mark.parametrize("problem", ADAPTIVE_PROBLEMS)
@@ -118,6 +123,7 @@ def test_fractional_shape(shape, window, outputs, channels_last):
     check_pool("max", normal(shape), Fractional(window, outputs, samples, channels_last))
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("scattered", [False, True], ids=["local", "scattered"])
 @pytest.mark.parametrize(
     ("shape", "sizes", "channels_last"),
@@ -146,6 +152,7 @@ def scratch_bytes(function, shape):
     return jax.jit(with_gradient(function)).lower(x).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.cover("pairs", lax=1)
 @pytest.mark.parametrize(
     "pool",
     [
@@ -162,7 +169,7 @@ def test_no_temporary_grows_with_the_window(implementation, pool):
     assert scratch_bytes(lambda x: pool(x, 15), shape) <= 10 * 4 * np.prod(shape)
 
 
-@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("channels_last", quick([False, True], False))
 def test_an_axis_past_the_integers_of_float32(implementation, channels_last):
     rows = 2**24 + 1
     x = jnp.zeros((1, 1, rows, 2)).at[0, 0, -1, 1].set(8)

@@ -11,6 +11,7 @@ from baracuda_jax import _native
 from benchmarks import fusion, layers, measure, models, quant, reductions, report
 from benchmarks.networks import NETWORKS
 from benchmarks.workloads import EDGES, POOLS, QUANT, REDUCTIONS, WINDOWS
+from tests.support.covering import quick, slow
 from tests.support.programs import output_of
 
 LIBRARIES = [measure.OURS, measure.STOCK, measure.BY_AXES]
@@ -30,7 +31,7 @@ def short_queues_and_scratch_pages(monkeypatch, tmp_path):
     monkeypatch.setattr(measure, "QUEUE_SECONDS", 0)
 
 
-@pytest.mark.parametrize("pool", POOLS, ids=lambda pool: pool.name)
+@pytest.mark.parametrize("pool", quick(POOLS, POOLS[2]), ids=lambda pool: pool.name)
 def test_each_workload_agrees_with_stock_jax(pool):
     with jax.default_matmul_precision("highest"):  # a GPU would round the matrices to TF32
         rows = small_rows(pool, ["last", "first"][POOLS.index(pool) % 2])
@@ -39,6 +40,7 @@ def test_each_workload_agrees_with_stock_jax(pool):
     assert page.count(f"| {pool.name} |") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["last", "first"])
 @pytest.mark.parametrize("name", ["max_2x4", "dilated_max_3s2", "ceil_max", "indices_3s1"])
 def test_stock_jax_takes_each_option_of_the_edges(name, layout):
@@ -47,6 +49,7 @@ def test_stock_jax_takes_each_option_of_the_edges(name, layout):
     assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
 
 
+@pytest.mark.slow
 def test_the_window_sweep_has_a_chart():
     rows = [row for pool in WINDOWS[:2] for row in small_rows(pool, "last")]
     page = report.write("windows", rows, LIBRARIES, RATES)
@@ -55,6 +58,7 @@ def test_the_window_sweep_has_a_chart():
     assert measure.STOCK in chart.read_text()
 
 
+@pytest.mark.slow
 def test_the_benchmark_notices_a_wrong_result(monkeypatch):
     def off_by_a_little(*arguments):
         return lambda x: 1.001 * layers.our_layer(*arguments)(x)
@@ -73,6 +77,7 @@ def test_the_summary_compares_with_the_fastest_peer():
     assert "| sum, max and norm2, forward | float32 | 2.00 | 0.50 |" in report.summary(rows, RATES)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the process's CPU affinity")
 def test_the_scaling_benchmark_runs():
     output = output_of("-m", "benchmarks.scaling", "--workload", "roi_grid")
@@ -86,7 +91,7 @@ def reduction_rows(op):
     return list(trial.measure(1e9))
 
 
-@pytest.mark.parametrize("op", reductions.OPS)
+@pytest.mark.parametrize("op", quick(reductions.OPS, "sum"))
 def test_each_reduction_agrees_with_stock_jax(op):
     rows = reduction_rows(op)
     assert all(row.agrees(library) for row in rows for library in LIBRARIES[:2])
@@ -107,9 +112,12 @@ def quant_rows(workload, dtype):
     return list(quant.QuantTrial(small, small.op, dtype, [], libraries).measure(1e9)), libraries
 
 
+QUANT_CASES = [(each, dtype) for each in QUANT[:8:2] + QUANT[9:10] for dtype in each.dtypes]
+
+
 @pytest.mark.parametrize(
     ("workload", "dtype"),
-    [(workload, dtype) for workload in QUANT[:8:2] + QUANT[9:10] for dtype in workload.dtypes],
+    [QUANT_CASES[0], *(slow(*case) for case in QUANT_CASES[1:])],
     ids=lambda each: getattr(each, "name", each),
 )
 def test_each_fixed_point_workload_is_exact(workload, dtype):
@@ -124,7 +132,7 @@ def test_each_fixed_point_workload_is_exact(workload, dtype):
     assert f"| {workload.name} | {workload.op} | {dtype} |" in page
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", quick(NETWORKS, "lax_nchw_cnn"))
 def test_each_model_has_pools_that_accelerate_can_take(name):
     network, found = NETWORKS[name], []
     images = jax.ShapeDtypeStruct((2, *network.image), "bfloat16")
@@ -134,6 +142,7 @@ def test_each_model_has_pools_that_accelerate_can_take(name):
     assert {each.dtype for each in found if each.verdict == "replaced"} == {"bfloat16"}
 
 
+@pytest.mark.slow
 def test_the_model_benchmark_runs():
     network = NETWORKS["lax_nchw_cnn"]._replace(image=(3, 16, 16))
     outcomes = models.ModelTrial(network, 2, "float32").measure()

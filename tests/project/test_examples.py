@@ -1,30 +1,35 @@
 """The examples work. `conformance` runs the one that needs PyTorch."""
 
 import re
+import runpy
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.programs import output_of
+from tests.support.programs import ROOT, output_of
 
 
-def test_the_quick_start():
-    output = output_of("examples/quick_start.py")
+def test_the_quick_start(capsys):
+    runpy.run_path(str(ROOT / "examples" / "quick_start.py"))
+    output = capsys.readouterr().out
     assert "sums to 1: [1. 1. 1. 1. 1. 1. 1. 1.]" in output
     assert "saturated: [  2   8  12 127]" in output
 
 
+@pytest.mark.slow
 def test_accelerating_flax():
     output = output_of("examples/accelerate_flax.py")
     assert len(re.findall("^replaced: ", output, re.MULTILINE)) == 4
     assert float(re.search(r"at most (\S+)", output)[1]) < 1e-3
 
 
+@pytest.mark.slow
 def test_checking_gradients():
     assert output_of("examples/check_gradients.py").count("derivatives agree") == 4
 
 
+@pytest.mark.slow
 def test_training_in_two_processes_matches_one_device():
     def train(*flags):
         output = output_of("examples/train_sharded.py", *flags, JAX_PLATFORMS="cpu")
@@ -43,12 +48,14 @@ def test_training_in_two_processes_matches_one_device():
         assert numbers == pytest.approx(expected, abs=2e-5)
 
 
+@pytest.mark.slow
 def test_the_demo_learns():
     output = output_of("examples/train_digits.py", "--epochs", "6")
     assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 93
     assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)
 
 
+@pytest.mark.slow
 def test_the_integer_example_matches_onnx():
     output = output_of("examples/quantise_digits.py", "--epochs", "6")
     floats, integers = map(float, re.findall(r"([\d.]+)%", output))

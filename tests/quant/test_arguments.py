@@ -16,6 +16,7 @@ F = np.float32
 HALF = Scaler(0.5)
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("wide", [False, True], ids=["x32", "x64"])
 def test_arguments_as_people_type_them(wide, implementation, strict_promotion):
     with jax.enable_x64(wide):
@@ -143,6 +144,7 @@ def test_bad_types(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_plain_numbers_as_scales_pass_a_type_checker(tmp_path):
     api = pytest.importorskip("mypy.api")
     program = """

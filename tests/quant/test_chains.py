@@ -13,9 +13,11 @@ from tests.support import fixed_point as exact
 from tests.support.fixed_point import WORDS, draw, random_steps
 from tests.support.matmul_cases import BYTE_PAIRS, SIZES, check_floats, check_integers
 from tests.support.programs import output_of
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 
-SEEDS = range(seed_count(40))
+pytestmark = pytest.mark.cover("pairs", lax=1)
+
+SEEDS = seeds(seed_count(40), quick=16)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
@@ -41,6 +43,7 @@ def assert_near(y, expected, dtype):
     assert_allclose(np.float64(y), expected, rtol=rounding, atol=error * max(size, 1))
 
 
+@pytest.mark.cover("pairs", lax=2)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_integer_chains(seed, implementation):
     rng, overflow = np.random.default_rng(seed), "saturate" if seed % 3 else "wrap"
@@ -157,6 +160,7 @@ def test_tiles_of_apply(shape):
     assert_array_equal(quant.apply(acc, *steps), exact.chain(acc, steps))
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("rows", [1, 7, 300])
 @pytest.mark.parametrize(("left", "right"), [(255, -128), (255, 127), (-128, -128), (255, 255)])
 @pytest.mark.parametrize("k", [64, 33000])
@@ -174,6 +178,7 @@ def test_the_product_of_255_and_minus_128(implementation):
     assert_array_equal(y, np.full((2, 3), -2088960, np.int32), strict=True)
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
 @pytest.mark.parametrize(
     ("a", "b"),

@@ -11,7 +11,9 @@ from baracuda_jax import quant
 from tests.support import fixed_point as exact
 from tests.support.fixed_point import HIGH, LOW, draw
 from tests.support.programs import collectives, compiled_text, native_calls
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
+
+pytestmark = pytest.mark.cover("pairs", lax=1)
 
 ENDS = np.int32([HIGH, LOW])
 
@@ -20,6 +22,7 @@ def test_a_zero_point_after_a_saturated_scale(implementation):
     assert quant.apply([2**30], quant.Scale(4.0), quant.Add(3), dtype=np.int8).tolist() == [127]
 
 
+@pytest.mark.cover("pairs", lax=2)
 @pytest.mark.parametrize(
     ("steps", "saturated", "wrapped"),
     [
@@ -49,7 +52,7 @@ def test_the_narrowing(implementation):
     assert quant.apply([300, -1], dtype=np.uint8, overflow="wrap").tolist() == [44, 255]
 
 
-@pytest.mark.parametrize("seed", range(seed_count(12)))
+@pytest.mark.parametrize("seed", seeds(seed_count(12), quick=6))
 def test_the_step_after_an_exact_sum_takes_all_its_bits(seed, implementation):
     rng = np.random.default_rng(seed)
     shape, bits = (37, 41), [0, 8, 31][seed % 3]
@@ -105,6 +108,7 @@ def check_deep_layer(y, a, b):
     assert_array_equal(y, exact.chain(source, deep_layer(a, b)[1]))
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("depth", [33025, 70001, 140000])
 def test_deep_products_are_exact(depth, implementation):
     a, b = deep_factors(depth)
@@ -112,6 +116,7 @@ def test_deep_products_are_exact(depth, implementation):
     assert bool(native_calls(lambda a, b: deep_layer(a, b)[0], a, b)) == (implementation != "lax")
 
 
+@pytest.mark.cover("values", lax=0)
 @pytest.mark.parametrize("of_b", [jax.P("b"), jax.P(None, "b")], ids=["inner", "columns"])
 def test_deep_products_on_several_devices(of_b, mesh, implementation):
     a, b = deep_factors(140000)

@@ -15,6 +15,8 @@ from baracuda_jax.quant._tables import tables_of
 from tests.support import fixed_point as exact
 from tests.support.fixed_point import HIGH, LOW, POLICIES, WORDS
 
+pytestmark = pytest.mark.cover("pairs", lax=1)
+
 
 @pytest.mark.parametrize(
     ("scale", "mult", "shift"),
@@ -81,6 +83,7 @@ def test_known_answers(wide, implementation):
         assert 5 * Scaler.from_params(7, 10**30) == 0
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("overflow", ["saturate", "wrap"])
 @pytest.mark.parametrize("policy", POLICIES)
 def test_random_scalers(policy, overflow, implementation):
@@ -126,6 +129,7 @@ def test_each_channel_has_its_scaler_and_zero_point(seed, implementation):
     )
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("dtype", WORDS)
 def test_every_shift(dtype, implementation):
     rng = np.random.default_rng(0)

@@ -13,8 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import baracuda_jax as bj
 from baracuda_jax import quant
 from tests.support import fixed_point as exact
+from tests.support.covering import quick
 from tests.support.meshes import explicit_only
 from tests.support.programs import COLLECTIVE, compiled_text, native_calls
+
+pytestmark = pytest.mark.cover("values", lax=0)
 
 APPLY, MATMUL = "baracuda_apply_v1", "baracuda_matmul_v1"
 SCALERS = [quant.Scaler(scale / 999, "away") for scale in range(1, 7)]
@@ -122,13 +125,15 @@ def float_steps(rng):
     ]
 
 
+@pytest.mark.cover("values", crossed=["function", "autodiff"], lax=0)
+@pytest.mark.parametrize("order", quick([1, 2], 1))
 @pytest.mark.parametrize("function", [quant.matmul, quant.apply])
-def test_gradients_in_operands_and_values(function, implementation, autodiff, x64):
+def test_gradients_in_operands_and_values(function, order, implementation, autodiff, x64):
     rng = np.random.default_rng(0)
     shapes = [(2, 3, 5), (5, 4)] if function is quant.matmul else [(2, 3, 4)]
     arguments = [*(jnp.asarray(rng.normal(size=shape)) for shape in shapes), *float_steps(rng)]
     modes = ["fwd", "rev"] if autodiff == "primitive" else ["rev"]
-    check_grads(jax.jit(function), tuple(arguments), order=2, modes=modes, eps=1e-6)
+    check_grads(jax.jit(function), tuple(arguments), order, modes, eps=1e-6)
 
 
 def test_gradients_of_halves_round_once(implementation, autodiff):
@@ -156,7 +161,8 @@ def test_scan_and_checkpoint_of_a_matmul(implementation, autodiff):
             return jax.lax.scan(body, x, weights)[0].sum()
 
         rng = np.random.default_rng(0)
-        return jax.grad(total, 1)(*(exact.draw(rng, s, "float32") for s in ((2, 4), (3, 4, 4))))
+        x, weights = (exact.draw(rng, shape, "float32") for shape in ((2, 4), (3, 4, 4)))
+        return jax.jit(jax.grad(total, 1))(x, weights)
 
     ours = through(lambda x, b: quant.matmul(x, b, quant.Max(0)))
     stock = through(lambda x, b: jnp.maximum(jnp.matmul(x, b, precision="highest"), 0))
@@ -275,7 +281,7 @@ def test_large_weights_are_copied_once_for_each_device(mesh):
         program = jax.jit(quant.matmul).lower(sharded, b).compile()
         assert program.memory_analysis().temp_size_in_bytes < 2 * b.nbytes
         assert not COLLECTIVE.search(program.as_text())
-        assert_array_equal(quant.matmul(jax.device_put(a, jax.P("a", "b")), b), a @ np.int32(b))
+        assert_array_equal(quant.matmul(jax.device_put(a, jax.P("a", "b")), b), exact.product(a, b))
 
 
 @pytest.mark.parametrize("spec", [jax.P("a"), jax.P(None, "a"), jax.P("a", "b")], ids=str)

@@ -113,6 +113,7 @@ def test_an_index_or_count_must_fit(function, most):
         assert result_type(most + 1) == np.int64
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_a_reduced_axis_may_be_symbolic(platform, implementation):
     def loss(x):

@@ -42,6 +42,7 @@ def assert_invariant(function, x):
     assert bits(jax.jit(jax.vmap(function, -1))(np.moveaxis(x, 0, -1))) == bits(expected)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("op", SMOOTH + DISCRETE)
 @pytest.mark.parametrize(("batch", "sample", "axes"), SAMPLES, ids=str)
 def test_every_reduction(op, batch, sample, axes):

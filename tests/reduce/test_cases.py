@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 
+pytestmark = pytest.mark.cover("pairs", lax=1)
+
 NAN, INF = np.nan, np.inf
 
 
@@ -32,6 +34,7 @@ def reduced(request, implementation):
     return run
 
 
+@pytest.mark.cover("pairs", lax=5)
 @pytest.mark.parametrize(
     ("function", "row", "y", "dx"),
     [
@@ -77,12 +80,14 @@ def test_known_answer(reduced, function, row, y, dx):
         assert_allclose(actual, expected, rtol=1e-6)
 
 
+@pytest.mark.cover("pairs", lax=1)
 def test_long_sums_keep_their_digits(reduced, implementation):
     assert reduced(bj.sum, np.ones(4096), jnp.bfloat16)[0] == 4096
     if implementation == "native":
         assert_allclose(reduced(bj.sum, np.full(10**6, 0.1))[0], 1e5, rtol=5e-7)
 
 
+@pytest.mark.cover("values", lax=0)
 @pytest.mark.parametrize("place", [0, 1, 2047, 4096, 4998, 4999])
 def test_one_nan_anywhere(reduced, place):
     row = np.where(np.arange(5000) == place, NAN, 1)
@@ -91,6 +96,7 @@ def test_one_nan_anywhere(reduced, place):
     assert reduced(bj.argmax, row)[0] == reduced(bj.argmin, row)[0] == place
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_float16_overflows_nowhere_on_the_way(reduced):
     def in_half(function, row):
         return reduced(function, row, np.float16)
@@ -105,6 +111,7 @@ def test_float16_overflows_nowhere_on_the_way(reduced):
     assert in_half(bj.prod, [2**14] * 40 + [2**-14] * 40 + [3])[0] == 3
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("length", [50, 3000, 100_001])
 @pytest.mark.parametrize("kind", ["large mean", "outlier first", "trend"])
 def test_moments_stay_accurate(reduced, kind, length, implementation):
@@ -126,6 +133,7 @@ def test_moments_of_huge_and_infinite_elements(reduced):
     assert reduced(bj.var, [1e30, -1e30, 3e30] * 99)[0] == INF
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize(("ddof", "variance"), [(1, 7), (0.5, 5.6), (-1, 3.5), (3, NAN), (4, NAN)])
 def test_degrees_of_freedom(reduced, ddof, variance):
     y, dx = reduced(bj.var, [1, 2, 6], ddof=ddof)
@@ -149,17 +157,20 @@ def test_the_gradient_of_a_wider_result(implementation):
     assert (y, y.dtype, dx.dtype, set(dx.tolist())) == (225, np.float32, jnp.bfloat16, {0.25})
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_second_derivatives_at_zeros(implementation):
-    hessian = jax.hessian(bj.prod)(np.float32([2, 0, 0]))
+    hessian = jax.jit(jax.hessian(bj.prod))(np.float32([2, 0, 0]))
     assert hessian.tolist() == [[0, 0, 0], [0, 0, 2], [0, 2, 0]]
     for function in (bj.norm2, bj.std):
-        assert np.isfinite(jax.hessian(function)(np.zeros(3, np.float32))).all()
+        assert np.isfinite(jax.jit(jax.hessian(function))(np.zeros(3, np.float32))).all()
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_a_subnormal_factor_counts_as_zero(reduced):
     assert reduced(bj.prod, [1e-40, 1e30])[0] == 0
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_the_tangent_of_a_product_overflows_nowhere_on_the_way(implementation):
     x = np.exp(np.linspace(-2, 2, 200)).astype(np.float32)
     exact = x.astype(np.float64)

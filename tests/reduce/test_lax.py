@@ -48,6 +48,7 @@ def test_keywords_go_to_the_original(name, monkeypatch):
     assert ours(x, [0], out_sharding=jax.P()) == {"out_sharding": jax.P()}
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("axes", [[2, 0], (np.int64(1),), ()], ids=str)
 @pytest.mark.parametrize(
     ("name", "dtypes"),
@@ -71,6 +72,7 @@ def test_a_reduction_keeps_its_type(name, dtypes, axes, x64):
         assert_same(name, x[:, :0], (1,), calls=[])
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 @pytest.mark.parametrize("index_dtype", [np.int32, np.uint8, int])
 def test_an_index_has_the_type_asked_for(name, index_dtype):
@@ -137,7 +139,8 @@ def test_errors_are_the_originals(name, arguments):
 @pytest.mark.parametrize("name", ["reduce_sum", "reduce_prod", "reduce_max", "reduce_min"])
 def test_gradients(name):
     def gradient(module):
-        return jax.grad(lambda x: (getattr(module, name)(x, (0, 2)) * jnp.arange(4.0)).sum())
+        weights = np.arange(4.0)
+        return jax.jit(jax.grad(lambda x: (getattr(module, name)(x, (0, 2)) * weights).sum()))
 
     x = X.astype(np.float32)
     assert native_calls(gradient(bj.lax), x)[-1] == "baracuda_reduce_backward_v1"

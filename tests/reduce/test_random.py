@@ -12,7 +12,7 @@ import baracuda_jax as bj
 from tests.support.compare import FLOATS
 from tests.support.programs import compiled_text, native_calls
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
 
 SEEDS = seed_count(60)
 OPS = SMOOTH + DISCRETE
@@ -34,7 +34,8 @@ def random_axes(rng, op, most_elements=300_000):
     return tuple(shape), tuple(axes[: rng.integers(rng.random() < 0.9, len(shape) + 2)])
 
 
-@pytest.mark.parametrize("seed", range(2 * SEEDS))
+@pytest.mark.cover("pairs", lax=3)
+@pytest.mark.parametrize("seed", seeds(2 * SEEDS, quick=45))
 def test_floats_are_rounded_once(seed, implementation):
     rng = np.random.default_rng(seed)
     op, dtype = OPS[seed % len(OPS)], jnp.dtype(FLOATS[seed % len(FLOATS)])
@@ -76,6 +77,7 @@ def assert_like(actual, expected):
 CALLS_ON_64_BITS = {"mean": 2, "var": 2, "std": 2, "moments": 4}
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_values_and_types_are_those_of_jax_numpy(op, dtype):
@@ -114,7 +116,8 @@ def test_every_result_type(op, wide, strict_promotion):
             assert jax.eval_shape(getattr(bj, op), x) == expected, dtype
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.cover("pairs", lax=1)
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=12))
 def test_a_chosen_result_type(seed, implementation, x64):
     rng = np.random.default_rng(seed)
     op = ["sum", "prod", "mean"][seed % 3]
@@ -123,6 +126,7 @@ def test_a_chosen_result_type(seed, implementation, x64):
     assert_like(getattr(bj, op)(x, 1, dtype=wanted), STOCK[op](x, 1, dtype=wanted))
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_empty_axes(op, dtype):
@@ -134,7 +138,7 @@ def test_empty_axes(op, dtype):
                 with pytest.raises(ValueError, match=r"zero-size|empty"):
                     function(x)
             continue
-        jax.tree.map(assert_like, ours(x), stock(x))
+        jax.tree.map(assert_like, ours(x), jax.jit(stock)(x))
         if op in SMOOTH and dtype in FLOATS:
             y, vjp = jax.vjp(ours, x)
             assert vjp(y)[0].shape == x.shape
@@ -153,7 +157,8 @@ def test_no_axes_need_a_transposed_copy(axes):
     assert " transpose(" not in text and " copy(" not in text and " fusion(" not in text
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.cover("pairs", lax=1)
+@pytest.mark.parametrize("seed", seeds(SEEDS // 2, quick=8))
 def test_trace(seed, implementation):
     rng = np.random.default_rng(seed)
     shape = rng.integers(seed % 5 > 0, 7, rng.integers(2, 5))
@@ -164,7 +169,8 @@ def test_trace(seed, implementation):
     assert_like(bj.trace(x, *arguments), jnp.trace(x, *map(int, arguments)))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.cover("pairs", lax=1)
+@pytest.mark.parametrize("seed", seeds(SEEDS // 2, quick=8))
 def test_reduce_to(seed, implementation):
     rng = np.random.default_rng(seed)
     op, full = ["sum", "max", "min", "prod"][seed % 4], rng.integers(1, 5, rng.integers(0, 5))
@@ -172,6 +178,11 @@ def test_reduce_to(seed, implementation):
     shape = [size if rng.random() < 0.5 else 1 for size in full[added:]]
     axes = tuple(i for i in range(len(full)) if i < added or shape[i - added] == 1)
     x = jnp.asarray(rng.integers(-2, 3, full), np.float32)
-    y, vjp = jax.vjp(lambda x: bj.reduce_to(x, shape, op), x)
-    expected, expected_vjp = jax.vjp(lambda x: STOCK[op](x, axes).reshape(shape), x)
-    jax.tree.map(assert_like, (y, vjp(y + 1)), (expected, expected_vjp(y + 1)))
+
+    @jax.jit
+    def both(x):
+        y, vjp = jax.vjp(lambda x: bj.reduce_to(x, shape, op), x)
+        expected, expected_vjp = jax.vjp(lambda x: STOCK[op](x, axes).reshape(shape), x)
+        return (y, vjp(y + 1)), (expected, expected_vjp(y + 1))
+
+    jax.tree.map(assert_like, *both(x))

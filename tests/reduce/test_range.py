@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose
 import baracuda_jax as bj
 from tests.support.programs import native_calls
 
+pytestmark = pytest.mark.cover("pairs", lax=1)
+
 OPS = ["mean", "var", "std", "norm2"]
 
 
@@ -23,11 +25,11 @@ def exactly(op, values):
         x = [Decimal(value) for value in values]
         count, mean = len(x), sum(x) / len(x)
         variance = sum((each - mean) ** 2 for each in x) / count
-        norm = sum(each * each for each in x).sqrt()
+        deviation, norm = variance.sqrt(), sum(each * each for each in x).sqrt()
         y, slope = {
             "mean": (mean, lambda _: 1 / Decimal(count)),
             "var": (variance, lambda each: 2 * (each - mean) / count),
-            "std": (variance.sqrt(), lambda each: (each - mean) / count / (variance.sqrt() or 1)),
+            "std": (deviation, lambda each: (each - mean) / count / (deviation or 1)),
             "norm2": (norm, lambda each: each / (norm or 1)),
         }[op]
         return float(y), [float(slope(each)) for each in x]
@@ -72,6 +74,7 @@ def trained(function, x):
     return y, *pull_back(jnp.ones_like(y))
 
 
+@pytest.mark.cover("pairs", lax=1)
 @pytest.mark.parametrize(
     ("length", "dtype"),
     [(2, "float32"), (37, "bfloat16"), (37, "float64"), (1500, "float32")],
@@ -90,6 +93,7 @@ def test_floats_of_every_size(op, length, dtype, implementation):
             check_columns(op, x, y, dx)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("op", OPS)
 def test_floats_of_every_size_on_several_devices(op, mesh):
     x = hard_columns(12, "float32")
@@ -106,6 +110,7 @@ def test_a_row_that_is_cut_into_pieces(size):
     assert_allclose(bj.std(x), np.float64(x).std(), rtol=1e-6)
 
 
+@pytest.mark.cover("pairs", lax=0)
 def test_known_answers(implementation):
     assert_allclose(bj.std([-3e20, 3e20]), 3e20, rtol=1e-6)
     assert_allclose(bj.std([-3e-30, 3e-30]), 3e-30, rtol=1e-6)
@@ -151,6 +156,7 @@ def check_integers(rows, run):
         assert_allclose(y, expected, rtol=4 * np.finfo(y.dtype).eps)
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
 def test_large_integers(dtype, implementation):
     rows = hard_integers(dtype)

@@ -13,7 +13,9 @@ import baracuda_jax as bj
 from tests.support.meshes import AUTO, EXPLICIT, explicit_only, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK
-from tests.support.seeds import seed_count
+from tests.support.seeds import seed_count, seeds
+
+pytestmark = pytest.mark.cover("values")
 
 
 def with_one_result(function, name, **keywords):
@@ -68,13 +70,14 @@ def test_a_long_reduced_axis_after_a_sharded_batch(name, mesh):
     assert check(name, with_ties((2, 4096)), 1, mesh, ["a", "b"])
 
 
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("name", SMOOTH + DISCRETE)
 def test_kept_axes_need_no_collective(name, mesh, implementation):
     spec, native = [None, "a", "b"], implementation == "native"
     assert not check(name, with_ties((5, 4, 6)), 0, mesh, spec, native)
 
 
-@pytest.mark.parametrize("seed", range(seed_count(45)))
+@pytest.mark.parametrize("seed", seeds(seed_count(45), quick=6))
 def test_random_axes_and_shardings(seed, mesh):
     rng = np.random.default_rng(seed)
     name = (SMOOTH + DISCRETE)[seed % 15]
@@ -199,13 +202,15 @@ def test_a_trace_of_sharded_axes(offset, mesh):
     assert set(collectives(compiled_text(function, placed))) == {("all-reduce", 1)}
 
 
-def test_a_mesh_with_both_kinds_of_axis():
-    mesh = make_mesh(AUTO, EXPLICIT)
-    assert check("var", with_ties((4, 6, 3)), 1, mesh, ["a", "b"])
-    assert check("var", with_ties((4, 6, 3)), 0, mesh, ["a"])
-    for name in "var", "logsumexp", "mean", "prod":
-        for axis in 0, (0, 1):
-            assert check(name, with_ties((4, 6, 3)), axis, mesh, ["a", "b"])
+@pytest.mark.parametrize(("axis", "spec"), [(1, ["a", "b"]), (0, ["a"])], ids=str)
+def test_a_variance_over_one_of_both_kinds_of_axis(axis, spec):
+    assert check("var", with_ties((4, 6, 3)), axis, make_mesh(AUTO, EXPLICIT), spec)
+
+
+@pytest.mark.parametrize("axis", [0, (0, 1)], ids=str)
+@pytest.mark.parametrize("name", ["var", "logsumexp", "mean", "prod"])
+def test_a_mesh_with_both_kinds_of_axis(name, axis):
+    assert check(name, with_ties((4, 6, 3)), axis, make_mesh(AUTO, EXPLICIT), ["a", "b"])
 
 
 def test_shardings_given_to_jit_alone():

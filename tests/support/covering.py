@@ -2,13 +2,28 @@
 
 import collections
 import itertools
+import math
 import random
+
+import pytest
 
 MARKERS = [
     "slow: runs only with --all-cases",
-    "cover(what, crossed=()): the quick suite runs each of the 'values' of the parameters, all "
-    "'pairs' of values (the default) or 'all' cases, and each combination of the `crossed` ones",
+    "cover(what, crossed=(), lax=None): the quick suite covers the 'values' of the parameters, "
+    "'pairs' of values (the default) or 'all' cases, and each combination of the `crossed` "
+    "parameters. With the lax implementation it covers the values, in at most `lax` cases.",
 ]
+
+
+def slow(*values):
+    """A case for `parametrize` that only the long sweep runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def quick(values, *kept):
+    """`values` for `parametrize`, of which the quick suite takes only the `kept`."""
+    assert all(value in values for value in kept)
+    return [value if value in kept else slow(value) for value in values]
 
 
 def quick_suite(items, seed):
@@ -18,20 +33,25 @@ def quick_suite(items, seed):
             tests[item.nodeid.partition("[")[0]].append(item)
     kept = set()
     for name, cases in tests.items():
-        marker = cases[0].get_closest_marker("cover")
-        arguments, keywords = (marker.args, marker.kwargs) if marker else ((), {})
+        marker = cases[0].get_closest_marker("cover", pytest.mark.cover.mark)
         random.Random(f"{name} {seed}").shuffle(cases)
-        chosen = covering_set([_choices(case) for case in cases], *arguments, **keywords)
-        kept.update(cases[index] for index in chosen)
+        kept.update(_cover(cases, *marker.args, **marker.kwargs))
     return kept
 
 
-def covering_set(cases, what="pairs", crossed=()):
-    """The indices of a covering set. A case maps the names of each parameter to its value."""
-    width = len(cases[0])
-    strength = min({"values": 1, "pairs": 2, "all": width}[what], width)
-    if strength == width:
-        return range(len(cases))
+def _cover(items, what="pairs", crossed=(), lax=None):
+    # The lax implementation takes several times as long to compile as a native call.
+    in_lax = [item for item in items if _values(item).get("implementation") == "lax"]
+    others = [item for item in items if _values(item).get("implementation") != "lax"]
+    return _covering_set(others, what, crossed) + _covering_set(in_lax, "values")[:lax]
+
+
+def _covering_set(items, what, crossed=()):
+    """Greedily takes the case that adds most, until every combination is in some case."""
+    cases = [_choices(item) for item in items]
+    size = {"values": 1, "pairs": 2, "all": math.inf}[what]
+    if not cases or size >= len(cases[0]):
+        return items
     parameter_of = {name: names for names in cases[0] for name in names}
 
     def combinations(case, size):
@@ -40,7 +60,7 @@ def covering_set(cases, what="pairs", crossed=()):
     def crossing(case):
         return frozenset((parameter_of[name], case[parameter_of[name]]) for name in crossed)
 
-    needed = [combinations(case, strength) | {crossing(case)} for case in cases]
+    needed = [combinations(case, size) | {crossing(case)} for case in cases]
     # Of two cases that add as much, take the one that adds more pairs.
     pairs = [combinations(case, 2) for case in cases]
     missing, seen, chosen = set().union(*needed), set(), []
@@ -48,15 +68,19 @@ def covering_set(cases, what="pairs", crossed=()):
         best = max(
             range(len(cases)), key=lambda i: (len(needed[i] & missing), len(pairs[i] - seen))
         )
-        chosen.append(best)
+        chosen.append(items[best])
         missing -= needed[best]
         seen |= pairs[best]
     return chosen
 
 
+def _values(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def _choices(item):
     """Names that one `parametrize` sets together count as one parameter, as does each fixture."""
-    values = item.callspec.params if hasattr(item, "callspec") else {}
+    values = _values(item)
     parameters = {name: (name,) for name in values}
     for marker in item.iter_markers("parametrize"):
         given = marker.args[0]

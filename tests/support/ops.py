@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 
 
 class Op(NamedTuple):
@@ -109,4 +110,17 @@ OPS = [
     Op("chain", _chain, (3, 5), ("apply",)),
 ]
 
+
+def quick_ops(*names, ops=OPS):
+    """Every op in the long sweep, and the named ones in the quick suite."""
+    by_name = {op.name: op for op in ops}
+    cases = quick(ops, *(by_name[name] for name in names))
+    return pytest.mark.parametrize("op", cases, ids=lambda op: op.name)
+
+
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+# For what depends only on the family, and for what depends on a call's operands and results too.
+FAMILIES = "max2d", "unpool2d", "var", "chain"
+SIGNATURES = *FAMILIES, "avg1d", "fractional2d", "l2_2d", "max_pool_backward", "mean", "moments"
+each_family = quick_ops(*FAMILIES)
+each_signature = quick_ops(*SIGNATURES)

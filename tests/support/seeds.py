@@ -2,7 +2,7 @@
 
 import os
 
-import pytest
+from tests.support.covering import slow
 
 
 def seed_count(default):
@@ -12,7 +12,3 @@ def seed_count(default):
 def seeds(count, quick):
     """`count` seeds as parameters, of which the quick suite takes the first `quick`."""
     return [*range(count)[:quick], *(slow(seed) for seed in range(quick, count))]
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
