@@ -1,5 +1,6 @@
 """Plans and compiles the CUDA kernels, which needs no GPU."""
 
+import re
 from functools import partial
 
 import jax
@@ -9,7 +10,8 @@ import pytest
 import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.support.compare import FLOATS, INTEGERS
-from tests.support.cuda_plans import assert_compiles, launches
+from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches
+from tests.support.programs import ROOT
 
 LAST = {"channels_last": True}
 stem = partial(bj.max_pool2d, window=3, stride=2, padding=1, **LAST)
@@ -207,6 +209,7 @@ FAMILIES = {**FOR_ANY_TYPE, **FOR_FLOATS}
 ARCHITECTURES = [75, 80, 90, 100]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "dtype"),
     [(family, dtype) for family in FAMILIES for dtype in FLOATS]
@@ -219,6 +222,29 @@ def test_kernels_compile(compiler, family, dtype):
     assert planned
     for architecture in architectures:
         assert_compiles(planned, architecture)
+
+
+# Between them, these launch every kernel function.
+SAMPLE = [
+    FAMILIES["max, channel vectors"],
+    FAMILIES["max, by axes"],
+    FAMILIES["unpool"],
+    (partial(bj.adaptive_max_pool2d, output_size=1), (2, 264, 300)),
+    (partial(bj.max, axis=1), (3, 300_001)),
+    (partial(bj.var, axis=0), (5, 1000)),
+    (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
+]
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_every_kernel_function_compiles(compiler, architecture):
+    limit = SHARED_BYTES[architecture]
+    planned = {
+        launch.function: launch for each in SAMPLE for launch in launches(*each, shared_limit=limit)
+    }
+    planners = "".join(path.read_text() for path in (ROOT / "ffi" / "ops").rglob("*.cc"))
+    assert set(planned) == set(re.findall(r'Kernel \w+\{[^,]+,\s*"(\w+)"', planners))
+    assert_compiles(planned.values(), architecture)
 
 
 def test_a_compile_error_carries_the_log(compiler):

@@ -1,6 +1,6 @@
 """One case for each way through the GPU kernels.
 
-Any machine checks that a case takes its path, and compiles it. A GPU also checks its results.
+Any machine checks that a case takes its path, and runs it: on a GPU, or else in the emulator.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import check_pool, public_function
-from tests.support.cuda_plans import assert_compiles, launches
+from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches, quick_sample
 from tests.support.geometry import Adaptive, Geometry
 from tests.support.programs import with_gradient
 from tests.support.random_cases import values_of_kind
+from tests.support.seeds import slow
 
 cubic = Geometry.cubic
 LAST = {"channels_last": True}
@@ -325,22 +327,61 @@ def test_the_case_takes_its_path(path):
 
 
 @each_path
-@pytest.mark.parametrize(("architecture", "shared_kib"), [(75, 64), (90, 227)])
-def test_the_path_fits_and_compiles(compiler, path, architecture, shared_kib):
-    kernels = launches(path.function, path.shape, path.dtype, shared_limit=shared_kib * 1024)
-    for launch in kernels:
-        assert launch.shared_bytes <= shared_kib * 1024
+def test_the_path_fits_a_small_gpu(path):
+    for launch in launches(path.function, path.shape, path.dtype, shared_limit=SHARED_BYTES[75]):
+        assert launch.shared_bytes <= SHARED_BYTES[75]
+
+
+@pytest.mark.slow
+@each_path
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_path_compiles(compiler, path, architecture):
+    limit = SHARED_BYTES[architecture]
+    kernels = launches(path.function, path.shape, path.dtype, shared_limit=limit)
     assert_compiles(kernels, architecture)
 
 
-@each_path
-@pytest.mark.parametrize("kind", ["smooth", "ties", "special", "rising"])
-def test_the_path_is_right(gpu, path, kind):
+def check_path(path, kind):
     x = values_of_kind(np.random.default_rng(0), path.shape, kind)
     if not jnp.issubdtype(path.dtype, jnp.floating):
         x = np.nan_to_num(3 * x).clip(-128, 127)
     with jax.enable_x64(path.dtype == "float64"), np.errstate(invalid="ignore"):
         check_pool(path.op, x.astype(jnp.dtype(path.dtype)), path.geometry, **path.extra)
+
+
+@each_path
+@pytest.mark.parametrize("kinds", ["smooth special", slow("ties rising")])
+def test_the_path_is_right_on_cuda(path, kinds):
+    """Special values are rich in ties too. Two kinds in one test share the compiled kernels."""
+    with on_cuda():
+        for kind in kinds.split():
+            check_path(path, kind)
+
+
+@pytest.mark.parametrize(
+    "path",
+    quick_sample(
+        PATHS,
+        "tiles of channel vectors",
+        "tiles staged in both passes",
+        "tiny planes, read flat",
+        "small odd planes, written flat",
+        "whole columns in registers",
+        "runs of whole pixels",
+    ),
+)
+def test_the_path_is_right_on_cuda_with_unaligned_buffers(path):
+    with emulated(misalignment=1):
+        check_path(path, "smooth")
+
+
+@pytest.mark.parametrize(
+    "path", quick_sample(PATHS, "tiles of aligned rows", "a lone block", "keys of float16")
+)
+def test_the_path_is_right_on_cuda_for_sm_75(path):
+    with emulated(architecture=75):
+        for kind in ("smooth", "special"):
+            check_path(path, kind)
 
 
 @each_path

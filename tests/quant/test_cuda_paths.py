@@ -1,5 +1,9 @@
-"""A case for each way through the GPU's chain kernel. Any machine plans and compiles them."""
+"""A case for each way through the GPU's chain kernel.
 
+Any machine checks that a case takes its path, and runs it: on a GPU, or else in the emulator.
+"""
+
+import functools
 import re
 
 import jax
@@ -8,8 +12,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from baracuda_jax import quant
+from tests.emulator.devices import emulated, on_cuda
 from tests.support import fixed_point as exact
+from tests.support.compare import FLOATS, assert_rounded_once
 from tests.support.cuda_plans import assert_compiles, launches
+from tests.support.seeds import seeds
 
 # The accumulator's shape and type, a value's shape, how it is loaded, and the kernel's constants.
 PATHS = [
@@ -44,19 +51,65 @@ def planned(shape, dtype, steps, result="int8"):
 
 
 @each_path
-def test_the_case_takes_its_path_and_compiles(shape, dtype, of_value, access, facts, compiler):
+def test_the_case_takes_its_path(shape, dtype, of_value, access, facts):
     launch = planned(shape, dtype, steps_for(shape, of_value))
     assert re.findall(r"Access::k(\w+)", launch.source)[:2] == ["Flat", access]
     assert launch.facts.items() >= facts.items()
-    assert_compiles([launch], 90)
+
+
+@pytest.mark.slow
+@each_path
+def test_the_path_compiles(shape, dtype, of_value, access, facts, compiler):
+    assert_compiles([planned(shape, dtype, steps_for(shape, of_value))], 90)
+
+
+@functools.cache
+def case(shape, dtype, of_value):
+    """An accumulator, steps, and their exact result as int32."""
+    x, steps = exact.draw(np.random.default_rng(1), shape, dtype), steps_for(shape, of_value)
+    x.flat[:: x.size // 2] = np.iinfo(dtype).max  # where an int32 then overflows
+    return x, steps, exact.chain(x, steps, np.int32)
+
+
+def saturated(array, dtype):
+    return array.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+@each_path
+def test_the_path_is_exact_on_cuda(shape, dtype, of_value, access, facts):
+    x, steps, expected = case(shape, dtype, of_value)
+    with on_cuda():
+        for result in (np.int8, np.int32):  # the path is that of int8, which saturates often
+            assert_array_equal(quant.apply(x, *steps, dtype=result), saturated(expected, result))
+    with emulated(misalignment=1):
+        assert_array_equal(quant.apply(x, *steps, dtype=np.int32), expected)
+
+
+@pytest.mark.parametrize("seed", seeds(40, quick=6))
+def test_random_chains_are_exact_on_cuda(seed):
+    rng, overflow = np.random.default_rng(seed), "saturate" if seed % 3 else "wrap"
+    shape, dtype = (3, 5, int(rng.choice([7, 8]))), rng.choice(["int32", "int32", *exact.WORDS])
+    steps, x = exact.random_steps(rng, shape), exact.draw(rng, shape, rng.choice(exact.WORDS))
+    with on_cuda():
+        y = quant.apply(x, *steps, dtype=dtype, overflow=overflow)
+        assert_array_equal(y, exact.chain(x, steps, dtype, overflow), strict=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_chain_of_floats_is_right_on_cuda(dtype):
+    rng = np.random.default_rng(0)
+    x, scale, bias = (exact.draw(rng, shape, dtype) for shape in ((37, 24), (24,), (37, 1)))
+    steps = [quant.Mul(scale), quant.Add(bias), quant.Max(0)]
+    magnitude = abs(np.float64(x) * np.float64(scale)) + abs(np.float64(bias))
+    with on_cuda(), jax.enable_x64(dtype == "float64"):
+        y = quant.apply(x, *steps, dtype=dtype)
+        assert_rounded_once(y, exact.chain(x, steps), magnitude, x.dtype)
 
 
 @each_path
 def test_the_case_is_exact_at_any_alignment(shape, dtype, of_value, access, facts):
-    add, *others = steps_for(shape, of_value)
-    x = exact.draw(np.random.default_rng(1), shape, dtype)
-    x.flat[:: x.size // 2] = np.iinfo(dtype).max  # where an int32 then overflows
-    expected = exact.chain(x, [add, *others], np.int16)
+    x, (add, *others), wide = case(shape, dtype, of_value)
+    expected = saturated(wide, np.int16)
     assert_array_equal(quant.apply(x, add, *others, dtype=np.int16), expected)
 
     @jax.jit
@@ -67,6 +120,7 @@ def test_the_case_is_exact_at_any_alignment(shape, dtype, of_value, access, fact
     assert_array_equal(of_slices(*(np.insert(a.ravel(), 0, 0) for a in (x, add.v))), expected)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])
 @pytest.mark.parametrize("dtype", ["int32", "float16", "bfloat16", "float64"])
 def test_every_step_compiles(dtype, architecture, compiler):

@@ -1,6 +1,6 @@
 """A case for each way through the reduction kernels.
 
-Any machine checks that a case takes its path on a GPU and compiles, and runs it on its own device.
+Any machine checks that a case takes its path, and runs it: on a GPU, or else in the emulator.
 """
 
 import functools
@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import baracuda_jax as bj
+from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import FLOATS
-from tests.support.cuda_plans import assert_compiles, launches
+from tests.support.cuda_plans import assert_compiles, launches, quick_sample
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
 
 
@@ -87,11 +88,13 @@ def test_the_case_takes_its_path(path):
     )
 
 
+@pytest.mark.slow
 @each_path
 def test_the_path_compiles(compiler, path):
     assert_compiles(planned("moments", path.shape, path.axes, path.dtype), 90)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "op"), list(enumerate(SMOOTH + DISCRETE)))
 def test_every_op_and_type_compiles(compiler, number, op):
     types = [FLOATS[number % 4], [*WHOLE, "bool"][number % 9]]
@@ -99,32 +102,80 @@ def test_every_op_and_type_compiles(compiler, number, op):
         assert_compiles(planned(op, shape, (1,), dtype), [75, 80, 90, 100][(number + i) % 4])
 
 
-@each_path
-@pytest.mark.parametrize("op", ["mean", "prod", "min", "norm2", "logsumexp", "moments", "argmax"])
-def test_the_path_is_right(path, op):
+def check_path(path, op):
     kind = "ties" if op in ("min", "argmax") else "offset" if op == "moments" else "smooth"
     x = values_for(op, np.random.default_rng(0), path.shape, jnp.dtype(path.dtype), kind)
     with jax.enable_x64(path.dtype == "float64"):
         check_reduction(op, x, path.axes)
 
 
-@each_path
-def test_the_path_is_right_for_bytes(path):
+def check_bytes(path):
     x = np.random.default_rng(0).integers(-128, 128, path.shape, np.int8)
     results = jax.jit(lambda x: [f(x, path.axes) for f in (bj.sum, bj.min, bj.count_nonzero)])(x)
     for actual, function in zip(results, (np.sum, np.min, np.count_nonzero), strict=True):
         np.testing.assert_array_equal(actual, function(x, path.axes))
 
 
+@pytest.mark.cover("values")
+@each_path
+@pytest.mark.parametrize("op", ["mean", "prod", "min", "norm2", "logsumexp", "moments", "argmax"])
+def test_the_case_is_right_on_the_cpu(path, op):
+    with jax.default_device("cpu"):
+        check_path(path, op)
+
+
+@each_path
+def test_the_case_is_right_on_the_cpu_for_bytes(path):
+    with jax.default_device("cpu"):
+        check_bytes(path)
+
+
+@each_path
+@pytest.mark.parametrize("op", ["moments", "argmax"])
+def test_the_path_is_right_on_cuda(path, op):
+    """The paths are those of a variance, and `moments` launches its kernels."""
+    with on_cuda():
+        check_path(path, op)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    "path", quick_sample(PATHS, "rows of pairs of words", "columns of doubles")
+)
+@pytest.mark.parametrize("op", ["mean", "prod", "min", "norm2", "logsumexp"])
+def test_the_case_is_right_on_cuda(path, op):
+    with on_cuda():
+        check_path(path, op)
+
+
+@pytest.mark.parametrize("path", quick_sample(PATHS, "tiny rows", "few odd lines"))
+def test_the_case_is_right_on_cuda_for_bytes(path):
+    with on_cuda():
+        check_bytes(path)
+
+
+@pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row", "few lines"))
+def test_the_case_is_right_on_cuda_with_unaligned_buffers(path):
+    with emulated(misalignment=1):
+        check_path(path, "moments")
+
+
+@pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row"))
+def test_the_case_is_right_on_cuda_for_sm_75(path):
+    with emulated(architecture=75):
+        check_path(path, "min")
+
+
 @pytest.mark.parametrize("winner", [9, np.nan])
-def test_the_first_tie_wins_from_a_later_piece(winner):
+def test_the_first_tie_wins_from_a_later_piece_on_cuda(winner):
     shape = (1, 300_001)
     facts = planned("argmax", shape, (1,), "float16")[0].facts
     round_elements = facts["Team"] * facts["Unroll"] * facts["Vector"]
     first = (facts["Pieces"] - 1) * round_elements + 5  # the next round is the first piece's
     x = np.zeros(shape, np.float16)
     x[0, [first, first + round_elements]] = winner
-    assert several(facts["Pieces"]) and bj.argmax(x, 1) == first
+    with on_cuda():
+        assert several(facts["Pieces"]) and bj.argmax(x, 1) == first
 
 
 def huge_row(dtype):
@@ -133,16 +184,22 @@ def huge_row(dtype):
 
 
 HUGE_TOLERANCES = {"float32": 2e-6, "bfloat16": 2**-8, "float64": 1e-12}
-
-
-@pytest.mark.parametrize(
+each_huge_row = pytest.mark.parametrize(
     ("op", "dtype"),
     [*(("var", dtype) for dtype in HUGE_TOLERANCES), ("prod", "float32"), ("sum", "int64")],
 )
-def test_a_huge_row_is_unrolled_further(compiler, op, dtype):
-    kernels = planned(op, huge_row(dtype), (0,), dtype, training=False)
-    assert kernels[0].facts["Unroll"] == 8 and 1 < kernels[0].facts["Pieces"] <= 4096
-    assert_compiles(kernels, 90)
+
+
+@each_huge_row
+def test_a_huge_row_is_unrolled_further(op, dtype):
+    facts = planned(op, huge_row(dtype), (0,), dtype, training=False)[0].facts
+    assert facts["Unroll"] == 8 and 1 < facts["Pieces"] <= 4096
+
+
+@pytest.mark.slow
+@each_huge_row
+def test_a_huge_row_compiles(compiler, op, dtype):
+    assert_compiles(planned(op, huge_row(dtype), (0,), dtype, training=False), 90)
 
 
 @pytest.mark.parametrize("dtype", HUGE_TOLERANCES)
@@ -187,7 +244,7 @@ def test_the_batch_changes_no_kernel(path):
     ("shape", "axis"), [((1, 200_000), 1), ((2, 256, 256, 256), 0), ((9999, 512), 0)]
 )
 @pytest.mark.parametrize("op", ["sum", "var"])
-def test_one_sample_is_spread_over_many_warps(op, shape, axis):
+def test_one_sample_is_divided_among_many_warps(op, shape, axis):
     first = planned(op, shape, (axis,), "float32", training=False)[0]
     assert first.blocks >= 32 and first.blocks * first.threads >= 128 * 32
 

@@ -7,10 +7,11 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from baracuda_jax import _native
 
-HOPPER_SHARED_BYTES = 227 * 1024
+SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}  # of a block, by architecture
 BAND = ["tasks", "rows", "columns", "channels", "segment"]
 LAYOUTS = {  # the fields of ffi/ops/pool/cuda/separable/layout.h
     "SlidingLayout": [
@@ -51,19 +52,23 @@ class Launch(NamedTuple):
         return facts
 
 
-def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=HOPPER_SHARED_BYTES):
+def plan(target, operands, results, attributes, shared_limit, addresses=()):
+    """The launches of one FFI call. `addresses` are those of the operands and then the results."""
+    types = [[(a.dtype.name, a.shape) for a in side] for side in (operands, results)]
+    plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
+    places = addresses[: len(operands)], addresses[len(operands) :]
+    return [
+        Launch(*each) for each in _native.plan_cuda(target, *types, plain, shared_limit, *places)
+    ]
+
+
+def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=SHARED_BYTES[90]):
     """Forward and, for floats in training, backward."""
     planned, ffi_lowering = [], jax.ffi.ffi_lowering
 
     def planning_lowering(target, **options):
         def lower(ctx, *operands, **attributes):
-            types = [
-                [(a.dtype.name, a.shape) for a in side] for side in (ctx.avals_in, ctx.avals_out)
-            ]
-            plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-            planned.extend(
-                Launch(*each) for each in _native.plan_cuda(target, *types, plain, shared_limit)
-            )
+            planned.extend(plan(target, ctx.avals_in, ctx.avals_out, attributes, shared_limit))
             return ffi_lowering(target, **options)(ctx, *operands, **attributes)
 
         return lower
@@ -78,6 +83,15 @@ def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=H
         traced = jax.jit(both_ways).trace(jax.ShapeDtypeStruct(shape, dtype))
         traced.lower(lowering_platforms=("cuda",))
     return planned
+
+
+def quick_sample(cases, *quick):
+    """The values of a dict as parameters, of which the quick suite runs only the named ones."""
+    assert set(quick) <= set(cases)
+    return [
+        pytest.param(case, id=name, marks=() if name in quick else pytest.mark.slow)
+        for name, case in cases.items()
+    ]
 
 
 def assert_compiles(kernels, architecture):

@@ -1,0 +1,15 @@
+// What the runner offers to a kernel.
+#pragma once
+
+struct Coordinates {
+  unsigned x;
+};
+
+extern "C" {
+extern Coordinates threadIdx, blockIdx;
+extern void* dynamic_shared_memory;
+
+void require_aligned(const void* address, unsigned bytes);
+void __syncthreads();
+unsigned __shfl_xor_sync(unsigned lanes, unsigned word, int lane_mask);
+}
