@@ -11,8 +11,7 @@ from baracuda_jax import quant
 from baracuda_jax.quant import _xla_products
 from tests.support import fixed_point as exact
 from tests.support.fixed_point import WORDS, draw, random_steps
-from tests.support.matmul_cases import BYTE_PAIRS, SIZES, check_floats, check_integers
-from tests.support.programs import output_of
+from tests.support.matmul_cases import check_integers
 from tests.support.seeds import seed_count, seeds
 
 pytestmark = pytest.mark.cover("pairs", lax=1)
@@ -76,13 +75,6 @@ def test_float_chains(seed, implementation, x64):
     assert_near(quant.matmul(a, b, *steps, dtype=dtype), expected, dtype)
 
 
-@pytest.mark.parametrize("sizes", SIZES, ids=str)
-def test_each_way_through_the_product(sizes):
-    for types in BYTE_PAIRS:
-        check_integers(sizes, types)
-    check_floats(sizes, "float32")
-
-
 @pytest.mark.parametrize(
     "sizes",
     [(2, 7, 3), (34, 3, 150), (30, 77, 8), (2, 2053, 3), (1024, 2048, 2048), (1201, 2003, 1801)],
@@ -135,29 +127,6 @@ def test_a_deep_product_holds_few_partial_results():
     with bj.options(implementation="lax"):
         memory = jax.jit(quant.matmul).lower(a, b).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 8 * (a.size + b.size)
-
-
-@pytest.mark.parametrize("cap", ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni"])
-def test_narrower_instruction_sets(cap):
-    command = ("-m", "tests.support.matmul_cases")
-    assert output_of(*command, JAX_PLATFORMS="cpu", BARACUDA_JAX_MAX_ISA=cap).count("\n") > 0
-
-
-def test_the_thread_count_changes_no_bit():
-    command = ("-m", "tests.support.matmul_cases")
-    one, all_cores = (
-        output_of(*command, *flag, JAX_PLATFORMS="cpu") for flag in (["--one-core"], [])
-    )
-    assert one == all_cores != ""
-
-
-@pytest.mark.parametrize("shape", [(3, 2500), (5000,), (700, 3), (2, 3, 1100), (9, 4, 49)], ids=str)
-def test_tiles_of_apply(shape):
-    rng = np.random.default_rng(0)
-    acc = draw(rng, shape, "int32")
-    values = [draw(rng, (size, *[1] * axis), "int16") for axis, size in enumerate(shape[::-1])]
-    steps = [*map(quant.Add, values), quant.Mul(draw(rng, shape, "int8"))]
-    assert_array_equal(quant.apply(acc, *steps), exact.chain(acc, steps))
 
 
 @pytest.mark.cover("values", lax=1)

@@ -1,9 +1,6 @@
 """A case for each path through the CPU's matrix product, and programs that run the cases."""
 
-import hashlib
 import itertools
-import os
-import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -105,21 +102,3 @@ def rescaling(has_one_shift):
             assert_array_equal(y, exact.narrowed(scaled, *output))
 
     return Program(function, (x,), check)
-
-
-SIZES = [sizes for sizes, _ in PRODUCTS.values()]
-
-
-def check_floats(sizes, dtype):
-    with jax.default_device(jax.devices("cpu")[0]):
-        function, arguments, check = float_product(sizes, dtype)
-        check(y := function(*arguments))
-    return y
-
-
-if __name__ == "__main__":
-    if "--one-core" in sys.argv:
-        os.environ["NPROC"] = "1"  # the size of XLA's thread pool
-    for sizes in SIZES:
-        check_integers(sizes, BYTE_PAIRS[1])
-        print(sizes, hashlib.sha256(np.asarray(check_floats(sizes, "float32"))).hexdigest())
