@@ -75,6 +75,7 @@ def test_float_chains(seed, implementation, x64):
     assert_near(quant.matmul(a, b, *steps, dtype=dtype), expected, dtype)
 
 
+@pytest.mark.cover("pairs", lax=0)
 @pytest.mark.parametrize(
     "sizes",
     [(2, 7, 3), (34, 3, 150), (30, 77, 8), (2, 2053, 3), (1024, 2048, 2048), (1201, 2003, 1801)],

@@ -125,7 +125,6 @@ def float_steps(rng):
     ]
 
 
-@pytest.mark.cover("values", crossed=["function", "autodiff"], lax=0)
 @pytest.mark.parametrize("order", quick([1, 2], 1))
 @pytest.mark.parametrize("function", [quant.matmul, quant.apply])
 def test_gradients_in_operands_and_values(function, order, implementation, autodiff, x64):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.support.compare import FLOATS
+from tests.support.covering import quick
 from tests.support.programs import compiled_text, native_calls
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
 from tests.support.seeds import seed_count, seeds
@@ -127,7 +128,7 @@ def test_a_chosen_result_type(seed, implementation, x64):
 
 
 @pytest.mark.cover("values")
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", quick(OPS, "sum", "max", "logsumexp", "moments", "argmin", "all"))
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_empty_axes(op, dtype):
     x = jnp.zeros((2, 0, 3), dtype)

@@ -10,6 +10,7 @@ from jax.sharding import NamedSharding
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.covering import quick
 from tests.support.meshes import AUTO, EXPLICIT, explicit_only, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK
@@ -71,7 +72,7 @@ def test_a_long_reduced_axis_after_a_sharded_batch(name, mesh):
 
 
 @pytest.mark.cover("values", lax=1)
-@pytest.mark.parametrize("name", SMOOTH + DISCRETE)
+@pytest.mark.parametrize("name", quick(SMOOTH + DISCRETE, "sum", "moments", "argmax"))
 def test_kept_axes_need_no_collective(name, mesh, implementation):
     spec, native = [None, "a", "b"], implementation == "native"
     assert not check(name, with_ties((5, 4, 6)), 0, mesh, spec, native)
@@ -172,7 +173,7 @@ def test_halves_are_rounded_once(mesh):
     assert bj.sum(sharded(x, mesh, "a")) == 1
 
 
-@pytest.mark.parametrize("name", ["mean", "var", "logsumexp", "prod"])
+@pytest.mark.parametrize("name", quick(["mean", "var", "logsumexp", "prod"], "var", "logsumexp"))
 def test_higher_derivatives_and_vmap(name, mesh, x64):
     x = np.random.default_rng(0).uniform(0.5, 1.5, (2, 4, 3))
 
@@ -208,7 +209,7 @@ def test_a_variance_over_one_of_both_kinds_of_axis(axis, spec):
 
 
 @pytest.mark.parametrize("axis", [0, (0, 1)], ids=str)
-@pytest.mark.parametrize("name", ["var", "logsumexp", "mean", "prod"])
+@pytest.mark.parametrize("name", quick(["var", "logsumexp", "mean", "prod"], "var", "mean"))
 def test_a_mesh_with_both_kinds_of_axis(name, axis):
     assert check(name, with_ties((4, 6, 3)), axis, make_mesh(AUTO, EXPLICIT), ["a", "b"])
 
