@@ -90,17 +90,23 @@ FAULTS = {
         "Arrays are not equal",
     ),
 }
+each_fault = pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
 
 
-@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+@pytest.mark.slow
+@each_fault
+def test_the_check_passes_without_the_fault(fault):
+    with emulated(sanitizes=fault.sanitizes):
+        fault.check()
+
+
+@each_fault
 def test_the_fault_is_caught(fault, tmp_path):
     text = (FFI / fault.header).read_text()
     assert text.count(fault.right) == 1
     copy = tmp_path / fault.header
     copy.parent.mkdir(parents=True)
     copy.write_text(text.replace(fault.right, fault.wrong))
-    with emulated(sanitizes=fault.sanitizes):
-        fault.check()
     with (
         pytest.raises((jax.errors.JaxRuntimeError, ValueError, AssertionError), match=fault.report),
         emulated(sanitizes=fault.sanitizes, headers=tmp_path),

@@ -10,7 +10,7 @@ import pytest
 import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.support.compare import FLOATS, INTEGERS
-from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches
+from tests.support.cuda_plans import assert_compiles, launches
 from tests.support.programs import ROOT
 
 LAST = {"channels_last": True}
@@ -236,15 +236,18 @@ SAMPLE = [
 ]
 
 
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_every_kernel_function_compiles(compiler, architecture):
-    limit = SHARED_BYTES[architecture]
-    planned = {
-        launch.function: launch for each in SAMPLE for launch in launches(*each, shared_limit=limit)
-    }
+def test_every_kernel_function_compiles(compiler):
+    planned = {launch.function: launch for each in SAMPLE for launch in launches(*each)}
     planners = "".join(path.read_text() for path in (ROOT / "ffi" / "ops").rglob("*.cc"))
     assert set(planned) == set(re.findall(r'Kernel \w+\{[^,]+,\s*"(\w+)"', planners))
-    assert_compiles(planned.values(), architecture)
+    assert_compiles(planned.values(), 90)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_halves_compile_for_sm_75(compiler, dtype):
+    """It lacks their instructions, and cannot start a kernel early."""
+    pool, reduction = FAMILIES["max, channel vectors"], FAMILIES["global, in pieces"]
+    assert_compiles(launches(*pool, dtype) + launches(*reduction, dtype, training=False), 75)
 
 
 def test_a_compile_error_carries_the_log(compiler):

@@ -79,9 +79,8 @@ def saturated(array, dtype):
 def test_the_path_is_exact_on_cuda(shape, dtype, of_value, access, facts):
     x, steps, expected = case(shape, dtype, of_value)
     with on_cuda():
-        for result in (np.int8, np.int32):  # the path is that of int8, which saturates often
-            assert_array_equal(quant.apply(x, *steps, dtype=result), saturated(expected, result))
-    with emulated(misalignment=1):
+        assert_array_equal(quant.apply(x, *steps, dtype=np.int8), saturated(expected, np.int8))
+    with emulated(misalignment=1):  # and with a result that seldom saturates
         assert_array_equal(quant.apply(x, *steps, dtype=np.int32), expected)
 
 

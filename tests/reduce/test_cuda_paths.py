@@ -77,15 +77,17 @@ def planned(op, shape, axes, dtype, training=True):
     return launches(functools.partial(getattr(bj, op), axis=axis), shape, dtype, training=training)
 
 
-@each_path
-def test_the_case_takes_its_path(path):
-    facts = planned("var", path.shape, path.axes, path.dtype, training=False)[0].facts
+def assert_takes(path, op):
+    facts = planned(op, path.shape, path.axes, path.dtype, training=False)[0].facts
     for name, wanted in path.forward.items():
         assert wanted(facts[name]) if callable(wanted) else facts[name] == wanted, (name, facts)
-    assert (
-        planned("var", path.shape, path.axes, path.dtype)[-1].function
-        == f"backward_{path.backward}"
-    )
+    last = planned(op, path.shape, path.axes, path.dtype)[-1]
+    assert last.function == f"backward_{path.backward}"
+
+
+@each_path
+def test_the_case_takes_its_path(path):
+    assert_takes(path, "var")
 
 
 @pytest.mark.slow
@@ -130,19 +132,24 @@ def test_the_case_is_right_on_the_cpu_for_bytes(path):
         check_bytes(path)
 
 
+@pytest.mark.cover("values")
 @each_path
-@pytest.mark.parametrize("op", ["moments", "argmax"])
+@pytest.mark.parametrize("op", ["moments", "prod", "logsumexp"])
 def test_the_path_is_right_on_cuda(path, op):
-    """The paths are those of a variance, and `moments` launches its kernels."""
+    assert_takes(path, op)
     with on_cuda():
         check_path(path, op)
 
 
-@pytest.mark.cover("values")
-@pytest.mark.parametrize(
-    "path", quick_sample(PATHS, "rows of pairs of words", "columns of doubles")
-)
-@pytest.mark.parametrize("op", ["mean", "prod", "min", "norm2", "logsumexp"])
+@each_path
+def test_each_element_counts_once_on_cuda(path):
+    """Rounding would hide one element too few or too many in a long sum of floats."""
+    with on_cuda(), jax.enable_x64(path.dtype == "float64"):
+        check_reduction("count_nonzero", np.ones(path.shape, jnp.dtype(path.dtype)), path.axes)
+
+
+@pytest.mark.parametrize("path", quick_sample(PATHS, "odd rows of words", "columns of doubles"))
+@pytest.mark.parametrize("op", ["mean", "min", "norm2", "argmax"])
 def test_the_case_is_right_on_cuda(path, op):
     with on_cuda():
         check_path(path, op)
@@ -174,8 +181,10 @@ def test_the_first_tie_wins_from_a_later_piece_on_cuda(winner):
     first = (facts["Pieces"] - 1) * round_elements + 5  # the next round is the first piece's
     x = np.zeros(shape, np.float16)
     x[0, [first, first + round_elements]] = winner
-    with on_cuda():
-        assert several(facts["Pieces"]) and bj.argmax(x, 1) == first
+    assert several(facts["Pieces"])
+    for device in (on_cuda(), jax.default_device("cpu")):
+        with device:
+            assert bj.argmax(x, 1) == first
 
 
 def huge_row(dtype):
