@@ -1,4 +1,7 @@
-"""Compiles planned CUDA kernels for the host, and runs them in a child process (runner.cc)."""
+"""Compiles planned CUDA kernels for the host, and runs them in a child process (runner.cc).
+
+BARACUDA_EMULATOR_ASAN=1 compiles them with AddressSanitizer, and with checks of alignment.
+"""
 
 import atexit
 import functools
@@ -24,8 +27,10 @@ KERNEL_FLAGS = [
     "-fwhole-program",  # or AddressSanitizer would not guard the static variables of templates
 ]
 SANITIZER_FLAGS = [
-    *("-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-g1"),
-    "--param=asan-instrumentation-with-call-threshold=0",  # compiles faster than inline checks
+    *("-fsanitize=address,alignment", "-fno-sanitize-recover=all"),
+    # These save compile time. So does leaving out -g, which gives reports their line numbers.
+    "--param=asan-instrumentation-with-call-threshold=0",
+    *("--param=asan-use-after-return=0", "-fno-sanitize-address-use-after-scope"),
 ]
 # The runner is only linked with the sanitizers, which would not follow its switches of stack.
 RUNNER_FLAGS = ["-O1", "-rdynamic", "-fcf-protection=none", "-Wl,--no-as-needed"]
