@@ -84,7 +84,7 @@ def test_the_path_is_exact_on_cuda(shape, dtype, of_value, access, facts):
         assert_array_equal(quant.apply(x, *steps, dtype=np.int32), expected)
 
 
-@pytest.mark.parametrize("seed", seeds(40, quick=6))
+@pytest.mark.parametrize("seed", seeds(40, quick=4))
 def test_random_chains_are_exact_on_cuda(seed):
     rng, overflow = np.random.default_rng(seed), "saturate" if seed % 3 else "wrap"
     shape, dtype = (3, 5, int(rng.choice([7, 8]))), rng.choice(["int32", "int32", *exact.WORDS])

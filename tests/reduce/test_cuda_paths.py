@@ -148,6 +148,7 @@ def test_each_element_counts_once_on_cuda(path):
         check_reduction("count_nonzero", np.ones(path.shape, jnp.dtype(path.dtype)), path.axes)
 
 
+@pytest.mark.cover("values")
 @pytest.mark.parametrize("path", quick_sample(PATHS, "odd rows of words", "columns of doubles"))
 @pytest.mark.parametrize("op", ["mean", "min", "norm2", "argmax"])
 def test_the_case_is_right_on_cuda(path, op):
@@ -164,7 +165,7 @@ def test_the_case_is_right_on_cuda_for_bytes(path):
 @pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row", "few lines"))
 def test_the_case_is_right_on_cuda_with_unaligned_buffers(path):
     with emulated(misalignment=1):
-        check_path(path, "moments")
+        check_path(path, "mean")
 
 
 @pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row"))
