@@ -12,7 +12,7 @@ SELECTING_OPS = ("max", "min", "abs_max")
 
 
 class Reducer(NamedTuple):
-    """How a window is reduced. `op` is "sum", "sum_squares", "average", "lp" or a selecting op.
+    """How a window is reduced. `op` is "average", "lp" or an op of `baracuda_jax.pool`.
 
     A selecting op returns one element of the window, which is called its *winner*.
     """
@@ -39,7 +39,7 @@ class Reducer(NamedTuple):
     @property
     def needs_input(self) -> bool:
         """Whether the derivative reads `x`."""
-        return self.op in ("abs_max", "sum_squares", "lp")
+        return not self.is_linear and self.op not in ("max", "min")
 
     def attributes(self) -> dict[str, Any]:
         own: dict[str, Any] = {}

@@ -19,6 +19,7 @@ class _Rows:
     """The input, converted to the accumulator's float type. Its reductions keep their axes."""
 
     def __init__(self, spec: ReduceSpec, x: jax.Array) -> None:
+        self.spec = spec
         self.x = x.astype(spec.float_accumulator)
         self.axes = tuple(x.ndim + axis for axis in spec.axes)
         self.count = jnp.asarray(spec.num_reduced, self.x.dtype)
@@ -193,28 +194,36 @@ def reduce(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
     return results
 
 
-def _weights(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
-    """Returns the derivative of each result with respect to each of its elements."""
-    rows = _Rows(spec, x)
-    if spec.op in ("max", "min"):
-        extreme = _Rows(spec, lax.stop_gradient(x)).extreme(spec.op)
-        ties = (rows.x == extreme).astype(rows.x.dtype)
-        return [jnp.where(jnp.isnan(extreme), jnp.nan, ties / rows.sum(ties))]
-    if spec.op == "prod":
-        return [rows.products_of_the_others()]
-    if spec.op == "norm2":
-        return [rows.norm()[1]]
-    if spec.op == "logsumexp":
-        return [rows.log_sum_exp()[1]]
+def _extreme_weights(rows: _Rows, op: str) -> list[jax.Array]:
+    extreme = _Rows(rows.spec, lax.stop_gradient(rows.x)).extreme(op)
+    ties = (rows.x == extreme).astype(rows.x.dtype)
+    return [jnp.where(jnp.isnan(extreme), jnp.nan, ties / rows.sum(ties))]
+
+
+def _variance_weights(rows: _Rows) -> jax.Array:
     deviations, unit = rows.deviations()
-    halved = deviations / rows.dof
-    if spec.op == "std":
-        return [halved * _root(rows.scaled_variance()[0])[1]]
-    return [1 / rows.count, 2 * halved * unit][-spec.num_results :]
+    return 2 * (deviations / rows.dof) * unit
+
+
+def _deviation_weights(rows: _Rows) -> jax.Array:
+    return rows.deviations()[0] / rows.dof * _root(rows.scaled_variance()[0])[1]
+
+
+# The derivative of each result with respect to each of its elements. Linear ops need none.
+_WEIGHTS: dict[str, Callable[[_Rows], list[jax.Array]]] = {
+    "max": lambda rows: _extreme_weights(rows, "max"),
+    "min": lambda rows: _extreme_weights(rows, "min"),
+    "prod": lambda rows: [rows.products_of_the_others()],
+    "norm2": lambda rows: [rows.norm()[1]],
+    "logsumexp": lambda rows: [rows.log_sum_exp()[1]],
+    "var": lambda rows: [_variance_weights(rows)],
+    "std": lambda rows: [_deviation_weights(rows)],
+    "moments": lambda rows: [1 / rows.count, _variance_weights(rows)],
+}
 
 
 def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> list[jax.Array]:
-    t, all_weights = t.astype(spec.float_accumulator), _weights(spec, x)
+    t, all_weights = t.astype(spec.float_accumulator), _WEIGHTS[spec.op](_Rows(spec, x))
     if spec.op in ("max", "min"):  # an element that is not the extreme may have an infinite tangent
         t = jnp.where(all_weights[0] == 0, 0, t)
     sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in all_weights]
@@ -224,7 +233,7 @@ def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> l
 def backward(spec: ReduceSpec, *operands: jax.Array) -> list[jax.Array]:
     dy = [each.astype(spec.float_accumulator) for each in operands[: spec.num_results]]
     if spec.num_stats:
-        weights = _weights(spec, operands[spec.num_results])
+        weights = _WEIGHTS[spec.op](_Rows(spec, operands[spec.num_results]))
         first, *others = map(jnp.multiply, dy, weights)
         dx = sum(others, first)
     else:

@@ -6,7 +6,7 @@ chunk's gradient from the stats of the whole array.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -134,21 +134,39 @@ def _merge_products(spec: ReduceSpec, stats: Arrays) -> tuple[Arrays, Arrays]:
     return [jnp.where(nans > 0, jnp.nan, y)], [mantissa, exponent, zeros, infinities, nans]
 
 
-def _merge_stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
-    if spec.op == "norm2":
-        [norms], huge = stats, lax_impl.huge(y.dtype)
-        in_huge_units = _reduce_partials("norm2", spec, jnp.where(norms < 0, norms, norms / huge))
-        return [jnp.where(y == jnp.inf, -in_huge_units, y)]
-    if spec.op == "logsumexp":
-        peaks, weights = stats
-        peak = peaks.max(spec.axes, keepdims=True)
-        total = _reduce_partials(
-            "sum", spec, jnp.where(weights == 0, 0, jnp.exp(peaks - peak) / weights)
-        )
-        return [peak, jnp.where((total == 0) | (y == jnp.inf), 0, 1 / total)]
+def _norm_stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
+    [norms], huge = stats, lax_impl.huge(y.dtype)
+    in_huge_units = _reduce_partials("norm2", spec, jnp.where(norms < 0, norms, norms / huge))
+    return [jnp.where(y == jnp.inf, -in_huge_units, y)]
+
+
+def _log_sum_exp_stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
+    peaks, weights = stats
+    peak = peaks.max(spec.axes, keepdims=True)
+    terms = jnp.where(weights == 0, 0, jnp.exp(peaks - peak) / weights)
+    total = _reduce_partials("sum", spec, terms)
+    return [peak, jnp.where((total == 0) | (y == jnp.inf), 0, 1 / total)]
+
+
+def _extreme_stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
     extremes, ties = stats
     extreme = y.astype(extremes.dtype)
     return [extreme, _reduce_partials("sum", spec, jnp.where(extremes == extreme, ties, 0))]
+
+
+# The op that merges the chunks' results. Variances and products of floats need their stats instead.
+_MERGED_BY = {
+    **{op: op for op in ("sum", "mean", "prod", "max", "min", "norm2", "logsumexp")},
+    **{op: op for op in ("and", "or", "all", "any")},
+    "count_nonzero": "sum",
+}
+# The stats of the whole array, from its merged result and the chunks' stats.
+_MERGED_STATS: dict[str, Callable[[ReduceSpec, jax.Array, Arrays], Arrays]] = {
+    "max": _extreme_stats,
+    "min": _extreme_stats,
+    "norm2": _norm_stats,
+    "logsumexp": _log_sum_exp_stats,
+}
 
 
 def merge(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
@@ -162,9 +180,7 @@ def merge(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
     elif spec.op == "prod" and has_stats:
         results, stats = _merge_products(spec, stats)
     else:
-        results = [
-            _reduce_partials("sum" if spec.op == "count_nonzero" else spec.op, spec, partials[0])
-        ]
-        stats = _merge_stats(spec, results[0], stats) if has_stats else []
+        results = [_reduce_partials(_MERGED_BY[spec.op], spec, partials[0])]
+        stats = _MERGED_STATS[spec.op](spec, results[0], stats) if has_stats else []
     results = [y.astype(spec.output_dtype) for y in results]
     return [*results, jnp.stack(stats, -1)] if spec.saves_stats else results

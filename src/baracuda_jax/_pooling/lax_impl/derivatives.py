@@ -10,20 +10,21 @@ import jax
 import jax.numpy as jnp
 
 from baracuda_jax._pooling.lax_impl.forward import divide_if_average
+from baracuda_jax._pooling.lax_impl.lifts import LIFTS, Lift
 from baracuda_jax._pooling.lax_impl.taps import UNROLLED_TAPS, Taps, read_winners, taps_of
 from baracuda_jax._pooling.specs import PoolSpec, Residuals
 
 Weigh = Callable[[jax.Array, jax.Array], jax.Array]  # (tap, values) to the weighted values
 
 
-def _with_slope(spec: PoolSpec, residuals: Residuals, values: jax.Array) -> jax.Array:
+def _lift_of(spec: PoolSpec) -> Lift | None:
     reducer = spec.reducer
-    if not reducer.needs_input or reducer.needs_norms:
-        return values
-    x: jax.Array = residuals.x.astype(values.dtype)
-    if reducer.op == "sum_squares":
-        return 2 * x * values
-    return jnp.where(x == 0, 0, jnp.where(x < 0, -values, values))
+    return LIFTS[reducer.op] if reducer.needs_input and not reducer.needs_norms else None
+
+
+def _with_slope(spec: PoolSpec, residuals: Residuals, values: jax.Array) -> jax.Array:
+    lift = _lift_of(spec)
+    return lift.times_slope(residuals.x.astype(values.dtype), values) if lift else values
 
 
 def _norm_weights(spec: PoolSpec, taps: Taps, residuals: Residuals) -> Weigh:
@@ -94,6 +95,7 @@ def backward(spec: PoolSpec, dy: jax.Array, *operands: jax.Array) -> list[jax.Ar
 
         sums = taps.scatter_add(terms, dy.dtype)
     dx = _with_slope(spec, residuals, sums)
-    if spec.reducer.op == "sum_squares":  # an infinite or NaN element may lie in no window
+    lift = _lift_of(spec)
+    if lift and not lift.has_finite_slope:  # an infinite or NaN element may lie in no window
         dx = jnp.where((sums == 0) & ~jnp.isfinite(residuals.x), 0, dx)
     return [dx.astype(spec.input_dtype)]

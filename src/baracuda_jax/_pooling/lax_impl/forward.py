@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from baracuda_jax._pooling.lax_impl.arrays import narrowed
+from baracuda_jax._pooling.lax_impl.lifts import LIFTS
 from baracuda_jax._pooling.lax_impl.taps import Taps, taps_of
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 
@@ -93,6 +94,6 @@ def pool(spec: PoolSpec, x: jax.Array, samples: jax.Array | None = None) -> list
     if reducer.needs_norms:
         y = _norms(spec, taps, x)
     else:
-        lifted = x if reducer.is_linear else x * x if reducer.op == "sum_squares" else abs(x)
+        lifted = x if reducer.is_linear else LIFTS[reducer.op].value(x)
         y = divide_if_average(reducer, taps, taps.sum(lifted))
     return [narrowed(y, spec.output_dtype), *[y] * bool(spec.saved)]
