@@ -12,12 +12,8 @@ from jax.extend.core import Jaxpr
 JAXPR_TYPES = Jaxpr, getattr(core, "ClosedJaxpr", Jaxpr)  # one type from JAX 0.11 on
 
 _OPAQUE_PRIMITIVES = ("pallas_call", "core_map", "mpmd_map")  # XLA does not compile their bodies
-_EAGER_RULES = (
-    "fwd",
-    "bwd",
-    "jvp_fun",
-    "jvp_rule",
-)  # these take arrays; others return a jaxpr
+# These take arrays. Other rules return a jaxpr.
+_EAGER_RULES = "fwd", "bwd", "jvp_fun", "jvp_rule"
 
 
 def open_jaxpr(jaxpr: Any) -> Jaxpr:

@@ -31,16 +31,19 @@ def _sizes(a: Any, b: Any) -> _Sizes | None:
 
 
 def is_faster_on_cpu(a: Any, b: Any) -> bool:
-    """Whether XLA's product beats the kernel's. docs/design/quant.md has the measurements."""
+    """Whether XLA's product beats the kernel's.
+
+    It did, by up to three times on AMD EPYC and Intel Xeon cores, for bfloat16 with one `b`, for
+    few columns and for long sums. The kernel was as fast or faster for other products.
+    """
     sizes = _sizes(a, b)
     if not sizes or a.dtype != b.dtype or a.dtype not in (jnp.bfloat16, jnp.float32, jnp.float64):
         return False
     rows, depth, columns, matrices = sizes
     if rows < 16 or columns == 1 or depth < 64:
         return False
-    has_long_sums = depth >= max(
-        4 * rows * columns, 4096
-    )  # the kernel gives a whole sum to one thread
+    # The kernel gives a whole sum to one thread.
+    has_long_sums = depth >= max(4 * rows * columns, 4096)
     return (a.dtype == jnp.bfloat16 and matrices == 1) or columns < 16 or has_long_sums
 
 

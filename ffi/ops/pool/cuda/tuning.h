@@ -15,7 +15,7 @@ constexpr double kOverlapPastNarrowDirect = 1.5;
 constexpr i64 kCoalescedStride = 256;  // elements from one window to the next
 
 namespace tiled {
-constexpr i64 kBlockThreads = 128;
+constexpr i64 kBlockThreads = 128;  // larger blocks are no faster
 constexpr i64 kTallRows = 4;
 constexpr i64 kNormRows = 3;
 constexpr i64 kShortRows = 2;
@@ -77,6 +77,7 @@ constexpr i64 kLineVectors = 8;  // for each thread
 constexpr i64 kLineSegment = 17;
 }  // namespace sliding
 
+// Its stores are scattered. Gathering dx in shared memory would lose more in occupancy.
 namespace routing {
 constexpr i64 kThreads = 256;
 constexpr i64 kMostThreads = 320;

@@ -8,6 +8,8 @@ namespace baracuda::cuda::tuning {
 constexpr i64 kShortRun = 64;  // elements; such runs of neighbouring outputs are taken as columns
 constexpr i64 kBytesPerScratchWord = 512;  // of the input, which keeps scratch under 1% of it
 
+// One plan serves a single row and a batch of thousands, so pieces stay at about 6 KiB or more.
+// Smaller ones gain a lone row under a microsecond, and slow down large batches.
 namespace rows {
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kUnroll = 4;       // vectors
