@@ -106,6 +106,24 @@ def test_values_and_types_are_those_of_jax_numpy(op, dtype):
         jax.tree.map(assert_like, [native, in_lax], [expected] * 2)
 
 
+@pytest.mark.parametrize("op", ["sum", "prod", "max", "min", *DISCRETE])
+def test_exact_results_in_every_type(op, x64):
+    """All types in one program, as rows and as columns, against NumPy."""
+    rng = np.random.default_rng(OPS.index(op))
+    types = [dtype for dtype in TYPES if dtype not in FLOATS or op not in ("sum", "prod")]
+    arrays = [any_values(rng, op, shape, dtype) for dtype in types for shape in [(3, 67), (67, 35)]]
+
+    @jax.jit
+    def along_both_axes(arrays):
+        return [[getattr(bj, op)(x, axis) for axis in (0, 1)] for x in arrays]
+
+    for x, results in zip(arrays, along_both_axes(arrays), strict=True):
+        wide = x.astype(np.float64) if x.dtype.name in FLOATS else x
+        for axis, y in enumerate(results):
+            expected = getattr(np, op)(wide, axis)
+            assert_array_equal(np.asarray(y).astype(expected.dtype), expected, f"{x.dtype} {axis}")
+
+
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("wide", [False, True], ids=["x32", "x64"])
 def test_every_result_type(op, wide, strict_promotion):
