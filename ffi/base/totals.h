@@ -91,7 +91,8 @@ template <typename V>
 BARACUDA_INLINE V lowest_rank() {
   using L = Lane<V>;
   if constexpr (kIsInteger<L>) {
-    return V{} + L(kSame<L, i32> || kSame<L, i64> ? 1ULL << (8 * sizeof(L) - 1) : 0);
+    // The lanes of IntegersLike may be `long`, which is not i64.
+    return V{} + L(L(-1) < 0 ? 1ULL << (8 * sizeof(L) - 1) : 0);
   } else {
     return constant<V>(-infinity());
   }

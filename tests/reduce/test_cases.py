@@ -189,9 +189,9 @@ def test_an_outlier_costs_the_tangent_of_a_variance_no_digits(implementation):
     assert_allclose(tangent, 2 * (x[5] - x.mean(dtype=np.float64)) / x.size, rtol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(3,), (300, 67)], ids=str)
-def test_the_first_element_wins_when_all_are_the_worst_integer(shape, dtype, implementation, x64):
-    limits = np.iinfo(dtype)
-    assert_array_equal(bj.argmax(np.full(shape, limits.min, dtype), 0), 0)
-    assert_array_equal(bj.argmin(np.full(shape, limits.max, dtype), 0), 0)
+def test_the_first_element_wins_when_all_are_the_worst_value(shape, dtype, implementation, x64):
+    low, high = (-INF, INF) if "float" in dtype else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    assert_array_equal(bj.argmax(np.full(shape, low, dtype), 0), 0)
+    assert_array_equal(bj.argmin(np.full(shape, high, dtype), 0), 0)
