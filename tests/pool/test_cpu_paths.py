@@ -10,6 +10,7 @@ import pytest
 from tests.support.compare import check_max_unpool, check_pool
 from tests.support.cpu_cases import POOLS, ops_of
 from tests.support.cpu_plans import SEVERAL, needs_the_requested_instruction_set, taking_paths
+from tests.support.oracle import LIFTS
 from tests.support.programs import output_of
 
 pytestmark = needs_the_requested_instruction_set
@@ -49,7 +50,7 @@ def test_a_wrong_claim_about_a_path_fails(forward, backward, message):
     [
         ("min", np.float32, {"propagate_nan": False}),
         ("abs_max", np.float64, {}),
-        ("sum_squares", np.float16, {"dtype": np.float32}),
+        *((op, np.float16, {"dtype": np.float32}) for op in LIFTS),
         ("lp", np.float32, {}),
         ("sum", np.int32, {}),
     ],

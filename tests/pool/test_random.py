@@ -58,7 +58,7 @@ def test_max_and_average(implementation, rng):
 @each_seed(1)
 def test_general_pool(implementation, rng):
     (geometry, shape), dtype = cases.random_geometry(rng), cases.random_dtype(rng)
-    op = str(rng.choice(["sum", "sum_squares", *oracle.SELECTING]))
+    op = str(rng.choice(["sum", *oracle.LIFTS, *oracle.SELECTING]))
     extra = {"dtype": [dtype, cases.random_dtype(rng)][rng.integers(2)]}
     if op in oracle.SELECTING:
         extra["propagate_nan"] = bool(rng.integers(2))
@@ -73,7 +73,7 @@ def test_overlapping_windows(rng):
     with allowing(dtype):
         check_pool("max", x, geometry)
         check_pool("avg", x, geometry, **cases.random_averaging(rng))
-        op = str(rng.choice(["sum_squares", *oracle.SELECTING]))
+        op = str(rng.choice([*oracle.LIFTS, *oracle.SELECTING]))
         check_pool(op, x, geometry, **({"propagate_nan": False} if op in oracle.SELECTING else {}))
 
 
@@ -83,7 +83,7 @@ def test_narrow_pixels(draw, rng):
     (geometry, shape), dtype = draw(rng), cases.random_dtype(rng)
     x = cases.random_values(rng, shape, dtype)
     with allowing(dtype):
-        for op in ("max", "avg", str(rng.choice(["lp", "abs_max", "sum_squares"]))):
+        for op in ("max", "avg", str(rng.choice(["lp", "abs_max", *oracle.LIFTS]))):
             check_pool(op, x, geometry)
     integers = cases.random_integers(rng, shape, rng.choice(INTEGERS))
     check_pool(str(rng.choice(["max", "avg"])), integers, geometry)

@@ -117,7 +117,9 @@ def test_deep_products_are_exact(depth, implementation):
 
 
 @pytest.mark.cover("values", lax=0)
-@pytest.mark.parametrize("of_b", [jax.P("b"), jax.P(None, "b")], ids=["inner", "columns"])
+@pytest.mark.parametrize(
+    "of_b", [jax.P("b"), jax.P(None, "b"), jax.P(None, None)], ids=["inner", "columns", "rows"]
+)
 def test_deep_products_on_several_devices(of_b, mesh, implementation):
     a, b = deep_factors(140000)
     function = jax.jit(lambda a, b: deep_layer(a, b)[0])

@@ -81,7 +81,7 @@ def test_kept_axes_need_no_collective(name, mesh, implementation):
 @pytest.mark.parametrize("seed", seeds(seed_count(45), quick=6))
 def test_random_axes_and_shardings(seed, mesh):
     rng = np.random.default_rng(seed)
-    name = (SMOOTH + DISCRETE)[seed % 15]
+    name = (SMOOTH + DISCRETE)[seed % len(SMOOTH + DISCRETE)]
     axis = tuple(rng.choice(3, rng.integers(1, 4), replace=False).tolist())
     if name.startswith("arg"):
         axis = axis[0] if len(axis) < 3 else None

@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 SELECTING = ("max", "min", "abs_max")
+# The pools that sum a function of each element: that function, and its derivative.
+LIFTS = {
+    "sum_squares": (lambda x: x**2, lambda x: 2 * x),
+}
 
 
 class Planes:
@@ -97,8 +101,8 @@ def pool(x, geometry, op, propagate_nan=True, count_include_pad=False, divisor=N
         indices = np.max(windows.taps, -1, where=counts, initial=-1)
         indices = windows.restore(indices, windows.outputs)
         slopes = counts * (signs if op == "abs_max" else 1)
-    elif op == "sum_squares":
-        y, slopes = (values**2).sum(-1), 1
+    elif op in LIFTS:
+        y, slopes = LIFTS[op][0](values).sum(-1), 1
     elif op == "lp":
         y = (abs(values) ** p).sum(-1) ** (1 / p)
         slopes = np.where(values == 0, 0, signs * (abs(values) / y[..., None]) ** (p - 1))
@@ -111,7 +115,7 @@ def pool(x, geometry, op, propagate_nan=True, count_include_pad=False, divisor=N
     def backward(dy, magnitudes=False):
         terms = np.where(real, slopes * windows.flatten(dy)[..., None], 0)
         dx = windows.scatter(abs(terms) if magnitudes else terms)
-        return np.where(dx == 0, 0, 2 * x.astype(np.float64) * dx) if op == "sum_squares" else dx
+        return np.where(dx == 0, 0, LIFTS[op][1](x.astype(np.float64)) * dx) if op in LIFTS else dx
 
     return Pooled(windows.restore(y, windows.outputs), indices, backward)
 
