@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 from unittest import mock
 
 import jax
@@ -10,7 +9,8 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jax.interpreters import mlir
 
-from baracuda_jax._core.lowering import Lowering, define_lowering
+from baracuda_jax._core.lowering import define_lowering
+from baracuda_jax._core.primitive import LOWERINGS
 from tests.emulator.kernels import Device, run_call
 
 # Part of the key of JAX's caches, which keeps emulated programs apart from plain ones.
@@ -38,20 +38,14 @@ def _lower_for_cuda(lowering, platform, *arguments, **parameters):
 
 @contextlib.contextmanager
 def _cuda_rules_on_the_cpu():
-    for each in _lowerings():
+    for each in LOWERINGS:
         define_lowering(each.primitive, functools.partial(_lower_for_cuda, each))
     try:
         with mock.patch.object(jax.ffi, "ffi_lowering", _callback_lowering):
             yield
     finally:
-        for each in _lowerings():
+        for each in LOWERINGS:
             define_lowering(each.primitive, each.lower)
-
-
-@functools.cache
-def _lowerings():
-    """The package keeps no list of its primitives."""
-    return [each for each in gc.get_objects() if type(each) is Lowering]
 
 
 @contextlib.contextmanager

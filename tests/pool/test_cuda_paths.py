@@ -14,6 +14,7 @@ from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import check_pool, public_function
 from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches, quick_sample
 from tests.support.geometry import Adaptive, Geometry
+from tests.support.oracle import LIFTS
 from tests.support.programs import with_gradient
 from tests.support.random_cases import values_of_kind
 from tests.support.seeds import slow
@@ -380,6 +381,20 @@ def test_the_path_is_right_on_cuda_with_unaligned_buffers(path):
 )
 def test_the_path_is_right_on_cuda_for_sm_75(path):
     with emulated(architecture=75):
+        for kind in ("smooth", "special"):
+            check_path(path, kind)
+
+
+@pytest.mark.parametrize("op", LIFTS)
+@pytest.mark.parametrize(
+    ("name", "geometry"),
+    [("tiled", cubic(2, 2, 2)), ("sliding", same(5, 5)), ("direct", cubic(2, 9, 9))],
+    ids=["tiled", "sliding", "direct"],
+)
+def test_a_lifted_sum_is_right_on_cuda(op, name, geometry):
+    path = Path(op, (2, 20, 30), geometry, {}, {}, "float32")
+    assert all(name in each.function for each in launches(path.function, path.shape, path.dtype))
+    with on_cuda():
         for kind in ("smooth", "special"):
             check_path(path, kind)
 

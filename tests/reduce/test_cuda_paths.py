@@ -156,6 +156,14 @@ def test_the_case_is_right_on_cuda(path, op):
         check_path(path, op)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["odd rows", "columns of doubles"])
+@pytest.mark.parametrize("op", SMOOTH)
+def test_every_op_is_right_on_cuda(op, name):
+    with on_cuda():
+        check_path(PATHS[name], op)
+
+
 @pytest.mark.parametrize("path", quick_sample(PATHS, "tiny rows", "few odd lines"))
 def test_the_case_is_right_on_cuda_for_bytes(path):
     with on_cuda():

@@ -22,6 +22,8 @@ from baracuda_jax._core import explicit
 from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.lowering import Lowering, ResultType, Spec, define_lowering, result_types
 
+LOWERINGS: list[Lowering] = []  # of every primitive, so that tests can lower them for CUDA
+
 
 def _check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
     for kind, mode, test in (
@@ -142,4 +144,5 @@ def define_primitive(
         primitive, lax_impl, target, cuda_scratch, broadcasts, alternative, partition, kept_axes
     )
     define_lowering(primitive, lowering.lower)
+    LOWERINGS.append(lowering)
     return primitive
