@@ -7,49 +7,73 @@ SOURCE ?= .
 
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src third_party -type f -not -name '*.pyc')
+NATIVE := $(shell find ffi tests -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PACKAGES)' | cksum))
 SANITIZED := $(VENV)/sanitized
-# Checks as calls, not inline, halve the time of the build.
-SANITIZERS := -Og -fsanitize=address,undefined -fno-sanitize-recover=all \
-  --param=asan-instrumentation-with-call-threshold=0
-KERNEL_TESTS := $(wildcard tests/test_cpu_*.py tests/test_*_random.py tests/test_*handlers.py) \
-  $(addprefix tests/test_,pooling_sizes.py reduction_paths.py chains.py rescale.py)
-# Less those that run no CPU kernel, measure memory, or are slow.
-SANITIZED_CASES := not (lax or compile or huge_row or scratch or past_the_integers or thread_count)
+PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8
+# Without isolation, a build directory can be kept, so that a change compiles only what it affects.
+BUILD := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation
+CXX_CHECKED := -std=c++17 -O1 -Wall -Wextra -Werror -Iffi -isystem third_party
 OTHER_COMPILERS ?= clang++ aarch64-linux-gnu-g++
 PRINT_EXTRA := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
   print(*project["optional-dependencies"][sys.argv[1]], sep="\n")
 
-.PHONY: demo test sanitize portability conformance benchmark lint install dist release
+# Checks as calls, not inline, halve the time of the build.
+SANITIZERS := -Og -fsanitize=address,undefined -fno-sanitize-recover=all \
+  --param=asan-instrumentation-with-call-threshold=0
+# The instrumented package comes before the installed one.
+SANITIZED_PYTEST := PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detect_leaks=0 \
+  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+  $(PYTEST) --capture=sys -k 'not (lax or scratch or past_the_integers)'
+CPU_PATH_TESTS := $(wildcard tests/*/test_cpu_paths.py)
+OTHER_KERNEL_TESTS := $(wildcard tests/*/test_random.py tests/*/test_handlers.py) \
+  tests/pool/test_sizes.py tests/quant/test_chains.py tests/quant/test_rescale.py
+
+.PHONY: demo test test-all sanitize sanitize-cpu sanitize-cuda sanitize-threads portability \
+  conformance benchmark lint format install dist release
 
 demo: install
 	$(BIN)/python examples/train_digits.py
 
-# The largest GPU tests skip themselves beside other workers.
 test: install
-	$(BIN)/python -m pytest -q tests/test_gpu.py -k more_than_2_to_the
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 $(ARGS)
+	$(PYTEST) $(ARGS)
 
-# Runs the CPU kernels' tests under AddressSanitizer and UndefinedBehaviorSanitizer, with GCC on
-# Linux. The instrumented package stands in front of the installed one.
-sanitize: $(SANITIZED)
-	PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detect_leaks=0 \
-	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	  $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --capture=sys \
-	  $(KERNEL_TESTS) -k '$(SANITIZED_CASES)' $(ARGS)
+# The largest GPU tests need its memory to themselves, and skip themselves beside other workers.
+test-all: install
+	$(BIN)/python -m pytest -q --all-cases tests/every_op/test_gpu.py -k more_than_2_to_the
+	$(PYTEST) --all-cases $(ARGS)
 
-# Compiles the CPU code for the baseline instruction set, with Clang and for aarch64.
+# All three need GCC on Linux.
+sanitize: sanitize-threads sanitize-cuda sanitize-cpu
+
+# NPROC gives XLA many threads. An instruction set that the processor lacks shows as skips.
+sanitize-cpu: $(SANITIZED)
+	$(SANITIZED_PYTEST) $(OTHER_KERNEL_TESTS) $(ARGS)
+	for isa in baseline avx2 avx512; do \
+	  NPROC=16 BARACUDA_JAX_MAX_ISA=$$isa $(SANITIZED_PYTEST) $(CPU_PATH_TESTS) $(ARGS) || exit; \
+	done
+
+sanitize-cuda: install
+	BARACUDA_EMULATOR_ASAN=1 JAX_PLATFORMS=cpu $(PYTEST) tests/*/test_cuda*paths.py -k on_cuda $(ARGS)
+
+# ThreadSanitizer cannot start under the address randomisation of some newer kernels.
+sanitize-threads:
+	mkdir -p build
+	g++ $(CXX_CHECKED) -g -fsanitize=thread tests/native/thread_pool_test.cc ffi/cpu/parallel.cc \
+	  -o build/thread_pool_test
+	setarch -R build/thread_pool_test
+
+# Compiles the CPU code for the baseline instruction set, and the handlers.
 portability: $(OTHER_COMPILERS:%=compiles-with-%)
 
 compiles-with-%:
-	for source in ffi/cpu/*.cc ffi/handlers/*.cc; do \
-	  $* -std=c++17 -O1 -Wall -Wextra -Werror -DBARACUDA_INSTRUCTION_SET=baseline -Iffi \
-	    -isystem third_party -c $$source -o /dev/null || exit; \
+	for source in $$(find ffi -name '*.cc' -not -path '*/cuda/*' -not -name module.cc); do \
+	  $* $(CXX_CHECKED) -DBARACUDA_INSTRUCTION_SET=baseline -c $$source -o /dev/null || exit; \
 	done
 
 # Checks against ONNX's cases and a share of PyTorch's; BARACUDA_CONFORMANCE_SHARE=1 takes all.
 conformance: install $(VENV)/installed-conformance
-	$(BIN)/python -m pytest conformance -q -rfEs --numprocesses=auto --maxprocesses=8 $(ARGS)
+	$(PYTEST) conformance -rfEs $(ARGS)
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -57,8 +81,13 @@ benchmark: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(shell find ffi -type f)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
 
 # Builds an sdist, and from that a wheel.
 dist:
@@ -75,16 +104,21 @@ release: dist
 
 install: $(INSTALLED)
 
-$(INSTALLED): $(SOURCES)
-	@echo "Building baracuda-jax into $(VENV); this takes a few minutes."
+$(INSTALLED): $(SOURCES) | $(VENV)/installed-tools
+	@echo "Building baracuda-jax into $(VENV). The first build takes a few minutes."
+	$(BUILD) --config-settings=build-dir=$(VENV)/build \
+	  $(foreach package,$(PACKAGES),'$(package)') '$(SOURCE)[test,lint]'
+	touch $@
+
+$(VENV)/installed-tools:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(foreach package,$(PACKAGES),'$(package)') '$(SOURCE)[test,lint]'
+	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja
 	touch $@
 
 $(SANITIZED): $(INSTALLED)
-	CXX=g++ CXXFLAGS='$(SANITIZERS)' \
-	  $(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
-	  --config-settings=cmake.build-type=None --config-settings=install.strip=false .
+	CXX=g++ CXXFLAGS='$(SANITIZERS)' $(BUILD) --no-deps --upgrade --target $@ \
+	  --config-settings=build-dir=$@-build --config-settings=cmake.build-type=None \
+	  --config-settings=install.strip=false .
 	touch $@
 
 # Reads the extra's list itself, because `pip install '.[conformance]'` would build the package again.
