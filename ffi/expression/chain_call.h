@@ -10,7 +10,7 @@
 namespace baracuda {
 
 // An array that is broadcast against the result. Strides count elements, and are 0 along the axes
-// that share it.
+// that broadcast it.
 struct Operand {
   ElementType type;
   const void* data;

@@ -1,5 +1,5 @@
 // A pool whose buffers and attributes agree: what the handler gives to a backend.
-// Arrays are (batch, d, h, w, channels). Channels-first folds its channels into the batch.
+// Arrays are (batch, d, h, w, channels). With channels first, they are part of the batch.
 #pragma once
 
 #include "base/element_type.h"

@@ -19,22 +19,23 @@ double overlap(const Windows<i64>& windows) {
   return taps;
 }
 
-// Going by axes costs the same at any stride, whereas a tile costs less for each element. Forward,
-// a tile of wide pixels is one window across, so only a stride between planes counts for it.
+// A separable kernel costs the same at any stride, whereas a tile costs less for each element.
+// Forward, a tile of wide pixels is one window across, so only a stride between planes counts for
+// it.
 double overlap_past_tiled(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   const bool compares_pairs =
       call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
       byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
-  const i64 stride =
+  const i64 strides =
       call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
-  return stride * (compares_pairs   ? tuning::kOverlapPastTiledPairs
-                   : call.selects() ? tuning::kOverlapPastTiledMaxima
-                                    : tuning::kOverlapPastTiledSums);
+  return strides * (compares_pairs   ? tuning::kOverlapPastTiledPairs
+                    : call.selects() ? tuning::kOverlapPastTiledMaxima
+                                     : tuning::kOverlapPastTiledSums);
 }
 
-// The direct kernels coalesce over a wide pixel, or over a team that shares a long stride. Staged
-// samples beat the single loads that an odd row gets by axes.
+// The direct kernels coalesce over a wide pixel, or over a team that covers a long stride. Staged
+// samples beat the single loads that an odd row gets from a separable kernel.
 double overlap_past_direct(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   if (call.is_forward() && w.size % 2 == 1 && direct_forward_stages(call)) {
@@ -48,7 +49,7 @@ double overlap_past_direct(const PoolCall& call) {
                                             : tuning::kOverlapPastDirect;
 }
 
-std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit) {
+std::optional<KernelLaunch> plan_separable(const PoolCall& call, i64 shared_limit) {
   // A norm's retry and its gradient's weights belong to whole windows.
   if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
   const std::optional<PoolCall> collapsed = as_band_call(call);
@@ -63,7 +64,7 @@ std::optional<KernelLaunch> plan_by_axes(const PoolCall& call, i64 shared_limit)
 std::vector<KernelLaunch> PoolBackend::plan(const PoolCall& call, i64 shared_limit) {
   const bool tiled = fits_a_tile(call);
   if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
-    if (auto by_axes = plan_by_axes(call, shared_limit)) return {std::move(*by_axes)};
+    if (auto separable = plan_separable(call, shared_limit)) return {std::move(*separable)};
   }
   if (tiled) return {plan_tiled(call)};
   if (call.is_forward()) return plan_direct_forward(call);

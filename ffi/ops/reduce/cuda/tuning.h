@@ -15,7 +15,7 @@ constexpr i64 kBlockThreads = 128;
 constexpr i64 kUnroll = 4;       // vectors
 constexpr i64 kLargeUnroll = 8;  // of aligned vectors
 // For each member of a team. Fewer end a launch more evenly, and more make fewer merges.
-constexpr i64 kPlainMemberVectors = 4;  // for totals that merge in one instruction
+constexpr i64 kPlainMemberVectors = 4;  // for totals that are cheap to merge
 constexpr i64 kMemberVectors = 8;
 constexpr i64 kHeavyMemberVectors = 16;
 constexpr i64 kPieceMemberVectors = 12;  // at most, until the pieces are many

@@ -34,7 +34,7 @@ struct FirstWindow {
   }
 };
 
-// The shared memory between the two stages.
+// The shared memory between the two parts of the kernel.
 template <typename Config>
 struct RoutedBand {
   using A = typename Config::Accumulator;

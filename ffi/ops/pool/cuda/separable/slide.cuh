@@ -1,4 +1,4 @@
-// What the two stages of the sliding kernel share: windows over a line in registers, and its cells.
+// What the two parts of the sliding kernel share: windows over a line in registers, and its cells.
 #pragma once
 
 #include "ops/pool/cuda/separable/sliding_pass.cuh"

@@ -1,4 +1,4 @@
-// The sliding kernel's first stage: a thread slides down a column, from global to shared memory.
+// The sliding kernel's first part: a thread slides down a column, from global to shared memory.
 #pragma once
 
 #include "ops/pool/cuda/separable/slide.cuh"

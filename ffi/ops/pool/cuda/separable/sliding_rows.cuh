@@ -1,4 +1,4 @@
-// The sliding kernel's second stage: a thread slides along a segment of a row, and results leave.
+// The sliding kernel's second part: a thread slides along a segment of a row, and results leave.
 #pragma once
 
 #include "ops/pool/cuda/separable/slide.cuh"

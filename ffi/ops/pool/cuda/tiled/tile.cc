@@ -13,12 +13,12 @@ constexpr i64 kRetryBits = 32;  // one for each output of a norm
 // tall. Forward, lanes that are further apart otherwise pay only where they share loads.
 i64 unaligned_columns(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
-  const i64 stride = w.stride * call.channels * byte_width(call.input_type);
+  const i64 stride_bytes = w.stride * call.channels * byte_width(call.input_type);
   const i64 row = call.is_forward() ? w.outputs : ceil_div(w.size, w.stride);
-  if (h.size == 1) return even_part(row, ceil_div(kVectorBytes, stride));
+  if (h.size == 1) return even_part(row, ceil_div(kVectorBytes, stride_bytes));
   if (call.is_forward() && w.extent() <= w.stride) return 1;
-  if (row * stride <= kVectorBytes && (!call.is_forward() || w.stride == 1)) return row;
-  return kNarrowBytes / stride;
+  if (row * stride_bytes <= kVectorBytes && (!call.is_forward() || w.stride == 1)) return row;
+  return kNarrowBytes / stride_bytes;
 }
 
 // `narrow_columns` are wanted if moves are narrow.
