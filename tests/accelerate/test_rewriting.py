@@ -224,3 +224,15 @@ def test_bad_arguments():
         bj.accelerate(3)
     with pytest.raises(TypeError, match="accelerate: report must be callable; got True"):
         bj.accelerate(pool, report=True)
+
+
+@pytest.mark.parametrize("fill", [0.0, 2.0])
+def test_a_pad_before_a_sum_keeps_its_value(fill):
+    """With zeros, this is how JAX writes the gradient of a sum."""
+
+    def function(x):
+        padded = lax.pad(x, np.float32(fill), [(0, 0, 0), (2, 2, 1), (2, 2, 1), (0, 0, 0)])
+        return lax.reduce_window(padded, 0.0, lax.add, (1, 3, 3, 1), (1, 1, 1, 1), "VALID")
+
+    assert_close(jax.jit(forced(function))(X), function(X))
+    assert native_calls(forced(function), X) == [POOL if fill else POOL_BACKWARD]
