@@ -1,8 +1,8 @@
-"""Reduces each chunk of a sharded array, and merges the chunks' results and stats.
+"""Reduces each piece of a sharded array, and merges the pieces' results and stats.
 
-All chunks have the same size, and their partial results lie side by side along the reduced axes.
+All pieces have the same size, and their partial results lie side by side along the reduced axes.
 The merged stats follow `ffi/base/axis_reducers.h`, so that the backward kernel can compute a
-chunk's gradient from the stats of the whole array.
+piece's gradient from the stats of the whole array.
 """
 
 import math
@@ -24,57 +24,57 @@ _VARIANCE_OPS = "var", "std", "moments"
 _EXTREME_OF_ARG_OP = {"argmax": "max", "argmin": "min"}
 
 
-def _widened(chunk: ReduceSpec) -> ReduceSpec:
-    """Keeps a chunk's result in the accumulator's type, so that only the merged one is rounded."""
-    rounds = jnp.issubdtype(chunk.output_dtype, jnp.floating) and chunk.op not in ("max", "min")
-    return chunk._replace(output_dtype=chunk.float_accumulator) if rounds else chunk
+def _widened(piece: ReduceSpec) -> ReduceSpec:
+    """Keeps a piece's result in the accumulator's type, so that only the merged one is rounded."""
+    rounds = jnp.issubdtype(piece.output_dtype, jnp.floating) and piece.op not in ("max", "min")
+    return piece._replace(output_dtype=piece.float_accumulator) if rounds else piece
 
 
-def _with_dof_of(whole: ReduceSpec, chunk: ReduceSpec) -> ReduceSpec:
-    """Adjusts `ddof`, so that a chunk's squares are divided by the whole's degrees of freedom."""
-    return chunk._replace(ddof=whole.ddof + chunk.num_reduced - whole.num_reduced)
+def _with_dof_of(whole: ReduceSpec, piece: ReduceSpec) -> ReduceSpec:
+    """Adjusts `ddof`, so that a piece's squares are divided by the whole's degrees of freedom."""
+    return piece._replace(ddof=whole.ddof + piece.num_reduced - whole.num_reduced)
 
 
-def reduce_chunk(bind: Function, whole: ReduceSpec, chunk: ReduceSpec, x: jax.Array) -> Arrays:
-    """Returns the partial results of a chunk, and whatever else `merge` needs from it."""
-    if chunk.op in _EXTREME_OF_ARG_OP:
-        [index] = bind(x, spec=chunk)
-        first, end = x.ndim + chunk.axes[0], x.ndim + chunk.axes[-1] + 1
+def reduce_piece(bind: Function, whole: ReduceSpec, piece: ReduceSpec, x: jax.Array) -> Arrays:
+    """Returns the partial results of a piece, and whatever else `merge` needs from it."""
+    if piece.op in _EXTREME_OF_ARG_OP:
+        [index] = bind(x, spec=piece)
+        first, end = x.ndim + piece.axes[0], x.ndim + piece.axes[-1] + 1
         line, place = (lax.collapse(each, first, end) for each in (x, index))
         return [index, jnp.take_along_axis(line, place, first, mode="clip").reshape(index.shape)]
-    chunk = _widened(chunk)
-    if chunk.op in _VARIANCE_OPS:
-        # Scaled like this, a chunk's result overflows only if the whole's does.
-        chunk = chunk._replace(ddof=0) if chunk.op == "std" else _with_dof_of(whole, chunk)
-    if chunk.op in (*_VARIANCE_OPS, "prod") and chunk.output_dtype == chunk.float_accumulator:
-        if not chunk.is_differentiable:  # only floats have stats
-            x = x.astype(chunk.output_dtype)
-        chunk = chunk._replace(input_dtype=x.dtype, saves_stats=True)
-    return list(bind(x, spec=chunk))
+    piece = _widened(piece)
+    if piece.op in _VARIANCE_OPS:
+        # Scaled like this, a piece's result overflows only if the whole's does.
+        piece = piece._replace(ddof=0) if piece.op == "std" else _with_dof_of(whole, piece)
+    if piece.op in (*_VARIANCE_OPS, "prod") and piece.output_dtype == piece.float_accumulator:
+        if not piece.is_differentiable:  # only floats have stats
+            x = x.astype(piece.output_dtype)
+        piece = piece._replace(input_dtype=x.dtype, saves_stats=True)
+    return list(bind(x, spec=piece))
 
 
-def gradient_of_chunk(
-    bind: Function, whole: ReduceSpec, chunk: ReduceSpec, *operands: jax.Array
+def gradient_of_piece(
+    bind: Function, whole: ReduceSpec, piece: ReduceSpec, *operands: jax.Array
 ) -> Arrays:
-    """Runs the backward kernel on a chunk.
+    """Runs the backward kernel on a piece.
 
-    The kernel divides by the chunk's number of elements, so `dy` is scaled to correct for that.
+    The kernel divides by the piece's number of elements, so `dy` is scaled to correct for that.
     """
-    chunk = _widened(chunk)
-    dy = [each.astype(chunk.output_dtype) for each in operands[: chunk.num_results]]
-    if chunk.op in ("mean", "moments"):
-        dy[0] /= whole.num_reduced // chunk.num_reduced
-    if chunk.op == "std":  # the kernel divides by its count only if the last stat is negative
+    piece = _widened(piece)
+    dy = [each.astype(piece.output_dtype) for each in operands[: piece.num_results]]
+    if piece.op in ("mean", "moments"):
+        dy[0] /= whole.num_reduced // piece.num_reduced
+    if piece.op == "std":  # the kernel divides by its count only if the last stat is negative
         dy[0] /= jnp.where(
-            operands[-1][..., -1] < 0, math.sqrt(whole.num_reduced // chunk.num_reduced), 1
+            operands[-1][..., -1] < 0, math.sqrt(whole.num_reduced // piece.num_reduced), 1
         )
-    if chunk.op in _VARIANCE_OPS:
-        chunk = _with_dof_of(whole, chunk)
-    return list(bind(*dy, *operands[chunk.num_results :], spec=chunk))
+    if piece.op in _VARIANCE_OPS:
+        piece = _with_dof_of(whole, piece)
+    return list(bind(*dy, *operands[piece.num_results :], spec=piece))
 
 
 def _reduce_partials(op: str, spec: ReduceSpec, partials: jax.Array) -> jax.Array:
-    """Reduces the chunks' partial results, in their own type."""
+    """Reduces the pieces' partial results, in their own type."""
     if op in ("and", "or") and partials.dtype != bool:  # GPUs have no collective for these
         places = jnp.arange(8 * partials.dtype.itemsize, dtype=partials.dtype)
         places = lax.expand_dims(places, range(1, partials.ndim + 1))
@@ -87,7 +87,7 @@ def _reduce_partials(op: str, spec: ReduceSpec, partials: jax.Array) -> jax.Arra
 
 
 def _merge_indices(spec: ReduceSpec, index: jax.Array, value: jax.Array) -> jax.Array:
-    """Converts each chunk's index to one into the whole array, and picks the first extreme."""
+    """Converts each piece's index to one into the whole array, and picks the first extreme."""
     flat, stride = jnp.zeros_like(index), 1
     for axis in reversed(spec.axes):
         length = spec.core_shape[axis] // index.shape[axis]
@@ -154,13 +154,13 @@ def _extreme_stats(spec: ReduceSpec, y: jax.Array, stats: Arrays) -> Arrays:
     return [extreme, _reduce_partials("sum", spec, jnp.where(extremes == extreme, ties, 0))]
 
 
-# The op that merges the chunks' results. Variances and products of floats need their stats instead.
+# The op that merges the pieces' results. Variances and products of floats need their stats instead.
 _MERGED_BY = {
     **{op: op for op in ("sum", "mean", "prod", "max", "min", "norm2", "logsumexp")},
     **{op: op for op in ("and", "or", "all", "any")},
     "count_nonzero": "sum",
 }
-# The stats of the whole array, from its merged result and the chunks' stats.
+# The stats of the whole array, from its merged result and the pieces' stats.
 _MERGED_STATS: dict[str, Callable[[ReduceSpec, jax.Array, Arrays], Arrays]] = {
     "max": _extreme_stats,
     "min": _extreme_stats,
@@ -170,7 +170,7 @@ _MERGED_STATS: dict[str, Callable[[ReduceSpec, jax.Array, Arrays], Arrays]] = {
 
 
 def merge(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
-    """Combines the results of `reduce_chunk` into those that `spec` describes."""
+    """Combines the results of `reduce_piece` into those that `spec` describes."""
     if spec.op in _EXTREME_OF_ARG_OP:
         return [_merge_indices(spec, *partials)]
     has_stats = len(partials) > 1

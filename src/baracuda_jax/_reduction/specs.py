@@ -35,7 +35,7 @@ class ReduceSpec(NamedTuple):
     Attributes:
       core_shape: the input's shape from its first reduced axis on.
       axes: the reduced axes, as negative numbers that count from the end.
-      partition: the explicit axes of `mesh` that shard each core axis. It is None for a chunk that
+      partition: the explicit axes of `mesh` that shard each core axis. It is None for a piece that
         must not be split again.
     """
 

@@ -1,8 +1,8 @@
-"""Splits a reduction into chunks while it is lowered, so that XLA never gathers its input.
+"""Splits a reduction into pieces while it is lowered, so that XLA never gathers its input.
 
-Under explicit mesh axes, a chunk is a shard. Under automatic ones the sharding is not known yet, so
-each reduced axis is split into as many chunks as it could have shards. The index of the chunk
-becomes a kept axis, along which XLA can split the call. `merging.py` combines the chunks' results.
+Under explicit mesh axes, a piece is a shard. Under automatic ones the sharding is not known yet, so
+each reduced axis is split into as many pieces as it could have shards. The index of the piece
+becomes a kept axis, along which XLA can split the call. `merging.py` combines the pieces' results.
 """
 
 import functools
@@ -20,12 +20,12 @@ from baracuda_jax._reduction.specs import ReduceSpec
 
 # A reduced axis may turn out not to be sharded, so it is split only where that costs little.
 _SMALL_SHARD = 2**18  # up to this many elements, the launch takes most of the time
-_MIN_CHUNK = 256  # elements for each result
+_MIN_PIECE = 256  # elements for each result
 _MIN_RUN = 128  # elements that are contiguous in memory
 
 
 def _automatic_splits(spec: ReduceSpec, ctx: Any) -> dict[int, int]:
-    """Returns the number of chunks for each reduced axis that is worth splitting."""
+    """Returns the number of pieces for each reduced axis that is worth splitting."""
     shards, splits = sharding.automatic_shards(ctx), dict[int, int]()
     if spec.partition is None or shards == 1:
         return {}
@@ -33,54 +33,54 @@ def _automatic_splits(spec: ReduceSpec, ctx: Any) -> dict[int, int]:
     is_small = math.prod(leading) * math.prod(spec.core_shape) <= shards * _SMALL_SHARD
     for axis in spec.axes:
         count = math.gcd(spec.core_shape[axis], shards)
-        chunk = spec.num_reduced // (count * math.prod(splits.values()))
+        piece = spec.num_reduced // (count * math.prod(splits.values()))
         run = math.prod(spec.core_shape[axis:]) // count
         is_outermost = not leading and axis == spec.axes[0]  # most often the sharded one
-        is_cheap = is_small or (chunk >= _MIN_CHUNK and run >= _MIN_RUN)
+        is_cheap = is_small or (piece >= _MIN_PIECE and run >= _MIN_RUN)
         if count > 1 and (is_outermost or is_cheap):
             splits[axis] = count
     return splits
 
 
-def _on_chunks(
-    on_chunk: Callable[..., Any], spec: ReduceSpec, splits: dict[int, int], *operands: jax.Array
+def _on_pieces(
+    on_piece: Callable[..., Any], spec: ReduceSpec, splits: dict[int, int], *operands: jax.Array
 ) -> list[jax.Array]:
-    """Runs `on_chunk` with each split axis reshaped to `(chunks, length)`.
+    """Runs `on_piece` with each split axis reshaped to `(pieces, length)`.
 
-    An operand that has size 1 along a split axis is repeated for each chunk.
+    An operand that has size 1 along a split axis is repeated for each piece.
     """
     leading = operands[0].ndim - spec.core_rank
-    shape, reduced, chunk_axes = list[int](), list[bool](), list[int]()
+    shape, reduced, piece_axes = list[int](), list[bool](), list[int]()
     for axis, size in enumerate(spec.core_shape, -spec.core_rank):
         if axis in splits:
-            chunk_axes.append(leading + len(shape))
+            piece_axes.append(leading + len(shape))
             shape.append(splits[axis])
         shape.append(size // splits.get(axis, 1))
         reduced += [False] * (axis in splits) + [axis in spec.axes]
-    # An index needs the reduced axes to be neighbours, so the chunk axes move before them all.
+    # An index needs the reduced axes to be neighbours, so the piece axes move before them all.
     is_moved = spec.op in ("argmax", "argmin")
-    places = list(range(leading, leading + len(splits))) if is_moved else chunk_axes
-    order = [i for i in range(len(shape)) if not (is_moved and leading + i in chunk_axes)]
+    places = list(range(leading, leading + len(splits))) if is_moved else piece_axes
+    order = [i for i in range(len(shape)) if not (is_moved and leading + i in piece_axes)]
     order = order[[reduced[i] for i in order].index(True) :]
-    chunk = spec._replace(
+    piece = spec._replace(
         core_shape=tuple(shape[i] for i in order),
         axes=tuple(axis for axis, i in enumerate(order, -len(order)) if reduced[i]),
         partition=None,
     )
 
     def split(x: jax.Array) -> jax.Array:
-        for count, at in zip(splits.values(), chunk_axes, strict=True):
+        for count, at in zip(splits.values(), piece_axes, strict=True):
             x = jnp.repeat(x, count, at) if x.shape[at] == 1 else x
             x = x.reshape(*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :])
-        return jnp.moveaxis(x, chunk_axes, places)
+        return jnp.moveaxis(x, piece_axes, places)
 
     def joined(y: jax.Array) -> jax.Array:
-        y = jnp.moveaxis(y, places, chunk_axes)
-        for at in reversed(chunk_axes):
+        y = jnp.moveaxis(y, places, piece_axes)
+        for at in reversed(piece_axes):
             y = jax.lax.collapse(y, at, at + 2)
         return y
 
-    return list(map(joined, on_chunk(chunk, *map(split, operands))))
+    return list(map(joined, on_piece(piece, *map(split, operands))))
 
 
 def _shards_a_reduced_axis(spec: ReduceSpec) -> bool:
@@ -90,16 +90,16 @@ def _shards_a_reduced_axis(spec: ReduceSpec) -> bool:
 
 def _partition(
     lax_function: Callable[..., Any],
-    on_chunk: Callable[..., Any],
+    on_piece: Callable[..., Any],
     merge: Callable[..., Any],
     bind: Function,
     spec: ReduceSpec,
     has_kernel: bool,
     ctx: Any,
 ) -> Function | None:
-    """Returns a function that works chunk by chunk, or None if the op needs no splitting.
+    """Returns a function that works piece by piece, or None if the op needs no splitting.
 
-    `on_chunk(chunk_spec, *operands)` runs on each chunk, and `merge(results)` combines them.
+    `on_piece(piece_spec, *operands)` runs on each piece, and `merge(results)` combines them.
     `lax_function` takes over where a reduced axis is sharded and there is no kernel.
     """
     if spec.partition and spec.is_sharded:
@@ -109,31 +109,31 @@ def _partition(
             size // count for size, count in zip(spec.core_shape, counts, strict=True)
         )
         # Its partition is not None, so that automatic mesh axes may split it further.
-        chunk = spec._replace(core_shape=core_shape, partition=(None,) * len(core_shape))
+        piece = spec._replace(core_shape=core_shape, partition=(None,) * len(core_shape))
         like_x = jax.P(*tuple(leading)[: ctx.avals_in[0].ndim - spec.core_rank], *spec.partition)
         if not _shards_a_reduced_axis(spec):
-            return explicit.on_each_shard(functools.partial(bind, spec=chunk), ctx.avals_in, like_x)
+            return explicit.on_each_shard(functools.partial(bind, spec=piece), ctx.avals_in, like_x)
         if not has_kernel:
             return explicit.partitioned_by_xla(functools.partial(lax_function, spec), ctx.avals_out)
-        on_shards = explicit.on_each_shard(functools.partial(on_chunk, chunk), ctx.avals_in, like_x)
+        on_shards = explicit.on_each_shard(functools.partial(on_piece, piece), ctx.avals_in, like_x)
         merged = explicit.partitioned_by_xla(merge, ctx.avals_out)
         return lambda *operands: merged(on_shards(*operands))
     splits = _automatic_splits(spec, ctx) if has_kernel else {}
     if not splits:
         return None
-    on_chunks = functools.partial(_on_chunks, on_chunk, spec, splits)
-    return explicit.partitioned_by_xla(lambda *operands: merge(on_chunks(*operands)), ctx.avals_out)
+    on_pieces = functools.partial(_on_pieces, on_piece, spec, splits)
+    return explicit.partitioned_by_xla(lambda *operands: merge(on_pieces(*operands)), ctx.avals_out)
 
 
 def partition_forward(bind: Function, spec: ReduceSpec, *others: Any) -> Function | None:
-    on_chunk = functools.partial(merging.reduce_chunk, bind, spec)
+    on_piece = functools.partial(merging.reduce_piece, bind, spec)
     merge = functools.partial(merging.merge, spec)
-    return _partition(lax_impl.reduce, on_chunk, merge, bind, spec, *others)
+    return _partition(lax_impl.reduce, on_piece, merge, bind, spec, *others)
 
 
 def partition_backward(bind: Function, spec: ReduceSpec, *others: Any) -> Function | None:
-    on_chunk = functools.partial(merging.gradient_of_chunk, bind, spec)
-    return _partition(lax_impl.backward, on_chunk, list, bind, spec, *others)
+    on_piece = functools.partial(merging.gradient_of_piece, bind, spec)
+    return _partition(lax_impl.backward, on_piece, list, bind, spec, *others)
 
 
 def partition_tangent(
