@@ -84,7 +84,7 @@ lint: install
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
 
-format: install
+format: $(VENV)/installed-lint
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
@@ -121,8 +121,9 @@ $(SANITIZED): $(INSTALLED)
 	  --config-settings=install.strip=false .
 	touch $@
 
-# Reads the extra's list itself, because `pip install '.[conformance]'` would build the package again.
-$(VENV)/installed-conformance: pyproject.toml | $(INSTALLED)
-	$(BIN)/python -c '$(PRINT_EXTRA)' conformance < $< > $@.txt
+# Reads an extra's list itself, because `pip install '.[extra]'` would build the package.
+$(VENV)/installed-lint $(VENV)/installed-conformance: $(VENV)/installed-%: pyproject.toml \
+  | $(VENV)/installed-tools
+	$(BIN)/python -c '$(PRINT_EXTRA)' $* < $< > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	touch $@

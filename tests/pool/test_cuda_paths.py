@@ -399,6 +399,11 @@ def test_a_lifted_sum_is_right_on_cuda(op, name, geometry):
             check_path(path, kind)
 
 
+@pytest.mark.parametrize("op", LIFTS)
+def test_a_lifted_sum_compiles(compiler, op):
+    assert_compiles(launches(public_function(op, cubic(2, 2, 2)), (2, 20, 32)), 90)
+
+
 @each_path
 def test_the_path_gives_the_same_bits_in_any_batch(gpu, path):
     """A large batch has taller strips, which must change no bit."""
