@@ -40,7 +40,7 @@ test: install
 
 # The largest GPU tests need its memory to themselves, and skip themselves beside other workers.
 test-all: install
-	$(BIN)/python -m pytest -q --all-cases tests/every_op/test_gpu.py -k more_than_2_to_the
+	$(if $(ARGS),,$(BIN)/python -m pytest -q --all-cases tests/every_op/test_gpu.py -k more_than_2_to_the)
 	$(PYTEST) --all-cases $(ARGS)
 
 # All three need GCC on Linux.
