@@ -32,6 +32,7 @@ class ColumnReduction {
   static constexpr int kTileOutputs = least<Index>(kAcross * kVector / kRun, kKept);
   static constexpr Index kTiles = (kKept + kTileOutputs - 1) / kTileOutputs;
   static constexpr Index kRoundLines = kDown * kUnroll, kWholeRounds = kLines / kRoundLines;
+  static_assert(kLines > 0);  // GCC 13 cannot evaluate it first inside a generic lambda
 
   struct Task {
     Index first_output, piece;
