@@ -10,7 +10,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi src third_party -type 
 NATIVE := $(shell find ffi tests -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PACKAGES)' | cksum))
 SANITIZED := $(VENV)/sanitized
-PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8
+PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --dist=worksteal
 # Without isolation, a build directory can be kept, so that a change compiles only what it affects.
 BUILD := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation
 CXX_CHECKED := -std=c++17 -O1 -Wall -Wextra -Werror -Iffi -isystem third_party

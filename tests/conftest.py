@@ -25,6 +25,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for marker in covering.MARKERS:
         config.addinivalue_line("markers", marker)
+    # JAX 0.10's older CPU emitters compile twice as fast. Later versions have no such flag.
+    if not config.getoption("all_cases") and jax.__version_info__ < (0, 11):
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.hookimpl(trylast=True)  # after -k
