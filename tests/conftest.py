@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import baracuda_jax as bj
 from baracuda_jax._core import nvrtc
 from tests.support import covering
+from tests.support.emitters import use_faster_emitters
 from tests.support.meshes import AUTO, EXPLICIT, make_mesh
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -25,10 +26,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for marker in covering.MARKERS:
         config.addinivalue_line("markers", marker)
-    # JAX 0.10's older CPU emitters compile twice as fast. Later versions have no such flag.
-    if not config.getoption("all_cases") and jax.__version_info__ < (0, 11):
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+    if not config.getoption("all_cases"):
+        use_faster_emitters()
 
 
 @pytest.hookimpl(trylast=True)  # after -k
