@@ -54,6 +54,10 @@ BARACUDA_INLINE constexpr bool is_float(ElementType type) {
   return is_one_of(type, Type::kF16, Type::kBF16, Type::kF32, Type::kF64);
 }
 
+BARACUDA_INLINE constexpr bool can_pool(ElementType type) {
+  return is_float(type) || is_one_of(type, ElementType::kI8, ElementType::kU8, ElementType::kI32);
+}
+
 BARACUDA_INLINE constexpr bool can_index(ElementType type) {
   return type == ElementType::kI32 || type == ElementType::kI64;
 }

@@ -60,10 +60,6 @@ void read_op_details(const Attributes& attributes, PoolCall& call) {
   }
 }
 
-bool can_pool(ElementType type) {
-  return is_float(type) || is_one_of(type, ElementType::kI8, ElementType::kU8, ElementType::kI32);
-}
-
 ElementType accumulator_of(const PoolCall& call) {
   const ElementType input = call.input_type, output = call.output_type;
   require(can_pool(input) && can_pool(output),

@@ -10,9 +10,7 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 // Calls body(T{}) for any type that reductions take.
 template <typename Body>
 BARACUDA_INLINE void with_any_element(ElementType type, Body body) {
-  if (is_float(type) || is_one_of(type, ElementType::kI8, ElementType::kU8, ElementType::kI32)) {
-    return with_element(type, body);
-  }
+  if (can_pool(type)) return with_element(type, body);
   if (type == ElementType::kI16) return body(i16{});
   if (type == ElementType::kI64) return body(i64{});
   with_bits(byte_width(type), body);
