@@ -5,10 +5,10 @@ import os
 from unittest import mock
 
 import jax
-import numpy as np
 import pytest
 
 from baracuda_jax import _native
+from tests.support.requests import as_request
 
 THREAD_COUNTS = 2, 16  # a path's facts must hold for each
 SEVERAL = range(2, 2**63)
@@ -35,9 +35,7 @@ def taking_paths(forward, backward=None):
     calls, ffi_lowering, ffi_call = [], jax.ffi.ffi_lowering, jax.ffi.ffi_call
 
     def record(target, operands, results, attributes):
-        types = [[(a.dtype.name, a.shape) for a in side] for side in (operands, results)]
-        plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-        calls.append((target, *types, plain))
+        calls.append((target, *as_request(operands, results, attributes)))
 
     def recording_lowering(target, **options):
         def lower(ctx, *operands, **attributes):

@@ -6,10 +6,10 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 
 from baracuda_jax import _native
+from tests.support.requests import as_request
 
 SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}  # of a block, by architecture
 BAND = ["tasks", "rows", "columns", "channels", "segment"]
@@ -54,12 +54,9 @@ class Launch(NamedTuple):
 
 def plan(target, operands, results, attributes, shared_limit, addresses=()):
     """The launches of one FFI call. `addresses` are those of the operands and then the results."""
-    types = [[(a.dtype.name, a.shape) for a in side] for side in (operands, results)]
-    plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
+    request = as_request(operands, results, attributes)
     places = addresses[: len(operands)], addresses[len(operands) :]
-    return [
-        Launch(*each) for each in _native.plan_cuda(target, *types, plain, shared_limit, *places)
-    ]
+    return [Launch(*each) for each in _native.plan_cuda(target, *request, shared_limit, *places)]
 
 
 def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=SHARED_BYTES[90]):
