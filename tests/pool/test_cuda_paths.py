@@ -12,7 +12,8 @@ import pytest
 
 from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import check_pool, public_function
-from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches, quick_sample
+from tests.support.covering import quick_by_name
+from tests.support.cuda_plans import SHARED_BYTES, assert_compiles, launches
 from tests.support.geometry import Adaptive, Geometry
 from tests.support.oracle import LIFTS
 from tests.support.programs import with_gradient
@@ -361,7 +362,7 @@ def test_the_path_is_right_on_cuda(path, kinds):
 
 @pytest.mark.parametrize(
     "path",
-    quick_sample(
+    quick_by_name(
         PATHS,
         "tiles of channel vectors",
         "tiles staged in both passes",
@@ -377,7 +378,7 @@ def test_the_path_is_right_on_cuda_with_unaligned_buffers(path):
 
 
 @pytest.mark.parametrize(
-    "path", quick_sample(PATHS, "tiles of aligned rows", "a lone block", "keys of float16")
+    "path", quick_by_name(PATHS, "tiles of aligned rows", "a lone block", "keys of float16")
 )
 def test_the_path_is_right_on_cuda_for_sm_75(path):
     with emulated(architecture=75):

@@ -14,7 +14,8 @@ import pytest
 import baracuda_jax as bj
 from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import FLOATS
-from tests.support.cuda_plans import assert_compiles, launches, quick_sample
+from tests.support.covering import quick_by_name
+from tests.support.cuda_plans import assert_compiles, launches
 from tests.support.reductions import DISCRETE, SMOOTH, STOCK, WHOLE, check_reduction, values_for
 
 
@@ -149,7 +150,7 @@ def test_each_element_counts_once_on_cuda(path):
 
 
 @pytest.mark.cover("values")
-@pytest.mark.parametrize("path", quick_sample(PATHS, "odd rows of words", "columns of doubles"))
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "odd rows of words", "columns of doubles"))
 @pytest.mark.parametrize("op", ["mean", "min", "norm2", "argmax"])
 def test_the_case_is_right_on_cuda(path, op):
     with on_cuda():
@@ -164,19 +165,19 @@ def test_every_op_is_right_on_cuda(op, name):
         check_path(PATHS[name], op)
 
 
-@pytest.mark.parametrize("path", quick_sample(PATHS, "tiny rows", "few odd lines"))
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "tiny rows", "few odd lines"))
 def test_the_case_is_right_on_cuda_for_bytes(path):
     with on_cuda():
         check_bytes(path)
 
 
-@pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row", "few lines"))
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "a thread for a row", "few lines"))
 def test_the_case_is_right_on_cuda_with_unaligned_buffers(path):
     with emulated(misalignment=1):
         check_path(path, "mean")
 
 
-@pytest.mark.parametrize("path", quick_sample(PATHS, "a thread for a row"))
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "a thread for a row"))
 def test_the_case_is_right_on_cuda_for_sm_75(path):
     with emulated(architecture=75):
         check_path(path, "min")

@@ -26,6 +26,15 @@ def quick(values, *kept):
     return [value if value in kept else slow(value) for value in values]
 
 
+def quick_by_name(cases, *kept):
+    """The same for a dict's values, which its keys name."""
+    assert set(kept) <= set(cases)
+    return [
+        pytest.param(case, id=name, marks=() if name in kept else pytest.mark.slow)
+        for name, case in cases.items()
+    ]
+
+
 def quick_suite(items, seed):
     tests = collections.defaultdict(list)
     for item in items:

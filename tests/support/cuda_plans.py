@@ -6,7 +6,6 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
-import pytest
 
 from baracuda_jax import _native
 from tests.support.requests import as_request
@@ -80,15 +79,6 @@ def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=S
         traced = jax.jit(both_ways).trace(jax.ShapeDtypeStruct(shape, dtype))
         traced.lower(lowering_platforms=("cuda",))
     return planned
-
-
-def quick_sample(cases, *quick):
-    """The values of a dict as parameters, of which the quick suite runs only the named ones."""
-    assert set(quick) <= set(cases)
-    return [
-        pytest.param(case, id=name, marks=() if name in quick else pytest.mark.slow)
-        for name, case in cases.items()
-    ]
 
 
 def assert_compiles(kernels, architecture):
