@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "cpu/mailboxes.h"
+#include "cpu/read_ahead.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -37,7 +38,6 @@ class Scratch {
   char* data() { return &memory_[-reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine]; }
 
  private:
-  static constexpr size_t kCacheLine = 64;
   std::unique_ptr<char[]> memory_;
 };
 

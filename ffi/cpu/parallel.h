@@ -16,7 +16,7 @@ void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t 
                   TaskBody body);
 
 // Whether prefetching speeds up reading so many bytes. With many threads and an input that fits
-// their caches, it does not: the shared cache is the limit, and prefetches only evict useful lines.
+// their caches, it does not: the shared cache is the limit, and prefetches only evict useful data.
 bool is_worth_reading_ahead(i64 bytes, i64 threads);
 
 }  // namespace baracuda::cpu

@@ -4,6 +4,8 @@
 
 namespace baracuda::cpu {
 
+inline constexpr i64 kCacheLine = 64;
+
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
 // A software prefetcher. It fetches what a loop will read next from eight spans (pages or rows)
@@ -19,7 +21,7 @@ class ReadAhead {
   // For a loop that reads on from `position` without gaps.
   BARACUDA_INLINE explicit ReadAhead(u64 position)
       : band_((position | (kSpans * kPage - 1)) + 1),
-        column_(position % (kSpans * kPage) / kInterval * kLine),
+        column_(position % (kSpans * kPage) / kInterval * kCacheLine),
         overdue_(position % kInterval - kInterval) {}
 
   BARACUDA_INLINE explicit ReadAhead(const void* position) : ReadAhead(address(position)) {}
@@ -28,7 +30,7 @@ class ReadAhead {
   // and then goes on with spans from `next`.
   BARACUDA_INLINE ReadAhead(u64 array, Range<i64> spans, i64 span, i64 pitch, u64 next)
       : band_(array + spans.begin / kSpans * kSpans * pitch),
-        span_(round_up(span, kLine)),
+        span_(round_up(span, kCacheLine)),
         pitch_(pitch),
         bands_(ceil_div(spans.end, kSpans) - spans.begin / kSpans),
         next_(next),
@@ -51,12 +53,12 @@ class ReadAhead {
       for (int i = 0; i < kSpans; ++i) {
         __builtin_prefetch(reinterpret_cast<const void*>(band_ + column_ + i * pitch_), 0, kIntoL2);
       }
-      if ((column_ += kLine) >= span_) next_band();
+      if ((column_ += kCacheLine) >= span_) next_band();
     }
   }
 
  private:
-  static constexpr i64 kLine = 64, kPage = 4096, kInterval = kSpans * kLine, kEndless = 1LL << 62;
+  static constexpr i64 kPage = 4096, kInterval = kSpans * kCacheLine, kEndless = 1LL << 62;
   static constexpr int kIntoL2 = 2;
 
   BARACUDA_INLINE void next_band() {

@@ -59,13 +59,13 @@ class _Rows:
         last = range(self.x.ndim - len(self.axes), self.x.ndim)
         moved = jnp.moveaxis(self.x, self.axes, last)
         padding = [(0, 0)] * last[0] + [(1, 1)]
-        line = jnp.pad(lax.collapse(moved, last[0]), padding, constant_values=1)
+        flat = jnp.pad(lax.collapse(moved, last[0]), padding, constant_values=1)
         # Powers of two are taken out so that every running product stays near 1.
-        logs = jnp.nan_to_num(jnp.log2(abs(lax.stop_gradient(line))), posinf=0, neginf=0)
+        logs = jnp.nan_to_num(jnp.log2(abs(lax.stop_gradient(flat))), posinf=0, neginf=0)
         running = lax.cumsum(logs, last[0]).round()
         exponents = running - jnp.pad(running, padding)[..., :-2]
-        line = ldexp(line, -exponents)
-        before, after = lax.cumprod(line, last[0]), lax.cumprod(line, last[0], reverse=True)
+        flat = ldexp(flat, -exponents)
+        before, after = lax.cumprod(flat, last[0]), lax.cumprod(flat, last[0], reverse=True)
         others = before[..., :-2] * after[..., 2:]
         others = ldexp(others, running[..., -1:] - exponents[..., 1:-1])
         return jnp.moveaxis(others.reshape(moved.shape), last, self.axes)
@@ -176,9 +176,9 @@ def _results(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
         return _FLOAT_OPS[spec.op](_Rows(spec, x))
     axes = [x.ndim + axis for axis in spec.axes]
     if spec.op in ("argmax", "argmin"):
-        line = lax.collapse(x, axes[0], axes[-1] + 1)
-        y = getattr(lax, spec.op)(line, axes[0], spec.output_dtype)
-        is_nan = jnp.isnan(line)  # on a GPU, XLA may pick any of them
+        flat = lax.collapse(x, axes[0], axes[-1] + 1)
+        y = getattr(lax, spec.op)(flat, axes[0], spec.output_dtype)
+        is_nan = jnp.isnan(flat)  # on a GPU, XLA may pick any of them
         y = lax.select(is_nan.any(axes[0]), lax.argmax(is_nan, axes[0], spec.output_dtype), y)
     else:
         x = x != x.dtype.type(0) if spec.op in _NONZERO_OPS else x

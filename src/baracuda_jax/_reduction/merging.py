@@ -40,8 +40,8 @@ def reduce_piece(bind: Function, whole: ReduceSpec, piece: ReduceSpec, x: jax.Ar
     if piece.op in _EXTREME_OF_ARG_OP:
         [index] = bind(x, spec=piece)
         first, end = x.ndim + piece.axes[0], x.ndim + piece.axes[-1] + 1
-        line, place = (lax.collapse(each, first, end) for each in (x, index))
-        return [index, jnp.take_along_axis(line, place, first, mode="clip").reshape(index.shape)]
+        flat, place = (lax.collapse(each, first, end) for each in (x, index))
+        return [index, jnp.take_along_axis(flat, place, first, mode="clip").reshape(index.shape)]
     piece = _widened(piece)
     if piece.op in _VARIANCE_OPS:
         # Scaled like this, a piece's result overflows only if the whole's does.

@@ -51,7 +51,7 @@ constexpr i64 kLoneThreads = 1024;     // of a block that has a multiprocessor t
 constexpr i64 kPixelBytes = 64;        // of one pixel for each task, at most
 constexpr i64 kWholePixelBytes = 256;  // the same, for a pixel that is not whole sectors
 constexpr i64 kHalos = 3;              // a task is this many halos wide, if there is room
-constexpr i64 kLineCells = 4096;       // for each block, where there is one row
+constexpr i64 kOneRowCells = 4096;     // for each block
 constexpr i64 kStripRows = 64;
 constexpr i64 kStripHalos = 8;      // a strip is this many halos tall, if the GPU stays full
 constexpr i64 kBusyCells = 200000;  // across all tasks, that fill a large GPU
@@ -71,10 +71,9 @@ constexpr i64 kLongSegment = 24;
 constexpr i64 kHeadSegments = 3;  // a window of more segments takes their totals
 constexpr i64 kLongRun = 16;      // more totals are summed up again
 constexpr i64 kPlaneSide = 40;    // an unaligned plane up to this is one band
-// Where there is one row.
-constexpr i64 kLineCellBytes = 16;
-constexpr i64 kLineVectors = 8;  // for each thread
-constexpr i64 kLineSegment = 17;
+constexpr i64 kOneRowCellBytes = 16;
+constexpr i64 kOneRowVectors = 8;  // for each thread
+constexpr i64 kOneRowSegment = 17;
 }  // namespace sliding
 
 // Its stores are scattered. Gathering dx in shared memory would lose more in occupancy.
@@ -94,7 +93,7 @@ constexpr i64 kLongSum = 512;  // terms added one after another; more would lose
 constexpr i64 kForwardVector = 8;
 constexpr i64 kMemberElements = 16;  // of the input for each member of a team, at least
 constexpr i64 kLoneElements = 64;    // a window of fewer staged halves gets no team
-constexpr i64 kLineBytes = 128;      // of a pixel for each member, where there are that many
+constexpr i64 kMemberBytes = 128;    // of a pixel for each member, where there are that many
 constexpr i64 kLoadsInFlight = 12;
 constexpr i64 kVectorLoadsInFlight = 6;
 constexpr i64 kStagedBytes = 32768;

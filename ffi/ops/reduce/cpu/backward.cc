@@ -67,7 +67,7 @@ class Backward : ReducePass {
   }
 
  private:
-  // What is worth prefetching: without x, the lines of dx that the stores will need.
+  // What is worth prefetching: without x, the cache lines of dx that the stores will need.
   const char* read_at(i64 element) const {
     return at(call_.x ? call_.x : call_.dx, call_.input_type, element);
   }

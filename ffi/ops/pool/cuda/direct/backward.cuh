@@ -19,7 +19,7 @@ struct DirectBackwardConfig : PoolConfig<Planned> {
       Planned::kUnrollsRows};  // a strip is a whole plane, with few windows down it
   static constexpr int kColumnWindows{
       Planned::kColumnWindows};  // the most that reach a column; 0 if that is not small
-  static constexpr int kLineThreads{Planned::kLineThreads};  // side by side in a strip
+  static constexpr int kStripThreads{Planned::kStripThreads};  // side by side in a strip
   static constexpr int kBlockStrips{Planned::kBlockStrips};
   static constexpr int kChunk{Planned::kChunk};  // elements of dx that are written at once
 };
@@ -93,7 +93,7 @@ class StripColumn {
   }
 
   BARACUDA_INLINE Sums& at(Index ih) const {
-    return sums_[int(ih - rows_.begin) * (kSumsInRegisters ? 1 : Config::kLineThreads)];
+    return sums_[int(ih - rows_.begin) * (kSumsInRegisters ? 1 : Config::kStripThreads)];
   }
 
   template <typename Change>
@@ -131,7 +131,7 @@ class StripColumn {
     if (taps.empty()) return;
     const Index top = h.start(oh);
     const Index row = ((sample_ * windows_.d.outputs + od) * h.outputs + oh) * w.outputs;
-    Sums line{};
+    Sums of_row{};
     // A loop of known length is unrolled, and what depends on the column alone leaves it.
     constexpr int kKnown = Config::kColumnWindows;
 #pragma unroll(kKnown ? kKnown : 4)
@@ -162,7 +162,7 @@ class StripColumn {
         } else {
           of_window[v] = WindowReduction<Config>::coefficients(dy.get(v), saved, v, windows_, od,
                                                                oh, ow, arguments_.p);
-          if constexpr (!Reducer::kScales) line.of[v] += of_window[v];
+          if constexpr (!Reducer::kScales) of_row.of[v] += of_window[v];
         }
       }
       if constexpr (Reducer::kScales) {
@@ -176,7 +176,7 @@ class StripColumn {
     }
     if constexpr (!Reducer::kSelects && !Reducer::kScales) {
       for_each<Config::kWindows.h.window>(taps, [&](Index kh) {
-        update(top + kh * h.dilation, [&](Sum sum, int v) { return sum + line.of[v]; });
+        update(top + kh * h.dilation, [&](Sum sum, int v) { return sum + of_row.of[v]; });
       });
     }
   }
@@ -197,12 +197,13 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   using Unsigned = UnsignedOf<Index>;
   using Column = StripColumn<Config>;
   constexpr int kRows = Config::kRows, kStrips = Config::kBlockStrips, kChunk = Config::kChunk;
-  constexpr int kLineThreads = Config::kLineThreads, kLine = kLineThreads * Config::kVector;
+  constexpr int kStripThreads = Config::kStripThreads,
+                kStripWidth = kStripThreads * Config::kVector;
   constexpr Index kHeight = Config::kWindows.h.size;
   constexpr Index kRowLength = Config::kWindows.w.size * Config::kChannels;
-  constexpr Index kLines = ceil_div<i64>(kRowLength, kLine);
+  constexpr Index kStripsAcross = ceil_div<i64>(kRowLength, kStripWidth);
   constexpr Index kPlaneStrips = ceil_div<i64>(kHeight, kRows);
-  constexpr int kQuads = ceil_div<int>((kStrips * kRows * kLine + kChunk) * sizeof(Sum), 16);
+  constexpr int kQuads = ceil_div<int>((kStrips * kRows * kStripWidth + kChunk) * sizeof(Sum), 16);
 
   __shared__ uint4 quads[kQuads];
   if constexpr (!Column::kSumsInRegisters) {
@@ -214,8 +215,8 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   const auto first_row = [](Unsigned strip) -> Index {
     return strip / kPlaneStrips * kHeight + strip % kPlaneStrips * kRows;
   };
-  const Index first_strip = Unsigned(blockIdx.x) / kLines * kStrips;
-  const Index first_element = Unsigned(blockIdx.x) % kLines * kLine;
+  const Index first_strip = Unsigned(blockIdx.x) / kStripsAcross * kStrips;
+  const Index first_element = Unsigned(blockIdx.x) % kStripsAcross * kStripWidth;
   const Index all_strips = Index(arguments.batch) * Index(Config::kWindows.d.size) * kPlaneStrips;
   const Index end_strip = least<Index>(first_strip + kStrips, all_strips);
   const Index top = first_row(first_strip);
@@ -224,19 +225,19 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
   const int lead = past_alignment<kChunk>(dx);
   Sum* const sums = reinterpret_cast<Sum*>(quads);
 
-  const Index strip = first_strip + threadIdx.x / kLineThreads;
-  const int in_line = threadIdx.x % kLineThreads * Config::kVector;
-  if (strip < end_strip && first_element + in_line < kRowLength) {
+  const Index strip = first_strip + threadIdx.x / kStripThreads;
+  const int in_strip = threadIdx.x % kStripThreads * Config::kVector;
+  if (strip < end_strip && first_element + in_strip < kRowLength) {
     const Index ih = Unsigned(strip) % kPlaneStrips * kRows;
     auto* const shared = reinterpret_cast<typename Column::Sums*>(
-        sums + lead + int(first_row(strip) - top) * kLine + in_line);
+        sums + lead + int(first_row(strip) - top) * kStripWidth + in_strip);
     typename Column::Sums own[Column::kSumsInRegisters ? kRows : 1] = {};
     Column(arguments, Unsigned(strip) / kPlaneStrips, {ih, least<Index>(ih + kRows, kHeight)},
-           first_element + in_line, Column::kSumsInRegisters ? own : shared)
+           first_element + in_strip, Column::kSumsInRegisters ? own : shared)
         .add_windows();
     if constexpr (Column::kSumsInRegisters) {
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) shared[row * kLineThreads] = own[row];
+      for (int row = 0; row < kRows; ++row) shared[row * kStripThreads] = own[row];
     }
   }
   __syncthreads();
@@ -247,16 +248,16 @@ BARACUDA_INLINE void pool_backward_direct(const PoolArguments& arguments) {
     rounded.set_rounded([&](int j) { return chunk.of[j]; });
     rounded.store_chunk(to);
   };
-  constexpr int kChunks = ceil_div(kStrips * kRows * kLine, kChunk);
-  const int length = int(first_row(end_strip) - top) * kLine;
-  if constexpr (kLine == kRowLength) {
+  constexpr int kChunks = ceil_div(kStrips * kRows * kStripWidth, kChunk);
+  const int length = int(first_row(end_strip) - top) * kStripWidth;
+  if constexpr (kStripWidth == kRowLength) {
     write_flat<Config, kChunks>(dx, length, write_chunk,
                                 [sums](int i) { return narrowed<T>(sums[i]); });
   } else {  // parts of rows do not follow each other in dx, and have no lead
     for_each_item<Config, kChunks>([&](int item, int) {
       const u32 i = item * kChunk;
-      if (i < length && first_element + i % kLine < kRowLength) {
-        write_chunk(dx + (Index(i / kLine) * kRowLength + i % kLine), i);
+      if (i < length && first_element + i % kStripWidth < kRowLength) {
+        write_chunk(dx + (Index(i / kStripWidth) * kRowLength + i % kStripWidth), i);
       }
     });
   }

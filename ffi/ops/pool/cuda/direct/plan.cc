@@ -68,8 +68,9 @@ struct Team {
 
 Team choose_team(const PoolCall& call, const Windows<i64>& windows, Turn turn, i64 new_elements) {
   const i64 vector_bytes = turn.channels * byte_width(call.input_type);
-  const i64 lanes = least(bit_ceil(call.channels / turn.channels),
-                          std::clamp(kLineBytes / vector_bytes, kLineBytes / kVectorBytes, kWarp));
+  const i64 lanes =
+      least(bit_ceil(call.channels / turn.channels),
+            std::clamp(kMemberBytes / vector_bytes, kMemberBytes / kVectorBytes, kWarp));
   const bool is_lone = vector_bytes <= 2 && new_elements < kLoneElements &&
                        windows.inputs() * call.channels * vector_bytes <= kStagedBytes;
   const i64 each = greatest(kMemberElements, kMemberRuns * turn.run);
@@ -181,14 +182,14 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
                                        : axis.window * ceil_div(axis.outputs, axis.size) + 1;
     return 1.0 * least(most, axis.outputs);
   };
-  const bool adds_lines = !call.scales();
-  const double terms = adds_lines ? greatest(reaching(d) * reaching(h), reaching(w))
-                                  : reaching(d) * reaching(h) * reaching(w);
+  const bool sums_rows_first = !call.scales();
+  const double terms = sums_rows_first ? greatest(reaching(d) * reaching(h), reaching(w))
+                                       : reaching(d) * reaching(h) * reaching(w);
   const ElementType sum = sum_type(call, least<double>(terms, kMaxTaps));
 
   // A short plane with few windows is one strip, whose loops have constant bounds. A sum then stays
   // in registers, which halves need more than they need vectors.
-  const i64 fitting = d.is_unit() && h.placement != Placement::kFractional && adds_lines &&
+  const i64 fitting = d.is_unit() && h.placement != Placement::kFractional && sums_rows_first &&
                               h.outputs <= kUnrolledWindows && h.outputs * h.window <= 2 * h.size
                           ? kWholeColumnBytes / byte_width(sum) / h.size
                           : 0;
@@ -198,16 +199,16 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
   }
   const i64 row_length = w.size * call.channels, row_threads = row_length / vector;
   const bool whole_rows = row_threads <= kBlockThreads;
-  const i64 line_threads =
+  const i64 strip_threads =
       whole_rows ? row_threads : whole_warps(even_part(row_threads, kPartThreads));
   const i64 column_bytes = vector * byte_width(sum);
   const bool unrolls_rows =
-      vector <= fitting && h.size * column_bytes * line_threads <= kStripBytes;
+      vector <= fitting && h.size * column_bytes * strip_threads <= kStripBytes;
   i64 rows = unrolls_rows ? h.size : even_part(h.size, kColumnBytes / column_bytes);
   // Where a warp spans strips, an odd height spreads them over the banks of shared memory.
-  if (line_threads < kWarp && rows < h.size) rows |= 1;
+  if (strip_threads < kWarp && rows < h.size) rows |= 1;
   const i64 threads = least(kBlockThreads, kStripBytes / (rows * column_bytes));
-  const i64 strips = whole_rows ? greatest<i64>(threads / line_threads, 1) : 1;
+  const i64 strips = whole_rows ? greatest<i64>(threads / strip_threads, 1) : 1;
   const bool has_few_columns = w.placement == Placement::kAdaptive
                                    ? w.outputs <= w.size
                                    : w.is_strided() && reaching(w) <= 2;
@@ -223,12 +224,12 @@ KernelLaunch plan_direct_backward(const PoolCall& call) {
       .constant("kRows", rows)
       .constant("kUnrollsRows", unrolls_rows)
       .constant("kColumnWindows", has_few_columns ? least<i64>(reaching(w), 2) : 0)
-      .constant("kLineThreads", line_threads)
+      .constant("kStripThreads", strip_threads)
       .constant("kBlockStrips", strips)
       .constant("kChunk", chunk)
       .launch(kBackward, label_of(call),
-              ceil_div(all_strips, strips) * ceil_div(row_threads, line_threads),
-              whole_warps(strips * line_threads), pool_arguments(call));
+              ceil_div(all_strips, strips) * ceil_div(row_threads, strip_threads),
+              whole_warps(strips * strip_threads), pool_arguments(call));
 }
 
 }  // namespace baracuda::cuda

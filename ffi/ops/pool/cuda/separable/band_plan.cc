@@ -58,14 +58,14 @@ std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
     if (room.whole_row <= least(cells / channels, 2 * wanted + room.margin)) {
       // Tasks share no data, so smaller blocks lose nothing, and wait less at barriers.
       const i64 tasks = least(room.wanted / 2, cells) / (room.whole_row * channels);
-      return Band{int(greatest<i64>(tasks, 1)), 0, int(w.line()), int(channels), 0};
+      return Band{int(greatest<i64>(tasks, 1)), 0, int(w.places()), int(channels), 0};
     }
     const i64 units =
         least(greatest(wanted, kColumnUnit), cells / channels - room.margin) / kColumnUnit;
     if (units < 1) return {};
-    const i64 columns = even_part(ceil_div(w.line(), kColumnUnit), units) * kColumnUnit;
-    if (columns + kColumnUnit <= least(least_columns, w.line())) return {};
-    return Band{1, 0, int(least(columns, w.line())), int(channels), 0};
+    const i64 columns = even_part(ceil_div(w.places(), kColumnUnit), units) * kColumnUnit;
+    if (columns + kColumnUnit <= least(least_columns, w.places())) return {};
+    return Band{1, 0, int(least(columns, w.places())), int(channels), 0};
   };
   for (i64 most = (is_narrow_pixel(call) ? kWholePixelBytes : kPixelBytes) / width; most >= 1;
        most /= 2) {
@@ -99,8 +99,8 @@ std::optional<KernelLaunch> launch_in_strips(const PoolCall& call, KernelSource 
     return SlidingAxis::of(axis, call.is_forward());
   };
   const SlidingAxis d = along(call.windows.d), h = along(call.windows.h), w = along(call.windows.w);
-  const i64 bands = ceil_div<i64>(h.line(), band.rows),
-            tiles = ceil_div<i64>(w.line(), band.columns);
+  const i64 bands = ceil_div<i64>(h.places(), band.rows),
+            tiles = ceil_div<i64>(w.places(), band.columns);
   // This also keeps the number of a task within the index type.
   const i64 elements = greatest(call.windows.inputs(), call.windows.outputs());
   if (1.0 * d.results * h.phases() * bands * w.phases() * tiles > elements) return {};
@@ -110,7 +110,7 @@ std::optional<KernelLaunch> launch_in_strips(const PoolCall& call, KernelSource 
   const i64 filling = ceil_div(kBusyCells, across * band.width());
   const i64 fewest = ceil_div(bands, greatest<i64>(tallest / band.rows, 1));
   const i64 rows = band.rows * ceil_div(bands, greatest(fewest, filling));
-  const i64 strips = ceil_div(h.line(), rows);
+  const i64 strips = ceil_div(h.places(), rows);
 
   PoolArguments arguments = pool_arguments(call);
   arguments.strips = {across * strips, rows, Divider::by(strips)};

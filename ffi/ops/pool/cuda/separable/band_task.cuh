@@ -28,7 +28,7 @@ struct BandTask {
 
   bool exists;
   Index sample, plane, phase_h, phase_w;
-  Index row, column, channel;  // the first ones; rows and columns are places on their lines
+  Index row, column, channel;  // the first ones; rows and columns are places in their phases
 
   BARACUDA_INLINE BandTask(const StripExtents& strips, int in_block) {
     constexpr Band kBand = Config::kLayout.band;
@@ -39,9 +39,9 @@ struct BandTask {
     exists = kBand.tasks == 1 || sample < Index(strips.tasks);
     channel = split_off<ceil_div<i64>(Config::kChannels, kBand.channels)>(sample) * kBand.channels;
     phase_w = split_off<kW.phases()>(sample);
-    column = split_off<ceil_div<i64>(kW.line(), kBand.columns)>(sample) * kBand.columns;
+    column = split_off<ceil_div<i64>(kW.places(), kBand.columns)>(sample) * kBand.columns;
     phase_h = split_off<kH.phases()>(sample);
-    row = kH.line() > kBand.rows ? split_off(sample, strips.count) * Index(strips.rows) : 0;
+    row = kH.places() > kBand.rows ? split_off(sample, strips.count) * Index(strips.rows) : 0;
     plane = split_off<kPlanes>(sample);
   }
 

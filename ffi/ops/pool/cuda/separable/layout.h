@@ -6,8 +6,8 @@
 namespace baracuda::cuda {
 
 // One axis of a pass from a source to a result: x to y, or dy to dx. Windows slide over it as if
-// the stride were 1, with y spread out a stride apart. Dilation cuts it into interleaved lines,
-// one for each phase. On a line, the window at place i covers [i, i + window) of the source, whose
+// the stride were 1, with y spread out a stride apart. Dilation cuts it into interleaved
+// phases. In a phase, the window at place i covers [i, i + window) of the source, whose
 // first element has `lead` positions before it.
 struct SlidingAxis {
   i64 sources, results, window, dilation, lead, source_stride, result_stride;
@@ -22,7 +22,7 @@ struct SlidingAxis {
 
   BARACUDA_INLINE constexpr i64 span() const { return (results - 1) * result_stride + 1; }
   BARACUDA_INLINE constexpr i64 phases() const { return least(dilation, span()); }
-  BARACUDA_INLINE constexpr i64 line() const { return ceil_div(span(), dilation); }
+  BARACUDA_INLINE constexpr i64 places() const { return ceil_div(span(), dilation); }  // of a phase
 
   // The places from one element to the next that a thread need look at.
   BARACUDA_INLINE constexpr i64 source_skip() const { return dilation == 1 ? source_stride : 1; }

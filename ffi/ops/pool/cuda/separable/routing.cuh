@@ -1,6 +1,6 @@
 // The gradient of overlapping max windows, one axis at a time, at a cost that does not depend on
-// their size. Along a line of windows the winner never moves back, so the windows that chose one
-// element follow each other, and a running sum adds them up with no atomics.
+// their size. From one window to the next the winner never moves back, so the windows that chose
+// one element follow each other, and a running sum adds them up with no atomics.
 //
 // A block walks down its tasks of dx, a band of rows of dy at a time. First a thread owns a segment
 // of a row of dy, and routes it to the winners' columns in shared memory. Then a thread owns a
@@ -17,7 +17,7 @@ struct RoutingConfig : BandConfig<Planned> {
   static constexpr RoutingLayout kLayout = Planned::kLayout;
 };
 
-// The first window that may reach a line from place `first` on. The stride or the dilation is 1.
+// The first window that may reach a phase from place `first` on. The stride or the dilation is 1.
 template <typename Index>
 struct FirstWindow {
   Index output;

@@ -22,7 +22,7 @@ bool has_stride_and_dilation(const WindowAxis<i64>& axis) {
   return axis.stride > 1 && axis.dilation > 1;
 }
 
-// The most windows that reach `places` of one line.
+// The most windows that reach `places` of one phase.
 i64 reaching(const WindowAxis<i64>& axis, i64 places, i64 alignment = 1) {
   const i64 windows = ceil_div(places + axis.window - 1, axis.stride) + alignment - 1;
   return least(windows, ceil_div(axis.outputs, axis.dilation));
@@ -37,7 +37,7 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
     return {};
   }
   const bool one_row = h.is_unit();
-  const i64 height = SlidingAxis::of(h, false).line(), width = SlidingAxis::of(w, false).line();
+  const i64 height = SlidingAxis::of(h, false).places(), width = SlidingAxis::of(w, false).places();
   const i64 rows = even_part(reaching(h, height), is_narrow_pixel(call) ? kNarrowRows : kRows);
   const i64 cell_bytes = byte_width(call.accumulator) + !one_row;
   const auto room = [&](i64 bytes, i64 threads) {
@@ -45,7 +45,7 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
     return one_row ? cells : least(cells, threads * kColumns);
   };
   const std::optional<Band> chosen =
-      choose_band(call, {one_row ? band::kLineCells : kThreads,
+      choose_band(call, {one_row ? band::kOneRowCells : kThreads,
                          room(least(band::kSharedBytes, shared_limit), kMostThreads),
                          room(shared_limit, band::kLoneThreads), width, 0});
   if (!chosen) return {};

@@ -28,7 +28,7 @@ BARACUDA_INLINE void pool_sliding(const PoolArguments& arguments) {
   using Column = SourceColumn<Config>;
   constexpr SlidingLayout kLayout = Config::kLayout;
   constexpr int kRows = kLayout.band.rows, kWindow = Config::kWindows.w.window;
-  constexpr bool kOneBand = SlidingAxis::of(Config::kWindows.h, Config::kForward).line() <= kRows;
+  constexpr bool kOneBand = SlidingAxis::of(Config::kWindows.h, Config::kForward).places() <= kRows;
   static_assert(kLayout.cells(kWindow) * sizeof(Cell) + kLayout.gathered_bytes ==
                 Config::kSharedBytes);
 

@@ -9,7 +9,7 @@
 
 namespace baracuda::cuda {
 
-// kCount places that follow each other on a line, in an array whose positions are kPitch apart.
+// kCount places that follow each other in a phase, in an array whose positions are kPitch apart.
 template <typename Index, int kCount, i64 kSize, i64 kDilation, i64 kStride, i64 kPitch>
 class Places {
  public:

@@ -34,7 +34,7 @@ struct LoadedColumns {
     };
     beside_own = from(first_real - round_up(first_real, unit), halo);
     const i64 first = greatest(first_real, beside_own.begin);
-    of_whole_row = from(first, greatest(least(real_end, w.line() + halo), first + 1));
+    of_whole_row = from(first, greatest(least(real_end, w.places() + halo), first + 1));
   }
 };
 
@@ -52,7 +52,7 @@ class Planner {
         h_(SlidingAxis::of(call.windows.h, call.is_forward())),
         w_(SlidingAxis::of(call.windows.w, call.is_forward())),
         is_narrow_(is_narrow_pixel(call)),
-        one_row_(h_.line() == 1 && h_.window == 1),
+        one_row_(h_.places() == 1 && h_.window == 1),
         keeps_rows_(h_.window - 1 <=
                     (call.channels <= kFewChannels ? kFewChannelsKeptRows : kKeptRows)) {}
 
@@ -77,15 +77,16 @@ class Planner {
 
   // Single halves fill too little of a sector, so a small plane's results are written flat.
   bool gathers_planes() const {
-    const bool is_small = greatest(h_.line(), w_.line()) <= kPlaneSide && keeps_rows_ && !one_row_;
+    const bool is_small =
+        greatest(h_.places(), w_.places()) <= kPlaneSide && keeps_rows_ && !one_row_;
     return is_small && call_.channels == 1 && w_.results % 2 == 1 && cell_bytes() == 4 &&
            byte_width(call_.input_type) <= 2 && is_dense(h_) && is_dense(w_);
   }
 
   // A window too tall to keep reloads its head, which is shortest where the rows nearly divide it.
   i64 band_rows() const {
-    if (gathers_planes()) return h_.line();
-    if (keeps_rows_) return even_part(h_.line(), kRows);
+    if (gathers_planes()) return h_.places();
+    if (keeps_rows_) return even_part(h_.places(), kRows);
     i64 best = kRows;
     for (i64 rows = kRows; 3 * rows >= 2 * kRows; --rows) {
       if (h_.window % rows < h_.window % best) best = rows;
@@ -95,7 +96,8 @@ class Planner {
 
   bool choose_tasks(i64 shared_bytes) {
     // A thread with one row keeps nothing, so it takes wider vectors, and several.
-    const i64 widest = (one_row_ ? kLineCellBytes : kCellBytes) / cell_bytes(), rows = band_rows();
+    const i64 widest = (one_row_ ? kOneRowCellBytes : kCellBytes) / cell_bytes(),
+              rows = band_rows();
     const i64 most = gathers_planes() ? 1 : one_row_ ? 2 * widest : widest;
     const i64 vector = std::gcd(most, unbroken(w_.sources, w_.source_stride));
     // The cells of a row for each thread. Where the source is spread out, the results set them.
@@ -109,15 +111,15 @@ class Planner {
     // Keys make the halo dear, so wide pixels get wider tasks.
     const i64 wanted = kThreads * each * (cell_.type == ElementType::kI32 && !is_narrow_ ? 2 : 1);
     std::optional<Band> band = choose_band(
-        call_, {one_row_ ? band::kLineCells : wanted,
+        call_, {one_row_ ? band::kOneRowCells : wanted,
                 room(least(band::kSharedBytes, shared_bytes), kMostThreads),
                 room(shared_bytes, band::kLoneThreads),
-                greatest(loaded.of_whole_row.size(), w_.line()), loaded.beside_own.size()});
+                greatest(loaded.of_whole_row.size(), w_.places()), loaded.beside_own.size()});
     if (!band) return false;
     band->rows = rows;
 
     Range<i64> columns{loaded.beside_own.begin, band->columns + loaded.beside_own.end};
-    if (band->columns == w_.line()) columns = loaded.of_whole_row;
+    if (band->columns == w_.places()) columns = loaded.of_whole_row;
     const i64 part =
         band->channels == call_.channels ? 0 : std::gcd<i64>(band->channels, call_.channels);
     source_vector_ = std::gcd(vector, part);
@@ -125,16 +127,16 @@ class Planner {
         std::gcd(is_narrow_ ? most : widest, unbroken(w_.results, w_.result_stride)), part);
     const i64 vectors = ceil_div(band->tasks * columns.size() * band->channels,
                                  w_.source_skip() > 1 ? each : source_vector_);
-    threads_ = whole_warps(
-        one_row_ ? std::clamp(vectors / kLineVectors, least(vectors, kThreads), band::kLoneThreads)
-                 : even_part(vectors, band::kLoneThreads));
+    threads_ = whole_warps(one_row_ ? std::clamp(vectors / kOneRowVectors, least(vectors, kThreads),
+                                                 band::kLoneThreads)
+                                    : even_part(vectors, band::kLoneThreads));
     layout_ = {};
     layout_.band = *band;
     layout_.first_loaded = columns.begin;
     layout_.loaded = columns.size();
     layout_.along = call_.channels == 1 ? least(greatest(vector, result_vector_), widest) : 1;
     layout_.lanes_along_rows = is_narrow_ || one_row_;
-    if (gathers_planes() && band->columns == w_.line()) {
+    if (gathers_planes() && band->columns == w_.places()) {
       const i64 results = band->tasks * plane_results(call_.windows, call_.is_forward());
       const ElementType type = call_.is_forward() ? call_.output_type : call_.input_type;
       layout_.gathered_bytes = gathering_bytes(results, byte_width(type));
@@ -151,7 +153,7 @@ class Planner {
     const i64 lanes = band.lines() * band.channels / (is_narrow_ ? 1 : result_vector_);
     const i64 own_columns = ceil_div<i64>(band.columns, greatest<i64>(threads_ / lanes, 1));
     const auto takes_totals = [&](i64 segment) { return w_.window - 1 > kHeadSegments * segment; };
-    i64 segment = even_part(own_columns, one_row_ ? kLineSegment : kLongSegment);
+    i64 segment = even_part(own_columns, one_row_ ? kOneRowSegment : kLongSegment);
     if (takes_totals(segment)) segment = greatest(segment, kShortSegment);
     if (layout_.lanes_along_rows)
       segment = (ceil_div<i64>(segment, layout_.along) | 1) * layout_.along;
@@ -193,7 +195,7 @@ class Planner {
     const i64 positions = (1LL << (cell_.key_bits - 1)) - call_.windows.taps() - band.columns;
     const i64 most_rows = is_keyed() ? positions / w_.window : INT32_MAX;
     if (band_totals > kMostTotals ||
-        most_rows < round_up<i64>(least(h_.line(), h_.window), band.rows))
+        most_rows < round_up<i64>(least(h_.places(), h_.window), band.rows))
       return {};
 
     const auto move = [&](bool of_input, i64 vector) {
