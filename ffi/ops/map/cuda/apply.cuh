@@ -133,13 +133,16 @@ BARACUDA_INLINE void store_results(const ApplyArguments& arguments, Index first,
                  acc);
 }
 
+// Given the Vectors and not their bounds, NVRTC 13.0 delays the loads of the usual path, which then
+// takes 5% longer.
 template <typename Config, typename Vectors, typename... Steps>
-BARACUDA_INLINE void apply_wide(const ApplyArguments& arguments, Vectors own) {
+BARACUDA_INLINE void apply_wide(const ApplyArguments& arguments, typename Config::Index first,
+                                typename Config::Index end) {
   using Index = typename Config::Index;
   BARACUDA_COLD_LOOP
-  for (Index v = 0; v < own.kCount && own.has(v); ++v) {
+  for (Index v = 0; v < Vectors::kCount && first + v * Index(Config::kSpacing) < end; ++v) {
     BARACUDA_COLD_LOOP
-    for (Index element = own.first; element < own.first + own.kLength; ++element) {
+    for (Index element = first; element < first + Vectors::kLength; ++element) {
       i64 acc = i32(Config::Source::load_word(arguments, element, v));
       (Steps::run_wide(arguments, element, v, acc), ...);
       u32 result[] = {u32(nearest_word(acc))};
@@ -166,7 +169,7 @@ BARACUDA_INLINE void apply_to(const ApplyArguments& arguments, Vectors own, List
   BARACUDA_UNROLL
   for (int v = 0; v < kCount; ++v) store_results<Config>(arguments, own.first, skips[v], acc[v]);
   if constexpr ((Steps::kIsChecked || ...)) {
-    if (overflows >> 31) apply_wide<Config, Vectors, Steps...>(arguments, own);
+    if (overflows >> 31) apply_wide<Config, Vectors, Steps...>(arguments, own.first, own.end);
   }
 }
 
