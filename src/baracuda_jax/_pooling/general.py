@@ -42,8 +42,8 @@ def pool(
       op: `"sum"`, `"sum_squares"`, `"max"`, `"min"` or `"abs_max"`.
       window: the window's size on each of 1, 2 or 3 axes.
       stride: the distance between windows, as an int or a sequence. By default it is `window`.
-      padding: an int, one int or `(low, high)` pair for each axis, `"SAME"`, `"SAME_LOWER"` or
-        `"VALID"`.
+      padding: `"SAME"`, `"SAME_LOWER"`, `"VALID"`, an int for every side, or a sequence that has
+        an int or a `(low, high)` pair for each axis.
       dilation: the distance between the elements of a window, as an int or a sequence.
       ceil_mode: keep a last, partial window, unless it would start past the input.
       channels_last: whether the last axis holds channels, and is not pooled.

@@ -17,8 +17,8 @@ _DOC_FRAGMENTS = {
     "window_arguments": """\
 window: the window's size, as one int for all pooled axes or a sequence with one for each.
   stride: the distance between windows, given in the same way. By default it is `window`.
-  padding: an int, one int or `(low, high)` pair for each axis, `"SAME"`, `"SAME_LOWER"` or
-    `"VALID"`.
+  padding: `"SAME"`, `"SAME_LOWER"`, `"VALID"`, an int for every side, or a sequence that has
+    an int or a `(low, high)` pair for each axis.
   dilation: the distance between the elements of a window, as an int or a sequence.
   ceil_mode: keep a last, partial window, unless it would start past the input.""",
 }

@@ -1,4 +1,4 @@
-"""`norm2`, `logsumexp`, `var`, `std` and `moments`. Each reads its input once."""
+"""The public reductions that always give floats. Each reads its input once."""
 
 from __future__ import annotations  # keeps the signatures in help() short
 
