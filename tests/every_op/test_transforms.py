@@ -70,6 +70,18 @@ def test_custom_vjp_is_really_used(op):
         jax.jvp(op.function, [op.input()], [op.input()])
 
 
+def _check_eulers_theorem(op, x, y, matrix, hessian):
+    """It gives the derivatives of a homogeneous op along x. `hessian` is that of `loss_of(op)`."""
+    degree = op.curvature or 1
+    direction, slope = (np.ones(x.size), np.ones(y.size)) if op.shifts else (x.ravel(), degree * y)
+    assert_close(matrix @ direction, slope)
+    of_sine = matrix.T * -np.sin(y) @ matrix
+    if op.curvature or op.shifts:
+        assert_close((hessian - of_sine) @ direction, (degree - 1) * np.cos(y) @ matrix)
+    else:
+        assert_close(hessian, of_sine)
+
+
 @pytest.mark.cover("values", lax=1)
 @each_op
 def test_jacobians_and_hessian(op, implementation, x64):
@@ -81,16 +93,9 @@ def test_jacobians_and_hessian(op, implementation, x64):
     x = op.input(dtype=np.float64)
     y, jacobian, in_reverse, hessian = jax.device_get(derivatives(x))
     assert_close(in_reverse, jacobian)
-    # Where an op is homogeneous, Euler's theorem gives its derivatives along x.
-    matrix, degree = jacobian.reshape(y.size, x.size), op.curvature or 1
-    direction, slope = (np.ones(x.size), np.ones(y.size)) if op.shifts else (x.ravel(), degree * y)
-    assert_close(matrix @ direction, slope)
-    hessian = hessian.reshape(x.size, x.size)
-    of_sine = matrix.T * -np.sin(y) @ matrix
-    if op.curvature or op.shifts:
-        assert_close((hessian - of_sine) @ direction, (degree - 1) * np.cos(y) @ matrix)
-    else:
-        assert_close(hessian, of_sine)
+    matrix, hessian = jacobian.reshape(y.size, x.size), hessian.reshape(x.size, x.size)
+    if op.curvature is not None:
+        _check_eulers_theorem(op, x, y, matrix, hessian)
 
     def value_and_gradient(x):
         y, jacobian, *_ = jax.device_get(derivatives(x))

@@ -17,7 +17,8 @@ class Op(NamedTuple):
     function: Callable
     sample: tuple  # the shape of one sample; tests put batch axes in front
     calls: tuple = ("pool", "pool_backward")  # the FFI targets, forward and then backward
-    curvature: int = 0  # 0 if piecewise linear; else the degree to which it is homogeneous
+    # The degree to which it is homogeneous, or None. It is 0, not 1, where it is piecewise linear.
+    curvature: int | None = 0
     shifts: bool = False  # not homogeneous, but adding to x adds as much to y
 
     @property
