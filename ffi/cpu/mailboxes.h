@@ -4,6 +4,8 @@
 #include <chrono>
 #include <thread>
 
+#include "cpu/cache_line.h"
+
 namespace baracuda::cpu {
 
 // Returns whether `ready` came to hold in that time.
@@ -53,7 +55,7 @@ class Mailboxes {
  private:
   enum State { kEmpty, kReserved, kWaiting, kHanded };
 
-  struct alignas(64) Mailbox {
+  struct alignas(kCacheLine) Mailbox {
     std::atomic<State> state{kEmpty};
     Item* destination = nullptr;  // belongs to the thread that reserved the mailbox
 

@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/cache_line.h"
 #include "cpu/mailboxes.h"
-#include "cpu/read_ahead.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -41,7 +41,7 @@ class Scratch {
   std::unique_ptr<char[]> memory_;
 };
 
-struct alignas(64) WorkQueue {
+struct alignas(kCacheLine) WorkQueue {
   struct alignas(8) Chunks {
     u32 begin, end;
   };

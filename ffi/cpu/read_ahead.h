@@ -1,10 +1,9 @@
 #pragma once
 
 #include "base/basics.h"
+#include "cpu/cache_line.h"
 
 namespace baracuda::cpu {
-
-inline constexpr i64 kCacheLine = 64;
 
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 

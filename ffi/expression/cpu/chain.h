@@ -4,6 +4,7 @@
 // back before the tile is stored.
 #pragma once
 
+#include "cpu/cache_line.h"
 #include "expression/chain_call.h"
 #include "expression/cpu/chain_loops.h"
 
@@ -23,7 +24,7 @@ class ScratchLayout {
  public:
   i64 add(i64 bytes) {
     const i64 offset = bytes_;
-    bytes_ += round_up<i64>(bytes, 64);
+    bytes_ += round_up(bytes, kCacheLine);
     return offset;
   }
   i64 bytes() const { return bytes_; }
