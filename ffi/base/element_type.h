@@ -5,6 +5,7 @@
 
 namespace baracuda {
 
+// Exported programs hold these numbers.
 enum class ElementType {
   kF16,
   kBF16,

@@ -29,6 +29,7 @@ std::vector<Target> reduce_targets();
 std::vector<Target> pool_targets();
 std::vector<Target> unpool_targets();
 std::vector<Target> map_targets();
+std::vector<Target> fuse_targets();
 std::vector<Target> matmul_targets();
 
 }  // namespace baracuda

@@ -20,6 +20,7 @@ PYTHON_ORDER = (
     "_reduction",
     "_pooling",
     "quant",
+    "_fusion",
     "_accelerate",
     "lax",
     "flax",
@@ -37,6 +38,7 @@ NATIVE_ORDER = (
     "ops/pool",
     "ops/unpool",
     "ops/map",
+    "ops/fuse",
     "ops/matmul",
     "module.cc",
 )

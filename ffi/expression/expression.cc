@@ -1,0 +1,75 @@
+#include "expression/expression.h"
+
+#include <algorithm>
+
+namespace baracuda {
+namespace {
+
+void collapse_axes(Expression& expression) {
+  const Expression old = expression;
+  Shape& extents = expression.extents;
+  const auto role = [](const Expression& of, size_t axis) {
+    return (of.reduced >> axis & 1) + 2 * (of.across >> axis & 1);
+  };
+  extents.clear();
+  expression.reduced = expression.across = 0;
+  for (size_t axis = 0; axis < old.extents.size(); ++axis) {
+    const i64 extent = old.extents[axis];
+    if (extent == 1) continue;
+    const auto continues = [&](const View& view) {
+      return view.strides[extents.size() - 1] == view.strides[axis] * extent;
+    };
+    if (extents.empty() || role(expression, extents.size() - 1) != role(old, axis) ||
+        !std::all_of(expression.views.begin(), expression.views.end(), continues)) {
+      extents.push_back(1);
+    }
+    const size_t last = extents.size() - 1;
+    extents[last] *= extent;
+    expression.reduced |= (old.reduced >> axis & 1) << last;
+    expression.across |= (old.across >> axis & 1) << last;
+    for (View& view : expression.views) view.strides[last] = view.strides[axis];
+  }
+  for (View& view : expression.views) {
+    view.strides.resize(extents.size());
+    if (extents.empty()) view.strides.push_back(0);
+  }
+  if (extents.empty()) extents.push_back(1);
+}
+
+}  // namespace
+
+AxisSet View::axes() const {
+  AxisSet set = 0;
+  for (size_t axis = 0; axis < strides.size(); ++axis) set |= AxisSet(strides[axis] != 0) << axis;
+  return set;
+}
+
+i64 Expression::size(AxisSet axes) const {
+  i64 total = 1;
+  for (size_t axis = 0; axis < extents.size(); ++axis)
+    total *= axes >> axis & 1 ? extents[axis] : 1;
+  return total;
+}
+
+bool Expression::has(Op op) const {
+  return std::any_of(nodes.begin(), nodes.end(), [op](const Node& node) { return node.op == op; });
+}
+
+void Expression::finish() {
+  collapse_axes(*this);
+  for (Node& node : nodes) {
+    node.axes = node.stage = 0;
+    for (const int argument : node.arguments) {
+      node.axes |= nodes[argument].axes;
+      node.stage = greatest(node.stage, nodes[argument].stage);
+    }
+    if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) node.axes = view_of(node).axes();
+    if (node.op == Op::kSumAcross) node.axes = all_axes() & ~across;
+    if (is_reduction(node.op)) {
+      node.axes = all_axes() & ~reduced;
+      ++node.stage;
+    }
+  }
+}
+
+}  // namespace baracuda

@@ -1,0 +1,61 @@
+// A checked expression: a typed list of operations in SSA form, which is evaluated at each point of
+// a *domain*. It reads and writes buffers through *views*.
+#pragma once
+
+#include <vector>
+
+#include "expression/operations.h"
+#include "xla/request.h"
+
+namespace baracuda {
+
+using AxisSet = u32;  // bit i stands for axis i of the domain
+
+// Maps a point of the domain to an element of a buffer. No point maps outside the buffer, and no
+// two points that a store writes map to one element.
+struct View {
+  int buffer;  // its number among the operands and then the results, or -1 for an iota
+  i64 offset;
+  Shape strides;  // in elements, and 0 along the axes that broadcast it
+
+  AxisSet axes() const;
+};
+
+struct Node {
+  Op op;
+  ElementType type;            // a word type; for a store, that of its argument
+  std::vector<int> arguments;  // earlier nodes
+  i64 immediate = 0;
+
+  // `Expression::finish` works these out.
+  AxisSet axes = 0;  // along which it varies; for a store, those of its view
+  int stage = 0;     // the most reductions on a path to it, counting itself
+};
+
+struct Buffer {
+  ElementType type;
+  void* data;
+  i64 elements;
+};
+
+struct Expression {
+  Shape extents;  // of the domain
+  // A *row* is all the points that differ only along `reduced`. If there is a kSumAcross, those are
+  // the last axes, and it sums along `across`, which are the axes just before them.
+  AxisSet reduced = 0, across = 0;
+  std::vector<Buffer> buffers;
+  std::vector<View> views;
+  std::vector<Node> nodes;
+
+  AxisSet all_axes() const { return (AxisSet{1} << extents.size()) - 1; }
+  i64 size(AxisSet axes) const;  // the product of their extents
+  i64 result_elements() const { return size(all_axes()); }
+  const View& view_of(const Node& node) const { return views[node.immediate]; }
+  bool has(Op op) const;
+
+  // Drops the axes of extent 1, and joins neighbours that every view and reduction takes as one.
+  // At least one axis stays. Then it fills in the axes and the stage of each node.
+  void finish();
+};
+
+}  // namespace baracuda

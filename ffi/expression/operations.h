@@ -1,0 +1,152 @@
+// The operations of an expression, and the types that each takes.
+//
+// A node computes in a *word type*: f32, f64, i32, u32, i64, u64 or bool. Narrower elements are
+// widened when they are loaded.
+#pragma once
+
+#include "base/element_type.h"
+
+namespace baracuda {
+
+// Exported programs hold these numbers, so a new operation takes the next one.
+enum class Op {
+  // The immediate of the first three is the number of a view, and that of a constant is its bits.
+  kLoad,
+  kStore,
+  kIota,  // the view's offset itself
+  kConstant,
+
+  kConvert,  // as XLA's: a float saturates on its way to an integer, and NaN gives 0
+  kNarrow,   // rounds or wraps to the ElementType in the immediate, and widens again
+  kBitcast,
+  kSelect,  // a condition, the value if it holds, and the value if not
+
+  kNegate,
+  kAbsolute,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kRemainder,
+  kMultiplyAdd,
+  kMaximum,
+  kMinimum,
+
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessOrEqual,
+
+  kNot,
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,
+  kShiftRight,  // arithmetic for a signed type
+  kCountOnes,
+  kLeadingZeros,
+
+  kFloor,
+  kCeil,
+  kRoundEven,
+  kSqrt,
+  kRsqrt,
+  kExp,
+  kExp2,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kLogistic,
+  kTanh,
+  kErf,
+  kErfc,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kCbrt,
+  kLgamma,
+  kAtan2,
+  kPow,
+
+  // Reductions along the reduced axes. Only kField may read one. reducers.h lists their fields.
+  kReduceSum,
+  kReduceProduct,
+  kReduceMax,
+  kReduceMin,
+  kReduceAnd,
+  kReduceOr,
+  kReduceXor,
+  kReduceSquares,
+  kReduceMoments,
+  kReduceExponentials,
+  kField,      // the immediate is its number
+  kSumAcross,  // a sum across rows, which only kStore may read
+};
+
+inline constexpr int kOpCount = int(Op::kSumAcross) + 1;
+
+// The word types that an operation takes.
+enum Kinds { kFloats = 1, kIntegers = 2, kBools = 4, kNumbers = 3, kBits = 6, kAllKinds = 7 };
+
+struct Signature {
+  int arguments;
+  Kinds kinds;  // of its last argument, or of itself if it has none
+};
+
+BARACUDA_INLINE constexpr bool is_comparison(Op op) {
+  return is_one_of(op, Op::kEqual, Op::kNotEqual, Op::kLess, Op::kLessOrEqual);
+}
+
+BARACUDA_INLINE constexpr bool is_reduction(Op op) {
+  return is_one_of(op, Op::kReduceSum, Op::kReduceProduct, Op::kReduceMax, Op::kReduceMin,
+                   Op::kReduceAnd, Op::kReduceOr, Op::kReduceXor, Op::kReduceSquares,
+                   Op::kReduceMoments, Op::kReduceExponentials);
+}
+
+BARACUDA_INLINE constexpr Signature signature_of(Op op) {
+  if (is_one_of(op, Op::kLoad, Op::kConstant)) return {0, kAllKinds};
+  if (op == Op::kIota) return {0, kIntegers};
+  if (is_one_of(op, Op::kStore, Op::kConvert, Op::kField)) return {1, kAllKinds};
+  if (op == Op::kSelect) return {3, kAllKinds};
+  if (op == Op::kMultiplyAdd) return {3, kFloats};
+  if (is_one_of(op, Op::kNarrow, Op::kBitcast, Op::kNegate, Op::kAbsolute, Op::kReduceSum,
+                Op::kReduceProduct, Op::kReduceMax, Op::kReduceMin)) {
+    return {1, kNumbers};
+  }
+  if (is_comparison(op) || is_one_of(op, Op::kAdd, Op::kSubtract, Op::kMultiply, Op::kDivide,
+                                     Op::kRemainder, Op::kMaximum, Op::kMinimum)) {
+    return {2, kNumbers};
+  }
+  if (op == Op::kNot) return {1, kBits};
+  if (is_one_of(op, Op::kAnd, Op::kOr, Op::kXor)) return {2, kBits};
+  if (is_one_of(op, Op::kShiftLeft, Op::kShiftRight)) return {2, kIntegers};
+  if (is_one_of(op, Op::kCountOnes, Op::kLeadingZeros, Op::kReduceAnd, Op::kReduceOr,
+                Op::kReduceXor)) {
+    return {1, kIntegers};
+  }
+  return {is_one_of(op, Op::kAtan2, Op::kPow) ? 2 : 1, kFloats};
+}
+
+BARACUDA_INLINE constexpr Kinds kind_of(ElementType type) {
+  return is_float(type) ? kFloats : type == ElementType::kBool ? kBools : kIntegers;
+}
+
+BARACUDA_INLINE constexpr ElementType word_type(ElementType type) {
+  if (type == ElementType::kBool || byte_width(type) >= 4) return type;
+  return is_float(type) ? ElementType::kF32 : ElementType::kI32;
+}
+
+BARACUDA_INLINE constexpr int field_count(Op reduction, bool of_floats) {
+  if (reduction == Op::kReduceProduct) return of_floats ? 5 : 1;
+  if (reduction == Op::kReduceMoments) return 4;
+  return is_one_of(reduction, Op::kReduceSquares, Op::kReduceExponentials) ? 2 : 1;
+}
+
+}  // namespace baracuda

@@ -1,0 +1,208 @@
+#include "expression/reader.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace baracuda {
+namespace {
+
+constexpr size_t kNodeFields = 6;       // the op, the type, three arguments and the immediate
+constexpr i64 kMostPoints = 1LL << 48;  // so that no sum of offsets overflows
+
+class Reader {
+ public:
+  Reader(Request& request, size_t results)
+      : attributes_(request.attributes), operands_(request.operands.left()) {
+    require(operands_ + results <= kMostBuffers, "too many operands and results");
+    for (size_t i = 0; i < operands_; ++i) arrays_.push_back(request.operands.take());
+    for (size_t i = 0; i < results; ++i) arrays_.push_back(request.results.take());
+  }
+
+  Expression read() {
+    read_domain();
+    if (expression_.result_elements() == 0) {
+      for (size_t i = operands_; i < arrays_.size(); ++i) {
+        require(expression_.buffers[i].elements == 0, "an empty domain needs empty results");
+      }
+      return expression_;
+    }
+    read_views();
+    read_nodes();
+    expression_.finish();
+    check_axes();
+    return expression_;
+  }
+
+ private:
+  void read_domain() {
+    Shape& extents = expression_.extents = attributes_.integers("extents");
+    require(1 <= extents.size() && extents.size() <= kMostAxes, "wrong number of axes");
+    for (const Array& array : arrays_) {
+      require(array.shape.size() == extents.size(), "a buffer has the wrong rank");
+      expression_.buffers.push_back({array.type, array.data, product(array.shape)});
+    }
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      require(extents[axis] >= -1, "an extent is negative");
+      if (extents[axis] >= 0) continue;
+      extents[axis] = 1;
+      for (const Array& array : arrays_) {
+        const i64 size = array.shape[axis];
+        if (size == 0 || (size > extents[axis] && extents[axis] > 0)) extents[axis] = size;
+      }
+    }
+    require(product(extents) <= kMostPoints, "the domain is too large");
+    const i64 reduced = attributes_.integer("reduced"), across = attributes_.integer("across");
+    require(((reduced | across) & ~i64(expression_.all_axes())) == 0 && (reduced & across) == 0,
+            "reduced and across must be separate sets of axes");
+    expression_.reduced = reduced;
+    expression_.across = across;
+  }
+
+  void read_views() {
+    const Shape numbers = attributes_.integers("views");
+    const size_t fields = 1 + 2 * expression_.extents.size();
+    require(numbers.size() % fields == 0 && numbers.size() / fields <= kMostViews,
+            "views has the wrong length");
+    for (size_t at = 0; at < numbers.size(); at += fields) read_view(&numbers[at]);
+  }
+
+  // The buffer's number, and then a start and a step along each of its axes.
+  void read_view(const int64_t* numbers) {
+    const Shape& extents = expression_.extents;
+    require(-1 <= numbers[0] && numbers[0] < i64(arrays_.size()), "a view has no such buffer");
+    View view{int(numbers[0]), 0, Shape(extents.size())};
+    const bool is_iota = view.buffer < 0, is_written = view.buffer >= int(operands_);
+    const i64 limit = is_iota ? kMostPoints : expression_.buffers[view.buffer].elements;
+    require(0 < limit && limit <= kMostPoints, "a view's buffer is empty or too large");
+    i64 pitch = 1, last = 0;
+    for (size_t axis = extents.size(); axis-- > 0;) {
+      const i64 start = numbers[1 + 2 * axis], step = extents[axis] > 1 ? numbers[2 + 2 * axis] : 0;
+      const i64 size = is_iota ? 1 : arrays_[view.buffer].shape[axis];
+      require(0 <= start && start < limit && 0 <= step && step < limit, kOutside);
+      const i64 span = product({step, extents[axis] - 1});
+      require(span < limit && product({start + span, pitch}) < limit, kOutside);
+      require(!is_written || start + span < size, "a store leaves an axis of its result");
+      view.offset += start * pitch;
+      view.strides[axis] = step * pitch;
+      last += (start + span) * pitch;
+      pitch *= size;
+    }
+    require(last < limit, kOutside);
+    expression_.views.push_back(view);
+  }
+
+  void read_nodes() {
+    const Shape numbers = attributes_.integers("nodes");
+    require(numbers.size() % kNodeFields == 0, "nodes has the wrong length");
+    require(numbers.size() / kNodeFields <= kMostNodes, "the expression has too many nodes");
+    i64 reductions = 0;
+    for (size_t at = 0; at < numbers.size(); at += kNodeFields) {
+      const Node node = read_node(&numbers[at]);
+      check_types(node);
+      reductions += is_reduction(node.op) || node.op == Op::kSumAcross;
+      expression_.nodes.push_back(node);
+    }
+    require(reductions <= kMostReductions, "the expression has too many reductions");
+    require(expression_.has(Op::kStore), "the expression stores nothing");
+  }
+
+  Node read_node(const int64_t* numbers) const {
+    require(0 <= numbers[0] && numbers[0] < kOpCount, "unknown operation");
+    Node node{Op(numbers[0]), element_type(numbers[1]), {}, numbers[kNodeFields - 1]};
+    require(node.type == word_type(node.type), "a node's type must be a word type");
+    for (int i = 0; i < signature_of(node.op).arguments; ++i) {
+      const i64 argument = numbers[2 + i];
+      require(0 <= argument && argument < i64(expression_.nodes.size()),
+              "an argument must be an earlier node");
+      const Op source = expression_.nodes[argument].op;
+      require(source != Op::kStore && is_reduction(source) == (node.op == Op::kField) &&
+                  (source != Op::kSumAcross || node.op == Op::kStore),
+              "a node reads one that it may not");
+      node.arguments.push_back(argument);
+    }
+    return node;
+  }
+
+  static ElementType element_type(i64 number) {
+    require(0 <= number && number < i64(std::size(kElementTypes)), "unknown type");
+    return ElementType(number);
+  }
+
+  void check_types(const Node& node) const {
+    const Node* const last =
+        node.arguments.empty() ? &node : &expression_.nodes[node.arguments.back()];
+    bool fits = (signature_of(node.op).kinds & kind_of(last->type)) != 0;
+    for (size_t i = 0; i < node.arguments.size(); ++i) {
+      const bool is_condition = node.op == Op::kSelect && i == 0;
+      fits &= expression_.nodes[node.arguments[i]].type ==
+              (is_condition ? ElementType::kBool : last->type);
+    }
+    if (node.op == Op::kBitcast) {
+      fits &= byte_width(node.type) == byte_width(last->type);
+    } else if (node.op != Op::kConvert) {
+      fits &= node.type == (is_comparison(node.op) ? ElementType::kBool : last->type);
+    }
+    require(fits, "a node has the wrong type for its operation");
+    require(has_valid_immediate(node, *last), "a node has the wrong immediate for its operation");
+  }
+
+  bool has_valid_immediate(const Node& node, const Node& last) const {
+    const i64 value = node.immediate;
+    if (node.op == Op::kConstant) {
+      return node.type == ElementType::kBool ? value >> 1 == 0
+                                             : byte_width(node.type) == 8 || value >> 32 == 0;
+    }
+    if (node.op == Op::kField)
+      return 0 <= value && value < field_count(last.op, is_float(last.type));
+    if (node.op == Op::kNarrow) {
+      const ElementType narrow = element_type(value);
+      return narrow != word_type(narrow) &&
+             (is_float(narrow) ? is_float(node.type) : node.type == ElementType::kI32);
+    }
+    if (!is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) return value == 0;
+    if (value < 0 || value >= i64(expression_.views.size())) return false;
+    const int buffer = expression_.view_of(node).buffer;
+    if (node.op == Op::kIota || buffer < 0) return node.op == Op::kIota && buffer < 0;
+    return (node.op == Op::kStore) == (buffer >= int(operands_)) &&
+           node.type == word_type(arrays_[buffer].type);
+  }
+
+  // A store writes each point, each row, or each point of a sum across rows.
+  void check_axes() const {
+    const AxisSet all = expression_.result_elements() > 1 ? expression_.all_axes() : 0;
+    const AxisSet reduced = expression_.reduced, across = expression_.across;
+    bool reduces = false;
+    for (const Node& node : expression_.nodes) {
+      reduces |= is_reduction(node.op);
+      if (node.op != Op::kStore) continue;
+      const Node& value = expression_.nodes[node.arguments[0]];
+      const bool is_of_rows = node.axes == (all & ~reduced) && (value.axes & reduced) == 0;
+      require(value.op == Op::kSumAcross ? node.axes == (all & ~across)
+                                         : node.axes == all || is_of_rows,
+              "a store's view must span the domain, or all but the axes that were reduced");
+    }
+    require(reduces == (reduced != 0), "reductions and reduced axes need each other");
+    require(expression_.has(Op::kSumAcross) == (across != 0),
+            "sums across rows and the axes in across need each other");
+    if (across == 0) return;
+    const auto is_last = [all](AxisSet axes) { return axes + (axes & -axes) == all + 1; };
+    require(is_last(reduced) && is_last(reduced | across),
+            "a sum across rows needs the axes across and then reduced to be the last ones");
+    require(expression_.size(reduced) <= kLongestSummedRow, "rows are too long to sum across");
+  }
+
+  static constexpr const char* kOutside = "a view reaches outside its buffer";
+
+  const Attributes& attributes_;
+  const size_t operands_;
+  std::vector<Array> arrays_;
+  Expression expression_;
+};
+
+}  // namespace
+
+Expression read_expression(Request& request, size_t results) {
+  return Reader(request, results).read();
+}
+
+}  // namespace baracuda
