@@ -7,8 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import report
+from benchmarks.blocks import BlockTrial, warm_torch_compile
 from benchmarks.measure import (
     BY_AXES,
+    COMPILED,
     LIBRARIES,
     ON_CPU,
     ONNX,
@@ -16,12 +18,13 @@ from benchmarks.measure import (
     PASSES,
     STOCK,
     TOLERANCE,
+    TORCH,
     Trial,
     copy_rates,
 )
 from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
-from benchmarks.workloads import SUITES, Pool, Quant, Reduce
+from benchmarks.workloads import SUITES, Block, Pool, Quant, Reduce
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,6 +39,12 @@ def parse_arguments() -> argparse.Namespace:
     ):
         parser.add_argument(flag, nargs="+", choices=choices, default=choices)
     parser.add_argument("--no-peers", action="store_true", help="time baracuda_jax alone")
+    parser.add_argument(
+        "--torch-compile",
+        action=argparse.BooleanOptionalAction,
+        default=not ON_CPU,
+        help="time torch.compile too, in the suite blocks; default: on a GPU",
+    )
     parser.add_argument("--write", action="store_true", help="rewrite this suite's page")
     arguments = parser.parse_args()
     names = list(dict.fromkeys(workload.name for workload in SUITES[arguments.suite]))
@@ -45,7 +54,11 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def variants_of(workload: Pool | Reduce | Quant, arguments: argparse.Namespace) -> list[str]:
+def variants_of(
+    workload: Pool | Reduce | Block | Quant, arguments: argparse.Namespace
+) -> list[str]:
+    if isinstance(workload, Block):
+        return ["x".join(map(str, (workload.for_cpu() if ON_CPU else workload).shape))]
     if isinstance(workload, Pool):
         return arguments.layout
     ops = [op for op in workload.ops if op in arguments.op]
@@ -54,9 +67,11 @@ def variants_of(workload: Pool | Reduce | Quant, arguments: argparse.Namespace) 
 
 def main() -> None:
     arguments = parse_arguments()
+    usual = [library for library in LIBRARIES if library != BY_AXES]
     kind, libraries = {
         Pool: (Trial, list(LIBRARIES)),
-        Reduce: (ReductionTrial, [library for library in LIBRARIES if library != BY_AXES]),
+        Reduce: (ReductionTrial, usual),
+        Block: (BlockTrial, usual + [COMPILED] * (TORCH in usual and arguments.torch_compile)),
         Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (ON_CPU and HAS_ONNX)]),
     }[type(SUITES[arguments.suite][0])]
     if arguments.no_peers or arguments.suite.endswith("edges"):
@@ -72,6 +87,8 @@ def main() -> None:
         sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype and op")
     if arguments.write and arguments.suite == "windows" and not arguments.no_peers:
         importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
+    if COMPILED in libraries:
+        warm_torch_compile([(block, dtype) for block, _, dtype in cases], arguments.passes)
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
         list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
@@ -85,7 +102,7 @@ def main() -> None:
             print(report.table_line(row, libraries, rates), row.passes, flush=True)
             rows.append(row)
 
-    print(*report.summary(rows, rates), sep="\n")
+    print(*report.summary_of(arguments.suite, rows, libraries, rates), sep="\n")
     wrong = [row for row in rows if not row.agrees(OURS)]
     if wrong:
         sys.exit(f"{OURS} disagrees with stock JAX in a wider type: {wrong}")

@@ -16,7 +16,7 @@ from benchmarks.layers import by_axes_layer, our_layer, reference_layer, stock_l
 from benchmarks.workloads import Pool
 
 OURS, STOCK, BY_AXES, TORCH = "baracuda_jax", "stock JAX", "JAX by axes", "PyTorch"
-ONNX = "ONNX Runtime"
+ONNX, COMPILED = "ONNX Runtime", "torch.compile"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 ON_CPU = jax.default_backend() == "cpu"
@@ -31,7 +31,7 @@ TOLERANCE |= dict.fromkeys(["int32", "int8", "uint8"], 0)
 
 class Row(NamedTuple):
     workload: str
-    variant: str  # a pool's layout, or else the op
+    variant: str  # a pool's layout, a block's shape, or else the op
     dtype: str
     passes: str
     floor: float
@@ -129,6 +129,16 @@ def _ends(array: jax.Array) -> jax.Array:
 def _relative_error(actual: jax.Array, expected: jax.Array) -> jax.Array:
     expected = expected.astype(jnp.float32)
     return jnp.linalg.vector_norm(_ends(actual) - expected) / jnp.linalg.vector_norm(expected)
+
+
+def largest_error(actual: tuple[jax.Array, ...], expected: tuple[jax.Array, ...]) -> jax.Array:
+    """Among whole arrays, each relative to its own norm."""
+
+    def error(actual: jax.Array, expected: jax.Array) -> jax.Array:
+        size = jnp.linalg.vector_norm(expected)
+        return jnp.linalg.vector_norm(actual.astype(jnp.float32) - expected) / (size + (size == 0))
+
+    return jnp.max(jnp.stack(jax.tree.map(error, actual, expected)))
 
 
 def compiled(function: Any, *arguments: Any) -> Any:

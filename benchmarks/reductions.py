@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 import baracuda_jax as bj
 from benchmarks.contenders import Contender
-from benchmarks.measure import OURS, PASSES, STOCK, TORCH, TURNS, Row, compiled
+from benchmarks.measure import OURS, PASSES, STOCK, TORCH, TURNS, Row, compiled, largest_error
 from benchmarks.workloads import Reduce
 
 
@@ -88,14 +88,6 @@ def _in_torch(op: Op, axes: tuple[int, ...], x: jax.Array, dy: list[jax.Array] |
     return Contender(call, lambda _: torch.cuda.synchronize() if source.is_cuda else None, to_jax)
 
 
-def _relative_error(actual: tuple[jax.Array, ...], expected: tuple[jax.Array, ...]) -> jax.Array:
-    def error(actual: jax.Array, expected: jax.Array) -> jax.Array:
-        size = jnp.linalg.vector_norm(expected)
-        return jnp.linalg.vector_norm(actual.astype(jnp.float32) - expected) / (size + (size == 0))
-
-    return jnp.max(jnp.stack(jax.tree.map(error, actual, expected)))
-
-
 class ReductionTrial:
     """One workload with one op and type. Making one compiles, and may go on in many threads."""
 
@@ -135,7 +127,7 @@ class ReductionTrial:
                     self.runs[name, library] = compiled(function, *arguments)
             results = jax.eval_shape(ours, *arguments)
             self.errors[name] = compiled(
-                _relative_error, results, self.reference.out_info[: len(results)]
+                largest_error, results, self.reference.out_info[: len(results)]
             )
 
     @staticmethod

@@ -14,7 +14,7 @@ from pathlib import Path
 import jax
 
 from baracuda_jax import _native
-from benchmarks.measure import ONNX, OURS, PASSES, TORCH, Rates, Row
+from benchmarks.measure import ONNX, OURS, PASSES, STOCK, TORCH, Rates, Row
 
 PAGES = Path(__file__).parent / "results"
 TITLES = {
@@ -23,6 +23,7 @@ TITLES = {
     "edges": "edges",
     "reductions": "reductions",
     "reduction-edges": "edges of reductions",
+    "blocks": "softmax, norms and losses with their neighbours",
     "quant": "fixed point",
 }
 FAMILIES = {"first": "Channels first", "last": "Channels last"}
@@ -38,7 +39,13 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1)
 
 def table_header(suite: str, libraries: list[str], rates: Rates) -> str:
     variant = "Op" if suite.startswith(("reduction", "quant")) else "Channels"
-    names = ["Workload", variant, "Type", f"{libraries[0]}, ms", *libraries]
+    names = [
+        "Workload",
+        "Shape" if suite == "blocks" else variant,
+        "Type",
+        f"{libraries[0]}, ms",
+        *libraries,
+    ]
     names += [f"{libraries[0]}, against `x + 1`"] * bool(rates.fresh)
     return "\n".join(table(names, [], 3))
 
@@ -108,6 +115,44 @@ def summary(rows: list[Row], rates: Rates) -> list[str]:
     ]
 
 
+def _times_as_long(rows: list[Row], peers: list[str]) -> list[tuple[float, Row]]:
+    """Our time over that of the fastest of `peers`, in the rows where any ran. Worst first."""
+    ratios = [
+        (row.seconds[OURS] / min(times), row)
+        for row in rows
+        if (times := [row.seconds[peer] for peer in peers if peer in row.seconds])
+    ]
+    return sorted(ratios, key=lambda pair: -pair[0])
+
+
+def _summary_by_pass(rows: list[Row], libraries: list[str]) -> list[str]:
+    peers = libraries[1:]
+    against = {"The fastest peer": peers} | {peer: [peer] for peer in (STOCK, TORCH)}
+    cells = []
+    for passes in sorted({row.passes for row in rows}):
+        chosen = [row for row in rows if row.passes == passes]
+        floor = [(row.seconds[OURS] / row.floor, row) for row in chosen]
+        comparisons = {"The floor": sorted(floor, key=lambda pair: -pair[0])}
+        comparisons |= {name: _times_as_long(chosen, each) for name, each in against.items()}
+        for name, ratios in comparisons.items():
+            if not ratios:
+                continue
+            mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+            worst = "; ".join(f"{row.workload}, {row.dtype}: {r:.2f}" for r, row in ratios[:3])
+            behind = f"{sum(ratio > 1.05 for ratio, _ in ratios)} of {len(ratios)}"
+            cells.append([passes.capitalize(), name, worst, f"{mean:.2f}", behind])
+    header = ["Pass", "Our time, as a multiple of", "Worst rows", "Geometric mean", "Over 1.05"]
+    lines = table(header, cells, 3)
+    for peer in peers:
+        if gaps := sum(peer not in row.seconds for row in rows):
+            lines += ["", f"{peer} failed in {gaps} of {len(rows)} rows, whose cells are empty."]
+    return lines
+
+
+def summary_of(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> list[str]:
+    return _summary_by_pass(rows, libraries) if suite == "blocks" else summary(rows, rates)
+
+
 def page_path(name: str) -> Path:
     return PAGES / f"{jax.default_backend()}-{name}.md"
 
@@ -138,7 +183,7 @@ def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Pa
         "the same bytes takes. The fastest is in bold, and † marks a result outside the tolerance.",
         "[Performance](../../docs/performance.md#method) describes the method.",
         "",
-        *summary(rows, rates),
+        *summary_of(suite, rows, libraries, rates),
     ]
     all_passes = sorted({row.passes for row in rows}, reverse=True)
     has_chart = suite == "windows" and len(libraries) > 1

@@ -145,6 +145,45 @@ REDUCTION_EDGES = [
 ]
 
 
+class Block(NamedTuple):
+    """Reductions with their neighbours, channels last. Weights are always float32."""
+
+    name: str
+    shape: tuple[int, ...]
+    forward: float  # the floor, in passes over an array of that shape
+    training: float  # forward + backward, with the gradients of scales and biases
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+
+    def with_batch(self, batch: int) -> "Block":
+        return self._replace(shape=(batch, *self.shape[1:]))
+
+    def for_cpu(self) -> "Block":
+        return self.with_batch(max(1, self.shape[0] // 8))
+
+
+BLOCKS = [
+    Block("squared_distance", (65536, 2048), 2, 6),
+    Block("masked_mean", (64, 2048, 1024), 1, 2),
+    Block("layer_norm", (131072, 1024), 2, 5),
+    Block("layer_norm_narrow", (128, 56, 56, 128), 2, 5),
+    Block("add_rms_norm", (16384, 8192), 4, 8),
+    Block("softmax", (65536, 2048), 2, 5),
+    Block("softmax_long", (2048, 65536), 2, 5),
+    Block("cross_entropy", (8192, 32000), 1, 3),
+    Block("cross_entropy_long", (2048, 151936), 1, 3),
+    Block("batch_norm_relu", (256, 28, 28, 512), 3, 8),
+    Block("batch_norm_add_relu", (128, 56, 56, 256), 4, 10),
+    Block("group_norm_silu", (32, 64, 64, 640), 3, 8),
+]
+GROUPS = 32  # of a group norm
+EPSILON = 1e-5  # of every norm
+
+
+def formula_of(name: str) -> str:
+    """The blocks that differ only in their shapes share a formula."""
+    return name.removesuffix("_narrow").removesuffix("_long")
+
+
 class Quant(NamedTuple):
     name: str
     op: str  # "rescale", or "apply" or "matmul" with a bias, a scale and a clamp
@@ -187,5 +226,6 @@ SUITES = {
     "edges": EDGES,
     "reductions": REDUCTIONS,
     "reduction-edges": REDUCTION_EDGES,
+    "blocks": BLOCKS,
     "quant": QUANT,
 }
