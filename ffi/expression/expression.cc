@@ -15,7 +15,9 @@ void collapse_axes(Expression& expression) {
   expression.reduced = expression.across = 0;
   for (size_t axis = 0; axis < old.extents.size(); ++axis) {
     const i64 extent = old.extents[axis];
-    if (extent == 1) continue;
+    // A shard or a symbolic size may leave one element to reduce, and its axis must stay.
+    const AxisSet own = role(old, axis) == 1 ? old.reduced : role(old, axis) == 2 ? old.across : 0;
+    if (extent == 1 && !(own >> axis == 1 && old.size(own) == 1)) continue;
     const auto continues = [&](const View& view) {
       return view.strides[extents.size() - 1] == view.strides[axis] * extent;
     };

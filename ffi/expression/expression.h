@@ -54,7 +54,8 @@ struct Expression {
   bool has(Op op) const;
 
   // Drops the axes of extent 1, and joins neighbours that every view and reduction takes as one.
-  // At least one axis stays. Then it fills in the axes and the stage of each node.
+  // At least one axis stays, and one each of `reduced` and `across`, even if its extent is 1. No
+  // view varies along such an axis. Then it fills in the axes and the stage of each node.
   void finish();
 };
 

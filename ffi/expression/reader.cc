@@ -169,14 +169,17 @@ class Reader {
 
   // A store writes each point, each row, or each point of a sum across rows.
   void check_axes() const {
-    const AxisSet all = expression_.result_elements() > 1 ? expression_.all_axes() : 0;
+    AxisSet all = 0;
+    for (size_t axis = 0; axis < expression_.extents.size(); ++axis) {
+      all |= AxisSet(expression_.extents[axis] > 1) << axis;
+    }
     const AxisSet reduced = expression_.reduced, across = expression_.across;
     bool reduces = false;
     for (const Node& node : expression_.nodes) {
       reduces |= is_reduction(node.op);
       if (node.op != Op::kStore) continue;
       const Node& value = expression_.nodes[node.arguments[0]];
-      const bool is_of_rows = node.axes == (all & ~reduced) && (value.axes & reduced) == 0;
+      const bool is_of_rows = node.axes == (all & ~reduced) && (value.axes & reduced & all) == 0;
       require(value.op == Op::kSumAcross ? node.axes == (all & ~across)
                                          : node.axes == all || is_of_rows,
               "a store's view must span the domain, or all but the axes that were reduced");
@@ -185,7 +188,9 @@ class Reader {
     require(expression_.has(Op::kSumAcross) == (across != 0),
             "sums across rows and the axes in across need each other");
     if (across == 0) return;
-    const auto is_last = [all](AxisSet axes) { return axes + (axes & -axes) == all + 1; };
+    const auto is_last = [this](AxisSet axes) {
+      return axes + (axes & -axes) == expression_.all_axes() + 1;
+    };
     require(is_last(reduced) && is_last(reduced | across),
             "a sum across rows needs the axes across and then reduced to be the last ones");
     require(expression_.size(reduced) <= kLongestSummedRow, "rows are too long to sum across");
