@@ -35,7 +35,9 @@ file(CONFIGURE OUTPUT device_headers.inc CONTENT "@embedded@" @ONLY)
 # These are compiled once for each instruction set, and every other .cc file once.
 set(products ffi/ops/matmul/cpu/product_loops.cc)
 set(all_kernels ${products}
-  ffi/expression/cpu/chain_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc)
+  ffi/expression/cpu/chain_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc
+  ffi/expression/cpu/move_loops.cc ffi/expression/cpu/operation_loops.cc
+  ffi/ops/fuse/cpu/reduction_loops.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
 list(REMOVE_ITEM sources ${all_kernels})
 

@@ -10,6 +10,8 @@ import pytest
 
 import baracuda_jax as bj
 from baracuda_jax import _native
+from tests.fuse.cpu_cases import CASES as EXPRESSIONS
+from tests.fuse.cpu_cases import every_function
 from tests.support import digest, matmul_cases
 from tests.support.compare import FLOATS, public_function
 from tests.support.cpu_cases import POOLS, REDUCTIONS, ops_of
@@ -80,6 +82,11 @@ def exact_programs(shift):
     for name, case in REDUCTIONS.items():
         x = rng.standard_normal(case.shape, np.float32)
         programs[name] = training(partial(bj.norm2, axis=case.axes), x)
+    for index, (name, case) in enumerate(EXPRESSIONS.items()):
+        expression = case.expression(FLOATS[(index + shift) % len(FLOATS)])
+        programs[f"expression: {name}"] = expression, expression.operands
+    functions = every_function()
+    programs["functions"] = functions, functions.operands
     for index, (name, (sizes, _)) in enumerate(matmul_cases.PRODUCTS.items()):
         types = matmul_cases.BYTE_PAIRS[(index + shift) % len(matmul_cases.BYTE_PAIRS)]
         programs[name] = matmul_cases.integer_product(sizes, types)[:2]

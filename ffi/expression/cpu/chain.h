@@ -4,7 +4,7 @@
 // back before the tile is stored.
 #pragma once
 
-#include "cpu/cache_line.h"
+#include "cpu/scratch_layout.h"
 #include "expression/chain_call.h"
 #include "expression/cpu/chain_loops.h"
 
@@ -17,20 +17,6 @@ struct Tile {
   Tile rows_from(i64 first, i64 most) const {
     return {row + first, least(most, rows - first), column, columns, pitch};
   }
-};
-
-// Gives consecutive parts of a thread's scratch their offsets, each on a cache line.
-class ScratchLayout {
- public:
-  i64 add(i64 bytes) {
-    const i64 offset = bytes_;
-    bytes_ += round_up(bytes, kCacheLine);
-    return offset;
-  }
-  i64 bytes() const { return bytes_; }
-
- private:
-  i64 bytes_ = 0;
 };
 
 class Chain {

@@ -85,14 +85,15 @@ ReduceLoops loops_in(const ReduceCall& call) {
     using Reducer = decltype(reducer);
     if constexpr (is_used<A, Reducer>()) {
       using Total = typename Reducer::template Total<Vector<A>>;
-      using Own = TotalLoops<A, Total>;
-      loops.clear = TotalLoops<A, FastOf<Total>>::clear;
+      loops.clear = clear_totals<A, FastOf<Total>>;
       if constexpr (kHasFast<Total>) {
-        loops.slow = {Own::convert_fast, Own::clear, Own::template absorb<A>, Own::take_slow};
+        using Own = TotalLoops<A, Total>;
+        loops.slow = {Own::convert_fast, clear_totals<A, Total>, Own::template absorb<A>,
+                      Own::take_slow};
       }
       loops.of_words = element_loops<A, A, Reducer>();
       loops.of_x = loops_of_x<A, Reducer>(call);
-      loops.merge = Own::merge;
+      loops.merge = merge_totals<A, Total>;
       loops.finish = finish<A, Reducer>;
       if constexpr (kIsDifferentiable<Reducer>) loops.to_coefficients = to_coefficients<A, Reducer>;
     }

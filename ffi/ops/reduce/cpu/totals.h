@@ -3,70 +3,10 @@
 #pragma once
 
 #include "cpu/simd/conversions.h"
+#include "cpu/simd/totals.h"
 #include "ops/reduce/cpu/loops.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
-
-// A struct of vectors, from one place in each row of a table.
-template <typename Record, typename V>
-BARACUDA_INLINE Record load_fields(Table table, i64 byte) {
-  Fields<V, sizeof(Record) / sizeof(V)> words;
-  BARACUDA_UNROLL
-  for (u32 i = 0; i < sizeof words / sizeof(V); ++i) words.at[i] = load<V>(table[i] + byte);
-  return bit_cast<Record>(words);
-}
-
-template <typename V, typename Record>
-BARACUDA_INLINE void store_fields(Table table, i64 byte, const Record& fields) {
-  const auto words = bit_cast<Fields<V, sizeof(Record) / sizeof(V)>>(fields);
-  BARACUDA_UNROLL
-  for (u32 i = 0; i < sizeof words / sizeof(V); ++i) store(table[i] + byte, words.at[i]);
-}
-
-template <typename Total, typename Inputs>
-BARACUDA_INLINE void absorb_inputs(Total& total, const Inputs& inputs) {
-  total.absorb(inputs);
-}
-
-// Testing for NaN once is faster than with each maximum. A missing input repeats the last one.
-template <bool kReversed, typename Inputs>
-BARACUDA_INLINE Floats fast_top_rank(const Inputs& inputs) {
-  const auto rank = [](Floats x) { return ranked<kReversed>(x); };
-  return with_nans_of(inputs.template reduce<Peak>(lowest_rank<Floats>(), rank), inputs.values);
-}
-
-template <bool kReversed, typename Inputs>
-BARACUDA_INLINE void absorb_inputs(ExtremeTotal<Floats, kReversed>& total, const Inputs& inputs) {
-  total.merge({fast_top_rank<kReversed>(inputs)});
-}
-
-template <bool kReversed, typename Inputs>
-BARACUDA_INLINE void absorb_inputs(WinnerTotal<Floats, kReversed>& total, const Inputs& inputs) {
-  const Floats top = fast_top_rank<kReversed>(inputs), wanted = ranked<kReversed>(top);
-  if (__builtin_expect(any(top != top), 0)) return total.absorb(inputs);
-  Vector<i32> distance = splat<i32>(inputs.distance(Inputs::kCount - 1));
-  BARACUDA_UNROLL
-  for (int i = Inputs::kCount - 2; i >= 0; --i) {
-    distance = inputs.values[i] == wanted ? splat<i32>(inputs.distance(i)) : distance;
-  }
-  total.merge({{top, inputs.first_position + distance}});
-}
-
-// Plain squares are nearly always safe. Each lane chooses for itself, so that its bits do not
-// depend on its neighbours.
-template <typename Inputs>
-BARACUDA_INLINE void absorb_inputs(SquaresTotal<Floats>& total, const Inputs& inputs) {
-  const SquaresTotal<Floats> fast{
-      splat(1.0f), total.squares + inputs.sum_of_squares([](Floats x) { return x; })};
-  const auto is_safe = (0x1p-70f < fast.squares) & (fast.squares < 0x1p70f) &
-                       ((total.unit == 1) | (total.squares == 0));
-  if (__builtin_expect(!any(~is_safe), 1)) {
-    total = fast;
-    return;
-  }
-  total.absorb(inputs);
-  total = {is_safe ? fast.unit : total.unit, is_safe ? fast.squares : total.squares};
-}
 
 template <typename A, typename Total>
 struct TotalLoops {
@@ -74,11 +14,6 @@ struct TotalLoops {
   using Position = IntegersLike<V>;
   static constexpr i64 kWord = sizeof(A);
   static constexpr auto kEachLane = std::make_index_sequence<kLanes<A>>();
-
-  static void clear(Table totals, i64 lanes) {
-    for (i64 at = 0; at < lanes * kWord; at += sizeof(V))
-      store_fields<V>(totals, at, Total::empty());
-  }
 
   template <typename T>
   BARACUDA_INLINE static void load_lines(Table lines, i64 lane, int count,
@@ -192,14 +127,6 @@ struct TotalLoops {
       for (u32 i = 0; i < sizeof(Total) / sizeof(V); ++i) {
         store(totals[i] + at, select(is_needed, load<V>(slow[i] + at), load<V>(totals[i] + at)));
       }
-    }
-  }
-
-  static void merge(Table totals, i64 lanes, Table others) {
-    for (i64 at = 0; at < lanes * kWord; at += sizeof(V)) {
-      Total total = load_fields<Total, V>(totals, at);
-      total.merge(load_fields<Total, V>(others, at));
-      store_fields<V>(totals, at, total);
     }
   }
 };

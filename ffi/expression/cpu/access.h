@@ -1,0 +1,72 @@
+// Finds the elements of a view that belong to a region, and moves them.
+#pragma once
+
+#include <vector>
+
+#include "expression/cpu/loops.h"
+#include "expression/cpu/tiling.h"
+
+namespace baracuda::cpu {
+
+// The offsets in a view of the points of some axes, which are numbered in row-major order.
+class Walk {
+ public:
+  struct Axis {
+    i64 extent, stride;
+  };
+
+  // Consecutive points that lie `stride()` apart.
+  struct Run {
+    i64 offset, length;
+  };
+
+  Walk(const Expression& expression, const View& view, AxisSet axes);
+
+  i64 stride() const { return last_.stride; }
+  bool is_linear() const { return others_.empty(); }
+
+  Run run_from(i64 point) const {
+    if (is_linear()) return {point * last_.stride, last_.extent - point};
+    Run run{point % last_.extent * last_.stride, last_.extent - point % last_.extent};
+    point /= last_.extent;
+    for (const Axis& axis : others_) {
+      run.offset += point % axis.extent * axis.stride;
+      point /= axis.extent;
+    }
+    return run;
+  }
+
+ private:
+  Axis last_{1, 0};
+  std::vector<Axis> others_;  // from the inside out
+};
+
+// A kLoad, a kStore or a kIota.
+class Access {
+ public:
+  Access(const Expression& expression, const Node& node, const Tiling& tiling);
+
+  // Swaps rows and columns, for a view that does not vary by column. Regions must be swapped too.
+  void transpose() { std::swap(rows_, columns_); }
+
+  void move(const Region& region, Table words) const;
+
+  // Points `words` at the elements themselves, if a loop can read them there. With `is_packed`,
+  // their rows must have no gaps.
+  bool find_in_place(const Region& region, bool is_packed, Table& words) const;
+
+  // Whether its rows lie one after another in memory.
+  bool is_dense(i64 columns) const;
+  i64 element_bytes() const { return byte_width(buffer_.type); }
+  char* start_of(const Region& region) const;
+
+ private:
+  i64 offset_of(i64 matrix) const { return offset_ + matrices_.run_from(matrix).offset; }
+
+  Buffer buffer_;
+  MoveLoop loop_;
+  i64 offset_;
+  Walk matrices_, rows_, columns_;
+};
+
+}  // namespace baracuda::cpu

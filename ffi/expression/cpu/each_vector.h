@@ -1,0 +1,111 @@
+// Makes an OperationLoop from a function of vectors. Lanes hold neighbouring columns.
+#pragma once
+
+#include "cpu/simd/simd.h"
+#include "expression/cpu/loops.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+
+// A function derives from this, which names the words of its result and its arguments. Its `of`
+// takes vectors with as many lanes as the widest of those words allows.
+template <typename Result, typename... Arguments>
+struct Takes {
+  using Words = Takes;
+  static constexpr int kArguments = sizeof...(Arguments);
+  static constexpr int kCount =
+      sizeof(Result) == 8 || ((sizeof(Arguments) == 8) || ...) ? kLanes<u64> : kLanes<u32>;
+};
+
+inline constexpr u32 kAnySplats = ~0u;
+
+// One argument's vectors along a row.
+template <typename T, int kCount, bool kMaySplat, bool kMayStream>
+class RowReader {
+ public:
+  using V = Vector<T, kCount>;
+
+  BARACUDA_INLINE RowReader(const char* row, bool is_splat) : next_(row) {
+    if (kMaySplat) same_ = load<T>(row) - V{};
+    if (kMaySplat && kMayStream && is_splat) {
+      next_ = reinterpret_cast<const char*>(&same_);
+      step_ = 0;
+    }
+  }
+
+  BARACUDA_INLINE V at(i64 column) const {
+    return kMayStream ? load<V>(next_ + column * step_) : same_;
+  }
+
+ private:
+  V same_{};
+  const char* next_;
+  i64 step_ = sizeof(T);
+};
+
+// Where the splats are known when compiling, they stay in registers and the loop is unrolled.
+template <typename Function, u32 kSplats, typename Result, typename... Arguments, size_t... kIndex>
+BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments...>,
+                                 std::index_sequence<kIndex...>) {
+  constexpr int kCount = Function::kCount;
+  constexpr bool kIsKnown = kSplats != kAnySplats;
+  const i64 columns = given.columns;
+  char* to = given.to.words;
+  const char* from[] = {given.from[kIndex].words...};
+  const auto along_row = [&](const auto&... readers) __attribute__((always_inline)) {
+    const auto step = [&](i64 i) __attribute__((always_inline)) {
+      store(to + i * sizeof(Result), Function::of(readers.at(i)...));
+    };
+    i64 i = 0;
+    for (; kIsKnown && i + 4 * kCount <= columns; i += 4 * kCount) {
+      BARACUDA_UNROLL
+      for (int j = 0; j < 4; ++j) step(i + j * kCount);
+    }
+#pragma GCC unroll 1
+    for (; i < columns; i += kCount) step(i);
+  };
+  for (i64 rows = given.rows; rows > 0; --rows, to += given.to.pitch) {
+    along_row(
+        RowReader < Arguments, kCount, (kSplats >> kIndex & 1) != 0,
+        !kIsKnown || (kSplats >> kIndex & 1) == 0 > (from[kIndex], given.splats >> kIndex & 1)...);
+    ((from[kIndex] += given.from[kIndex].pitch), ...);
+  }
+}
+
+template <typename Function, u32 kSplats = kAnySplats>
+__attribute__((flatten)) void vector_loop(const Operands& given) {
+  each_vector<Function, kSplats>(given, typename Function::Words{},
+                                 std::make_index_sequence<Function::kArguments>{});
+}
+
+// For a function so short and so common that each pattern of splats is worth a loop.
+template <typename Function, u32 kSplats = 0>
+OperationLoop unrolled_loop(u32 splats) {
+  if constexpr (kSplats + 1 == 1 << Function::kArguments) {
+    return vector_loop<Function>;
+  } else {
+    return splats == kSplats ? vector_loop<Function, kSplats>
+                             : unrolled_loop<Function, kSplats + 1>(splats);
+  }
+}
+
+// For a function whose `of` takes single words.
+template <typename Function, typename Result, typename... Arguments, size_t... kIndex>
+BARACUDA_INLINE void each_word(const Operands& given, Takes<Result, Arguments...>,
+                               std::index_sequence<kIndex...>) {
+  const i64 steps[] = {i64(given.splats >> kIndex & 1 ? 0 : sizeof(Arguments))...};
+  for (i64 row = 0; row < given.rows; ++row) {
+#pragma GCC unroll 1
+    for (i64 i = 0; i < given.columns; ++i) {
+      store<Result>(given.to[row] + i * sizeof(Result),
+                    Function::of(load<Arguments>(given.from[kIndex][row] + i * steps[kIndex])...));
+    }
+  }
+}
+
+template <typename Function>
+void word_loop(const Operands& given) {
+  each_word<Function>(given, typename Function::Words{},
+                      std::make_index_sequence<Function::kArguments>{});
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

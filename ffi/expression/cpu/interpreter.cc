@@ -1,0 +1,149 @@
+#include "expression/cpu/interpreter.h"
+
+#include <cstring>
+
+namespace baracuda::cpu {
+
+i64 Interpreter::state_bytes(const Program& program) {
+  return sizeof(State) + program.values.size() * sizeof(Table) +
+         program.streams.size() * sizeof(ReadAhead);
+}
+
+Interpreter::Interpreter(const Program& program, void* scratch, Reductions* reductions)
+    : program_(program),
+      scratch_(static_cast<char*>(scratch)),
+      reductions_(reductions),
+      state_(*reinterpret_cast<State*>(scratch_ + program.state)),
+      places_(reinterpret_cast<Table*>(&state_ + 1)),
+      ahead_(reinterpret_cast<ReadAhead*>(places_ + program.values.size())) {
+  if (state_.has_started) return;
+  state_.has_started = true;
+  for (size_t i = 0; i < program.values.size(); ++i) {
+    places_[i] = {scratch_ + program.values[i].offset, program.values[i].pitch};
+  }
+  run(Program::kPerThread, block_);
+}
+
+void Interpreter::start(const Region& block) {
+  block_ = block;
+  prefetching_steps_ = 0;
+  Region& band = state_.band;
+  if (band.matrix == block.matrix && band.column == block.column && band.columns == block.columns) {
+    return;
+  }
+  run(Program::kPerBand, band = block);
+}
+
+void Interpreter::read_ahead(Range<int> passes) {
+  int readers = 0;
+  for (int pass = passes.begin; pass < passes.end; ++pass) {
+    const int steps = program_.list(Program::in_pass(pass)).size();
+    prefetching_steps_ += steps;
+    readers += steps > 0;
+  }
+  // The first of several passes needs the whole block, sooner than the prefetches could bring it.
+  const i64 lead = readers > 1 ? block_.rows * block_.columns : 0;
+  for (size_t i = 0; i < program_.streams.size(); ++i) {
+    const Access& access = program_.accesses[program_.streams[i]];
+    ahead_[i] = ReadAhead(address(access.start_of(block_)) + lead * access.element_bytes())
+                    .over_passes(prefetching_steps_);
+  }
+}
+
+void Interpreter::run_before(int pass, bool stores) {
+  run(Program::before_pass(pass), block_, stores);
+}
+
+// Every instruction issues some of the prefetches. All at once, they would stall it.
+void Interpreter::run_pass(int pass) {
+  const Range<int> list = program_.list(Program::in_pass(pass));
+  if (list.empty()) return;
+  const size_t streams = prefetching_steps_ > 0 ? program_.streams.size() : 0;
+  program_.tiling.for_each_tile(block_, [&](const Region& tile) {
+    for (int at = list.begin; at < list.end; ++at) {
+      for (size_t i = 0; i < streams; ++i) {
+        const Access& access = program_.accesses[program_.streams[i]];
+        ahead_[i].advance(tile.rows * tile.columns * access.element_bytes());
+      }
+      execute(program_.instructions[at], tile);
+    }
+  });
+}
+
+void Interpreter::run(int list, const Region& region, bool stores) {
+  for (int at = program_.list(list).begin; at < program_.list(list).end; ++at) {
+    const Instruction& instruction = program_.instructions[at];
+    if (stores || instruction.kind != Instruction::kStore) execute(instruction, region);
+  }
+}
+
+inline Table Interpreter::words_of(int number, const Region& region) const {
+  const Value& value = program_.values[number];
+  const Table place = places_[number];
+  if (!value.spans_block) return place;
+  return {place.words + (region.row - block_.row) * value.row_step +
+              (region.column - block_.column) * value.column_step,
+          place.pitch};
+}
+
+// What varies only by row is computed as one row. What is spread for a block's tiles is one tile.
+inline Region Interpreter::extent_of(const Instruction& instruction, const Region& region) const {
+  const auto [matrix, row, rows, column, columns] = region;
+  if (instruction.sides == kBothSides) {
+    return {matrix, row, Program::is_per_tile(instruction.list) ? rows : program_.tiling.tile_rows,
+            column, columns};
+  }
+  if (instruction.sides == kByColumn) return {matrix, 0, 1, column, columns};
+  return instruction.sides == kByRow ? Region{matrix, 0, 1, row, rows} : Region{matrix, 0, 1, 0, 1};
+}
+
+void Interpreter::execute(const Instruction& instruction, const Region& region) {
+  const Region extent = extent_of(instruction, region);
+  const int result = instruction.result;
+  switch (instruction.kind) {
+    case Instruction::kOperate: {
+      Operands operands;
+      operands.to = words_of(result, region);
+      for (int i = 0; i < instruction.argument_count; ++i) {
+        operands.from[i] = words_of(instruction.arguments[i], region);
+      }
+      operands.rows = instruction.is_flat ? 1 : extent.rows;
+      operands.columns = instruction.is_flat ? extent.rows * extent.columns : extent.columns;
+      operands.splats = instruction.splats;
+      return instruction.loop(operands);
+    }
+    case Instruction::kLoad: {
+      const Access& access = program_.accesses[instruction.access];
+      const Value& value = program_.values[result];
+      const bool is_full = value.sides == kBothSides;
+      Table found;
+      if (access.find_in_place(extent, is_full && program_.tiling.is_packed(), found)) {
+        places_[result] = {found.words, is_full ? found.pitch : value.pitch};
+        return;
+      }
+      places_[result] = {scratch_ + value.offset, value.pitch};
+      return access.move(extent, places_[result]);
+    }
+    case Instruction::kStore:
+      return program_.accesses[instruction.access].move(extent,
+                                                        words_of(instruction.arguments[0], region));
+    case Instruction::kReduce:
+      return reductions_->absorb(instruction.reduction, region,
+                                 words_of(instruction.arguments[0], region));
+    case Instruction::kField:
+      places_[result].words =
+          reductions_->field(instruction.reduction, instruction.node->immediate);
+      return;
+    case Instruction::kConstant: {
+      const Node& node = *instruction.node;
+      const u32 low = node.type == ElementType::kBool ? -node.immediate : node.immediate;
+      if (word_bytes(node.type) == 8) {
+        std::memcpy(places_[result].words, &node.immediate, 8);
+      } else {
+        std::memcpy(places_[result].words, &low, 4);
+      }
+    }
+  }
+}
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,55 @@
+// Runs a program's lists on one thread. All its state is in that thread's scratch, which starts
+// zeroed, so it lasts from one task to the next.
+#pragma once
+
+#include "cpu/read_ahead.h"
+#include "expression/cpu/program.h"
+
+namespace baracuda::cpu {
+
+// The owner of a program's reductions, which are known by their numbers.
+class Reductions {
+ public:
+  virtual void absorb(int reduction, const Region& tile, Table words) = 0;
+  // A word for each of the block's results.
+  virtual char* field(int reduction, i64 number) = 0;
+
+ protected:
+  ~Reductions() = default;
+};
+
+class Interpreter {
+ public:
+  static i64 state_bytes(const Program& program);
+
+  Interpreter(const Program& program, void* scratch, Reductions* reductions = nullptr);
+
+  void start(const Region& block);
+  // Until the next `start`, the passes prefetch the elements that follow the block's. The block
+  // must be one run of memory in a dense operand.
+  void read_ahead(Range<int> passes);
+  void run_before(int pass, bool stores = true);
+  void run_pass(int pass);
+
+ private:
+  struct State {
+    bool has_started;
+    Region band;
+  };
+
+  void run(int list, const Region& region, bool stores = true);
+  void execute(const Instruction& instruction, const Region& region);
+  Table words_of(int value, const Region& region) const;
+  Region extent_of(const Instruction& instruction, const Region& region) const;
+
+  const Program& program_;
+  char* const scratch_;
+  Reductions* const reductions_;
+  State& state_;
+  Table* const places_;        // where each value is now: in its own place, an operand or a total
+  ReadAhead* const ahead_;     // for each stream
+  i64 prefetching_steps_ = 0;  // the instructions that share the prefetches of one tile
+  Region block_{};
+};
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,45 @@
+// The interpreter's loops, compiled for each instruction set. Each does one thing to a matrix of
+// *words*, which are values of a word type. A bool is a word of 32 equal bits.
+#pragma once
+
+#include "cpu/instruction_set.h"
+#include "cpu/table.h"
+#include "expression/operations.h"
+
+namespace baracuda::cpu {
+
+inline constexpr int kMostArguments = 3;
+
+BARACUDA_INLINE constexpr i64 word_bytes(ElementType type) { return byte_width(type) == 8 ? 8 : 4; }
+
+// A loop takes whole vectors, so it may read and write up to kWidestVector words past each row. It
+// writes the rows in order, and `to` may be one of `from`.
+struct Operands {
+  Table to, from[kMostArguments];
+  i64 rows, columns;
+  u32 splats;  // bit i says that each row of from[i] is one word, which serves all columns
+};
+using OperationLoop = void (*)(const Operands&);
+
+struct Operation {
+  Op op;
+  ElementType type, argument_type;  // of the result, and of the last argument
+  i64 immediate;
+  u32 splats;
+};
+
+// Moves exactly a matrix of elements, to words or from them. Offsets and strides count elements.
+struct Move {
+  void* array;
+  i64 offset, row_stride, column_stride;
+  Table words;
+  i64 rows, columns;
+};
+using MoveLoop = void (*)(const Move&);
+
+// A conversion to the argument's own type is a copy.
+BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop operation_loop(const Operation&))
+// For kLoad, kStore, or kIota, whose elements are their own offsets.
+BARACUDA_DECLARE_FOR_EACH_WIDTH(MoveLoop move_loop(Op, ElementType))
+
+}  // namespace baracuda::cpu

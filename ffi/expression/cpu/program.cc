@@ -1,0 +1,299 @@
+#include "expression/cpu/program.h"
+
+#include <algorithm>
+
+#include "expression/cpu/interpreter.h"
+
+namespace baracuda::cpu {
+namespace {
+
+// Costs count short loops. Keeping a value takes a trip through the second-level cache.
+constexpr int kFunctionCost = 6, kLeastKeptCost = 6;
+constexpr i64 kMostKeptBytes = 2 << 20;
+
+int cost_of(Op op) {
+  const bool is_function = Op::kSqrt <= op && op <= Op::kPow;
+  return is_function || is_one_of(op, Op::kDivide, Op::kRemainder) ? kFunctionCost : 1;
+}
+
+// Emits what each store and reduction needs, depth first, so that few values are alive at once.
+class Emitter {
+ public:
+  Emitter(const Expression& expression, Program& program)
+      : expression_(expression),
+        tiling_(program.tiling),
+        program_(program),
+        emitted_(expression.nodes.size()) {}
+
+  void emit_all() {
+    for (const Node& node : expression_.nodes) {
+      program_.passes = greatest(program_.passes, node.stage + 1);
+    }
+    for (pass_ = 0; pass_ < program_.passes; ++pass_) {
+      for (const Node& node : expression_.nodes) {
+        if (node.stage - is_reduction(node.op) != pass_) continue;
+        if (is_reduction(node.op) || node.op == Op::kSumAcross) emit_reduction(node);
+        if (node.op == Op::kStore && argument(node, 0).op != Op::kSumAcross) emit_store(node);
+      }
+    }
+  }
+
+ private:
+  struct Emitted {
+    int value = -1, spread = -1;  // the second is its copy in the shape of a packed tile
+    int cost = 0;                 // of computing it again for a tile
+    int reduction = -1;
+  };
+
+  const Node& argument(const Node& node, int i) const {
+    return expression_.nodes[node.arguments[i]];
+  }
+  Emitted& emitted(const Node& node) { return emitted_[&node - expression_.nodes.data()]; }
+
+  Sides sides_of(AxisSet axes) const {
+    const bool by_column = axes & tiling_.column_axes;
+    if (by_column && tiling_.row_axes == 0) return kBothSides;
+    return Sides((axes & tiling_.row_axes ? kByRow : 0) | (by_column ? kByColumn : 0));
+  }
+
+  int list_of(const Node& node) const {
+    const Sides sides = sides_of(node.axes);
+    const bool reduces_columns = expression_.reduced & tiling_.column_axes;
+    if (sides == kBothSides || (sides == kByRow && !reduces_columns) ||
+        (sides == kByColumn && !tiling_.holds_columns)) {
+      return Program::in_pass(pass_);
+    }
+    if (sides == kByRow || node.stage > 0) return Program::before_pass(node.stage);
+    return node.axes == 0 ? Program::kPerThread : Program::kPerBand;
+  }
+
+  int add(const Instruction& instruction, ElementType type) {
+    const bool spans_block =
+        instruction.sides == kByColumn && !Program::is_per_tile(instruction.list);
+    program_.values.push_back(
+        {instruction.sides, word_bytes(type), instruction.list, spans_block, -1});
+    program_.instructions.push_back(instruction);
+    return program_.instructions.back().result = program_.values.size() - 1;
+  }
+
+  int add_access(const Node& node, Sides sides) {
+    Access& access = program_.accesses.emplace_back(expression_, node, tiling_);
+    if (sides == kByRow) access.transpose();
+    return program_.accesses.size() - 1;
+  }
+
+  bool can_reuse(int number, int cost) {
+    if (number < 0) return false;
+    Value& value = program_.values[number];
+    if (!Program::is_per_tile(value.list) || value.list == Program::in_pass(pass_)) return true;
+    if (!tiling_.may_keep) return false;
+    if (tiling_.has_one_tile() || value.spans_block) return true;
+    const i64 bytes = tiling_.block_rows * tiling_.pitch(tiling_.block_columns) * value.word;
+    if (value.sides != kBothSides || cost < kLeastKeptCost ||
+        program_.kept_bytes + bytes > kMostKeptBytes) {
+      return false;
+    }
+    program_.kept_bytes += bytes;
+    return value.spans_block = true;
+  }
+
+  int value_of(const Node& node) {
+    Emitted& own = emitted(node);
+    if (can_reuse(own.value, own.cost)) return own.value;
+    const bool is_first = own.value < 0;
+    Instruction instruction{Instruction::kOperate, list_of(node), sides_of(node.axes), &node};
+    own = {-1, -1, cost_of(node.op)};
+    if (node.op == Op::kConstant) {
+      instruction.kind = Instruction::kConstant;
+    } else if (node.op == Op::kLoad || node.op == Op::kIota) {
+      instruction.kind = Instruction::kLoad;
+      instruction.access = add_access(node, instruction.sides);
+      if (is_first && instruction.sides == kBothSides &&
+          program_.accesses.back().is_dense(tiling_.columns)) {
+        program_.streams.push_back(instruction.access);
+      }
+    } else if (node.op == Op::kField) {
+      instruction.kind = Instruction::kField;
+      instruction.reduction = emitted(argument(node, 0)).reduction;
+    } else {
+      take_arguments(node, instruction);
+    }
+    if (!Program::is_per_tile(instruction.list)) own.cost = 0;
+    return own.value = add(instruction, node.type);
+  }
+
+  void take_arguments(const Node& node, Instruction& instruction) {
+    instruction.is_flat = instruction.sides == kBothSides && tiling_.is_packed();
+    int& cost = emitted(node).cost;
+    for (const int number : node.arguments) {
+      const Node& given = expression_.nodes[number];
+      const bool is_spread = instruction.is_flat && sides_of(given.axes) != kNoSide;
+      const int value = is_spread ? spread(given) : value_of(given);
+      instruction.splats |= is_splat(value, instruction.sides) << instruction.argument_count;
+      instruction.arguments[instruction.argument_count++] = value;
+      cost = least(cost + emitted(given).cost, kLeastKeptCost);
+    }
+    instruction.loop = BARACUDA_FOR_THIS_CPU(operation_loop)(
+        {node.op, node.type, expression_.nodes[node.arguments.back()].type, node.immediate,
+         instruction.splats});
+  }
+
+  bool is_splat(int value, Sides in) const {
+    const Sides sides = program_.values[value].sides;
+    return sides != in && sides != kByColumn;
+  }
+
+  int broadcast(const Node& node, Sides sides, int list) {
+    const int value = value_of(node);
+    if (program_.values[value].sides == sides) return value;
+    const u32 splats = is_splat(value, sides);
+    Instruction copy{Instruction::kOperate, list, sides, &node, -1, 1, {value}, splats};
+    copy.loop =
+        BARACUDA_FOR_THIS_CPU(operation_loop)({Op::kConvert, node.type, node.type, 0, splats});
+    return add(copy, node.type);
+  }
+
+  // A packed tile has all the columns, so what varies only by column is spread once for all tiles.
+  int spread(const Node& node) {
+    const int value = value_of(node);
+    if (program_.values[value].sides == kBothSides) return value;
+    if (can_reuse(emitted(node).spread, 0)) return emitted(node).spread;
+    const int list = program_.values[value].spans_block ? list_of(node) : Program::in_pass(pass_);
+    return emitted(node).spread = broadcast(node, kBothSides, list);
+  }
+
+  void add_reader(Instruction reader) {
+    reader.arguments[reader.argument_count++] =
+        broadcast(argument(*reader.node, 0), reader.sides, reader.list);
+    program_.instructions.push_back(reader);
+  }
+
+  void emit_reduction(const Node& node) {
+    Instruction reduce{Instruction::kReduce, Program::in_pass(pass_), kBothSides, &node};
+    reduce.reduction = emitted(node).reduction = program_.reductions.size();
+    program_.reductions.push_back(&node);
+    add_reader(reduce);
+  }
+
+  void emit_store(const Node& node) {
+    const bool is_of_rows = expression_.reduced & ~node.axes;
+    Instruction store{Instruction::kStore,
+                      is_of_rows ? Program::before_pass(pass_) : Program::in_pass(pass_),
+                      is_of_rows ? sides_of(node.axes) : kBothSides, &node};
+    store.access = add_access(node, store.sides);
+    add_reader(store);
+  }
+
+  const Expression& expression_;
+  const Tiling& tiling_;
+  Program& program_;
+  std::vector<Emitted> emitted_;
+  int pass_ = 0;
+};
+
+void sort_into_lists(Program& program) {
+  std::vector<int>& starts = program.starts;
+  starts.resize(Program::in_pass(program.passes) + 1);
+  for (const Instruction& each : program.instructions) ++starts[each.list + 2];
+  for (size_t list = 1; list < starts.size(); ++list) starts[list] += starts[list - 1];
+  std::vector<Instruction> sorted(program.instructions.size());
+  for (const Instruction& each : program.instructions) sorted[starts[each.list + 1]++] = each;
+  program.instructions = std::move(sorted);
+}
+
+void find_lifetimes(Program& program) {
+  // The lists of a block with one tile run once each, as if they were one.
+  const bool are_one = program.tiling.has_one_tile() && program.tiling.may_keep;
+  for (size_t at = 0; at < program.instructions.size(); ++at) {
+    const Instruction& instruction = program.instructions[at];
+    for (int i = 0; i < instruction.argument_count; ++i) {
+      Value& value = program.values[instruction.arguments[i]];
+      value.last_use = at;
+      value.is_lasting |=
+          value.list != instruction.list && !(are_one && value.list > Program::kPerBand);
+    }
+  }
+}
+
+// Sets the value's pitch and steps, and returns its size in bytes.
+i64 lay_out(Value& value, const Tiling& tiling) {
+  const i64 width = tiling.pitch(value.spans_block ? tiling.block_columns : tiling.tile_columns);
+  const i64 height = value.spans_block ? tiling.block_rows : tiling.tile_rows;
+  const i64 along = value.sides & kByColumn ? width : 1, down = value.sides & kByRow ? height : 1;
+  value.pitch = value.sides & kByRow ? along * value.word : 0;
+  value.row_step = value.spans_block ? value.pitch : 0;
+  value.column_step = value.spans_block ? value.word : 0;
+  return (down * along + kWidestVector) * value.word;
+}
+
+// A result takes the place of a value like it that is no longer needed, at best of its own
+// argument.
+void place_values(Program& program, ScratchLayout& layout) {
+  std::vector<const Value*> unused;
+  unused.reserve(program.values.size());
+  for (size_t at = 0; at < program.instructions.size(); ++at) {
+    const Instruction& instruction = program.instructions[at];
+    for (int i = instruction.argument_count; i-- > 0;) {
+      Value& value = program.values[instruction.arguments[i]];
+      if (value.last_use != int(at) || value.is_lasting) continue;
+      value.last_use = -1;
+      unused.push_back(&value);
+    }
+    if (instruction.result < 0) continue;
+    Value& result = program.values[instruction.result];
+    const i64 bytes = lay_out(result, program.tiling);
+    const auto found = std::find_if(unused.rbegin(), unused.rend(), [&](const Value* old) {
+      return old->sides == result.sides && old->word == result.word &&
+             old->spans_block == result.spans_block;
+    });
+    if (result.is_lasting || found == unused.rend()) {
+      result.offset = layout.add(bytes);
+    } else {
+      result.offset = (*found)->offset;
+      unused.erase(std::next(found).base());
+    }
+  }
+}
+
+}  // namespace
+
+Program::Program(const Expression& expression, const Tiling& tiling, ScratchLayout& layout)
+    : tiling(tiling) {
+  instructions.reserve(2 * expression.nodes.size());
+  values.reserve(2 * expression.nodes.size());
+  accesses.reserve(2 * expression.views.size());
+  Emitter(expression, *this).emit_all();
+  sort_into_lists(*this);
+  find_lifetimes(*this);
+  place_values(*this, layout);
+  state = layout.add(Interpreter::state_bytes(*this));
+}
+
+double Program::work() const {
+  constexpr double kCostOfUnit = 4;
+  int cost = 0;
+  for (const Instruction& each : instructions) {
+    if (is_per_tile(each.list)) cost += cost_of(each.node->op);
+  }
+  return greatest(cost / kCostOfUnit, 1.0) * tiling.block_rows * tiling.block_columns;
+}
+
+Path Program::path() const {
+  const auto is_hoisted = [](const Instruction& each) {
+    return each.kind == Instruction::kOperate && !is_per_tile(each.list);
+  };
+  return {{"matrices", tiling.matrices},
+          {"columns", tiling.columns},
+          {"blocks_down", tiling.blocks_down()},
+          {"blocks_across", tiling.blocks_across()},
+          {"tiles_down", ceil_div(tiling.block_rows, tiling.tile_rows)},
+          {"tiles_across", ceil_div(tiling.block_columns, tiling.tile_columns)},
+          {"tile_rows", tiling.tile_rows},
+          {"packs_tiles", tiling.is_packed()},
+          {"holds_columns", tiling.holds_columns},
+          {"keeps_values", kept_bytes > 0},
+          {"hoisted", std::count_if(instructions.begin(), instructions.end(), is_hoisted)},
+          {"passes", passes}};
+}
+
+}  // namespace baracuda::cpu
