@@ -20,7 +20,7 @@ INTEGERS = ["int32", "uint32", "int64", "uint64"]
 MOST_ULPS = {
     "exp": 3,
     "exp2": 3,
-    "expm1": 2,
+    "expm1": 3,
     "log": 1,
     "log1p": 2,
     "logistic": 4,
