@@ -7,6 +7,9 @@ from baracuda_jax._accelerate.report import Decision
 from baracuda_jax._accelerate.transform import accelerate
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
+from baracuda_jax._fusion.norms import batch_norm, group_norm, layer_norm, rms_norm
+from baracuda_jax._fusion.softmax import cross_entropy, log_softmax, softmax
+from baracuda_jax._fusion.transform import fuse
 from baracuda_jax._pooling.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -55,12 +58,18 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_norm",
     "count_nonzero",
+    "cross_entropy",
     "flax",
     "fractional_max_pool1d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
+    "fuse",
+    "group_norm",
     "lax",
+    "layer_norm",
+    "log_softmax",
     "logsumexp",
     "lp_pool1d",
     "lp_pool2d",
@@ -82,6 +91,8 @@ __all__ = [
     "prod",
     "quant",
     "reduce_to",
+    "rms_norm",
+    "softmax",
     "std",
     "sum",
     "trace",

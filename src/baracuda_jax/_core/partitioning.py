@@ -41,17 +41,31 @@ def is_partitioned(ctx: Any) -> bool:
     return max_shards(ctx) > 1 and (aval.sharding.mesh.empty or may_be_partitioned(aval))
 
 
-def _sharding_rule(needs_whole: Sequence[bool], operands: int, results: int) -> str:
-    """Returns Shardy's rule for a switch.
+def _sharding_rule(needs_whole: Sequence[bool], arrays: Arrays, results: int) -> dict[str, Any]:
+    """Returns Shardy's rule for a switch, and the sizes of the factors that it cannot infer.
 
-    All arrays have the same factor on an axis that may be split. On the other axes, each result has
-    the factors of its own fallback.
+    All arrays have the same factor on an axis that may be split, and longer ones a second factor
+    after it. On the other axes, each result has the factors of its own fallback.
     """
+    shortest, sizes = _shortest(arrays), {}
+
+    def factor(array: int, axis: int, size: int) -> str:
+        if needs_whole[axis]:
+            return f"w{array}_{axis}"
+        if size == shortest[axis]:
+            return f"k{axis}"
+        sizes[f"r{axis}"] = size // shortest[axis]
+        return f"(k{axis} r{axis})"
+
     factors = [
-        " ".join(f"w{array}_{i}" if whole else f"k{i}" for i, whole in enumerate(needs_whole))
-        for array in range(operands)
+        " ".join(factor(number, *each) for each in enumerate(array.shape))
+        for number, array in enumerate(arrays)
     ]
-    return f"{', '.join(factors)} -> {', '.join(factors[:results])}"
+    return {"sharding_rule": f"{', '.join(factors)} -> {', '.join(factors[:results])}", **sizes}
+
+
+def _shortest(arrays: Arrays) -> list[int]:
+    return [min(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
 
 
 def _shards_per_axis(sharding: Any, rank: int) -> list[int]:
@@ -60,17 +74,25 @@ def _shards_per_axis(sharding: Any, rank: int) -> list[int]:
 
 
 def switch_on_sharding(
-    needs_whole: Sequence[bool], on_shard: OnShard, fallback: Arrays, operands: Arrays
+    needs_whole: Sequence[bool],
+    on_shard: OnShard,
+    fallback: Arrays,
+    operands: Arrays,
+    needs_even: Sequence[int] = (),
 ) -> Arrays:
     """Returns `on_shard(fallback, operands)`, or `fallback` if an axis in `needs_whole` is sharded.
 
     `needs_whole` has a flag for each axis, and all arrays have that many axes. `on_shard` runs on
     each shard, and may read only the shapes and dtypes of `fallback`. Lower this with
     `lower_switch`.
+
+    Along the axes in `needs_even`, some arrays may have one shorter size that divides the others'.
+    The fallback is also taken if the shards do not divide that.
     """
     if any(size >= 2**31 for array in (*fallback, *operands) for size in array.shape):
         return fallback  # JAX 0.10.2 cannot parse a sharding rule with such an axis
     count, rank = len(fallback), len(needs_whole)
+    shortest = _shortest([*fallback, *operands])
     has_x64 = jax.enable_x64.value  # the callback runs later, in the compiler
 
     def take_fallback(*arrays: jax.Array) -> Arrays:
@@ -85,7 +107,8 @@ def switch_on_sharding(
         own = tuple(each.sharding for each in arrays)
         given = [*(each.sharding for each in results), *own]
         parts = [_shards_per_axis(each, rank) for each in given]
-        if any(whole and each[i] > 1 for each in parts for i, whole in enumerate(needs_whole)):
+        is_cut = any(whole and each[i] > 1 for each in parts for i, whole in enumerate(needs_whole))
+        if is_cut or any(shortest[i] % each[i] for each in parts for i in needs_even):
             return mesh, take_fallback, own[:count], own
         finest = given[parts.index(max(parts, key=math.prod))]
         return mesh, take_native, (finest,) * count, (finest,) * len(own)
@@ -96,7 +119,7 @@ def switch_on_sharding(
         # GSPMD asks this callback for the results' sharding. Shardy reads the rule.
         lambda _, arrays, __: tuple(each.sharding for each in arrays[:count]),
         decode_shardings=False,
-        sharding_rule=_sharding_rule(needs_whole, count + len(operands), count),
+        **_sharding_rule(needs_whole, [*fallback, *operands], count),
     )
     chosen: Arrays = switch(*fallback, *operands)
     return chosen

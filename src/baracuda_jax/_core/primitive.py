@@ -22,10 +22,10 @@ from baracuda_jax._core import explicit
 from baracuda_jax._core.axis_order import Axes
 from baracuda_jax._core.lowering import Lowering, ResultType, Spec, define_lowering, result_types
 
-LOWERINGS: list[Lowering] = []  # of every primitive, so that tests can lower them for CUDA
+LOWERINGS: list[Any] = []  # of every primitive, so that tests can lower them for CUDA
 
 
-def _check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
+def check_debug_modes(primitive: Primitive, result: jax.Array) -> None:
     for kind, mode, test in (
         ("nan", jax.debug_nans, jnp.isnan),
         ("inf", jax.debug_infs, jnp.isinf),
@@ -42,7 +42,7 @@ def define_evaluation(primitive: Primitive) -> None:
         # Each of these modes would evaluate the primitive eagerly again, and recurse forever.
         with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
             outputs = jitted(*operands, **params)
-        _check_debug_modes(primitive, outputs[0])
+        check_debug_modes(primitive, outputs[0])
         return outputs
 
     primitive.def_impl(evaluate)

@@ -99,7 +99,7 @@ class _Rows:
         """Returns `(x - mean) / unit` and `unit`, a power of two near the largest magnitude."""
         tiny = np.finfo(self.x.dtype).tiny
         low, high = -self._peak(-self.x, None, None), self._peak(self.x, None, None)
-        unit = _binade(jnp.fmax(-low, high).clip(tiny, 1 / tiny))
+        unit = binade(jnp.fmax(-low, high).clip(tiny, 1 / tiny))
         scaled = self.x / unit
         # A rough mean is subtracted first. It is clamped to the range of the elements, so that the
         # deviations of a constant are exactly 0.
@@ -126,7 +126,7 @@ def huge(dtype: Any) -> float:
     return float(2.0 ** (np.finfo(dtype).maxexp // 2))
 
 
-def _binade(x: jax.Array) -> jax.Array:
+def binade(x: jax.Array) -> jax.Array:
     """The largest power of two that is at most a positive, normal x."""
     bits = lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
     fraction = np.finfo(x.dtype).nmant

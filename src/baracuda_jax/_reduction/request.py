@@ -24,7 +24,7 @@ def one_axis(argument: Argument, part: Any, shape: tuple[int, ...], allowed: str
     return axis % rank
 
 
-def _axes(argument: Argument, shape: tuple[int, ...]) -> tuple[int, ...]:
+def checked_axes(argument: Argument, shape: tuple[int, ...]) -> tuple[int, ...]:
     if argument.value is None:
         return tuple(range(len(shape)))
     parts = argument.value if isinstance(argument.value, Set) else as_sequence(argument.value)
@@ -43,7 +43,7 @@ class Request:
     def __init__(self, name: str, x: ArrayLike, axis: Axes, keepdims: bool | None) -> None:
         self.name = name
         self.x = Argument(name, "x", x).array(REDUCIBLE_TYPES)
-        self.axes = _axes(Argument(name, "axis", axis), self.x.shape)
+        self.axes = checked_axes(Argument(name, "axis", axis), self.x.shape)
         self.keepdims = keepdims is not None and Argument(name, "keepdims", keepdims).flag()
 
     @property

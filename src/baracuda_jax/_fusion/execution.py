@@ -1,0 +1,260 @@
+"""Lowers a graph: schedules it, and makes a call of each pass."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.interpreters import mlir
+
+from baracuda_jax._core import explicit, sharding
+from baracuda_jax._fusion import call_primitive, lax_impl, nodes, views
+from baracuda_jax._fusion.calls import Call, Encoder, Field
+from baracuda_jax._fusion.definitions import defined_as
+from baracuda_jax._fusion.graph import Graph
+from baracuda_jax._fusion.layouts import (
+    Layout,
+    Shape,
+    UnfusableError,
+    box_shape,
+    estimate,
+    pitches,
+    refined,
+)
+from baracuda_jax._fusion.nodes import Node, Stored
+from baracuda_jax._fusion.partitioning import on_explicit_shards
+from baracuda_jax._fusion.scheduling import Pass, has_boxes, schedule
+from baracuda_jax._fusion.splitting import with_reductions_split
+from baracuda_jax._fusion.values import Part, Value
+
+_COLLECTIVES = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmin}
+
+
+class _Result:
+    """The buffers of one result. Its largest parts are written in place, and XLA adds the rest."""
+
+    def __init__(self, value: Value) -> None:
+        self.value, self.grid = value, value.grid(value.shape)
+        whole = Layout.dense(value.size)
+        layouts = {part: whole.sliced(self.grid, part.box(self.grid)) for part in value.parts}
+
+        def work(part: Part) -> tuple[bool, int]:
+            alike = sum(each.digits == layouts[part].digits for each in layouts.values())
+            return part.node.op != "constant", alike * estimate(layouts[part].size)
+
+        largest = layouts[max(value.parts, key=work)]
+        own = {part: each for part, each in layouts.items() if each.digits == largest.digits}
+        self.main: Node | None = None
+        with contextlib.suppress(UnfusableError):
+            roots = [part.node for part in own]
+            sizes = functools.reduce(refined, (root.sizes for root in roots), largest.sizes)
+            if all(views.is_box(each, sizes, value.size) for each in own.values()):
+                detail = Stored(value.shape, tuple(own.values()))
+                self.main = nodes.node("stored", value.dtype, *roots, detail=detail)
+        self.others = {
+            part: nodes.stored(part.node, value.dtype, box_shape(self.grid, part.box(self.grid)))
+            for part in value.parts
+            if not (self.main and part in own)
+        }
+
+    @property
+    def buffers(self) -> list[Node]:
+        others = [each for part, each in self.others.items() if part.node.op != "constant"]
+        return [self.main, *others] if self.main else others
+
+    def assembled(self, arrays: dict[Field, jax.Array]) -> jax.Array:
+        dtype = self.value.dtype
+        result = (
+            arrays[self.main, 0].reshape(self.grid) if self.main else jnp.zeros(self.grid, dtype)
+        )
+        for part, buffer in self.others.items():
+            box, shape = part.box(self.grid), buffer.detail.shape
+            is_constant = part.node.op == "constant"
+            own = (
+                jnp.full(shape, part.node.value, dtype)
+                if is_constant
+                else arrays[buffer, 0].reshape(shape)
+            )
+            if all(each is None or each.step == 1 for each in box):
+                result = lax.dynamic_update_slice(
+                    result, own, [each.start if each else 0 for each in box]
+                )
+            else:
+                result = result.at[
+                    tuple(slice(x.start, x.stop, x.step) if x else slice(None) for x in box)
+                ].set(own)
+        return result.reshape(self.value.shape)
+
+
+def _cut_like(layout: Layout, shape: Shape) -> Shape:
+    """Returns the layout's sizes, split again where a buffer of that shape has an axis."""
+    sizes: list[Any] = []
+    for size, stride in layout.digits:
+        for pitch in pitches(shape):
+            if stride != 0 and pitch % stride == 0 and size * stride % pitch == 0:
+                sizes.append(size * stride // pitch)
+                size = pitch // stride
+        sizes.append(size)
+    return tuple(sizes)
+
+
+class _Run:
+    def __init__(self, whole: Graph, ctx: Any, native: bool) -> None:
+        self._native, self._sizes = native, [aval.size for aval in ctx.avals_in]
+        self._results = list(map(_Result, with_reductions_split(whole).results))
+        # The explicit mesh axes of each buffer, by the number of elements that its axis spans.
+        self._entries: dict[Node, dict[Any, Any]] = {}
+        for i, aval in enumerate(ctx.avals_in):
+            self._note(
+                nodes.node("operand", np.dtype(aval.dtype), detail=i),
+                aval.shape,
+                aval.sharding.spec,
+            )
+        for result, aval in zip(self._results, ctx.avals_out, strict=True):
+            if result.main:
+                self._note(result.main, aval.shape, aval.sharding.spec)
+        is_automatic = sharding.automatic_shards(ctx) > 1
+        self._is_sharded = is_automatic or any(self._entries.values())
+        buffers = [each for result in self._results for each in result.buffers]
+        self._steps = schedule(
+            buffers, self._sizes, is_automatic=is_automatic, is_sharded=self._is_sharded
+        )
+        self._arrays: dict[Field, jax.Array] = {}
+
+    def _note(self, buffer: Node, shape: Shape, entries: Sequence[Any]) -> None:
+        axes = zip(shape, pitches(shape), entries, strict=False)
+        self._entries[buffer] = {
+            size * pitch: own for size, pitch, own in axes if own and size != 1
+        }
+
+    def __call__(self, *operands: jax.Array) -> list[jax.Array]:
+        self._mesh = jax.typeof(operands[0]).sharding.mesh if operands else None
+        for i, x in enumerate(operands):
+            self._arrays[nodes.node("operand", np.dtype(x.dtype), detail=i), 0] = x
+        wanted = {
+            (each.source, each.detail.field)
+            for step in self._steps
+            for each in nodes.loads_in(step.roots if isinstance(step, Pass) else step.arguments)
+            if not (isinstance(step, Pass) and each.source in step.members)
+        }
+        for step in self._steps:
+            if isinstance(step, Pass):
+                self._run_pass(step, wanted)
+            else:
+                self._arrays[step, 0] = self._by_jax(step)
+        return [result.assembled(self._arrays) for result in self._results]
+
+    def _array(self, buffer: Node, field: int) -> jax.Array:
+        if buffer.op == "array":
+            return jnp.asarray(np.frombuffer(buffer.detail, buffer.dtype))
+        return self._arrays[buffer, field]
+
+    def _by_jax(self, buffer: Node) -> jax.Array:
+        if not buffer.arguments:
+            op, subject, _ = buffer.detail
+            return jnp.asarray(subject if op == "size" else lax.axis_index(subject), buffer.dtype)
+        source = buffer.arguments[0].source
+        x = self._array(source, buffer.arguments[0].detail.field)
+        self._entries[buffer] = self._entries.get(source, {})
+        return (
+            _COLLECTIVES[buffer.detail.op](x, buffer.detail.subject)
+            if buffer.op == "outside"
+            else x
+        )
+
+    def _extents(self, step: Pass) -> Shape:
+        """An axis that may be sharded must not be merged with the one before it."""
+        sizes = step.sizes
+        loads = [each for each in nodes.loads_in(step.roots) if each.source not in step.members]
+        shapes = [
+            (each.layout, self._array(each.source, each.detail.field).shape) for each in loads
+        ]
+        shapes += [(step.layouts(x)[0], x.detail.shape) for x in step.members if x.op == "stored"]
+        for layout, shape in shapes * self._is_sharded:
+            with contextlib.suppress(UnfusableError):
+                finer = refined(sizes, _cut_like(layout, shape))
+                sizes = finer if has_boxes(step, finer) else sizes
+        return (*sizes, 1)
+
+    def _mesh_axes(self, call: Call, buffers: Sequence[Node]) -> Shape | None:
+        """Returns the explicit mesh axes of the domain, or None if the call cannot follow them."""
+        entries: list[Any] = [None] * len(call.extents)
+        for number, view in sorted(
+            call.views, key=lambda each: -estimate(math.prod(each[1].shape))
+        ):
+            spans = [
+                size * pitch for size, pitch in zip(view.shape, pitches(view.shape), strict=True)
+            ]
+            for span, entry in (
+                self._entries.get(buffers[number], {}).items() if number >= 0 else ()
+            ):
+                axis = next(
+                    (i for i, own in enumerate(spans) if own == span and view.shape[i] != 1), None
+                )
+                if (
+                    axis is None
+                    or not call.can_split(axis)
+                    or call.extents[axis] % explicit.shard_count(self._mesh, entry) != 0
+                ):
+                    return None
+                is_free = set(explicit.mesh_axes_in(entry)).isdisjoint(
+                    explicit.mesh_axes_in(*entries)
+                )
+                entries[axis] = entries[axis] or (entry if is_free else None)
+        return tuple(entries)
+
+    def _run_pass(self, step: Pass, wanted: set[Field]) -> None:
+        extents = self._extents(step)
+        encoder = Encoder(step, extents, self._sizes, wanted, self._is_sharded)
+        operands = [
+            lax_impl.positions(extents, buffer.layout.strides(extents), buffer.dtype)
+            if buffer.op == "iota"
+            else self._array(buffer, field).reshape(shape)
+            for (buffer, field), shape in encoder.operands
+        ]
+        call, buffers = (
+            encoder.call,
+            [each for (each, _), _ in encoder.operands] + [x for x, _ in encoder.results],
+        )
+        entries = self._mesh_axes(call, buffers)
+        if not self._native or entries is None:
+            results = call_primitive.run_in_lax(call, *operands)
+        elif any(entries):
+            results = on_explicit_shards(call_primitive.run, call, self._mesh, entries, operands)
+        else:
+            results = call_primitive.run(call, *operands)
+        for field, result in zip(encoder.results, results, strict=True):
+            self._arrays[field] = result
+            self._note(field[0], result.shape, entries or ())
+
+
+def _with_collectives_stored(old: Node, new: Node) -> Node:
+    if new.op != "outside" or not new.arguments:
+        return new
+    size = new.detail.size
+    return new.with_arguments(
+        [nodes.load(nodes.stored(new.arguments[0], new.dtype, (size,)), Layout.dense(size))]
+    )
+
+
+def lower(ctx: Any, whole: Graph, native: bool, operands: Sequence[Any]) -> Any:
+    types = [*ctx.avals_in, *ctx.avals_out]
+    is_wide = any(each.dtype.itemsize == 8 for each in (*types, *whole.nodes()))
+    with jax.enable_x64(is_wide or jax.enable_x64.value):
+        function = defined_as(_Run(whole.rewritten(_with_collectives_stored), ctx, native))
+        mesh = next(
+            (each.sharding.mesh for each in types if each.sharding.mesh.explicit_axes), None
+        )
+        if mesh is None:
+            return mlir.lower_fun(function)(ctx, *operands)
+        shardings = [jax.NamedSharding(mesh, each.sharding.spec) for each in ctx.avals_out]
+        automatic = jax.sharding.auto_axes(
+            function, axes=mesh.explicit_axes, out_sharding=shardings
+        )
+        with jax.sharding.use_abstract_mesh(mesh):
+            return mlir.lower_fun(automatic)(ctx, *operands)

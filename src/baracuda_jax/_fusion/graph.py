@@ -1,0 +1,144 @@
+"""A fused function, as the values of its results."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from baracuda_jax._fusion import nodes
+from baracuda_jax._fusion.layouts import Layout
+from baracuda_jax._fusion.nodes import Node, is_float
+from baracuda_jax._fusion.values import Value
+
+
+class Graph(NamedTuple):
+    results: tuple[Value, ...]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [part.node for result in self.results for part in result.parts]
+
+    def nodes(self) -> list[Node]:
+        return nodes.in_order(self.roots, through_loads=True)
+
+    def with_roots(self, change: Callable[[Node], Node]) -> "Graph":
+        def changed(value: Value) -> Value:
+            return value._replace(parts=tuple(p._replace(node=change(p.node)) for p in value.parts))
+
+        return Graph(tuple(map(changed, self.results)))
+
+    def rewritten(self, change: Callable[[Node, Node], Node]) -> "Graph":
+        """See `nodes.rewritten`."""
+        return self.with_roots(nodes.rewritten(self.roots, change, through_loads=True).__getitem__)
+
+
+def _depends_on(reader: Node, product: Node) -> bool:
+    """Whether `reader` may depend on `product`, in whatever shape."""
+
+    def sources(root: Node) -> set[Node]:
+        return {each.source for each in nodes.loads_in([root])}
+
+    below, own = nodes.in_order([reader], through_loads=True), sources(product)
+    return any(each.op == "multiply" and sources(each) == own for each in below)
+
+
+def _contracted(each: Node) -> Node:
+    """Makes one multiply-add of a product and a sum, so that it rounds alike in every kernel.
+
+    In `x * s - max(x * s)` the product must be rounded as it was for the maximum.
+    """
+    if each.op not in ("add", "subtract") or not is_float(each.dtype):
+        return each
+    for place, (product, other) in enumerate([each.arguments, each.arguments[::-1]]):
+        if product.op == "multiply" and not _depends_on(other, product):
+            a, b = product.arguments
+            if each.op == "subtract" and place == 0:
+                other = nodes.apply("negate", other)
+            elif each.op == "subtract":
+                b = nodes.apply("negate", b)
+            return nodes.apply("multiply_add", a, b, other)
+    return each
+
+
+def _needs_rounding(results: Sequence[Value]) -> set[Node]:
+    """Returns the results of a half type that the function itself goes on to use."""
+    roots = [part.node for result in results for part in result.parts]
+    used = {own for each in nodes.in_order(roots, through_loads=True) for own in each.arguments}
+    return {root for root in roots if root.op == "narrow" and root in used}
+
+
+def finished(results: Sequence[Value], primal: int) -> Graph:
+    """Drops the roundings to half types, and contracts multiply-adds.
+
+    A rounding stays where it gives one of the first `primal` results. The gradient can then read
+    that result in the place of what it was made from.
+    """
+    kept = _needs_rounding(results[:primal])
+
+    def change(old: Node, new: Node) -> Node:
+        if old.op == "narrow" and is_float(old.dtype) and old not in kept:
+            return new.arguments[0]
+        return _contracted(new)
+
+    return Graph(tuple(results)).rewritten(change)
+
+
+def batched(graph: Graph, size: Any, operand_sizes: dict[int, Any]) -> Graph:
+    """Adds a first axis to every result, and to the operands whose old sizes are given."""
+
+    def pitch(buffer: Node) -> Any:
+        if buffer.op == "operand":
+            return operand_sizes.get(buffer.detail, 0)
+        if buffer.is_reduction:
+            return buffer.detail.kept.distinct
+        return buffer.detail.size if buffer.arguments else 0
+
+    def with_axis(layout: Layout, stride: Any) -> Layout:
+        return Layout.of([(size, stride), *layout.digits], layout.offset)
+
+    done: dict[Node, Node] = {}
+    for old in graph.nodes():
+        detail = old.detail
+        if old.op == "iota":
+            detail = with_axis(detail, 0)
+        elif old.op == "load":
+            detail = detail._replace(layout=with_axis(detail.layout, pitch(old.source)))
+        elif old.is_reduction:
+            detail = detail._replace(kept=with_axis(detail.kept, pitch(old)))
+        elif old.op == "outside" and old.arguments:
+            detail = detail._replace(size=size * detail.size)
+        done[old] = nodes.node(
+            old.op, old.dtype, *map(done.__getitem__, old.arguments), detail=detail
+        )
+    results = graph.with_roots(done.__getitem__).results
+    return Graph(tuple(value.reshaped((size, *value.shape)) for value in results))
+
+
+def bytes_read(roots: Iterable[Node]) -> Any:
+    """Counts what the expressions load. A symbolic size counts as a large one."""
+    return sum(each.source.dtype.itemsize * each.layout.weight for each in nodes.loads_in(roots))
+
+
+def is_exact_in(root: Node, dtype: Any) -> bool:
+    """Whether storing a node as `dtype` loses nothing."""
+    if dtype == root.dtype:
+        return True
+    if root.op == "select":
+        return all(is_exact_in(each, dtype) for each in root.arguments[1:])
+    if root.op == "constant":
+        return bool(root.value.astype(dtype) == root.value)
+    if root.op == "load":
+        return bool(root.source.dtype == dtype)
+    return bool(root.op == "narrow" and root.detail == dtype)
+
+
+def largest_parts(roots: Iterable[Node], is_wanted: Callable[[Node], bool]) -> Collection[Node]:
+    """Returns the wanted nodes that a root reaches without passing another."""
+    found: dict[Node, None] = {}
+    waiting, seen = list(roots), set[Node]()
+    while waiting:
+        if (each := waiting.pop()) not in seen:
+            seen.add(each)
+            if is_wanted(each):
+                found[each] = None
+            else:
+                waiting += each.inputs
+    return found

@@ -1,0 +1,130 @@
+"""A native call in `jax.lax` operations, for platforms without kernels."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from baracuda_jax._fusion.calls import Call, Instruction
+from baracuda_jax._fusion.layouts import Shape, pitches
+from baracuda_jax._fusion.totals import Along, merged_by_xla, of_elements
+from baracuda_jax._fusion.views import View
+
+
+def _shift_right(x: jax.Array, count: jax.Array) -> jax.Array:
+    is_signed = x.dtype.kind == "i"
+    return (lax.shift_right_arithmetic if is_signed else lax.shift_right_logical)(x, count)
+
+
+# The other operations have the same name in `jax.lax`.
+_FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
+    "select": jnp.where,
+    "negate": lax.neg,
+    "absolute": jnp.abs,
+    "subtract": lax.sub,
+    "multiply": lax.mul,
+    "divide": lax.div,
+    "remainder": lax.rem,
+    "multiply_add": lambda a, b, c: a * b + c,
+    "maximum": lax.max,
+    "minimum": lax.min,
+    "equal": lax.eq,
+    "not_equal": lax.ne,
+    "less": lax.lt,
+    "less_or_equal": lax.le,
+    "not": operator.invert,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_right": _shift_right,
+    "count_ones": lax.population_count,
+    "leading_zeros": lax.clz,
+    "round_even": jnp.rint,
+}
+
+
+def positions(extents: Shape, strides: Shape, dtype: Any) -> jax.Array:
+    """Returns the offset of each point. It has size 1 along the axes whose stride is 0."""
+    shape = tuple(1 if stride == 0 else size for size, stride in zip(extents, strides, strict=True))
+    terms = [
+        lax.broadcasted_iota(dtype, shape, axis) * jnp.asarray(stride, dtype)
+        for axis, stride in enumerate(strides)
+        if stride != 0
+    ]
+    return sum(terms, jnp.zeros(shape, dtype))
+
+
+def _box(view: View, extents: Shape) -> list[tuple[Any, Any, Any]]:
+    axes = zip(view.starts, view.steps, extents, strict=True)
+    return [(start, start + (extent - 1) * step + 1, step or 1) for start, step, extent in axes]
+
+
+def _offsets(view: View, extents: Shape, dtype: Any) -> Any:
+    own = pitches(view.shape)
+    start = sum(map(operator.mul, view.starts, own))
+    return jnp.asarray(start, dtype) + positions(
+        extents, tuple(map(operator.mul, view.steps, own)), dtype
+    )
+
+
+def _read(array: jax.Array, view: View, extents: Shape) -> jax.Array:
+    if view.is_box(extents):
+        return lax.slice(array, *zip(*_box(view, extents), strict=True))
+    return jnp.take(array, _offsets(view, extents, int), mode="clip")
+
+
+def _written(result: jax.Array, value: jax.Array, view: View, extents: Shape) -> jax.Array:
+    box = _box(view, extents)
+    value = jnp.broadcast_to(
+        value, [size if step else 1 for size, step in zip(extents, view.steps, strict=True)]
+    )
+    if math.prod(value.shape) == math.prod(result.shape):
+        return value.astype(result.dtype)
+    return result.at[tuple(slice(*each) for each in box)].set(value.astype(result.dtype))
+
+
+def _narrowed(x: jax.Array, dtype: Any) -> jax.Array:
+    return lax.optimization_barrier(x.astype(dtype)).astype(x.dtype)  # or XLA would skip it
+
+
+def _computed(call: Call, each: Instruction, arguments: list[Any]) -> Any:
+    if each.op == "constant":
+        return jnp.asarray(np.frombuffer(each.detail, each.dtype)).reshape((1,) * len(call.extents))
+    if each.op == "iota":
+        return _offsets(call.views[each.detail][1], call.extents, each.dtype)
+    x = arguments[0]
+    if each.op in ("convert", "bitcast"):
+        return (lax.convert_element_type if each.op == "convert" else lax.bitcast_convert_type)(
+            x, each.dtype
+        )
+    if each.op == "narrow":
+        return _narrowed(x, each.detail)
+    if each.op == "field":
+        return x[each.detail]
+    if each.op == "sum_across":
+        return Along(call.across).sum(jnp.broadcast_to(x, call.extents))
+    if each.op.startswith("reduce_"):
+        op, x = each.op.removeprefix("reduce_"), jnp.broadcast_to(x, call.extents)
+        return merged_by_xla(op, of_elements(op, x), Along(call.reduced))
+    return (_FUNCTIONS.get(each.op) or getattr(lax, each.op))(*jnp.broadcast_arrays(*arguments))
+
+
+def run(call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
+    buffers = [*operands, *(jnp.zeros(*each) for each in call.results)]
+    values: list[Any] = []
+    for each in call.instructions:
+        arguments = [values[number] for number in each.arguments]
+        buffer, view = call.views[each.detail] if each.op in ("load", "store") else call.views[0]
+        if each.op == "load":
+            values.append(_read(buffers[buffer], view, call.extents).astype(each.dtype))
+        elif each.op == "store":
+            buffers[buffer] = _written(buffers[buffer], arguments[0], view, call.extents)
+            values.append(None)
+        else:
+            values.append(_computed(call, each, arguments))
+    return buffers[len(operands) :]

@@ -1,0 +1,226 @@
+"""The primitive that stands for a fused function, or for one of its derivatives."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from baracuda_jax._core.autodiff import nonzero, partial_jvp
+from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._core.explicit import mesh_axes_in
+from baracuda_jax._core.primitive import check_debug_modes
+from baracuda_jax._fusion import execution, graph
+from baracuda_jax._fusion.conversion import Converter, operand
+from baracuda_jax._fusion.definitions import opened
+from baracuda_jax._fusion.gradients import Function, Training, pull_back
+from baracuda_jax._fusion.graph import Graph
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Region:
+    """What one use of the primitive computes.
+
+    Attributes:
+      function: gives the results in plain JAX, and None for those that were saved for the gradient.
+        It ignores such saved operands too, so it can be differentiated again and again.
+      graph: gives the results in kernels. Forward mode has none.
+      axis_names: those of its collectives.
+      is_original: whether it is no derivative. Only then is its gradient fused.
+      tangent_of: what its transpose needs, if it is the tangent of an original.
+    """
+
+    function: Function
+    types: tuple[Any, ...]
+    graph: Graph | None
+    native: bool
+    axis_names: frozenset[Any] = frozenset()
+    is_original: bool = False
+    tangent_of: tuple["Region", Training] | None = None
+
+    def derived(self, function: Function, types: Sequence[Any], whole: Graph | None) -> "Region":
+        return Region(function, tuple(types), whole, self.native, self.axis_names)
+
+    def __repr__(self) -> str:
+        return "original" if self.is_original else "derived"
+
+
+fuse_p = core.Primitive("baracuda_fuse")
+fuse_p.multiple_results = True
+fuse_p.def_abstract_eval(lambda *_, spec: spec.types)
+
+
+def region_of(closed: Any, *, native: bool) -> Region:
+    """Converts a user's function. Its operands are the jaxpr's constants and then its arguments."""
+    jaxpr, constants = opened(closed)
+    types = [each.aval for each in (*jaxpr.constvars, *jaxpr.invars)]
+    values = Converter(is_derived=False).convert(closed, [operand(*x) for x in enumerate(types)])
+    whole, count = graph.finished(values, len(values)), len(constants)
+    outside = [each.detail for each in whole.nodes() if each.op == "outside"]
+    names = frozenset(mesh_axes_in(*(each.subject for each in outside if each.op != "size")))
+
+    def function(*arrays: Any) -> Any:
+        return jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
+
+    return Region(function, tuple(closed.out_avals), whole, native, names, is_original=True)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_alone(whole: Graph, types: tuple[Any, ...], native: bool, *operands: Any) -> Any:
+    """Equal graphs share one program, so that an eager call need not compile."""
+    return fuse_p.bind(*operands, spec=Region(lambda *_: [], types, whole, native))
+
+
+def _evaluate(*operands: Any, spec: Region) -> Any:
+    if spec.graph is None:
+        return spec.function(*operands)
+    # Each of these modes would evaluate the primitive eagerly again, and recurse forever.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = _run_alone(spec.graph, spec.types, spec.native, *operands)
+    check_debug_modes(fuse_p, results[0])
+    return results
+
+
+def _lower(ctx: Any, *operands: Any, spec: Region) -> Any:
+    if spec.graph is None:
+        return mlir.lower_fun(spec.function)(ctx, *operands)
+    return execution.lower(ctx, spec.graph, spec.native, operands)
+
+
+def _zero(aval: Any) -> Any:
+    return ad.Zero(aval.to_tangent_aval())
+
+
+def _plain_tangents(spec: Region, primals: Sequence[Any], varying: dict[int, Any]) -> list[Any]:
+    tangents = partial_jvp(spec.function, primals, varying)[1]
+    return [
+        _zero(aval) if tangent is None or tangent.dtype == jax.dtypes.float0 else tangent
+        for tangent, aval in zip(tangents, spec.types, strict=True)
+    ]
+
+
+def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any) -> Sequence[Any]:
+    """`operands` are the function's, and then the residuals."""
+    given = {
+        i: dy
+        for i, dy in zip(training.differentiable, cotangents, strict=True)
+        if not isinstance(dy, ad.Zero)
+    }
+    numbers, count = tuple(given), len(operands)
+
+    def function(*arrays: Any) -> Any:
+        own = dict(zip(numbers, arrays[count:], strict=True))
+        return pull_back(spec.function, arrays[: len(training.operands)], training.wanted, own)[1]
+
+    types = tuple(
+        training.operands[i].to_tangent_aval().update(weak_type=False) for i in training.wanted
+    )
+    region = spec.derived(function, types, training.backward(numbers))
+    return [checked_for_nan(dx) for dx in fuse_p.bind(*operands, *given.values(), spec=region)]
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Region) -> Any:
+    varying = nonzero(tangents)
+    if not spec.is_original:
+        return fuse_p.bind(*primals, spec=spec), _plain_tangents(spec, primals, varying)
+    count, wanted = len(primals), tuple(varying)
+    training = Training(spec.function, list(map(jax.typeof, primals)), spec.types, wanted)
+    padding = [None] * (len(training.types) - len(spec.types))
+    forward = spec.derived(
+        lambda *x: [*spec.function(*x[:count]), *padding], training.types, training.forward
+    )
+    results = fuse_p.bind(*primals, *training.constants, spec=forward)
+    residuals = [*training.constants, *(results[i] for i in training.residuals)]
+    outputs = list(map(_zero, spec.types))
+    if not training.differentiable:
+        return results[: len(spec.types)], outputs
+
+    def function(*arrays: Any) -> Any:
+        own = dict(zip(wanted, arrays[-len(wanted) :], strict=True))
+        of_results = partial_jvp(spec.function, arrays[:count], own)[1]
+        return [of_results[i] for i in training.differentiable]
+
+    types = tuple(outputs[i].aval for i in training.differentiable)
+    tangent = dataclasses.replace(spec.derived(function, types, None), tangent_of=(spec, training))
+    linear = fuse_p.bind(*primals, *residuals, *varying.values(), spec=tangent)
+    for i, each in zip(training.differentiable, linear, strict=True):
+        outputs[i] = each
+    return results[: len(spec.types)], outputs
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, spec: Region) -> Sequence[Any]:
+    if all(isinstance(each, ad.Zero) for each in cotangents):
+        return [None] * len(operands)
+    linear = [i for i, each in enumerate(operands) if ad.is_undefined_primal(each)]
+    if spec.tangent_of:
+        known = len(operands) - len(spec.tangent_of[1].wanted)
+        gradients = _backward(*spec.tangent_of, *operands[:known], cotangents=cotangents)
+        by_operand = dict(enumerate(gradients, known))
+    else:
+        zeros = [
+            ad.instantiate_zeros(ad.Zero(x.aval)) if i in linear else x
+            for i, x in enumerate(operands)
+        ]
+        function = functools.partial(fuse_p.bind, spec=spec) if spec.is_original else spec.function
+        gradients = pull_back(function, zeros, linear, nonzero(cotangents))[1]
+        by_operand = dict(zip(linear, gradients, strict=True))
+    return [by_operand[i] if i in linear else None for i in range(len(operands))]
+
+
+def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Region) -> Any:
+    is_named = axis.name in spec.axis_names
+    if not is_named and all(dim is None for dim in dims):
+        return fuse_p.bind(*operands, spec=spec), [None] * len(spec.types)
+    if axis.size == 0 or is_named:
+        spec = dataclasses.replace(spec, graph=None)
+    in_axes = tuple(None if dim is None else 0 for dim in dims)
+    operands = [
+        x if dim is None else batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
+        for x, dim in zip(operands, dims, strict=True)
+    ]
+    function = jax.vmap(spec.function, in_axes, axis_size=axis.size, axis_name=axis.name)
+    types: Any = tuple(
+        core.unmapped_aval(axis.size, 0, y, axis.explicit_mesh_axis) for y in spec.types
+    )
+    if spec.graph is None:
+        # Saved values are zeros, because the gradient comes this way too and does not read them.
+        results = zip(function(*operands), types, strict=True)
+        outputs = [jnp.zeros(aval.shape, aval.dtype) if y is None else y for y, aval in results]
+    else:
+        sizes = {i: x.size // axis.size for i, x in enumerate(operands) if in_axes[i] == 0}
+        whole = graph.batched(spec.graph, axis.size, sizes)
+        region = dataclasses.replace(spec, function=function, types=types, graph=whole)
+        outputs = fuse_p.bind(*operands, spec=region)
+    return outputs, [0] * len(types)
+
+
+def _without_unused(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
+    """XLA cannot tell which results of a kernel it could do without."""
+    spec: Region = eqn.params["spec"]
+    if all(is_used) or not any(is_used) or spec.graph is None:
+        return [any(is_used)] * len(eqn.invars), eqn if any(is_used) else None
+
+    def used(items: Sequence[Any]) -> list[Any]:
+        return [item for item, is_kept in zip(items, is_used, strict=True) if is_kept]
+
+    smaller = dataclasses.replace(
+        spec,
+        function=lambda *arrays: used(spec.function(*arrays)),
+        types=tuple(used(spec.types)),
+        graph=Graph(tuple(used(spec.graph.results))),
+    )
+    return [True] * len(eqn.invars), eqn.replace(
+        outvars=used(eqn.outvars), params={"spec": smaller}
+    )
+
+
+fuse_p.def_impl(_evaluate)
+mlir.register_lowering(fuse_p, _lower)
+ad.primitive_jvps[fuse_p] = _jvp
+ad.primitive_transposes[fuse_p] = _transpose
+batching.fancy_primitive_batchers[fuse_p] = _batch
+partial_eval.dce_rules[fuse_p] = _without_unused

@@ -1,0 +1,250 @@
+"""Groups the buffers of a graph into passes. Each pass is one native call, over one domain."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from baracuda_jax._fusion import graph, nodes, views
+from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError, estimate, refined
+from baracuda_jax._fusion.nodes import Node, Reduction
+from baracuda_jax._fusion.splitting import fits_on_chip
+from baracuda_jax._fusion.totals import field_count
+
+# Within the limits of ffi/expression/reader.h. A buffer of totals may take a store for each field.
+_MOST_NODES, _MOST_BUFFERS, _MOST_REDUCTIONS = 600, 80, 12
+_LONGEST_SUMMED_ROW = 16384
+_SMALL = 16  # a value is small if it is broadcast this many times
+
+
+@dataclasses.dataclass
+class Pass:
+    """Attributes:
+    sizes: the shape of its domain.
+    rows: what its reductions reduce.
+    is_raw: whether it only stores their totals, because a reduced axis may be sharded.
+    across: the kept layout of its sums across rows.
+    members: the expressions, over the domain, that make each of its buffers.
+    """
+
+    size: Any
+    sizes: Shape = ()
+    rows: Reduction | None = None
+    is_raw: bool = False
+    across: Layout | None = None
+    members: dict[Node, Sequence[Node]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def roots(self) -> list[Node]:
+        return [root for roots in self.members.values() for root in roots]
+
+    def layouts(self, buffer: Node) -> Sequence[Layout]:
+        """Returns where each expression of a member goes."""
+        if buffer.is_reduction:
+            return [buffer.detail.kept]
+        if buffer.detail.layouts[0].size == self.size:
+            return buffer.detail.layouts  # type: ignore[no-any-return]
+        loads = nodes.loads_in(self.members[buffer])
+        return [next(each.layout for each in loads if each.source in self.members)]
+
+
+def _is_copy(buffer: Node, operand_sizes: Sequence[Any]) -> bool:
+    """Whether a buffer would hold just what another one does."""
+    if buffer.op != "stored" or buffer.arguments[0].op != "load":
+        return False
+    root, whole = buffer.arguments[0], Layout.dense(buffer.detail.size)
+    is_alike = (root.source.dtype, nodes.size_of(root.source, operand_sizes)) == (
+        buffer.dtype,
+        whole.size,
+    )
+    return is_alike and (root.layout,) == (whole,) == buffer.detail.layouts
+
+
+class _Scheduler:
+    def __init__(self, sizes: Sequence[Any], is_automatic: bool, is_sharded: bool) -> None:
+        self.steps: list[Pass | Node] = []  # a node is a buffer that JAX computes
+        self._place: dict[Node, int] = {}  # of each buffer among the steps
+        self._sizes, self._is_automatic, self._is_sharded = sizes, is_automatic, is_sharded
+
+    def add(self, buffer: Node) -> None:
+        if buffer in self._place:
+            return
+        if buffer.op == "outside" or _is_copy(buffer, self._sizes):
+            self._place[buffer] = len(self.steps)
+            self.steps.append(buffer)
+            return
+        choices = [
+            (graph.bytes_read([*step.roots, *roots]) - graph.bytes_read(step.roots), place, roots)
+            for place, step in list(enumerate(self.steps))[self.earliest(buffer.arguments) :]
+            if isinstance(step, Pass) and (roots := self._joining(step, buffer))
+        ]
+        if not choices:
+            choices = [(0, len(self.steps), buffer.arguments)]
+            self.steps.append(self._new_pass(buffer))
+        _, place, roots = min(choices, key=lambda choice: choice[:2])
+        self._join(
+            place, buffer, self._with_small_values_stored(place, self._reloading(place, roots))
+        )
+
+    def earliest(self, roots: Iterable[Node]) -> int:
+        return max((self._place.get(each.source, 0) for each in nodes.loads_in(roots)), default=0)
+
+    def _pass(self, place: int) -> Pass:
+        step = self.steps[place]
+        assert isinstance(step, Pass)
+        return step
+
+    def _new_pass(self, buffer: Node) -> Pass:
+        if not buffer.is_reduction:
+            return Pass(buffer.detail.layouts[0].size)
+        rows = buffer.detail
+        may_be_sharded = self._is_automatic and not (rows.pattern[0] == "k" and fits_on_chip(rows))
+        return Pass(rows.kept.size, rows=rows, is_raw=rows.is_sharded or may_be_sharded)
+
+    def _join(self, place: int, buffer: Node, roots: Sequence[Node]) -> None:
+        step = self._pass(place)
+        if buffer.is_reduction and step.rows and buffer.detail.kept != step.rows.kept:
+            step.across = buffer.detail.kept
+        step.members[buffer], self._place[buffer] = roots, place
+        step.sizes = _sizes(step)
+
+    def _joining(self, step: Pass, buffer: Node) -> Sequence[Node]:
+        """Returns the buffer's expressions over the domain of `step`, if it can be made there."""
+        roots: Sequence[Node] = buffer.arguments
+        own = [each for each in nodes.loads_in(roots) if each.source in step.members]
+        trial = dataclasses.replace(step, members=dict(step.members))
+        with contextlib.suppress(UnfusableError):
+            if buffer.is_reduction:
+                fits = buffer.detail == step.rows or _is_sum_across(step, buffer)
+                fits = fits and _can_wait_for(step, own)
+            elif buffer.detail.layouts[0].size == step.size:
+                fits = _can_wait_for(step, own)
+            else:
+                roots = self._after_the_totals(step, buffer, own)
+                fits = bool(roots)
+            trial.members[buffer] = roots
+            if fits and _is_within_limits(trial) and has_boxes(trial, _sizes(trial)):
+                return roots
+        return ()
+
+    def _after_the_totals(self, step: Pass, buffer: Node, own: Sequence[Node]) -> Sequence[Node]:
+        """For a buffer that is smaller than the domain: one number for each of its totals."""
+        whole = Layout.dense(buffer.detail.size)
+        if not own or buffer.detail.layouts != (whole,) or step.is_raw:
+            return ()
+        if any(each.layout != whole or not each.source.is_reduction for each in own):
+            return ()
+        kept, *others = {each.source.detail.kept for each in own}
+        is_narrowing = buffer.arguments == (own[0],) and not self._is_sharded
+        if others or kept.distinct != whole.size or (kept == step.across and not is_narrowing):
+            return ()
+        return [nodes.broadcast_by(buffer.arguments[0], kept)]
+
+    def _reloading(self, place: int, roots: Sequence[Node]) -> Sequence[Node]:
+        """Reads what an earlier pass has stored, where that is less than what it was made from."""
+        step = self._pass(place)
+        whole = Layout.dense(step.size)
+        for buffer, earlier in self._place.items():
+            if earlier >= place or buffer.op != "stored" or buffer.detail.layouts != (whole,):
+                continue
+            if buffer.detail.size == step.size and graph.is_exact_in(
+                buffer.arguments[0], buffer.dtype
+            ):
+                loads = {buffer.arguments[0]: nodes.load(buffer, whole)}
+                new = [nodes.replaced(root, loads) for root in roots]
+                if graph.bytes_read([*step.roots, *new]) < graph.bytes_read([*step.roots, *roots]):
+                    roots = new
+        return roots
+
+    def _with_small_values_stored(self, place: int, roots: Sequence[Node]) -> Sequence[Node]:
+        """Leaves what follows from totals alone to the pass that makes them. Here, every thread
+        would work it out again.
+        """
+        size, loads = estimate(self._pass(place).size), {}
+
+        def is_stored(each: Node) -> bool:
+            if not each.inputs or not each.sizes:
+                return False
+            small, layout = nodes.shrunk(each)
+            owner = self.earliest([small])
+            step = self.steps[owner]
+            if _SMALL * layout.weight > size or owner >= place or not isinstance(step, Pass):
+                return False
+            buffer = nodes.stored(small, small.dtype, (layout.distinct,))
+            if buffer not in self._place:
+                is_of_totals = any(own.source in step.members for own in nodes.loads_in([small]))
+                if not (is_of_totals and (joining := self._joining(step, buffer))):
+                    return False
+                self._join(owner, buffer, joining)
+            if self._place[buffer] < place:
+                loads[each] = nodes.load(buffer, layout)
+            return each in loads
+
+        graph.largest_parts(roots, is_stored)
+        return [nodes.replaced(root, loads) for root in roots]
+
+
+def _sizes(step: Pass) -> Shape:
+    of_layouts = [each.sizes for buffer in step.members for each in step.layouts(buffer)]
+    shapes = [(step.size,), *(root.sizes for root in step.roots), *of_layouts]
+    return functools.reduce(refined, shapes, step.sizes)
+
+
+def has_boxes(step: Pass, sizes: Shape) -> bool:
+    """Whether a native call could write each of the stored buffers."""
+    return all(
+        views.is_box(layout, sizes, buffer.detail.size)
+        for buffer in step.members
+        if buffer.op == "stored"
+        for layout in step.layouts(buffer)
+    )
+
+
+def _can_wait_for(step: Pass, own: Sequence[Node]) -> bool:
+    """Whether a later stage of the pass can read these loads of its own buffers."""
+    if not own:
+        return True
+    if not step.rows or step.is_raw or not fits_on_chip(step.rows):
+        return False
+    return all(each.source.detail == step.rows and each.layout == step.rows.kept for each in own)
+
+
+def _is_sum_across(step: Pass, buffer: Node) -> bool:
+    rows, own = step.rows, buffer.detail
+    if not rows or step.is_raw or rows.pattern != "kr" or step.across not in (None, own.kept):
+        return False
+    is_of_columns = own.pattern in ("rk", "krk") and own.kept.sizes[-1] == rows.count
+    fits = own.kept.size == step.size and estimate(rows.count) <= _LONGEST_SUMMED_ROW
+    return buffer.op == "reduce_sum" and nodes.is_float(buffer.dtype) and is_of_columns and fits
+
+
+def _is_within_limits(step: Pass) -> bool:
+    reductions = [buffer for buffer in step.members if buffer.is_reduction]
+    fields = sum(field_count(each.op.removeprefix("reduce_"), each.dtype) for each in reductions)
+    own = nodes.in_order(step.roots)
+    buffers = fields + len(step.roots) + sum(bool(each.layout) for each in own)
+    return (
+        len(own) <= _MOST_NODES and buffers <= _MOST_BUFFERS and len(reductions) <= _MOST_REDUCTIONS
+    )
+
+
+def schedule(
+    results: Sequence[Node], operand_sizes: Sequence[Any], *, is_automatic: bool, is_sharded: bool
+) -> list[Pass | Node]:
+    """Returns the steps that make some stored buffers."""
+    made = [each for each in nodes.in_order(results, through_loads=True) if each.is_buffer]
+    made = [each for each in made if each.op not in ("operand", "array")]
+    inner = [each for each in made if each not in results]
+    needed = set(nodes.in_order((x for each in inner for x in each.arguments), through_loads=True))
+    scheduler = _Scheduler(operand_sizes, is_automatic, is_sharded)
+
+    def is_last(buffer: Node) -> bool:
+        """A sum of columns comes after the reductions of rows, so that it can join their pass."""
+        return buffer not in needed and buffer.is_reduction and buffer.detail.pattern[-1] == "k"
+
+    for buffer in sorted((each for each in made if each in needed or each in inner), key=is_last):
+        scheduler.add(buffer)
+    for buffer in sorted(results, key=lambda each: scheduler.earliest(each.arguments)):
+        scheduler.add(buffer)
+    return scheduler.steps

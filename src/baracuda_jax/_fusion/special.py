@@ -1,0 +1,106 @@
+"""Elementwise operations that expressions lack, in terms of those that they have."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from baracuda_jax._fusion.nodes import word_type
+
+
+def _integers(dtype: Any) -> Any:
+    return np.dtype(f"int{8 * dtype.itemsize}")
+
+
+def _in_words(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    return lambda x, **params: function(x.astype(word_type(x.dtype)), **params).astype(x.dtype)
+
+
+def bits_of_half(x: jax.Array) -> jax.Array:
+    """Returns the bits of a float16 or a bfloat16, in the low half of an int32."""
+    wide = x.astype(np.float32)
+    if x.dtype == jnp.bfloat16:
+        return lax.bitcast_convert_type(_reduce_precision(wide, 8, 7), np.int32) >> 16
+    bits = lax.bitcast_convert_type(_reduce_precision(abs(wide), 8, 10), np.int32)
+    normal = jnp.minimum((bits >> 13) - (112 << 10), jnp.where(jnp.isnan(wide), 0x7E00, 0x7C00))
+    size = jnp.where(abs(wide) < 2.0**-14, jnp.round(abs(wide) * 2.0**24).astype(np.int32), normal)
+    return size | lax.bitcast_convert_type(wide, np.int32) >> 16 & 0x8000
+
+
+def half_of_bits(bits: jax.Array, dtype: Any) -> jax.Array:
+    bits = bits.astype(np.int32)
+    if dtype == jnp.bfloat16:
+        return lax.bitcast_convert_type(bits << 16, np.float32).astype(dtype)
+    size = bits & 0x7FFF
+    normal = jnp.where(size >= 0x7C00, size << 13 | 0x7F800000, (size << 13) + (112 << 23))
+    subnormal = size.astype(np.float32) * 2.0**-24
+    value = jnp.where(size < 0x400, subnormal, lax.bitcast_convert_type(normal, np.float32))
+    return jnp.where(bits & 0x8000 != 0, -value, value).astype(dtype)
+
+
+def _reduce_precision(x: jax.Array, exponent_bits: int, mantissa_bits: int) -> jax.Array:
+    info, y = np.finfo(x.dtype), x
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = lax.bitcast_convert_type(x, _integers(x.dtype))
+        bits += (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
+        y = lax.bitcast_convert_type(bits >> dropped << dropped, x.dtype)
+    if exponent_bits < info.nexp:
+        top = 2 ** (exponent_bits - 1)
+        y = jnp.where(
+            abs(y) >= 2.0**top, y * jnp.inf, jnp.where(abs(y) < 2.0 ** (2 - top), y * 0, y)
+        )
+    return jnp.where(jnp.isnan(x), x, y)
+
+
+def _next_after(x: jax.Array, towards: jax.Array) -> jax.Array:
+    integers = _integers(x.dtype)
+    bits, of_target = (lax.bitcast_convert_type(each, integers) for each in (x, towards))
+    stepped = jnp.where((x < towards) == (x > 0), bits + 1, bits - 1)
+    least = of_target & integers.type(np.iinfo(integers).min) | 1
+    y = lax.bitcast_convert_type(jnp.where(x == 0, least, stepped), x.dtype)
+    return jnp.where(
+        jnp.isnan(x) | jnp.isnan(towards), jnp.nan, jnp.where(x == towards, towards, y)
+    )
+
+
+# The coefficients of 1 / z**2, 1 / z**4 and so on in log(z) - 1 / (2 z) - digamma(z).
+_DIGAMMA = 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12
+
+
+def _digamma(x: jax.Array) -> jax.Array:
+    """Reflects what is below 1/2, steps up by the recurrence, and sums the asymptotic series."""
+    steps, terms = (4, 3) if x.dtype == np.float32 else (10, 7)
+    z = jnp.where(x < 0.5, 1 - x, x)
+    far = z + steps
+    y = jnp.log(far) - 0.5 / far - sum(1 / (z + step) for step in range(steps))
+    y -= sum(each * far ** (-2 * k) for k, each in enumerate(_DIGAMMA[: terms + 1], 1))
+    fraction = x - jnp.round(x)
+    reflected = jnp.where(fraction == 0, jnp.nan, y - math.pi / jnp.tan(math.pi * fraction))
+    return jnp.where(x < 0.5, reflected, y)
+
+
+def _inverse_erf(y: jax.Array) -> jax.Array:
+    """Starts from Winitzki's approximation, and takes Halley's steps."""
+    size, shape = abs(y), 0.147
+    logarithm = jnp.log1p(-size) + jnp.log1p(size)
+    middle = 2 / (math.pi * shape) + logarithm / 2
+    x = jnp.sqrt(jnp.maximum(jnp.sqrt(middle * middle - logarithm / shape) - middle, 0))
+    x = jnp.where(size < 0.125, size * (math.sqrt(math.pi) / 2), x)
+    for _ in range(2 if y.dtype == np.float32 else 3):
+        error = jnp.where(size < 0.5, lax.erf(x) - size, (1 - size) - lax.erfc(x))
+        step = error * (math.sqrt(math.pi) / 2) * jnp.exp(x * x)
+        x -= step / (1 + x * step)
+    return jnp.sign(y) * jnp.where(size == 1, jnp.inf, x)
+
+
+SPECIAL: dict[str, Callable[..., jax.Array]] = {
+    "reduce_precision": _in_words(_reduce_precision),
+    "nextafter": _next_after,
+    "digamma": _in_words(_digamma),
+    "erf_inv": _in_words(_inverse_erf),
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+}

@@ -1,0 +1,75 @@
+"""`fuse`."""
+
+from __future__ import annotations  # keeps the signatures in help() short
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+
+from baracuda_jax._core import options
+from baracuda_jax._core.arguments import Argument
+from baracuda_jax._core.autodiff import differentiable_in_all
+from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._fusion.definitions import called, opened
+from baracuda_jax._fusion.primitive import fuse_p, region_of
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def _may_be_empty(closed: Any) -> bool:
+    jaxpr = opened(closed)[0]
+    variables = [*jaxpr.constvars, *jaxpr.invars, *(y for eqn in jaxpr.eqns for y in eqn.outvars)]
+    sizes = [size for each in variables for size in getattr(each.aval, "shape", ())]
+    inner = filter(None, (called(eqn, with_rules=True) for eqn in jaxpr.eqns))
+    return any(jax.core.min_dim(size, 1) != 1 for size in sizes) or any(map(_may_be_empty, inner))
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and hasattr(leaf, "shape")
+
+
+def fuse(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Runs a function of reductions and elementwise operations as few passes over memory.
+
+    The result is that of `fn`, up to rounding. Neither it nor its gradient writes an array of the
+    input's size, other than their results. `docs/fuse.md` lists what `fn` may contain.
+
+    Args:
+      fn: a JAX function from pytrees of arrays to a pytree. It may close over arrays. Arguments
+        that are not arrays reach it as they are.
+
+    Raises:
+      ValueError: while tracing, if `fn` holds an operation that cannot be fused.
+    """
+    if not callable(fn):
+        raise TypeError(Argument("fuse", "fn", fn).must_be("a function"))
+
+    @functools.wraps(fn, updated=())
+    def fused(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
+
+        def of_arrays(*traced: Any) -> Any:
+            own = dict(zip(arrays, traced, strict=True))
+            args, kwargs = jax.tree.unflatten(structure, [own.get(*x) for x in enumerate(leaves)])
+            return fn(*args, **kwargs)
+
+        with options.options(autodiff="primitive"):
+            jaxpr, shapes = jax.make_jaxpr(of_arrays, return_shape=True)(*arrays.values())
+        inner, constants = opened(jaxpr)
+        operands = [*constants, *arrays.values()]
+        if _may_be_empty(jaxpr):  # there is no memory to pass over
+            results = jax.core.eval_jaxpr(inner, constants, *arrays.values())
+        else:
+            region = region_of(jaxpr, native=options.uses_native_kernels())
+            primal = functools.partial(fuse_p.bind, spec=region)
+            results = list(differentiable_in_all(operands, primal)) if region.types else []
+        result: Result = jax.tree.unflatten(
+            jax.tree.structure(shapes), map(checked_for_nan, results)
+        )
+        return result
+
+    return fused

@@ -1,0 +1,52 @@
+"""Turns a layout into what a native call takes: a start and a step along each axis of a buffer."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from baracuda_jax._fusion.layouts import Layout, Shape, divides
+
+
+class View(NamedTuple):
+    """The buffer is reshaped to `shape`, which has an axis for each axis of the domain."""
+
+    shape: Shape
+    starts: Shape
+    steps: Shape
+
+    def is_whole(self, axis: int, extent: Any) -> bool:
+        """Whether it takes all of an axis in order, or broadcasts along it."""
+        own = self.shape[axis], self.starts[axis], self.steps[axis]
+        return own in ((extent, 0, 1), (1, 0, 0))
+
+    def is_box(self, extents: Shape) -> bool:
+        """Whether it is a slice of the reshaped buffer. If not, indices overrun an axis."""
+        for axis, extent in enumerate(extents):
+            end = self.starts[axis] + (extent - 1) * self.steps[axis] + 1
+            if jax.core.min_dim(end, self.shape[axis]) != end:
+                return False
+        return True
+
+
+def _pitch(stride: Any, outer: Any) -> Any:
+    if stride == 0 or divides(stride, outer):
+        return outer if stride == 0 else stride
+    is_static = not any(map(jax.export.is_symbolic_dim, (stride, outer)))
+    return math.gcd(stride, outer) if is_static else 1
+
+
+def view_of(layout: Layout, extents: Shape, size: Any) -> View:
+    """The buffer has `size` elements. The last extent is 1, and takes what is left of them."""
+    axes, outer, offset = [], size, layout.offset
+    for extent, stride in zip(extents[:-1], layout.strides(extents), strict=False):
+        pitch = _pitch(stride, outer)
+        is_spanned = outer // pitch in (1, extent)
+        start, offset = (0, offset) if is_spanned else divmod(offset, pitch)
+        axes.append((outer // pitch, start, stride // pitch))
+        outer = pitch
+    return View(*zip(*axes, (outer, offset, 0), strict=True))
+
+
+def is_box(layout: Layout, sizes: Shape, size: Any) -> bool:
+    return view_of(layout, (*sizes, 1), size).is_box((*sizes, 1))
