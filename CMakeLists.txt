@@ -35,7 +35,7 @@ file(CONFIGURE OUTPUT device_headers.inc CONTENT "@embedded@" @ONLY)
 # These are compiled once for each instruction set, and every other .cc file once.
 set(products ffi/ops/matmul/cpu/product_loops.cc)
 set(all_kernels ${products}
-  ffi/expression/cpu/chain_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc
+  ffi/expression/cpu/fixed_point_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc
   ffi/expression/cpu/move_loops.cc ffi/expression/cpu/operation_loops.cc
   ffi/ops/fuse/cpu/reduction_loops.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
@@ -54,7 +54,7 @@ function(add_cpu_kernels instruction_set sources)
 endfunction()
 
 # A direct FFI call may give a scale any multiplier.
-set_source_files_properties(ffi/expression/cpu/chain_loops.cc PROPERTIES COMPILE_OPTIONS -fwrapv)
+set_source_files_properties(ffi/expression/cpu/fixed_point_loops.cc PROPERTIES COMPILE_OPTIONS -fwrapv)
 add_cpu_kernels(baseline all_kernels)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)

@@ -116,6 +116,7 @@ void ChainReader::collapse_rows() {
       each.row_strides[extents.size() - 1] = each.row_strides[axis];
     }
   }
+  require(call_.rows == 0 || extents.size() < 31, "the result has too many axes");
   for (Operand& operand : call_.operands) operand.row_strides.resize(extents.size());
 }
 

@@ -36,30 +36,8 @@ BARACUDA_INLINE V overflow_of(V acc, const V* values, V result, HighProduct high
   }
 }
 
-BARACUDA_INLINE constexpr i64 within(i64 value, i64 limit) {
-  return greatest(-limit, least(value, limit));
-}
-
 BARACUDA_INLINE constexpr i32 nearest_word(i64 value) {
   return greatest(-0x80000000LL, least(value, 0x7fffffffLL));
-}
-
-// It saturates at 2^63 - 1 on either side, so that the result can be negated.
-BARACUDA_INLINE constexpr i64 wide_sum(i64 a, i64 b) {
-  constexpr i64 kMost = ~0ULL >> 1;
-  return b > 0 ? least(a, kMost - b) + b : greatest(a, -kMost - b) + b;
-}
-
-// acc * multiplier / 2^shift, rounded. A result far outside int32 only stays outside it.
-BARACUDA_INLINE i64 wide_scaled(i64 acc, i64 multiplier, i64 shift, i64 ties) {
-  multiplier = within(multiplier, 0xffffffff);
-  shift = greatest(0LL, least(shift, 94LL));
-  const i64 low = i32(acc) * multiplier, word = u32(low);
-  const i64 high = ((acc >> 32) + (i32(acc) < 0)) * multiplier + (low >> 32);
-  // Of the bits well below the half, only whether any is set can matter.
-  const int dropped = greatest(0LL, least(shift - 2, 32LL)), kept = 32 - dropped;
-  const i64 top = within(high, 1LL << (62 - kept)) * (1LL << kept) + (word >> dropped);
-  return rounded_shift<i64>(top | (word >> dropped << dropped != word), shift - dropped, ties);
 }
 
 // The step on a 64-bit accumulator. A product of matrices is added with kAdd.

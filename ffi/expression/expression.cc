@@ -59,6 +59,10 @@ bool Expression::has(Op op) const {
 
 void Expression::finish() {
   collapse_axes(*this);
+  annotate();
+}
+
+void Expression::annotate() {
   for (Node& node : nodes) {
     node.axes = node.stage = 0;
     for (const int argument : node.arguments) {
@@ -66,6 +70,8 @@ void Expression::finish() {
       node.stage = greatest(node.stage, nodes[argument].stage);
     }
     if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) node.axes = view_of(node).axes();
+    // An overflow is found for each point, so a checked operation is never hoisted.
+    if (node.op == Op::kProduct || is_checked(node.op)) node.axes = all_axes();
     if (node.op == Op::kSumAcross) node.axes = all_axes() & ~across;
     if (is_reduction(node.op)) {
       node.axes = all_axes() & ~reduced;

@@ -27,7 +27,7 @@ struct Node {
   std::vector<int> arguments;  // earlier nodes
   i64 immediate = 0;
 
-  // `Expression::finish` works these out.
+  // `Expression::annotate` works these out.
   AxisSet axes = 0;  // along which it varies; for a store, those of its view
   int stage = 0;     // the most reductions on a path to it, counting itself
 };
@@ -55,8 +55,10 @@ struct Expression {
 
   // Drops the axes of extent 1, and joins neighbours that every view and reduction takes as one.
   // At least one axis stays, and one each of `reduced` and `across`, even if its extent is 1. No
-  // view varies along such an axis. Then it fills in the axes and the stage of each node.
+  // view varies along such an axis. Then it annotates the nodes.
   void finish();
+  // Fills in the axes and the stage of each node.
+  void annotate();
 };
 
 }  // namespace baracuda

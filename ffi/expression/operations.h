@@ -88,9 +88,24 @@ enum class Op {
   kReduceExponentials,
   kField,      // the immediate is its number
   kSumAcross,  // a sum across rows, which only kStore may read
+
+  // Only the lowering of a chain makes the rest, which no attribute can name. Those on i32 and i64
+  // are defined in fixed_point.h.
+  kProduct = 256,  // an element of a matmul's product, whose number is the immediate
+  kClamp,          // a value, the least that it may be, and then the most
+  kScale,          // a * multiplier / 2^shift, rounded by a rule for ties; it wraps
+  kScaleSaturating,
+  kWideAdd,
+  kWideScale,
+  // These wrap. Where one overflows, the nodes after kExactly run too, and their store comes last.
+  // Those read no earlier node, and are right anywhere, so a kernel may run them more widely.
+  kCheckedAdd,
+  kCheckedSubtract,
+  kCheckedMultiply,
+  kExactly,
 };
 
-inline constexpr int kOpCount = int(Op::kSumAcross) + 1;
+inline constexpr int kOpCount = int(Op::kSumAcross) + 1;  // that an attribute can name
 
 // The word types that an operation takes.
 enum Kinds { kFloats = 1, kIntegers = 2, kBools = 4, kNumbers = 3, kBits = 6, kAllKinds = 7 };
@@ -102,6 +117,12 @@ struct Signature {
 
 BARACUDA_INLINE constexpr bool is_comparison(Op op) {
   return is_one_of(op, Op::kEqual, Op::kNotEqual, Op::kLess, Op::kLessOrEqual);
+}
+
+BARACUDA_INLINE constexpr bool is_fixed_point(Op op) { return op >= Op::kClamp; }
+
+BARACUDA_INLINE constexpr bool is_checked(Op op) {
+  return is_one_of(op, Op::kCheckedAdd, Op::kCheckedSubtract, Op::kCheckedMultiply);
 }
 
 BARACUDA_INLINE constexpr bool is_reduction(Op op) {

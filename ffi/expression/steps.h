@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/combiners.h"
-#include "base/floats.h"
+#include "expression/fixed_point.h"
 
 namespace baracuda {
 
@@ -26,9 +26,6 @@ enum class StepOp {
 // kOverflowUnit times this.
 enum class Overflow { kWrap, kSaturate, kKeep };
 inline constexpr int kOverflowUnit = 16;
-
-// A tie goes down if an odd number of the set bits' conditions hold for the integer above it.
-enum Ties { kTiesAlways = 1, kTiesIfPositive = 2, kTiesIfOdd = 4, kTiesInLastValue = 8 };
 
 inline constexpr int kMostStepValues = 5, kMostOperands = 168;  // of one step, and of a chain
 
@@ -62,19 +59,6 @@ BARACUDA_INLINE V after_step(V acc, const V* values) {
   } else {
     return kOp == StepOp::kMin ? -larger(-acc, -value) : larger(acc, value);
   }
-}
-
-// product / 2^shift, to the nearest integer. W is a signed integer or a CPU vector of them. A shift
-// that reaches the sign bit gives an unspecified result.
-template <typename W>
-BARACUDA_INLINE W rounded_shift(W product, W shift, W ties) {
-  constexpr int kSignBit = 8 * sizeof(Lane<W>) - 1;
-  shift &= kSignBit;
-  const W unit = (W{} + 1) << shift, can_tie = ~unit & 1;
-  // Bit 0 of each describes the integer above a tie. Taking 1 off changes nothing but a tie.
-  const W is_positive = ~(product >> kSignBit), is_odd = ~(product >> shift);
-  const W goes_down = (ties ^ (is_positive & (ties >> 1 & 1)) ^ (is_odd & ties >> 2)) & can_tie;
-  return (product + (unit >> 1) - goes_down) >> shift;
 }
 
 // Below, W is i64 or a CPU vector of them. An argument that is a 32-bit word stands in the low half

@@ -40,27 +40,28 @@ def test_float_product(case, dtype, x64):
 
 @pytest.mark.parametrize("has_one_shift", [False, True])
 def test_rescaling(has_one_shift):
-    with taking_paths({"kernel": "apply"}):
+    with taking_paths({"kernel": "map"}):
         rescaling(has_one_shift).run_and_check()
 
 
 TILES = {
     "parts of rows": ((3, 2500), {"tile_rows": 1, "tiles_across": SEVERAL, "tiles_down": 3}),
     "parts of one row": ((5000,), {"tiles_across": SEVERAL, "tiles_down": 1}),
-    "many short rows": ((700, 3), {"tile_rows": SEVERAL, "tiles_down": SEVERAL}),
+    "many short rows": ((700, 3), {"packs_tiles": 1, "tiles_down": SEVERAL}),
     "one whole row": ((2, 3, 1100), {"tile_rows": 1, "tiles_across": 1, "tiles_down": 6}),
-    "rows of two axes": ((9, 4, 49), {"tile_rows": 36, "tiles_down": 1}),
+    "rows of two axes": ((9, 50, 49), {"tile_rows": SEVERAL, "columns": 49, "matrices": 1}),
 }
 
 
+@pytest.mark.parametrize("overflowing", [0.01, 1])
 @pytest.mark.parametrize("case", TILES)
-def test_tiles_of_apply(case):
+def test_tiles_of_apply(case, overflowing):
     shape, facts = TILES[case]
     rng = np.random.default_rng(0)
-    acc = exact.draw(rng, shape, "int32")
+    acc = exact.draw(rng, shape, "int32") >> np.int32(12 * (rng.random(shape) > overflowing))
     shapes = [(size, *[1] * axis) for axis, size in enumerate(shape[::-1])]
     steps = [quant.Add(exact.draw(rng, each, "int16")) for each in shapes]
     steps.append(quant.Mul(exact.draw(rng, shape, "int8")))
-    with taking_paths(facts):
+    with taking_paths(facts | {"checks_overflow": 1}):
         y = jax.jit(lambda acc, steps: quant.apply(acc, *steps))(acc, steps)
     assert_array_equal(y, exact.chain(acc, steps))

@@ -10,7 +10,8 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 // takes vectors with as many lanes as the widest of those words allows.
 template <typename Result, typename... Arguments>
 struct Takes {
-  using Words = Takes;
+  using Types = Takes;
+  static constexpr bool kIsChecked = false;  // whether `of` is first told where its vectors are
   static constexpr int kArguments = sizeof...(Arguments);
   static constexpr int kCount =
       sizeof(Result) == 8 || ((sizeof(Arguments) == 8) || ...) ? kLanes<u64> : kLanes<u32>;
@@ -51,9 +52,14 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
   const i64 columns = given.columns;
   char* to = given.to.words;
   const char* from[] = {given.from[kIndex].words...};
-  const auto along_row = [&](const auto&... readers) __attribute__((always_inline)) {
+  const auto along_row = [&]([[maybe_unused]] i64 row,
+                             const auto&... readers) __attribute__((always_inline)) {
     const auto step = [&](i64 i) __attribute__((always_inline)) {
-      store(to + i * sizeof(Result), Function::of(readers.at(i)...));
+      if constexpr (Function::kIsChecked) {
+        store(to + i * sizeof(Result), Function::of(given, row, i, readers.at(i)...));
+      } else {
+        store(to + i * sizeof(Result), Function::of(readers.at(i)...));
+      }
     };
     i64 i = 0;
     for (; kIsKnown && i + 4 * kCount <= columns; i += 4 * kCount) {
@@ -63,9 +69,9 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
 #pragma GCC unroll 1
     for (; i < columns; i += kCount) step(i);
   };
-  for (i64 rows = given.rows; rows > 0; --rows, to += given.to.pitch) {
+  for (i64 row = 0, rows = given.rows; row < rows; ++row, to += given.to.pitch) {
     along_row(
-        RowReader < Arguments, kCount, (kSplats >> kIndex & 1) != 0,
+        row, RowReader < Arguments, kCount, (kSplats >> kIndex & 1) != 0,
         !kIsKnown || (kSplats >> kIndex & 1) == 0 > (from[kIndex], given.splats >> kIndex & 1)...);
     ((from[kIndex] += given.from[kIndex].pitch), ...);
   }
@@ -73,7 +79,7 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
 
 template <typename Function, u32 kSplats = kAnySplats>
 __attribute__((flatten)) void vector_loop(const Operands& given) {
-  each_vector<Function, kSplats>(given, typename Function::Words{},
+  each_vector<Function, kSplats>(given, typename Function::Types{},
                                  std::make_index_sequence<Function::kArguments>{});
 }
 
@@ -104,7 +110,7 @@ BARACUDA_INLINE void each_word(const Operands& given, Takes<Result, Arguments...
 
 template <typename Function>
 void word_loop(const Operands& given) {
-  each_word<Function>(given, typename Function::Words{},
+  each_word<Function>(given, typename Function::Types{},
                       std::make_index_sequence<Function::kArguments>{});
 }
 

@@ -1,6 +1,7 @@
 #include "expression/cpu/interpreter.h"
 
 #include <cstring>
+#include <utility>
 
 namespace baracuda::cpu {
 
@@ -15,7 +16,8 @@ Interpreter::Interpreter(const Program& program, void* scratch, Reductions* redu
       reductions_(reductions),
       state_(*reinterpret_cast<State*>(scratch_ + program.state)),
       places_(reinterpret_cast<Table*>(&state_ + 1)),
-      ahead_(reinterpret_cast<ReadAhead*>(places_ + program.values.size())) {
+      ahead_(reinterpret_cast<ReadAhead*>(places_ + program.values.size())),
+      overflows_{{scratch_ + program.marks, program.marks_pitch()}, false} {
   if (state_.has_started) return;
   state_.has_started = true;
   for (size_t i = 0; i < program.values.size(); ++i) {
@@ -54,20 +56,45 @@ void Interpreter::run_before(int pass, bool stores) {
   run(Program::before_pass(pass), block_, stores);
 }
 
-// Every instruction issues some of the prefetches. All at once, they would stall it.
 void Interpreter::run_pass(int pass) {
+  if (program_.list(Program::in_pass(pass)).empty()) return;
+  program_.tiling.for_each_tile(block_, [&](const Region& tile) { run_tile(pass, tile); });
+}
+
+// Every instruction issues some of the prefetches. All at once, they would stall it.
+void Interpreter::run_tile(int pass, const Region& tile, const Table* products) {
+  tile_ = tile;
+  products_ = products;
   const Range<int> list = program_.list(Program::in_pass(pass));
-  if (list.empty()) return;
   const size_t streams = prefetching_steps_ > 0 ? program_.streams.size() : 0;
-  program_.tiling.for_each_tile(block_, [&](const Region& tile) {
-    for (int at = list.begin; at < list.end; ++at) {
-      for (size_t i = 0; i < streams; ++i) {
-        const Access& access = program_.accesses[program_.streams[i]];
-        ahead_[i].advance(tile.rows * tile.columns * access.element_bytes());
-      }
-      execute(program_.instructions[at], tile);
+  for (int at = list.begin; at < list.end; ++at) {
+    for (size_t i = 0; i < streams; ++i) {
+      const Access& access = program_.accesses[program_.streams[i]];
+      ahead_[i].advance(tile.rows * tile.columns * access.element_bytes());
     }
-  });
+    execute(program_.instructions[at], tile);
+  }
+  if (overflows_.has_any) run_exact_list(tile);
+}
+
+// Each run of marks is one region. In a packed tile, that is the rows that its words lie in.
+void Interpreter::run_exact_list(const Region& tile) {
+  const bool is_packed = program_.tiling.is_packed;
+  const i64 words = is_packed ? tile.rows * tile.columns : tile.columns;
+  for (i64 row = 0; row < (is_packed ? 1 : tile.rows); ++row) {
+    char* const marks = overflows_.marks[row];
+    for (i64 begin = 0, end; begin < words; begin = end + kWidestVector) {
+      for (end = begin; end < words && std::exchange(marks[end / kWidestVector], false);) {
+        end = least(end + kWidestVector, words);
+      }
+      if (end == begin) continue;
+      const i64 first = begin / tile.columns;
+      run(Program::in_pass(program_.passes),
+          is_packed ? tile.rows_from(first, ceil_div(end, tile.columns) - first)
+                    : Region{tile.matrix, tile.row + row, 1, tile.column + begin, end - begin});
+    }
+  }
+  overflows_.has_any = false;
 }
 
 void Interpreter::run(int list, const Region& region, bool stores) {
@@ -110,6 +137,7 @@ void Interpreter::execute(const Instruction& instruction, const Region& region) 
       operands.rows = instruction.is_flat ? 1 : extent.rows;
       operands.columns = instruction.is_flat ? extent.rows * extent.columns : extent.columns;
       operands.splats = instruction.splats;
+      operands.overflows = &overflows_;
       return instruction.loop(operands);
     }
     case Instruction::kLoad: {
@@ -117,7 +145,7 @@ void Interpreter::execute(const Instruction& instruction, const Region& region) 
       const Value& value = program_.values[result];
       const bool is_full = value.sides == kBothSides;
       Table found;
-      if (access.find_in_place(extent, is_full && program_.tiling.is_packed(), found)) {
+      if (access.find_in_place(extent, is_full && program_.tiling.is_packed, found)) {
         places_[result] = {found.words, is_full ? found.pitch : value.pitch};
         return;
       }
@@ -134,6 +162,13 @@ void Interpreter::execute(const Instruction& instruction, const Region& region) 
       places_[result].words =
           reductions_->field(instruction.reduction, instruction.node->immediate);
       return;
+    case Instruction::kProduct: {
+      const Table words = products_[instruction.node->immediate];
+      places_[result] = {words[region.row - tile_.row] +
+                             (region.column - tile_.column) * program_.values[result].word,
+                         words.pitch};
+      return;
+    }
     case Instruction::kConstant: {
       const Node& node = *instruction.node;
       const u32 low = node.type == ElementType::kBool ? -node.immediate : node.immediate;

@@ -30,6 +30,9 @@ class Interpreter {
   void read_ahead(Range<int> passes);
   void run_before(int pass, bool stores = true);
   void run_pass(int pass);
+  // For a caller that takes a block's tiles itself. `products` are the tile's words of each
+  // kProduct.
+  void run_tile(int pass, const Region& tile, const Table* products = nullptr);
 
  private:
   struct State {
@@ -38,6 +41,7 @@ class Interpreter {
   };
 
   void run(int list, const Region& region, bool stores = true);
+  void run_exact_list(const Region& tile);
   void execute(const Instruction& instruction, const Region& region);
   Table words_of(int value, const Region& region) const;
   Region extent_of(const Instruction& instruction, const Region& region) const;
@@ -49,7 +53,9 @@ class Interpreter {
   Table* const places_;        // where each value is now: in its own place, an operand or a total
   ReadAhead* const ahead_;     // for each stream
   i64 prefetching_steps_ = 0;  // the instructions that share the prefetches of one tile
-  Region block_{};
+  Region block_{}, tile_{};
+  const Table* products_ = nullptr;
+  Overflows overflows_;
 };
 
 }  // namespace baracuda::cpu

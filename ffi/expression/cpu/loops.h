@@ -8,9 +8,15 @@
 
 namespace baracuda::cpu {
 
-inline constexpr int kMostArguments = 3;
+inline constexpr int kMostArguments = 6;
 
 BARACUDA_INLINE constexpr i64 word_bytes(ElementType type) { return byte_width(type) == 8 ? 8 : 4; }
+
+// Where a checked operation marks its overflows: a byte for each kWidestVector columns of a row.
+struct Overflows {
+  Table marks;
+  bool has_any;
+};
 
 // A loop takes whole vectors, so it may read and write up to kWidestVector words past each row. It
 // writes the rows in order, and `to` may be one of `from`.
@@ -18,6 +24,7 @@ struct Operands {
   Table to, from[kMostArguments];
   i64 rows, columns;
   u32 splats;  // bit i says that each row of from[i] is one word, which serves all columns
+  Overflows* overflows;
 };
 using OperationLoop = void (*)(const Operands&);
 
@@ -39,6 +46,7 @@ using MoveLoop = void (*)(const Move&);
 
 // A conversion to the argument's own type is a copy.
 BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop operation_loop(const Operation&))
+BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop fixed_point_loop(const Operation&))
 // For kLoad, kStore, or kIota, whose elements are their own offsets.
 BARACUDA_DECLARE_FOR_EACH_WIDTH(MoveLoop move_loop(Op, ElementType))
 

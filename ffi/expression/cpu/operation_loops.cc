@@ -255,6 +255,7 @@ OperationLoop operation_loop(const Operation& operation) {
   const Op op = operation.op;
   const Type type = operation.type;
   const u32 splats = operation.splats;
+  if (is_fixed_point(op)) return fixed_point_loop(operation);
   if (op == Op::kConvert) return conversion_loop(type, operation.argument_type, splats);
   if (op == Op::kNarrow) return narrowing_loop(Type(operation.immediate), type);
   if (op == Op::kBitcast) return copy_loop(type, splats);

@@ -31,6 +31,7 @@ class Emitter {
     }
     for (pass_ = 0; pass_ < program_.passes; ++pass_) {
       for (const Node& node : expression_.nodes) {
+        if (node.op == Op::kExactly) return emit_exact_list();
         if (node.stage - is_reduction(node.op) != pass_) continue;
         if (is_reduction(node.op) || node.op == Op::kSumAcross) emit_reduction(node);
         if (node.op == Op::kStore && argument(node, 0).op != Op::kSumAcross) emit_store(node);
@@ -59,7 +60,7 @@ class Emitter {
   int list_of(const Node& node) const {
     const Sides sides = sides_of(node.axes);
     const bool reduces_columns = expression_.reduced & tiling_.column_axes;
-    if (sides == kBothSides || (sides == kByRow && !reduces_columns) ||
+    if (sides == kBothSides || program_.has_exact_list || (sides == kByRow && !reduces_columns) ||
         (sides == kByColumn && !tiling_.holds_columns)) {
       return Program::in_pass(pass_);
     }
@@ -108,10 +109,12 @@ class Emitter {
     } else if (node.op == Op::kLoad || node.op == Op::kIota) {
       instruction.kind = Instruction::kLoad;
       instruction.access = add_access(node, instruction.sides);
-      if (is_first && instruction.sides == kBothSides &&
+      if (is_first && !program_.has_exact_list && instruction.sides == kBothSides &&
           program_.accesses.back().is_dense(tiling_.columns)) {
         program_.streams.push_back(instruction.access);
       }
+    } else if (node.op == Op::kProduct) {
+      instruction.kind = Instruction::kProduct;
     } else if (node.op == Op::kField) {
       instruction.kind = Instruction::kField;
       instruction.reduction = emitted(argument(node, 0)).reduction;
@@ -123,7 +126,7 @@ class Emitter {
   }
 
   void take_arguments(const Node& node, Instruction& instruction) {
-    instruction.is_flat = instruction.sides == kBothSides && tiling_.is_packed();
+    instruction.is_flat = instruction.sides == kBothSides && tiling_.is_packed;
     int& cost = emitted(node).cost;
     for (const int number : node.arguments) {
       const Node& given = expression_.nodes[number];
@@ -175,6 +178,13 @@ class Emitter {
     add_reader(reduce);
   }
 
+  // It ends with its one store.
+  void emit_exact_list() {
+    program_.has_exact_list = true;
+    ++pass_;
+    emit_store(expression_.nodes.back());
+  }
+
   void emit_store(const Node& node) {
     const bool is_of_rows = expression_.reduced & ~node.axes;
     Instruction store{Instruction::kStore,
@@ -193,7 +203,7 @@ class Emitter {
 
 void sort_into_lists(Program& program) {
   std::vector<int>& starts = program.starts;
-  starts.resize(Program::in_pass(program.passes) + 1);
+  starts.resize(Program::in_pass(program.passes) + 3);
   for (const Instruction& each : program.instructions) ++starts[each.list + 2];
   for (size_t list = 1; list < starts.size(); ++list) starts[list] += starts[list - 1];
   std::vector<Instruction> sorted(program.instructions.size());
@@ -266,6 +276,7 @@ Program::Program(const Expression& expression, const Tiling& tiling, ScratchLayo
   sort_into_lists(*this);
   find_lifetimes(*this);
   place_values(*this, layout);
+  if (has_exact_list) marks = layout.add(marks_bytes());
   state = layout.add(Interpreter::state_bytes(*this));
 }
 
@@ -273,7 +284,7 @@ double Program::work() const {
   constexpr double kCostOfUnit = 4;
   int cost = 0;
   for (const Instruction& each : instructions) {
-    if (is_per_tile(each.list)) cost += cost_of(each.node->op);
+    if (is_per_tile(each.list) && each.list < in_pass(passes)) cost += cost_of(each.node->op);
   }
   return greatest(cost / kCostOfUnit, 1.0) * tiling.block_rows * tiling.block_columns;
 }
@@ -289,10 +300,11 @@ Path Program::path() const {
           {"tiles_down", ceil_div(tiling.block_rows, tiling.tile_rows)},
           {"tiles_across", ceil_div(tiling.block_columns, tiling.tile_columns)},
           {"tile_rows", tiling.tile_rows},
-          {"packs_tiles", tiling.is_packed()},
+          {"packs_tiles", tiling.is_packed},
           {"holds_columns", tiling.holds_columns},
           {"keeps_values", kept_bytes > 0},
           {"hoisted", std::count_if(instructions.begin(), instructions.end(), is_hoisted)},
+          {"checks_overflow", has_exact_list},
           {"passes", passes}};
 }
 

@@ -28,7 +28,7 @@ struct Value {
 };
 
 struct Instruction {
-  enum Kind { kOperate, kConstant, kLoad, kStore, kReduce, kField };
+  enum Kind { kOperate, kConstant, kLoad, kStore, kReduce, kField, kProduct };
 
   Kind kind;
   int list;
@@ -55,11 +55,16 @@ struct Program {
   Program(const Expression& expression, const Tiling& tiling, ScratchLayout& layout);
 
   Range<int> list(int number) const { return {starts[number], starts[number + 1]}; }
+  i64 marks_pitch() const { return ceil_div(tiling.tile_columns, kWidestVector); }
+  i64 marks_bytes() const { return tiling.tile_rows * marks_pitch(); }
   double work() const;  // of one block, as parallel_for counts it
   Path path() const;
 
   const Tiling tiling;
   int passes = 1;
+  // Whether one more list follows the last pass's: the nodes after a kExactly. It takes parts of
+  // tiles, and computes all that it needs for each.
+  bool has_exact_list = false;
   std::vector<Instruction> instructions;
   std::vector<int> starts;  // of each list
   std::vector<Value> values;
@@ -67,6 +72,7 @@ struct Program {
   std::vector<const Node*> reductions;
   std::vector<int> streams;  // the accesses that are worth reading ahead of
   i64 kept_bytes = 0;        // of values that a later pass reads, and does not compute again
+  i64 marks = 0;             // the offset of a tile's marks of overflows
   i64 state;                 // the offset of the interpreter's own memory
 };
 

@@ -20,6 +20,10 @@ inline i64 even_part(i64 total, i64 most) {
 // A block or a tile.
 struct Region {
   i64 matrix, row, rows, column, columns;
+
+  Region rows_from(i64 first, i64 most) const {
+    return {matrix, row + first, least(most, rows - first), column, columns};
+  }
 };
 
 struct Tiling {
@@ -28,6 +32,9 @@ struct Tiling {
   i64 block_rows, block_columns, tile_rows, tile_columns;  // at most
   bool holds_columns = true;  // whether what varies only by column is held for a whole block
   bool may_keep = false;      // whether the passes over a block follow each other on one thread
+
+  // The rows of a *packed* tile have no gaps, so that a loop takes them all as one.
+  bool is_packed = columns < kShortestPaddedRow;
 
   Tiling(const Expression& expression, AxisSet row_axes, AxisSet column_axes)
       : row_axes(row_axes),
@@ -40,9 +47,7 @@ struct Tiling {
         tile_rows(rows),
         tile_columns(columns) {}
 
-  // The rows of a *packed* tile have no gaps, so that a loop takes them all as one.
-  bool is_packed() const { return columns < kShortestPaddedRow; }
-  i64 pitch(i64 width) const { return is_packed() ? width : round_up(width, kWidestVector); }
+  i64 pitch(i64 width) const { return is_packed ? width : round_up(width, kWidestVector); }
   bool has_one_tile() const { return tile_rows == block_rows && tile_columns == block_columns; }
 
   i64 blocks_down() const { return ceil_div(rows, block_rows); }

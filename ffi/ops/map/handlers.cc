@@ -1,4 +1,5 @@
 // Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the target.
+#include "expression/chain_lowering.h"
 #include "expression/chain_reader.h"
 #include "ops/map/cpu/run.h"
 #include "ops/map/cuda/backend.h"
@@ -26,11 +27,24 @@ ApplyCall read_apply(Request& request) {
   return call;
 }
 
+Expression expression_of(const ApplyCall& call) {
+  Expression expression = lower_chain(call, false);
+  expression.finish();
+  return expression;
+}
+
+void run_apply(const ApplyCall& call, ffi::ThreadPool& threads) {
+  cpu::run_map(expression_of(call), threads);
+}
+
+cpu::Path apply_path(const ApplyCall& call, i64 threads) {
+  return cpu::map_path(expression_of(call), threads);
+}
+
 }  // namespace
 
 std::vector<Target> map_targets() {
-  return {
-      target<read_apply, cpu::run_apply, cpu::apply_path, cuda::ApplyBackend>("baracuda_apply_v1")};
+  return {target<read_apply, run_apply, apply_path, cuda::ApplyBackend>("baracuda_apply_v1")};
 }
 
 }  // namespace baracuda

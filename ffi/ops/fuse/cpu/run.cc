@@ -10,7 +10,7 @@
 #include "expression/cpu/memory.h"
 #include "ops/fuse/cpu/plan.h"
 #include "ops/fuse/cpu/total_tree.h"
-#include "ops/map/cpu/map.h"
+#include "ops/map/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -106,7 +106,7 @@ class Worker final : Reductions {
     summed_ = rows;
     const i64 height = job_.plan.tiling.block_rows;
     for (i64 row = 0; row < rows.rows; row += height) {
-      run_block({rows.matrix, rows.row + row, least(height, rows.rows - row), 0, rows.columns});
+      run_block(rows.rows_from(row, height));
     }
     job_.for_sums_across([&](int i, const Node& node) { close(i, node, rows); });
   }

@@ -1,65 +1,63 @@
-// Runs a chain of steps on each element. A task is one tile, contiguous in the result: some whole
-// rows, or a part of one. Lanes hold neighbouring elements.
+// Evaluates an expression at each point of its domain. A task is one block: some rows of a band of
+// columns. Lanes hold neighbouring columns.
 #include "ops/map/cpu/run.h"
 
-#include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
-#include "expression/cpu/chain.h"
+#include "expression/cpu/interpreter.h"
+#include "expression/cpu/memory.h"
 
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kTileWords = 2048;  // it stays in L1; smaller tiles are slower
+constexpr i64 kLongSide = 64;       // a shorter side of a matrix takes in the next axis
+constexpr i64 kWidestBand = 16384;  // what varies only by column then fits the second-level cache
+constexpr i64 kBlockWords = 16384;
+constexpr i64 kFewestBandRows = 16;  // that are worth computing a band's columns for
 
-struct ApplyPlan {
-  i64 width, height;  // of a tile
-  i64 across, down;   // tiles
-  bool reads_ahead;
-};
+Tiling plan_map(const Expression& expression) {
+  int axis = expression.extents.size() - 1;
+  AxisSet column_axes = 1 << axis--, row_axes = 0;
+  while (axis > 0 && expression.size(column_axes) < kLongSide &&
+         expression.size(column_axes | 1 << axis) <= kTileWords) {
+    column_axes |= 1 << axis--;
+  }
+  const i64 enough_rows = greatest(kLongSide, kTileWords / expression.size(column_axes));
+  while (axis >= 0 && expression.size(row_axes) < enough_rows) row_axes |= 1 << axis--;
 
-ApplyPlan plan_apply(const ApplyCall& call) {
-  const i64 width = least(call.columns, kTileWords), height = least(call.rows, kTileWords / width);
-  const Operand& x = call.operands[0];
-  return {width, height, ceil_div(call.columns, width), ceil_div(call.rows, height),
-          call.is_dense(x) && byte_width(x.type) == byte_width(call.accumulator)};
+  Tiling tiling(expression, row_axes, column_axes);
+  tiling.block_columns = even_part(tiling.columns, kWidestBand);
+  tiling.tile_columns = even_part(tiling.block_columns, kTileWords);
+  tiling.tile_rows = least(tiling.rows, kTileWords / tiling.pitch(tiling.tile_columns));
+  const i64 wanted = tiling.blocks_across() > 1 ? kFewestBandRows : kBlockWords / tiling.columns;
+  tiling.block_rows = least(tiling.rows, round_up(greatest(wanted, 1LL), tiling.tile_rows));
+  return tiling;
 }
 
 }  // namespace
 
-void run_apply(const ApplyCall& call, xla::ffi::ThreadPool& threads) {
-  const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
-  const ApplyPlan plan = plan_apply(call);
-  const i64 width = plan.width, height = plan.height, across = plan.across;
+void run_map(const Expression& expression, xla::ffi::ThreadPool& threads) {
+  const HugeResults huge_results(expression);
   ScratchLayout layout;
-  const i64 acc = layout.add((height * width + kWidestVector) * byte_width(call.accumulator));
-  const Chain chain(call, height * width, layout);
-  const Operand& x = call.operands[0];
-  parallel_for(
-      threads, plan.down * across, height * width, layout.bytes(),
-      [&](Range<i64> tasks, void* memory) {
-        char* const scratch = static_cast<char*>(memory);
-        for (i64 task = tasks.begin; task < tasks.end; ++task) {
-          const i64 row = task / across * height, column = task % across * width;
-          const Tile tile{row, least(height, call.rows - row), column,
-                          least(width, call.columns - column), width};
-          // Every step issues some of the prefetches. All at once, they would stall it.
-          const ReadAhead ahead =
-              plan.reads_ahead
-                  ? ReadAhead(x.at(row * call.columns + column)).over_passes(call.steps.size())
-                  : ReadAhead();
-          chain.finish(tile, chain.words_of(x, tile, scratch + acc), scratch + acc, nullptr,
-                       scratch, ahead);
-        }
-      });
+  const Program program(expression, plan_map(expression), layout);
+  const Tiling& tiling = program.tiling;
+  const bool is_ahead = reads_ahead(program, threads.num_threads());
+  parallel_for(threads, tiling.blocks(), program.work(), layout.bytes(),
+               [&](Range<i64> tasks, void* scratch) {
+                 Interpreter interpreter(program, scratch);
+                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
+                   interpreter.start(tiling.block_at(task));
+                   if (is_ahead) interpreter.read_ahead({0, 1});
+                   interpreter.run_pass(0);
+                 }
+               });
 }
 
-Path apply_path(const ApplyCall& call, i64) {
-  const ApplyPlan plan = plan_apply(call);
-  return {{"kernel", "apply"},
-          {"tile_rows", plan.height},
-          {"tiles_across", plan.across},
-          {"tiles_down", plan.down},
-          {"reads_ahead", plan.reads_ahead}};
+Path map_path(const Expression& expression, i64 threads) {
+  ScratchLayout layout;
+  const Program program(expression, plan_map(expression), layout);
+  Path path = program.path();
+  path.insert({{"kernel", "map"}, {"reads_ahead", reads_ahead(program, threads)}});
+  return path;
 }
 
 }  // namespace baracuda::cpu

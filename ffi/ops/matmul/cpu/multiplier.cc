@@ -39,7 +39,7 @@ Multiplier::Multiplier(const MatmulCall& call, const Factors& product, const Mat
 }
 
 // If the inner axis is one block, every subtile reuses the same place.
-Multiplier::Place Multiplier::place_of(const Tile& task, i64 row, char* scratch) const {
+Multiplier::Place Multiplier::place_of(const Region& task, i64 row, char* scratch) const {
   const i64 kept = plan_.method == Method::kPacked && last_block_ > 0 ? row - task.row : 0;
   return {Table{scratch + acc_, plan_.pitch * word_}.from_row(kept),
           words_at(scratch, a_sums_) + kept};
@@ -49,7 +49,7 @@ Elements Multiplier::a_from(i64 element) const {
   return {a_.type, a_.at(element), a_.at(a_.elements), product_.depth * byte_width(a_.type)};
 }
 
-Elements Multiplier::block_of_b(const Tile& task, i64 first) const {
+Elements Multiplier::block_of_b(const Region& task, i64 first) const {
   return {b_.type, b_.at(call_.row_offset(b_, task.row) + first * call_.columns + task.column),
           b_.at(b_.elements), call_.columns * byte_width(b_.type)};
 }
@@ -65,7 +65,7 @@ void Multiplier::pack_micro_panel(i64 row, i64 rows, i64 first, u32* a_sums, cha
 }
 
 // A last, short micro-panel keeps stale rows, whose results are never read.
-void Multiplier::multiply_rows(const Tile& rows, i64 first, Place place, char* scratch) const {
+void Multiplier::multiply_rows(const Region& rows, i64 first, Place place, char* scratch) const {
   for (i64 r = 0; r < rows.rows; r += loops_.micro_panel_rows) {
     pack_micro_panel(rows.row + r, least(loops_.micro_panel_rows, rows.rows - r), first,
                      place.a_sums + r, scratch);
@@ -74,7 +74,7 @@ void Multiplier::multiply_rows(const Tile& rows, i64 first, Place place, char* s
   }
 }
 
-void Multiplier::start(const Tile& task, char* scratch) const {
+void Multiplier::start(const Region& task, char* scratch) const {
   if (has_b_offset_) read_b_zero_points(task, scratch);
   if (plan_.method == Method::kDots) return;
   const bool streams = plan_.method == Method::kStreamed;
@@ -102,7 +102,7 @@ void Multiplier::start(const Tile& task, char* scratch) const {
   loops_.unzip(b_sums, task.columns);
 }
 
-char* Multiplier::finish(const Tile& task, const Tile& subtile, char* scratch) const {
+char* Multiplier::finish(const Region& task, const Region& subtile, char* scratch) const {
   const Place place = place_of(task, subtile.row, scratch);
   if (product_.depth == 0) {
     std::memset(place.acc[0], 0, subtile.rows * place.acc.pitch);
@@ -117,7 +117,7 @@ char* Multiplier::finish(const Tile& task, const Tile& subtile, char* scratch) c
   return place.acc[0];
 }
 
-void Multiplier::read_b_zero_points(const Tile& task, char* scratch) const {
+void Multiplier::read_b_zero_points(const Region& task, char* scratch) const {
   const i32 none = 0, *given = &none;
   i64 stride = 0;
   if (product_.b_zero_point) {
@@ -130,7 +130,7 @@ void Multiplier::read_b_zero_points(const Tile& task, char* scratch) const {
 }
 
 // With offsets p and q, sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * sum(a - p).
-void Multiplier::subtract_zero_points(const Tile& subtile, Place place, char* scratch) const {
+void Multiplier::subtract_zero_points(const Region& subtile, Place place, char* scratch) const {
   u32* const a_offsets = words_at(scratch, a_offsets_);
   for (i64 r = 0; r < subtile.rows; ++r) {
     a_offsets[r] = a_flip_;

@@ -2,7 +2,8 @@
 // an order that no division of the result changes.
 #pragma once
 
-#include "expression/cpu/chain.h"
+#include "cpu/scratch_layout.h"
+#include "expression/cpu/tiling.h"
 #include "ops/matmul/call.h"
 #include "ops/matmul/cpu/product_loops.h"
 
@@ -31,10 +32,10 @@ class Multiplier {
   i64 blocks() const { return last_block_ / block_depth_ + 1; }
 
   // Prepares the task, and multiplies all of the inner axis but its last block.
-  void start(const Tile& task, char* scratch) const;
+  void start(const Region& task, char* scratch) const;
 
   // Returns the subtile's finished accumulators, in scratch.
-  char* finish(const Tile& task, const Tile& subtile, char* scratch) const;
+  char* finish(const Region& task, const Region& subtile, char* scratch) const;
 
  private:
   // Where some rows of a task keep their accumulators, and their sums of a.
@@ -43,15 +44,15 @@ class Multiplier {
     u32* a_sums;
   };
 
-  Place place_of(const Tile& task, i64 row, char* scratch) const;
+  Place place_of(const Region& task, i64 row, char* scratch) const;
   Elements a_from(i64 element) const;
-  Elements block_of_b(const Tile& task, i64 first) const;
+  Elements block_of_b(const Region& task, i64 first) const;
   i64 depth_from(i64 first) const { return least(block_depth_, product_.depth - first); }
 
   void pack_micro_panel(i64 row, i64 rows, i64 first, u32* a_sums, char* scratch) const;
-  void multiply_rows(const Tile& rows, i64 first, Place place, char* scratch) const;
-  void read_b_zero_points(const Tile& task, char* scratch) const;
-  void subtract_zero_points(const Tile& subtile, Place place, char* scratch) const;
+  void multiply_rows(const Region& rows, i64 first, Place place, char* scratch) const;
+  void read_b_zero_points(const Region& task, char* scratch) const;
+  void subtract_zero_points(const Region& subtile, Place place, char* scratch) const;
 
   const MatmulCall& call_;
   const Factors& product_;

@@ -7,6 +7,8 @@
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
+#include "expression/chain_lowering.h"
+#include "expression/cpu/interpreter.h"
 #include "ops/matmul/cpu/multiplier.h"
 
 namespace baracuda::cpu {
@@ -71,6 +73,17 @@ MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
   return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, subtile_rows};
 }
 
+// A task is a block, and the rows that go through the steps together are a tile.
+Tiling tiling_of(const Expression& chain, const MatmulPlan& plan, i64 tile_rows) {
+  const AxisSet columns = (chain.all_axes() >> 1) + 1;
+  Tiling tiling(chain, columns - 1, columns);
+  tiling.block_rows = plan.height;
+  tiling.tile_rows = tile_rows;
+  tiling.block_columns = tiling.tile_columns = plan.pitch;
+  tiling.is_packed = false;  // as the products are not
+  return tiling;
+}
+
 }  // namespace
 
 void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
@@ -79,7 +92,9 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
   const MatmulPlan plan = plan_matmul(call, rows, greatest<i64>(threads.num_threads(), 1));
   ScratchLayout layout;
   const i64 slice = least(ceil_div(kSliceWords, plan.pitch), least(rows, plan.subtile_rows));
-  const Chain chain(call, slice * plan.pitch, layout);
+  Expression chain = lower_chain(call, true);
+  chain.annotate();
+  const Program program(chain, tiling_of(chain, plan, slice), layout);
   std::vector<Multiplier> multipliers;
   double depth = 0;
   for (const Factors& product : call.products) {
@@ -87,17 +102,20 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
     depth += product.depth;
   }
 
-  const i64 slice_bytes = slice * plan.pitch * byte_width(call.accumulator);
-  const auto run_task = [&](const Tile& task, char* scratch) {
+  const i64 pitch = plan.pitch * byte_width(call.accumulator);
+  const auto run_task = [&](const Region& task, char* scratch) {
+    Interpreter interpreter(program, scratch);
+    interpreter.start(task);
     for (const Multiplier& multiplier : multipliers) multiplier.start(task, scratch);
     for (i64 row = 0; row < task.rows; row += plan.subtile_rows) {
-      const Tile subtile = task.rows_from(row, plan.subtile_rows);
-      char* products[kMostOperands / 2];
-      std::transform(multipliers.begin(), multipliers.end(), products,
-                     [&](const Multiplier& each) { return each.finish(task, subtile, scratch); });
+      const Region subtile = task.rows_from(row, plan.subtile_rows);
+      Table products[kMostOperands / 2];
+      std::transform(multipliers.begin(), multipliers.end(), products, [&](const Multiplier& each) {
+        return Table{each.finish(task, subtile, scratch), pitch};
+      });
       for (i64 done = 0; done < subtile.rows; done += slice) {
-        chain.finish(subtile.rows_from(done, slice), products[0], products[0], products, scratch);
-        for (size_t i = 0; i < multipliers.size(); ++i) products[i] += slice_bytes;
+        interpreter.run_tile(0, subtile.rows_from(done, slice), products);
+        for (size_t i = 0; i < multipliers.size(); ++i) products[i] = products[i].from_row(slice);
       }
     }
   };
@@ -112,8 +130,8 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
                  for (i64 task = tasks.begin; task < tasks.end; ++task) {
                    const i64 row = task % down * plan.height,
                              column = task / down % across * plan.width;
-                   run_task({task / down / across * rows + row, least(plan.height, rows - row),
-                             column, least(plan.width, call.columns - column), plan.pitch},
+                   run_task({0, task / down / across * rows + row, least(plan.height, rows - row),
+                             column, least(plan.width, call.columns - column)},
                             static_cast<char*>(scratch));
                  }
                });
