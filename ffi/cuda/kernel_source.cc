@@ -39,6 +39,16 @@ KernelSource& KernelSource::real(const char* name, double value) {
   return aggregate("double", name, text);
 }
 
+KernelSource& KernelSource::members(const std::string& text) {
+  planned_ += text;
+  return *this;
+}
+
+KernelSource& KernelSource::cluster(i64 blocks) {
+  cluster_ = blocks;
+  return constant("kCluster", blocks);
+}
+
 KernelSource& KernelSource::shared_bytes(i64 bytes) {
   shared_bytes_ = bytes;
   return constant("kSharedBytes", bytes);
@@ -53,7 +63,9 @@ KernelLaunch KernelSource::without_arguments(const Kernel& kernel, const char* l
   source += "using namespace baracuda;\nstruct Planned {\n" + planned_;
   source += "  static constexpr i64 kBlockThreads{" + std::to_string(threads) + "};\n};\n";
   source += std::string("using Config = cuda::") + kernel.config + "<Planned>;\n";
-  source += "extern \"C\" __global__ void __launch_bounds__(Config::kBlockThreads";
+  source += "extern \"C\" __global__ void ";
+  if (cluster_ > 1) source += "__cluster_dims__(Config::kCluster, 1, 1) ";
+  source += "__launch_bounds__(Config::kBlockThreads";
   // Unless told, the compiler may spill registers to fit two large blocks on a multiprocessor.
   source += (threads > 512 ? ", 1)\n" : ")\n") + name;
   source += "(const Config::Arguments arguments) { cuda::" + function + "<Config>(arguments); }\n";

@@ -22,6 +22,10 @@ class KernelSource {
   KernelSource& constant(const char* name, i64 value);
   KernelSource& real(const char* name, double value);
   KernelSource& aggregate(const std::string& type, const char* name, const std::string& fields);
+  // Declarations of any other kind.
+  KernelSource& members(const std::string& text);
+  // Neighbouring blocks that run together, which the kernel knows as kCluster. Several need sm_90.
+  KernelSource& cluster(i64 blocks);
   // Dynamic shared memory, which the kernel knows as kSharedBytes.
   KernelSource& shared_bytes(i64 bytes);
 
@@ -40,6 +44,7 @@ class KernelSource {
 
   std::string planned_;
   unsigned shared_bytes_ = 0;
+  i64 cluster_ = 1;
 };
 
 }  // namespace baracuda::cuda

@@ -8,6 +8,10 @@
 
 namespace baracuda {
 
+#ifdef __CUDACC__
+BARACUDA_INLINE float approximate_quotient(float a, float b);  // in cuda/device/intrinsics.cuh
+#endif
+
 template <typename T>
 using UnsignedLike = If<sizeof(T) == 8, u64, u32>;
 

@@ -6,10 +6,12 @@ struct Coordinates {
 };
 
 extern "C" {
-extern Coordinates threadIdx, blockIdx;
+extern Coordinates threadIdx, blockIdx, gridDim;
 extern void* dynamic_shared_memory;
 
 void require_aligned(const void* address, unsigned bytes);
 void __syncthreads();
+void sync_cluster();
+void* in_block(unsigned rank, void* shared_variable);
 unsigned __shfl_xor_sync(unsigned lanes, unsigned word, int lane_mask);
 }

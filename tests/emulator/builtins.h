@@ -6,17 +6,36 @@
 
 #define __global__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __forceinline__ inline
 #define __noinline__
-#define __shared__ static  // blocks run one at a time
+#define __shared__ static  // the runner gives each block its own
 
 extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__);
 int abs(int);
 float fabsf(float), sqrtf(float), log1pf(float);
 float powf(float, float), fmaxf(float, float), fmaf(float, float, float);
-double fabs(double), sqrt(double), log1p(double), exp(double), rint(double);
+double fabs(double), sqrt(double), log1p(double);
 double pow(double, double), fmax(double, double), fma(double, double, double);
+#define BOTH(name)     \
+  double name(double); \
+  float name##f(float);
+BOTH(exp)
+BOTH(exp2) BOTH(expm1) BOTH(log) BOTH(tanh) BOTH(erf) BOTH(erfc) BOTH(lgamma) BOTH(cbrt) BOTH(sin)
+    BOTH(cos) BOTH(tan) BOTH(asin) BOTH(acos) BOTH(sinh) BOTH(cosh) BOTH(asinh) BOTH(acosh)
+        BOTH(atanh) BOTH(floor) BOTH(ceil) BOTH(rint)
+#undef BOTH
+            float fmodf(float, float),
+    atan2f(float, float);
+double fmod(double, double), atan2(double, double);
+}
+
+inline float rsqrtf(float x) { return 1 / sqrt(x); }
+
+inline bool __any_sync(unsigned lanes, bool holds) {
+  for (int apart = 1; apart < 32; apart *= 2) holds |= __shfl_xor_sync(lanes, holds, apart);
+  return holds;
 }
 
 inline int max(int a, int b) { return a < b ? b : a; }

@@ -117,7 +117,9 @@ def _run_once(device, launches, addresses, operands, results, is_reversed):
     for address, buffer in zip(addresses, buffers, strict=True):
         items += [address, buffer]
     items.append(len(launches))
-    for source, *grid, arguments in launches:
+    for launch in launches:
+        source, blocks, threads, shared_bytes, arguments = launch
+        grid = blocks, threads, launch.facts.get("Cluster", 1), shared_bytes
         library = _library(source, device.architecture, device.sanitizes, device.headers)
         items += [bytes(library) + b"\0", *grid, arguments]
     output = _output_of([_runner(device.sanitizes)], _packed(*items))

@@ -1,9 +1,9 @@
 // Runs the kernels of one call. It reads buffers and launches from standard input, in the form that
 // kernels.py writes, and then writes the buffers to standard output.
 //
-// Blocks run one at a time. Each thread is a fibre, which runs until it ends or must wait, and a
-// warp goes as far as it can before the next one starts. So a thread gets as far ahead of the
-// others as the barriers allow.
+// Blocks run one at a time, and those of a cluster take turns between its barriers. Each thread is
+// a fibre, which runs until it ends or must wait, and a warp goes as far as it can before the next
+// one starts. So a thread gets as far ahead of the others as the barriers allow.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -17,12 +17,12 @@
 
 #include "block.h"
 
-Coordinates threadIdx, blockIdx;
+Coordinates threadIdx, blockIdx, gridDim;
 void* dynamic_shared_memory;
 
 namespace {
 
-constexpr unsigned kWarp = 32, kMostThreads = 1024;
+constexpr unsigned kWarp = 32, kMostThreads = 1024, kMostBlocks = 8;
 constexpr size_t kStackBytes = 256 << 10, kAlignment = 16;
 
 void require(bool holds, const char* otherwise) {
@@ -39,7 +39,7 @@ unsigned nth(unsigned i, unsigned count) { return is_reversed ? count - 1 - i : 
 // Fibres. swapcontext would make a system call for each switch, so a ucontext only starts them.
 
 using Place = void* [5];
-enum class State { kReady, kAtShuffle, kAtBarrier, kEnded };
+enum class State { kReady, kAtShuffle, kAtBarrier, kAtClusterBarrier, kEnded };
 
 struct Thread {
   Place place;
@@ -47,7 +47,7 @@ struct Thread {
   State state;
   const void* barrier;  // the address of the call
   unsigned offered, partner, received;
-} threads[kMostThreads];
+} threads_by_rank[kMostBlocks][kMostThreads], *threads;  // of the running block
 
 Place scheduler;
 void (*kernel)(const void*);
@@ -93,7 +93,7 @@ void run_warp(unsigned first, unsigned count) {
     unsigned shuffling = 0;
     for (unsigned i = 0; i < count; ++i) {
       const unsigned lane = nth(i, count);
-      if (lanes[lane].state != State::kEnded) resume(first + lane);
+      if (lanes[lane].state < State::kAtClusterBarrier) resume(first + lane);
       shuffling += lanes[lane].state == State::kAtShuffle;
     }
     if (shuffling == 0) return;
@@ -103,7 +103,8 @@ void run_warp(unsigned first, unsigned count) {
 }
 
 // As on a GPU, a barrier does not wait for threads that have ended.
-void run_block(unsigned count) {
+// It returns whether the block stopped at a barrier of its cluster.
+bool run_block(unsigned count) {
   for (unsigned i = 0; i < count; ++i) threads[i].state = State::kReady;
   const unsigned warps = (count + kWarp - 1) / kWarp;
   const void* barrier;
@@ -119,6 +120,11 @@ void run_block(unsigned count) {
       barrier = threads[i].barrier;
     }
   } while (barrier);
+  for (unsigned i = 1; i < count; ++i) {
+    require(threads[i].state == threads[0].state,
+            "only part of a block reached a cluster's barrier");
+  }
+  return threads[0].state == State::kAtClusterBarrier;
 }
 
 // The input: numbers of 64 bits, and runs of bytes that follow their length.
@@ -162,29 +168,53 @@ void relocate(Bytes arguments, const std::vector<Buffer>& buffers) {
   }
 }
 
-// A kernel's only variables in .bss are its __shared__ ones. AddressSanitizer's red zones lie
-// between them, so its memset would object.
-void spoil_static_shared_memory(void* library) {
-  char* const* const bounds = static_cast<char**>(dlsym(library, "bss_bounds"));
-  for (volatile char* at = bounds[0]; at < bounds[1]; ++at) *at = garbage;
+// A kernel's only variables in .bss are its __shared__ ones. The running block has them there, and
+// the others of its cluster have copies. AddressSanitizer's red zones lie between the variables, so
+// its memcpy would object.
+char* const* bss_bounds;
+std::vector<char> static_shared_by_rank[kMostBlocks];
+unsigned running_rank;
+
+void copy_bytes(volatile char* to, const volatile char* from) {
+  for (long i = 0; i < bss_bounds[1] - bss_bounds[0]; ++i) to[i] = from[i];
+}
+
+void run_cluster(unsigned first, unsigned blocks, unsigned block_threads) {
+  for (unsigned rank = 0; rank < blocks; ++rank) {
+    static_shared_by_rank[rank].assign(bss_bounds[1] - bss_bounds[0], garbage);
+  }
+  unsigned waiting;
+  do {
+    waiting = 0;
+    for (unsigned i = 0; i < blocks; ++i) {
+      running_rank = nth(i, blocks);
+      blockIdx.x = first + running_rank;
+      threads = threads_by_rank[running_rank];
+      copy_bytes(bss_bounds[0], static_shared_by_rank[running_rank].data());
+      waiting += run_block(block_threads);
+      if (blocks > 1) copy_bytes(static_shared_by_rank[running_rank].data(), bss_bounds[0]);
+    }
+    require(waiting == 0 || waiting == blocks, "only part of a cluster reached its barrier");
+  } while (waiting > 0);
 }
 
 void run_launch(const std::vector<Buffer>& buffers) {
   void* const library = dlopen(read_bytes().data, RTLD_NOW);
   require(library, dlerror());
-  const unsigned blocks = read_number(), block_threads = read_number();
+  const unsigned blocks = read_number(), block_threads = read_number(), cluster = read_number();
   require(blocks > 0 && block_threads > 0 && block_threads <= kMostThreads,
           "no GPU takes the grid");
+  require(cluster <= kMostBlocks && blocks % cluster == 0, "no GPU takes the clusters");
   const Bytes shared = allocate(read_number()), arguments = read_bytes();
   relocate(arguments, buffers);
   kernel = reinterpret_cast<decltype(kernel)>(dlsym(library, "enter"));
   kernel_arguments = arguments.data;
   dynamic_shared_memory = shared.data;
-  for (unsigned i = 0; i < blocks; ++i) {
-    blockIdx.x = nth(i, blocks);
+  bss_bounds = static_cast<char**>(dlsym(library, "bss_bounds"));
+  gridDim.x = blocks;
+  for (unsigned i = 0; i < blocks / cluster; ++i) {
     std::memset(shared.data, garbage, shared.size);
-    spoil_static_shared_memory(library);
-    run_block(block_threads);
+    run_cluster(nth(i, blocks / cluster) * cluster, cluster, block_threads);
   }
 }
 
@@ -197,6 +227,13 @@ void require_aligned(const void* address, unsigned bytes) {
 void __syncthreads() {
   threads[threadIdx.x].barrier = __builtin_return_address(0);
   wait(State::kAtBarrier);
+}
+
+void sync_cluster() { wait(State::kAtClusterBarrier); }
+
+void* in_block(unsigned rank, void* shared_variable) {
+  if (rank == running_rank) return shared_variable;
+  return &static_shared_by_rank[rank].at(static_cast<char*>(shared_variable) - bss_bounds[0]);
 }
 
 unsigned __shfl_xor_sync(unsigned lanes, unsigned word, int lane_mask) {

@@ -23,6 +23,12 @@ BARACUDA_INLINE float approximate_exp2(float x) {
   return x;
 }
 
+// Within 2 ULP, over the whole range. It is the division that XLA uses too.
+BARACUDA_INLINE float approximate_quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 namespace cuda {
 
 // Conversions round to nearest, ties to even. T is Float16 or BFloat16. A u32 holds two of them,
@@ -112,6 +118,36 @@ BARACUDA_INLINE void let_next_kernel_start() {
 BARACUDA_INLINE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A cluster's barrier, in two halves, which every thread calls in turn. They need sm_90. Writes
+// before `arrive_in_cluster` are visible after the next wait. `start_cluster` orders no memory.
+
+BARACUDA_INLINE void start_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.relaxed;");
+#endif
+}
+
+BARACUDA_INLINE void arrive_in_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+#endif
+}
+
+BARACUDA_INLINE void wait_for_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
+#endif
+}
+
+// Writes to the same shared variable in another block of the cluster.
+BARACUDA_INLINE void write_to_block(u32 block, u32* variable, u32 word) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .u64 a; mapa.u64 a, %0, %1; st.u32 [a], %2; }" ::"l"(variable), "r"(block),
+               "r"(word)
+               : "memory");
 #endif
 }
 

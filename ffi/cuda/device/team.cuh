@@ -4,25 +4,40 @@
 #pragma once
 
 #include "base/floats.h"
+#include "cuda/device/intrinsics.cuh"
 
 namespace baracuda::cuda {
 
 // Which members meet first. The tree fixes the bits of a sum, so a kernel must keep its own.
 enum class Tree { kNearFirst, kFarFirst };
 
+template <typename T>
+struct WordsOf {
+  u32 at[sizeof(T) / 4];
+};
+
+// The value of the lane whose number differs from this one's in those bits. Every lane must call
+// it.
+template <typename T>
+BARACUDA_INLINE T exchanged(T own, int lane_bits) {
+  WordsOf<T> other = bit_cast<WordsOf<T>>(own);
+#pragma unroll
+  for (u32& word : other.at) word = __shfl_xor_sync(~0u, word, lane_bits);
+  return bit_cast<T>(other);
+}
+
+template <int kMembers, typename T>
+BARACUDA_INLINE T from_first_member(T own) {
+  return kMembers > 1 ? exchanged(own, threadIdx.x % kMembers) : own;
+}
+
 // Every lane of the warp must call it, and each gets its team's value.
 template <int kMembers, int kStride = 1, Tree kTree = Tree::kNearFirst, typename T, typename Merge>
 BARACUDA_INLINE T merged_in_warp(T own, Merge merge) {
-  struct Words {
-    u32 at[sizeof(T) / 4];
-  };
 #pragma unroll
   for (int done = 1; done < kMembers; done *= 2) {
     const int apart = kTree == Tree::kNearFirst ? done : kMembers / 2 / done;
-    Words other = bit_cast<Words>(own);
-#pragma unroll
-    for (u32& word : other.at) word = __shfl_xor_sync(~0u, word, apart * kStride);
-    own = merge(own, bit_cast<T>(other));
+    own = merge(own, exchanged(own, apart * kStride));
   }
   return own;
 }
@@ -44,6 +59,27 @@ BARACUDA_INLINE T merged_in_team(T own, Merge merge) {
       own = merged_in_warp<kWarps>(of_warps[first + threadIdx.x % kWarps], merge);
     }
   }
+  return own;
+}
+
+// All threads of a block have the same value, and all get that of the cluster. Every thread must
+// call it, once, after a barrier of the cluster: a block's shared memory exists only once it
+// has started.
+template <int kBlocks, typename T, typename Merge>
+BARACUDA_INLINE T merged_in_cluster(T own, Merge merge) {
+  __shared__ WordsOf<T> of_blocks[kBlocks];
+  if (threadIdx.x < kBlocks) {
+    const WordsOf<T> words = bit_cast<WordsOf<T>>(own);
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / 4; ++i) {
+      write_to_block(threadIdx.x, &of_blocks[blockIdx.x % kBlocks].at[i], words.at[i]);
+    }
+  }
+  arrive_in_cluster();
+  wait_for_cluster();
+  own = bit_cast<T>(of_blocks[0]);
+#pragma unroll
+  for (int block = 1; block < kBlocks; ++block) own = merge(own, bit_cast<T>(of_blocks[block]));
   return own;
 }
 

@@ -1,6 +1,7 @@
 // Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the target.
 #include "expression/reader.h"
 #include "ops/fuse/cpu/run.h"
+#include "ops/fuse/cuda/backend.h"
 #include "xla/handler.h"
 
 namespace baracuda {
@@ -23,7 +24,7 @@ FuseCall read_fuse(Request& request) {
 }  // namespace
 
 std::vector<Target> fuse_targets() {
-  return {cpu_target<read_fuse, cpu::run_fuse, cpu::fuse_path>("baracuda_fuse_v1")};
+  return {target<read_fuse, cpu::run_fuse, cpu::fuse_path, cuda::FuseBackend>("baracuda_fuse_v1")};
 }
 
 }  // namespace baracuda

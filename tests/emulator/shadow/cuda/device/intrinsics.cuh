@@ -10,6 +10,7 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0 * x : x; }
 inline float approximate_inverse(float x) { return flushed(1 / flushed(x)); }
 inline float approximate_root(float x) { return sqrtf(flushed(x)); }
 inline float approximate_exp2(float x) { return flushed(__builtin_exp2f(x)); }
+inline float approximate_quotient(float a, float b) { return a / b; }
 
 namespace cuda {
 
@@ -76,6 +77,14 @@ T pinned(T value) {
 // Kernels run one after the other.
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
+
+// Waiting for all to arrive at the second half is one of the orders that a GPU may take.
+inline void start_cluster() {}
+inline void arrive_in_cluster() {}
+inline void wait_for_cluster() { sync_cluster(); }
+inline void write_to_block(u32 block, u32* variable, u32 word) {
+  *static_cast<u32*>(in_block(block, variable)) = word;
+}
 
 #define shared_memory static_cast<uint4*>(dynamic_shared_memory)
 

@@ -1,0 +1,364 @@
+#include "expression/cuda/printer.h"
+
+#include <algorithm>
+
+namespace baracuda::cuda {
+namespace {
+
+using std::string;
+using std::to_string;
+
+constexpr int kNever = 1 << 30;
+constexpr i64 kMostLanes = 8;
+
+string word_name(ElementType type) {
+  return type == ElementType::kBool ? "bool" : device_name(type);
+}
+
+string joined(const std::vector<string>& items) {
+  string text;
+  for (const string& item : items) text += (text.empty() ? "" : ", ") + item;
+  return text;
+}
+
+bool has_view(const Node& node) { return is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota); }
+bool is_total(const Node& node) { return is_reduction(node.op) || node.op == Op::kSumAcross; }
+
+class Printer {
+ public:
+  Printer(const Expression& expression, Walk walk, Share share)
+      : expression_(expression),
+        nodes_(expression.nodes),
+        walk_(walk),
+        share_(share),
+        lane_axes_(axes_of_lanes(expression, walk.lanes)),
+        held_from_(nodes_.size(), kNever) {
+    for (const Node& node : nodes_) stages_ = greatest(stages_, node.stage + 1);
+    if (share != Share::kAll) stages_ = 1;
+    find_needed();
+  }
+
+  string text() const {
+    string text = "  template <int kLanes>\n  struct Program {\n" + declarations();
+    const string head = "(const cuda::ExpressionArguments& arguments, cuda::Place<Index> place, ";
+    text += "    template <int kStage, typename Totals>\n    BARACUDA_INLINE void hold" + head +
+            "bool stores, const Totals& totals) {\n";
+    for (int stage = 0; stage < stages_; ++stage) text += in_stage(stage, hold(stage));
+    text += "    }\n    template <int kStage>\n    BARACUDA_INLINE void load" + head +
+            "Loaded& loaded) const {\n" + loads();
+    text += "    }\n    template <int kStage, typename Reduce, typename Sum>\n";
+    text += "    BARACUDA_INLINE void compute" + head +
+            "bool stores, const Loaded& loaded, Reduce reduce, Sum sum_across) const {\n";
+    for (int stage = 0; stage < stages_; ++stage) text += in_stage(stage, compute(stage));
+    return text + "    }\n  };\n";
+  }
+
+ private:
+  bool is_after_merging() const {
+    return share_ == Share::kAfterMerging || share_ == Share::kAfterSumsAcross;
+  }
+  bool is_moving(int n) const {
+    return is_total(nodes_[n]) ? !is_after_merging() : (nodes_[n].axes & walk_.moving) != 0;
+  }
+  bool has_lanes(int n) const { return (nodes_[n].axes & lane_axes_) != 0; }
+
+  // The stage in which a store or a reduction runs, or kNever.
+  int stage_of_root(int n) const {
+    const Node& node = nodes_[n];
+    if (is_total(node)) return is_after_merging() ? kNever : node.stage - is_reduction(node.op);
+    if (node.op != Op::kStore) return kNever;
+    const bool is_of_sum_across = nodes_[node.arguments[0]].op == Op::kSumAcross;
+    if (is_of_sum_across != (share_ == Share::kAfterSumsAcross)) return kNever;
+    if (is_of_sum_across) return 0;
+    if (is_moving(n)) return is_after_merging() ? kNever : node.stage;
+    return share_ == Share::kBeforeMerging ? kNever : stages_ - 1;
+  }
+
+  // A held node is computed as late as it can be, which frees its registers until then.
+  void find_needed() {
+    needed_.assign(stages_, std::vector<bool>(nodes_.size()));
+    for (int n = nodes_.size(); n-- > 0;) {
+      const Node& node = nodes_[n];
+      if (stage_of_root(n) != kNever) needed_[stage_of_root(n)][n] = true;
+      for (int stage = stages_; stage-- > 0;) {
+        if (!needed_[stage][n]) continue;
+        if (!is_moving(n)) held_from_[n] = stage;
+        if (node.op == Op::kField && !is_after_merging()) held_from_[n] = node.stage;
+        if (node.op == Op::kField || (is_total(node) && is_after_merging())) continue;
+        for (const int argument : node.arguments) needed_[stage][argument] = true;
+      }
+    }
+  }
+
+  // A smaller operand, such as a scale, is in the cache, and would only take up registers.
+  bool is_loaded_ahead(int n) const {
+    const auto is_larger = [own = nodes_[n].axes](const Node& other) {
+      return other.op == Op::kLoad && other.axes != own && (other.axes & own) == own;
+    };
+    return nodes_[n].op == Op::kLoad && is_moving(n) &&
+           (!has_lanes(n) || std::none_of(nodes_.begin(), nodes_.end(), is_larger));
+  }
+
+  string strides(const View& view, AxisSet axes) const {
+    std::vector<std::pair<i64, i64>> steps;  // extents and strides, from the innermost outwards
+    for (int axis = expression_.extents.size(); axis-- > 0;) {
+      if (!(axes >> axis & 1)) continue;
+      if (steps.empty() || steps.back().first * steps.back().second != view.strides[axis]) {
+        steps.emplace_back(1, view.strides[axis]);
+      }
+      steps.back().first *= expression_.extents[axis];
+    }
+    string text = "cuda::Strides<" + to_string(steps.empty() ? 0 : steps.back().second);
+    for (size_t i = 0; i + 1 < steps.size(); ++i) {
+      text += ", cuda::Step<" + listed({steps[i].first, steps[i].second}) + ">";
+    }
+    return text + ">";
+  }
+
+  i64 chunk(const View& view) const {
+    if (!is_run(expression_, view, walk_.lanes)) return 0;
+    if (view.buffer < 0) return 1;
+    const Buffer& buffer = expression_.buffers[view.buffer];
+    i64 chunk = std::gcd(walk_.lanes, view.offset);
+    for (size_t axis = 0; axis < view.strides.size(); ++axis) {
+      if (!(lane_axes_ >> axis & 1)) chunk = std::gcd(chunk, view.strides[axis]);
+    }
+    return least(chunk, greatest<i64>(aligned_bytes(buffer.data) / byte_width(buffer.type), 1));
+  }
+
+  string view_type(int n) const {
+    const View& view = expression_.view_of(nodes_[n]);
+    const bool lanes_are_outer = walk_.outer >> (expression_.extents.size() - 1) & 1;
+    const auto type = view.buffer < 0 ? nodes_[n].type : expression_.buffers[view.buffer].type;
+    return "cuda::ViewOf<" + lanes(n) + ", " + listed({lanes_are_outer, view.buffer}) + ", " +
+           device_name(type) + ", " + listed({view.offset, chunk(view)}) + ", " +
+           strides(view, walk_.outer) + ", " + strides(view, ~walk_.outer) + ">";
+  }
+
+  string lanes(int n) const { return has_lanes(n) ? "kLanes" : "1"; }
+  string lane(int n) const { return has_lanes(n) ? "lane" : "0"; }
+  static string name(const char* prefix, int n) { return prefix + to_string(n); }
+  string value(int n) const { return name("n", n) + (is_moving(n) ? "" : "[" + lane(n) + "]"); }
+
+  string reductions(int stage, bool are_across) const {
+    std::vector<string> items;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      const Node& node = nodes_[n];
+      if (are_across ? node.op == Op::kSumAcross
+                     : is_reduction(node.op) && node.stage == stage + 1) {
+        items.push_back("cuda::Reduction<" + listed({n, int(node.op)}) + ", " +
+                        word_name(node.type) + ">");
+      }
+    }
+    return "cuda::TypeList<" + joined(items) + ">";
+  }
+
+  string declarations() const {
+    std::vector<string> stages;
+    for (int stage = 0; stage < stages_; ++stage) {
+      stages.push_back(reductions(stage, share_ == Share::kAfterSumsAcross));
+    }
+    string text = "    using Stages = cuda::TypeList<" + joined(stages) + ">;\n";
+    text += "    using SumsAcross = " + reductions(0, true) + ";\n";
+    string loaded;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      const auto is_needed = [n](const std::vector<bool>& in_stage) { return in_stage[n]; };
+      if (std::none_of(needed_.begin(), needed_.end(), is_needed)) continue;
+      if (has_view(nodes_[n]))
+        text += "    using " + name("View", n) + " = " + view_type(n) + ";\n";
+      if (is_loaded_ahead(n))
+        loaded += " typename " + name("View", n) + "::Vector " + name("f", n) + ";";
+      if (!is_moving(n))
+        text += "    " + word_name(nodes_[n].type) + name(" n", n) + "[" + lanes(n) + "];\n";
+    }
+    return text + "    struct Loaded {" + loaded + " };\n";
+  }
+
+  string formula(int n) const {
+    const Node& node = nodes_[n];
+    const string type = word_name(node.type), immediate = to_string(u64(node.immediate));
+    std::vector<string> arguments;
+    for (const int argument : node.arguments) arguments.push_back(value(argument));
+    const string given = "(" + joined(arguments) + ")";
+    switch (node.op) {
+      case Op::kLoad:
+        return name(is_loaded_ahead(n) ? "loaded.f" : "f", n) + ".template get_widened<" + type +
+               ">(" + lane(n) + ")";
+      case Op::kStore:
+        return arguments[0];
+      case Op::kIota:
+        return name("View", n) + "::offset(place, " + lane(n) + ")";
+      case Op::kConstant:
+        if (node.type == ElementType::kBool) return immediate;
+        return "bit_cast<" + type + ">(" + immediate + (byte_width(node.type) == 8 ? "ULL)" : "U)");
+      case Op::kConvert:
+        return "converted<" + type + ">" + given;
+      case Op::kNarrow:
+        return string("cuda::rounded_to<") + device_name(ElementType(node.immediate)) + ">" + given;
+      case Op::kBitcast:
+        return "bit_cast<" + type + ">" + given;
+      case Op::kSelect:
+        return "select" + given;
+      case Op::kField:
+        return name("totals.template fields<", node.arguments[0]) + ">(" + lane(n) + ").at[" +
+               immediate + "]";
+      case Op::kSumAcross:
+        return name("totals.template fields<", n) + ">(0).at[0]";
+      default:
+        return "operate<Op(" + to_string(int(node.op)) + ")>" + given;
+    }
+  }
+
+  string fetch(int n) const {
+    if (nodes_[n].op != Op::kLoad || is_loaded_ahead(n)) return "";
+    return line("const auto " + name("f", n) + " = " + name("View", n) +
+                "::load(arguments, place)");
+  }
+
+  string store(int n, const char* prefix) const {
+    if (nodes_[n].op != Op::kStore) return "";
+    return line("if (stores) " + name("View", n) + "::store(arguments, place, " + name(prefix, n) +
+                ")");
+  }
+
+  static string line(const string& statement) { return "        " + statement + ";\n"; }
+
+  static string for_each_lane(const string& body) {
+    if (body.empty()) return "";
+    return "        BARACUDA_UNROLL\n        for (int lane = 0; lane < kLanes; ++lane) {\n" + body +
+           "        }\n";
+  }
+
+  static string in_stage(int stage, const string& body) {
+    return "      if constexpr (kStage == " + to_string(stage) + ") {\n" + body + "      }\n";
+  }
+
+  string hold(int stage) const {
+    string before, in_lanes, after;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      if (held_from_[n] != stage) continue;
+      before += fetch(n);
+      (has_lanes(n) ? in_lanes : before) += line(value(n) + " = " + formula(n));
+      after += store(n, "n");
+    }
+    return before + for_each_lane(in_lanes) + after;
+  }
+
+  string loads() const {
+    string text;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      string condition;
+      for (int stage = 0; stage < stages_ && is_loaded_ahead(n); ++stage) {
+        if (needed_[stage][n]) condition += " || kStage == " + to_string(stage);
+      }
+      if (condition.empty()) continue;
+      text += line("if constexpr (kStage == cuda::kEveryStage" + condition + ") " +
+                   name("loaded.f", n) + " = " + name("View", n) + "::load(arguments, place)");
+    }
+    return text;
+  }
+
+  string compute(int stage) const {
+    string before, in_lanes, after;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      if (!needed_[stage][n] || !is_moving(n)) continue;
+      const Node& node = nodes_[n];
+      before += fetch(n);
+      if (is_total(node)) {
+        in_lanes += line(
+            name(node.op == Op::kSumAcross ? "sum_across(cuda::Number<" : "reduce(cuda::Number<",
+                 n) +
+            ">{}, lane, " + value(node.arguments[0]) + ")");
+      } else if (node.op == Op::kStore) {
+        before += line(word_name(node.type) + name(" s", n) + "[" + lanes(n) + "]");
+        in_lanes += line(name("s", n) + "[" + lane(n) + "] = " + formula(n));
+        after += store(n, "s");
+      } else {
+        (has_lanes(n) ? in_lanes : before) +=
+            line("const " + word_name(node.type) + " " + value(n) + " = " + formula(n));
+      }
+    }
+    return before + for_each_lane(in_lanes) + after;
+  }
+
+  const Expression& expression_;
+  const std::vector<Node>& nodes_;
+  const Walk walk_;
+  const Share share_;
+  const AxisSet lane_axes_;
+  int stages_ = 1;
+  std::vector<std::vector<bool>> needed_;  // by stage and node
+  std::vector<int> held_from_;             // the stage that computes each held node
+};
+
+bool fits_32_bits(const Expression& expression, i64 overshoot) {
+  constexpr i64 kLastBlock = 1 << 24;  // it may have threads past the end too
+  i64 most = expression.result_elements() + 2 * overshoot + kLastBlock;
+  for (const View& view : expression.views) {
+    i64 last = view.offset;
+    for (size_t axis = 0; axis < view.strides.size(); ++axis) {
+      last += view.strides[axis] * (expression.extents[axis] - 1);
+    }
+    most = greatest(most, last);
+  }
+  return most <= INT32_MAX;
+}
+
+}  // namespace
+
+KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot) {
+  KernelSource source;
+  source.type("Index", fits_32_bits(expression, overshoot) ? "i32" : "i64");
+  return source.members(Printer(expression, walk, share).text());
+}
+
+AxisSet axes_of_lanes(const Expression& expression, i64 lanes) {
+  AxisSet axes = 0;
+  for (int axis = expression.extents.size(); axis-- > 0 && expression.size(axes) % lanes != 0;) {
+    axes |= AxisSet{1} << axis;
+  }
+  return axes;
+}
+
+bool is_run(const Expression& expression, const View& view, i64 lanes) {
+  const AxisSet axes = axes_of_lanes(expression, lanes);
+  i64 stride = 1;
+  for (int axis = expression.extents.size(); axis-- > 0 && axes >> axis & 1;) {
+    if (view.strides[axis] != stride) return false;
+    stride *= expression.extents[axis];
+  }
+  return true;
+}
+
+i64 widest_vector(const Expression& expression, AxisSet axes) {
+  i64 lanes = 1;
+  for (const View& view : expression.views) {
+    if (view.buffer < 0 || (view.axes() & axes) != axes) continue;
+    lanes = greatest(lanes, kVectorBytes / byte_width(expression.buffers[view.buffer].type));
+  }
+  return least(lanes, kMostLanes);
+}
+
+PlanKey key_of(const Expression& expression) {
+  PlanKey key;
+  key.add(expression.reduced, expression.across, expression.extents.size(),
+          expression.buffers.size(), expression.views.size());
+  for (const i64 extent : expression.extents) key.add(extent);
+  for (const Buffer& buffer : expression.buffers) key.add(buffer.type, buffer.data);
+  for (const View& view : expression.views) {
+    key.add(view.buffer, view.offset);
+    for (const i64 stride : view.strides) key.add(stride);
+  }
+  for (const Node& node : expression.nodes) {
+    key.add(node.op, node.type, node.immediate);
+    for (const int argument : node.arguments) key.add(argument);
+  }
+  return key;
+}
+
+void set_buffers(const Expression& expression, ExpressionArguments& arguments) {
+  for (size_t i = 0; i < expression.buffers.size(); ++i)
+    arguments.buffers[i] = expression.buffers[i].data;
+}
+
+}  // namespace baracuda::cuda

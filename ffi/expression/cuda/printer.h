@@ -1,0 +1,50 @@
+// Prints an expression as CUDA source, which holds nothing but checked numbers and enums.
+//
+// A thread visits several vectors of neighbouring points. A node is *moving* if it may differ
+// between them, and is otherwise *held*: it is computed once, and stays in registers. The source is
+// a struct with these members, for vectors of kLanes:
+//
+//   Stages, SumsAcross   a TypeList of each stage's Reductions, and one of the sums across rows
+//   Loaded               the fragments of one vector, which are worth loading ahead
+//   hold<kStage>(arguments, place, stores, totals)
+//                        computes the held nodes of a stage, from the totals of the one before
+//   load<kStage>(arguments, place, loaded)
+//                        fetches what that stage reads, or with kEveryStage what any does
+//   compute<kStage>(arguments, place, stores, loaded, reduce, sum_across)
+//                        computes the moving nodes, and gives each term to one of the callbacks
+#pragma once
+
+#include <string>
+
+#include "cuda/kernel_source.h"
+#include "cuda/plan.h"
+#include "expression/cuda/arguments.h"
+#include "expression/expression.h"
+
+namespace baracuda::cuda {
+
+struct Walk {
+  AxisSet outer;   // the axes of Place::outer; the others are those of Place::inner
+  AxisSet moving;  // along which a thread's vectors differ
+  i64 lanes;       // of a vector; they lie along the last axes
+};
+
+// What a kernel does of an expression, where a second kernel merges pieces.
+enum class Share { kAll, kBeforeMerging, kAfterMerging, kAfterSumsAcross };
+
+// Gives the source its Program and its Index. The kernel may count `overshoot` points past the end.
+KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot);
+
+// The last axes, through which a vector of so many lanes may run.
+AxisSet axes_of_lanes(const Expression& expression, i64 lanes);
+
+// Whether the lanes of every vector are neighbours in the view's buffer.
+bool is_run(const Expression& expression, const View& view, i64 lanes);
+
+// The lanes with which the narrowest view along all of `axes` moves 16 bytes, up to 8.
+i64 widest_vector(const Expression& expression, AxisSet axes);
+
+PlanKey key_of(const Expression& expression);
+void set_buffers(const Expression& expression, ExpressionArguments& arguments);
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,125 @@
+// What a printed Program is made of. printer.h describes that.
+#pragma once
+
+#include "cuda/device/config.cuh"
+#include "cuda/device/fragment.cuh"
+#include "expression/arithmetic.h"
+#include "expression/cuda/arguments.h"
+
+namespace baracuda::cuda {
+
+template <typename... Items>
+struct TypeList {};
+
+template <int kNumber>
+struct Number {
+  static constexpr int kValue = kNumber;
+};
+
+inline constexpr int kEveryStage = -1;
+
+template <int kNodeNumber, int kOpNumber, typename Word>
+struct Reduction {
+  static constexpr int kNode = kNodeNumber;
+  static constexpr Op kOp = Op(kOpNumber);
+  using Type = Word;
+};
+
+// The first point of a vector. A kernel divides the axes of the domain into two sets, and numbers
+// the points of each.
+template <typename Index>
+struct Place {
+  Index outer, inner;
+};
+
+template <i64 kExtent, i64 kStride>
+struct Step {};
+
+// One view's strides along a set of axes. The steps go from the innermost axis outwards, and the
+// outermost needs no extent, so that the batch size is in no kernel.
+template <i64 kOuterStride, typename... Steps>
+struct Strides {
+  template <typename Index>
+  BARACUDA_INLINE static Index offset(Index number) {
+    return offset_by(number, Steps{}...);
+  }
+
+  template <typename Index, i64... kExtent, i64... kStride>
+  BARACUDA_INLINE static Index offset_by(Index number, Step<kExtent, kStride>...) {
+    Index offset = 0;
+    ((offset += split_off<kExtent>(number) * Index(kStride)), ...);
+    return offset + number * Index(kOuterStride);
+  }
+};
+
+// A vector's lanes lie along the outer index or the inner one. With a kChunk they are neighbours in
+// memory too, and move that many at a time. With a kChunk of 0, each lane finds its own element.
+template <int kLanes, bool kLanesAreOuter, int kBuffer, typename T, i64 kOffset, int kChunk,
+          typename Outer, typename Inner>
+struct ViewOf {
+  using Vector = Fragment<T, kLanes, greatest(least(kChunk, kLanes), 1)>;
+
+  template <typename Index>
+  BARACUDA_INLINE static Index offset(Place<Index> place, int lane) {
+    if constexpr (kChunk > 0) {
+      return Index(kOffset) + Outer::offset(place.outer) + Inner::offset(place.inner) + lane;
+    } else {
+      return Index(kOffset) + Outer::offset(place.outer + (kLanesAreOuter ? lane : 0)) +
+             Inner::offset(place.inner + (kLanesAreOuter ? 0 : lane));
+    }
+  }
+
+  template <typename Index>
+  BARACUDA_INLINE static Vector load(const ExpressionArguments& arguments, Place<Index> place) {
+    Vector vector;
+    if constexpr (kChunk > 0) {
+      vector.load_all(address(arguments, place, 0));
+    } else {
+      BARACUDA_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) {
+        vector.load_chunk(address(arguments, place, lane), lane);
+      }
+    }
+    return vector;
+  }
+
+  template <typename Index, typename Word>
+  BARACUDA_INLINE static void store(const ExpressionArguments& arguments, Place<Index> place,
+                                    const Word (&words)[kLanes]) {
+    Vector vector;
+    if constexpr (kIsHalf<T>) {
+      vector.set_rounded([&](int lane) { return words[lane]; });
+    } else {
+      BARACUDA_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) vector.set(lane, words[lane]);
+    }
+    if constexpr (kChunk > 0) {
+      vector.store_all(address(arguments, place, 0));
+    } else {
+      BARACUDA_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) {
+        vector.store_chunk(address(arguments, place, lane), lane);
+      }
+    }
+  }
+
+ private:
+  template <typename Index>
+  BARACUDA_INLINE static T* address(const ExpressionArguments& arguments, Place<Index> place,
+                                    int lane) {
+    return static_cast<T*>(arguments.buffers[kBuffer]) + offset(place, lane);
+  }
+};
+
+template <typename Narrow, typename Word>
+BARACUDA_INLINE Word rounded_to(Word word) {
+  if constexpr (kIsInteger<Word>) {
+    return Narrow(word);
+  } else if constexpr (kSame<Narrow, BFloat16> && kSame<Word, float>) {
+    return __uint_as_float(narrowed<Narrow>(0.0f, word).bits);  // converting a pair is faster
+  } else {
+    return widened<Word>(narrowed<Narrow>(word));
+  }
+}
+
+}  // namespace baracuda::cuda

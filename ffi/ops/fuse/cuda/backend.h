@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cuda/plan.h"
+#include "expression/cuda/arguments.h"
+#include "ops/fuse/call.h"
+
+namespace baracuda::cuda {
+
+// cuda/run.h describes the members.
+struct FuseBackend {
+  using Call = FuseCall;
+  using Arguments = ExpressionArguments;
+
+  static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
+  static PlanKey key_of(const Call& call);
+  static void set_buffers(const Call& call, Arguments& arguments);
+  static std::vector<int64_t> scratch(const Call& call);  // the words for each total
+};
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,48 @@
+// Evaluates an expression that has no reduction on a thread's vectors of the flat domain (see
+// cuda/device/map.cuh). The planner spaces those so that most broadcast operands are the same for
+// all of them. The thread loads kBatch vectors at a time.
+#pragma once
+
+#include "cuda/device/map.cuh"
+#include "expression/cuda/views.cuh"
+
+namespace baracuda::cuda {
+
+template <typename Planned>
+struct EvaluateConfig : KernelConfig<Planned, ExpressionArguments>, MapConfig<Planned> {
+  template <int kLanes>
+  using Program = typename Planned::template Program<kLanes>;
+  static constexpr int kBatch{Planned::kBatch};  // it divides kUnroll
+};
+
+template <typename Config, typename Vectors>
+BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors own) {
+  using Index = typename Config::Index;
+  using Program = typename Config::template Program<Vectors::kLength>;
+  constexpr int kBatch = least(Config::kBatch, Vectors::kCount);
+  const auto no_terms = [](auto...) {};
+  Program program;
+  program.template hold<0>(arguments, {0, own.slab + own.first}, true, no_terms);
+#pragma unroll 1
+  for (Index first = 0; first < Vectors::kCount && own.has(first); first += kBatch) {
+    // Vectors past the end repeat the first, so that no load waits on a branch.
+    const auto place = [&](int v) {
+      return Place<Index>{0, own.slab + own.at(own.has(first + v) ? first + v : first)};
+    };
+    typename Program::Loaded loaded[kBatch];
+    BARACUDA_UNROLL
+    for (int v = 0; v < kBatch; ++v) program.template load<0>(arguments, place(v), loaded[v]);
+    BARACUDA_UNROLL
+    for (int v = 0; v < kBatch; ++v) {
+      program.template compute<0>(arguments, place(v), true, loaded[v], no_terms, no_terms);
+    }
+  }
+}
+
+template <typename Config>
+BARACUDA_INLINE void evaluate(const ExpressionArguments& arguments) {
+  for_own_vectors<Config>(typename Config::Index(arguments.inner),
+                          [&](auto own) { evaluate_on<Config>(arguments, own); });
+}
+
+}  // namespace baracuda::cuda
