@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from conformance.torch_layers import arguments_of
+
 
 @dataclasses.dataclass(frozen=True)
 class Exclusion:
@@ -38,6 +40,13 @@ def _overwritten(sample):
     return np.triu(same, 1).any(axis=-1).reshape(indices.shape)
 
 
+def _has_a_row_all_masked(sample):
+    mask = sample.kwargs["mask"]
+    if mask is None or not sample.input.numel():
+        return False
+    return not mask.expand(sample.input.shape).any(*sample.args).all()
+
+
 EXCLUSIONS = [
     Exclusion(
         "lp_pool",
@@ -67,6 +76,29 @@ EXCLUSIONS = [
         "with no axis to reduce, PyTorch returns narrow integers and bools as they are, "
         "where jax.numpy's sum and ours widen them",
         lambda sample: sample.oracle(sample.input, *sample.args).element_size() < 4,
+    ),
+    Exclusion(
+        "masked.",
+        "PyTorch gives NaN for a row that is all masked, where our softmax gives zeros",
+        _has_a_row_all_masked,
+    ),
+    *(
+        Exclusion(
+            norm,
+            "a negative epsilon can make the root NaN, and we refuse it",
+            lambda sample: sample.kwargs.get("eps", 0) < 0,
+        )
+        for norm in ("layer_norm", "rms_norm", "group_norm")
+    ),
+    Exclusion(
+        "batch_norm",
+        "inference uses running statistics and reduces nothing, so we have no layer for it",
+        lambda sample: not arguments_of(sample).get("training"),
+    ),
+    Exclusion(
+        "batch_norm",
+        "PyTorch lets an empty input have no axis of channels",
+        lambda sample: sample.input.ndim < 2,
     ),
 ]
 

@@ -33,6 +33,7 @@ _POOLING_VARIANTS = {
 }
 # A reduction's samples come in their own types, and have no layout.
 _REDUCTION_VARIANTS = {"native": 1, "lax": 1}
+_LAYER_VARIANTS = {"native": 1, "lax": 1 / 4}
 
 
 def _draw(samples, share, fewest, seed):
@@ -56,8 +57,13 @@ def choose_pooling_runs(samples):
     return _choose_runs(samples, lambda each: each.op, _FEWEST_POOLING_SAMPLES, _POOLING_VARIANTS)
 
 
-def choose_reduction_runs(samples):
-    def op_and_type(sample):
-        return f"{sample.op} {sample.input.dtype}"
+def _op_and_type(sample):
+    return f"{sample.op} {sample.input.dtype}"
 
-    return _choose_runs(samples, op_and_type, _FEWEST_REDUCTION_SAMPLES, _REDUCTION_VARIANTS)
+
+def choose_reduction_runs(samples):
+    return _choose_runs(samples, _op_and_type, _FEWEST_REDUCTION_SAMPLES, _REDUCTION_VARIANTS)
+
+
+def choose_layer_runs(samples):
+    return _choose_runs(samples, _op_and_type, _FEWEST_REDUCTION_SAMPLES, _LAYER_VARIANTS)

@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.backend.test.case.node import collect_testcases
 from onnx.helper import get_attribute_value
 
-from conformance import onnx_nodes, onnx_quant, onnx_reductions
+from conformance import onnx_layers, onnx_nodes, onnx_quant, onnx_reductions
 from conformance.execution import run_on
 
 OPERATORS = onnx_nodes.OPERATORS | onnx_reductions.OPERATORS | onnx_quant.OPERATORS
+OPERATORS |= onnx_layers.OPERATORS
 
 
 def operator_of(case):
@@ -23,9 +24,9 @@ def operator_of(case):
 def is_ours(case):
     """An "expanded" case repeats another one as a graph of simpler operators."""
     is_one_node = len(case.model.graph.node) == 1
-    return is_one_node and re.search(
-        "[Pp]ool|^Reduce|^Arg|QLinearMatMul|MatMulInteger", operator_of(case)
-    )
+    names = "[Pp]ool|^Reduce|^Arg|QLinearMatMul|MatMulInteger|Softmax"
+    names += "|(Layer|RMS|Group|Instance|Batch)Normalization"
+    return is_one_node and re.search(names, operator_of(case))
 
 
 def our_cases():
@@ -47,7 +48,7 @@ def test_node(case, implementation):
     (node,) = case.model.graph.node
     ((inputs, stored),) = case.data_sets
     attributes = {each.name: get_attribute_value(each) for each in node.attribute}
-    if node.op_type == "MaxPool":
+    if node.op_type in ("MaxPool", "SoftmaxCrossEntropyLoss"):
         attributes["outputs"] = len(node.output)
     # JAX must know a shape or axes while tracing.
     if node.op_type == "MaxUnpool" and len(inputs) == 3:

@@ -1,4 +1,4 @@
-"""PyTorch's own samples for its pooling ops and reductions, on the CPU."""
+"""PyTorch's own samples for its pooling ops, reductions and layers, on the CPU."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
+from conformance.torch_layers import COUNTERPARTS as LAYERS
 from conformance.torch_reductions import COUNTERPARTS as REDUCTIONS
 
 # PyTorch's test helpers probe for optional packages, which warn when absent or out of date.
@@ -126,4 +127,25 @@ def reduction_samples():
         for info in op_db
         for name in _REDUCTION_TYPES
         if info.name in REDUCTIONS and getattr(torch, name) in info.dtypes
+    )
+
+
+def _with_smoothing(samples):
+    """OpInfo never smooths labels."""
+    for sample in samples:
+        yield sample
+        if sample.op == "cross_entropy" and "weight" not in sample.kwargs:
+            kwargs = sample.kwargs | {"label_smoothing": 0.25}
+            yield dataclasses.replace(sample, label=f"{sample.label}-smoothed", kwargs=kwargs)
+
+
+@functools.cache
+def layer_samples():
+    """Of softmax, the norms and cross-entropy."""
+    return _seeded(
+        _with_smoothing(_op_samples(info, getattr(torch, name), f"{name}-"))
+        for info in op_db
+        for name in ("float64", "float32")
+        if info.name.removeprefix("nn.functional.") in LAYERS
+        and info.variant_test_name != "without_cudnn"  # the same samples
     )
