@@ -30,6 +30,13 @@ def test_checking_gradients():
 
 
 @pytest.mark.slow
+def test_the_fused_loss():
+    output = output_of("examples/fused_loss.py")
+    assert output.count("agree") == 2
+    assert "take 2 fused calls" in output
+
+
+@pytest.mark.slow
 def test_training_in_two_processes_matches_one_device():
     def train(*flags):
         output = output_of("examples/train_sharded.py", *flags, JAX_PLATFORMS="cpu")
