@@ -4,13 +4,26 @@ import re
 import sys
 
 import jax
+import numpy as np
+import optax
 import pytest
+from flax import linen
 
 import baracuda_jax as bj
 from baracuda_jax import _native
-from benchmarks import fusion, layers, measure, models, quant, reductions, report
+from benchmarks import (
+    block_formulas,
+    blocks,
+    fusion,
+    layers,
+    measure,
+    models,
+    quant,
+    reductions,
+    report,
+)
 from benchmarks.networks import NETWORKS
-from benchmarks.workloads import EDGES, POOLS, QUANT, REDUCTIONS, WINDOWS
+from benchmarks.workloads import BLOCKS, EDGES, GROUPS, POOLS, QUANT, REDUCTIONS, WINDOWS
 from tests.support.covering import quick, slow
 from tests.support.programs import output_of
 
@@ -104,6 +117,84 @@ def test_the_benchmark_notices_a_wrong_reduction(monkeypatch):
     wrong = variance._replace(ours=lambda x, axes: variance.ours(x, axes, ddof=0.01))
     monkeypatch.setitem(reductions.OPS, "var", wrong)
     assert not any(row.agrees(measure.OURS) for row in reduction_rows("var"))
+
+
+def block_rows(block, dtype="float32", libraries=LIBRARIES[:2]):
+    small = block._replace(shape=(*[5] * (len(block.shape) - 1), 2 * GROUPS))
+    trial = blocks.BlockTrial(small, "small", dtype, list(measure.PASSES), libraries)
+    assert all(
+        "baracuda_fuse_v1" in trial.runs[name, measure.OURS].as_text() for name in trial.passes
+    )
+    trial.warm()
+    return list(trial.measure(1e9))
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("dtype", quick(["float32", "bfloat16"], "float32"))
+@pytest.mark.parametrize("block", quick(BLOCKS, BLOCKS[0]), ids=lambda block: block.name)
+def test_each_block_agrees_with_stock_jax(block, dtype):
+    rows = block_rows(block, dtype)
+    assert all(row.agrees(measure.OURS) for row in rows)
+    page = report.write("blocks", rows, LIBRARIES[:2], RATES).read_text()
+    assert page.count(f"| {block.name} | small | {dtype} |") == 2
+
+
+@pytest.mark.slow
+def test_the_benchmark_notices_a_wrong_gradient_of_a_scale(monkeypatch):
+    def wrong(x, scale, bias):
+        return bj.layer_norm(x, 1.01 * scale - 0.01 * jax.lax.stop_gradient(scale), bias)
+
+    formulas = block_formulas.FORMULAS
+    monkeypatch.setitem(formulas, "layer_norm", formulas["layer_norm"]._replace(ours=wrong))
+    assert [row.agrees(measure.OURS) for row in block_rows(BLOCKS[2])] == [True, False]
+
+
+@pytest.mark.slow
+def test_the_stock_blocks_are_those_of_flax_and_optax():
+    random = np.random.default_rng(0)
+    x, scale, bias = (random.normal(size=s).astype("f4") for s in [(3, 4, 5, 64), 64, 64])
+    stock = {name: formula.stock for name, formula in block_formulas.FORMULAS.items()}
+
+    def flax(layer, **options):
+        variables = {"params": {"scale": scale, "bias": bias}}
+        return layer(epsilon=1e-5, **options).apply(variables, x, mutable=True)[0]
+
+    logits, labels = x[0, 0], np.arange(5)
+    for actual, expected in [
+        (stock["layer_norm"](x, scale, bias), flax(linen.LayerNorm)),
+        (stock["add_rms_norm"](x, 0, scale)[1], flax(linen.RMSNorm)),
+        (stock["group_norm_silu"](x, scale, bias), linen.silu(flax(linen.GroupNorm))),
+        (
+            stock["batch_norm_relu"](x, scale, bias),
+            linen.relu(flax(linen.BatchNorm, use_running_average=False)),
+        ),
+        (
+            stock["cross_entropy"](logits, labels),
+            optax.softmax_cross_entropy_with_integer_labels(logits, labels),
+        ),
+    ]:
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6)
+
+
+def test_the_summary_of_blocks_names_the_worst_rows_and_the_gaps():
+    libraries = [measure.OURS, measure.STOCK, measure.TORCH]
+    rows = [
+        measure.Row(
+            name, "", "float32", "forward", 1, dict(zip(libraries, times, strict=False)), {}
+        )
+        for name, times in [("a", (1, 8)), ("b", (4, 8, 2))]
+    ]
+    text = "\n".join(report.summary_of("blocks", rows, libraries, RATES))
+    assert "| The floor | b, float32: 4.00; a, float32: 1.00 | 2.00 | 1 of 2 |" in text
+    assert "| The fastest peer | b, float32: 2.00; a, float32: 0.12 | 0.50 | 1 of 2 |" in text
+    assert "| stock JAX | b, float32: 0.50; a, float32: 0.12 | 0.25 | 0 of 2 |" in text
+    assert "PyTorch failed in 1 of 2 rows" in text
+
+
+@pytest.mark.slow
+def test_the_first_calls_of_blocks_are_timed():
+    output = output_of("-m", "benchmarks.block_latency", "--workload", "squared_distance")
+    assert re.search(r"^\| squared_distance .* \| no, [\d.]+ \|$", output, re.MULTILINE)
 
 
 def quant_rows(workload, dtype):
