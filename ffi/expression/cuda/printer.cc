@@ -41,6 +41,8 @@ class Printer {
   string text() const {
     string text = "  template <int kLanes>\n  struct Program {\n" + declarations();
     const string head = "(const cuda::ExpressionArguments& arguments, cuda::Place<Index> place, ";
+    text += "    BARACUDA_INLINE void start(const cuda::ExpressionArguments& arguments, ";
+    text += "cuda::Place<Index> place) {\n" + first_loads() + "    }\n";
     text += "    template <int kStage, typename Totals>\n    BARACUDA_INLINE void hold" + head +
             "bool stores, const Totals& totals) {\n";
     for (int stage = 0; stage < stages_; ++stage) text += in_stage(stage, hold(stage));
@@ -97,6 +99,10 @@ class Printer {
     };
     return nodes_[n].op == Op::kLoad && is_moving(n) &&
            (!has_lanes(n) || std::none_of(nodes_.begin(), nodes_.end(), is_larger));
+  }
+
+  bool is_loaded_first(int n) const {
+    return nodes_[n].op == Op::kLoad && held_from_[n] != kNever && !has_lanes(n);
   }
 
   string strides(const View& view, AxisSet axes) const {
@@ -168,6 +174,7 @@ class Printer {
         text += "    using " + name("View", n) + " = " + view_type(n) + ";\n";
       if (is_loaded_ahead(n))
         loaded += " typename " + name("View", n) + "::Vector " + name("f", n) + ";";
+      if (is_loaded_first(n)) text += name("    typename View", n) + name("::Vector f", n) + ";\n";
       if (!is_moving(n))
         text += "    " + word_name(nodes_[n].type) + name(" n", n) + "[" + lanes(n) + "];\n";
     }
@@ -210,7 +217,7 @@ class Printer {
   }
 
   string fetch(int n) const {
-    if (nodes_[n].op != Op::kLoad || is_loaded_ahead(n)) return "";
+    if (nodes_[n].op != Op::kLoad || is_loaded_ahead(n) || is_loaded_first(n)) return "";
     return line("const auto " + name("f", n) + " = " + name("View", n) +
                 "::load(arguments, place)");
   }
@@ -242,6 +249,15 @@ class Printer {
       after += store(n, "n");
     }
     return before + for_each_lane(in_lanes) + after;
+  }
+
+  string first_loads() const {
+    string text;
+    for (int n = 0; n < int(nodes_.size()); ++n) {
+      if (is_loaded_first(n))
+        text += line(name("f", n) + name(" = View", n) + "::load(arguments, place)");
+    }
+    return text;
   }
 
   string loads() const {

@@ -6,6 +6,8 @@
 //
 //   Stages, SumsAcross   a TypeList of each stage's Reductions, and one of the sums across rows
 //   Loaded               the fragments of one vector, which are worth loading ahead
+//   start(arguments, place)
+//                        fetches the held operands that take one register each
 //   hold<kStage>(arguments, place, stores, totals)
 //                        computes the held nodes of a stage, from the totals of the one before
 //   load<kStage>(arguments, place, loaded)

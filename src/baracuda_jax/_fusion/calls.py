@@ -244,8 +244,10 @@ class Encoder:
         return self._views.setdefault((owner, view), len(self._views))
 
     def _axes(self, kept: Layout | None) -> tuple[int, ...]:
-        strides = kept.strides(self._extents)[:-1] if kept else ()
-        return tuple(axis for axis, stride in enumerate(strides) if stride == 0)
+        axes = enumerate(
+            zip(self._extents, kept.strides(self._extents), strict=True) if kept else ()
+        )
+        return tuple(axis for axis, (extent, stride) in axes if stride == 0 and extent != 1)
 
     def _read(self, each: Node, field: Field, view: View) -> int:
         if (field, view.shape) not in self.operands:

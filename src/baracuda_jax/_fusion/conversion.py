@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
 from baracuda_jax._core.explicit import mesh_axes_in
@@ -56,7 +55,7 @@ class _Reduced(NamedTuple):
     rows: tuple[Any, ...]  # the kept sizes, with None in the place of each reduced one
     axes: tuple[int, ...]  # counted from the end
     count: Any
-    place: str
+    source: Any
 
 
 def operand(number: int, aval: Any) -> Value:
@@ -82,6 +81,13 @@ def _is_users(jaxpr: Any) -> bool:
     return not any(library in origin for library in _LIBRARIES)
 
 
+def _line_of(source: Any) -> str:
+    """Returns the innermost line that is the user's."""
+    frames = source.traceback.frames if source and source.traceback else []
+    own = (each for each in frames if not each.file_name.startswith(_LIBRARIES))
+    return next((f"{each.file_name}:{each.line_num}" for each in own), "an unknown line")
+
+
 class Converter:
     """Converts the jaxpr of a user's function, or with `is_derived`, one that holds a gradient."""
 
@@ -90,16 +96,17 @@ class Converter:
         self._is_derived = is_derived
         self._is_in_definition = False
         self._first_reduced: _Reduced | None = None
-        self._place, self._name = "", ""
+        self._name, self._within = "", ""  # of the primitive, and of a library function around it
+        self._source: Any = None
         self.types: dict[Node, Any] = {}  # of the buffers that reductions and collectives make
 
     def convert(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         try:
             return self._jaxpr(closed, arguments, is_users=True)
         except UnfusableError as error:
-            within = " in the gradient of fn" * self._is_derived
+            within = self._within + " in the gradient of fn" * self._is_derived
             raise ValueError(
-                f"fuse: cannot fuse {self._name}{within}, at {self._place}: {error}"
+                f"fuse: cannot fuse {self._name}{within}, at {_line_of(self._source)}: {error}"
             ) from None
 
     def _jaxpr(self, closed: Any, arguments: Sequence[Value], is_users: bool) -> list[Value]:
@@ -119,12 +126,12 @@ class Converter:
             if any(getattr(y.aval, "dtype", None) == jax.dtypes.float0 for y in eqn.outvars):
                 continue  # the tangent of an integer, which nothing reads
             if is_users:
-                self._place = source_info_util.summarize(eqn.source_info)
+                self._source, self._within = eqn.source_info, ""
+            if is_users and eqn.primitive.name == "jit":
+                self._within = f" in {eqn.params['name'].lstrip('_')}"
             if not self._is_in_definition:
-                self._name = eqn.primitive.name.removeprefix("baracuda_")
-            for each in (*eqn.invars, *eqn.outvars):
-                if (dtype := getattr(each.aval, "dtype", each.aval)) not in REDUCIBLE_TYPES:
-                    raise UnfusableError(f"it works on {dtype}, and no kernel does")
+                name = eqn.primitive.name
+                self._name = "a reduction" if name in ("baracuda_fuse", "baracuda_totals") else name
             results = self._equation(eqn, read(eqn.invars), is_users)
             value_of.update(zip(eqn.outvars, results, strict=True))
         return read(jaxpr.outvars)
@@ -133,6 +140,9 @@ class Converter:
         name = eqn.primitive.name
         if inner := definitions.called(eqn, with_rules=True):
             return self._jaxpr(inner, operands, is_users and _is_users(inner))
+        for each in (*eqn.invars, *eqn.outvars):
+            if (dtype := getattr(each.aval, "dtype", each.aval)) not in REDUCIBLE_TYPES:
+                raise UnfusableError(f"it works on {dtype}, and no kernel does")
         if function := definitions.definition(eqn):
             return self._defined(eqn, function, operands)
         if name in _UNCHANGED:
@@ -204,13 +214,13 @@ class Converter:
             tuple(None if stride == 0 else size for size, stride in kept.digits),
             tuple(sorted(axis - len(shape) for axis in axes)),
             math.prod(shape[axis] for axis in axes),
-            self._place,
+            self._source,
         )
         first = self._first_reduced = self._first_reduced or own
         if own.rows != first.rows and (own.axes, own.count) != (first.axes, first.count):
             raise UnfusableError(
                 f"it reduces the axes {tuple(axes)} of an array of shape {shape}, and all "
-                f"reductions must be over the same axes as the one at {first.place}"
+                f"reductions must be over the same axes as the one at {_line_of(first.source)}"
             )
 
 

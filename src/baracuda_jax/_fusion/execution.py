@@ -32,7 +32,7 @@ from baracuda_jax._fusion.scheduling import Pass, has_boxes, schedule
 from baracuda_jax._fusion.splitting import with_reductions_split
 from baracuda_jax._fusion.values import Part, Value
 
-_COLLECTIVES = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmin}
+_COLLECTIVES: dict[str, Any] = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmin}
 
 
 class _Result:
@@ -179,7 +179,12 @@ class _Run:
             with contextlib.suppress(UnfusableError):
                 finer = refined(sizes, _cut_like(layout, shape))
                 sizes = finer if has_boxes(step, finer) else sizes
-        return (*sizes, 1)
+        uses = [(each.layout, each.source) for each in loads]
+        uses += [(layout, buffer) for buffer in step.members for layout in step.layouts(buffer)]
+        is_short = any(
+            views.needs_last_axis(own, sizes, nodes.size_of(x, self._sizes)) for own, x in uses
+        )
+        return (*sizes, 1) if is_short or not sizes else sizes
 
     def _mesh_axes(self, call: Call, buffers: Sequence[Node]) -> Shape | None:
         """Returns the explicit mesh axes of the domain, or None if the call cannot follow them."""

@@ -78,8 +78,8 @@ class Training:
 
     def backward(self, given: tuple[int, ...]) -> Graph:
         """`given` numbers the results that have a cotangent."""
-        backward = self._traced(given)[1]
         first = self._known + len(self.residuals)
+        backward = self._traced(given)[1]._replace(first_cotangent=first)
         return self._reading(self.residuals, backward).rewritten(
             lambda old, new: (
                 nodes.node("operand", old.dtype, detail=first - 1 - old.detail)

@@ -11,6 +11,7 @@ from baracuda_jax._fusion.values import Value
 
 class Graph(NamedTuple):
     results: tuple[Value, ...]
+    first_cotangent: int | None = None  # among the operands of a gradient
 
     @property
     def roots(self) -> list[Node]:
@@ -23,7 +24,7 @@ class Graph(NamedTuple):
         def changed(value: Value) -> Value:
             return value._replace(parts=tuple(p._replace(node=change(p.node)) for p in value.parts))
 
-        return Graph(tuple(map(changed, self.results)))
+        return self._replace(results=tuple(map(changed, self.results)))
 
     def rewritten(self, change: Callable[[Node, Node], Node]) -> "Graph":
         """See `nodes.rewritten`."""
@@ -109,7 +110,7 @@ def batched(graph: Graph, size: Any, operand_sizes: dict[int, Any]) -> Graph:
             old.op, old.dtype, *map(done.__getitem__, old.arguments), detail=detail
         )
     results = graph.with_roots(done.__getitem__).results
-    return Graph(tuple(value.reshaped((size, *value.shape)) for value in results))
+    return graph._replace(results=tuple(value.reshaped((size, *value.shape)) for value in results))
 
 
 def bytes_read(roots: Iterable[Node]) -> Any:

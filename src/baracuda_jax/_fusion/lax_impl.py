@@ -75,7 +75,8 @@ def _offsets(view: View, extents: Shape, dtype: Any) -> Any:
 def _read(array: jax.Array, view: View, extents: Shape) -> jax.Array:
     if view.is_box(extents):
         return lax.slice(array, *zip(*_box(view, extents), strict=True))
-    return jnp.take(array, _offsets(view, extents, int), mode="clip")
+    gathered: jax.Array = jnp.take(array, _offsets(view, extents, int), mode="clip")
+    return gathered
 
 
 def _written(result: jax.Array, value: jax.Array, view: View, extents: Shape) -> jax.Array:
@@ -89,7 +90,8 @@ def _written(result: jax.Array, value: jax.Array, view: View, extents: Shape) ->
 
 
 def _narrowed(x: jax.Array, dtype: Any) -> jax.Array:
-    return lax.optimization_barrier(x.astype(dtype)).astype(x.dtype)  # or XLA would skip it
+    narrow: jax.Array = lax.optimization_barrier(x.astype(dtype))  # or XLA would skip the rounding
+    return narrow.astype(x.dtype)
 
 
 def _computed(call: Call, each: Instruction, arguments: list[Any]) -> Any:

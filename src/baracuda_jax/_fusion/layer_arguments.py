@@ -82,6 +82,16 @@ def number_between(argument: Argument, most: float) -> float:
     return value
 
 
+def bound_axis_name(layer: str, name: Any) -> Any:
+    try:
+        if name is not None:
+            lax.axis_size(name)
+    except (NameError, TypeError):
+        allowed = "None, or an axis of a shard_map or a vmap around this call"
+        raise ValueError(Argument(layer, "axis_name", name).must_be(allowed)) from None
+    return tuple(name) if isinstance(name, list) else name
+
+
 def working_type(dtype: DType) -> DType:
     return word_type(inexact(dtype))
 

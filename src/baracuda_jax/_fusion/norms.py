@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument
 from baracuda_jax._fusion.layer_arguments import (
+    bound_axis_name,
     centred,
     input_array,
     layer,
@@ -59,13 +60,13 @@ def _standardized(along: Along, epsilon: float, x: jax.Array) -> tuple[jax.Array
 @_standardized.defjvp
 def _standardized_jvp(along: Along, epsilon: float, primals: Any, tangents: Any) -> Any:
     y, slope, *_ = results = _standardized(along, epsilon, *primals)
-    [t] = tangents
+    t = tangents[0] * slope
     shift, stretch = along.mean(t), along.mean(y * t)
     return results, (
-        (t - shift - y * stretch) * slope,
-        -slope * slope * stretch,
-        shift,
-        2 * stretch / slope,
+        t - shift - y * stretch,
+        -slope * stretch,
+        along.mean(tangents[0]),
+        2 * along.mean(y * tangents[0]) / slope,
     )
 
 
@@ -80,8 +81,9 @@ def _rescaled(along: Along, epsilon: float, x: jax.Array) -> tuple[jax.Array, ..
 @_rescaled.defjvp
 def _rescaled_jvp(along: Along, epsilon: float, primals: Any, tangents: Any) -> Any:
     y, slope = results = _rescaled(along, epsilon, *primals)
-    stretch = along.mean(y * tangents[0])
-    return results, ((tangents[0] - y * stretch) * slope, -slope * slope * stretch)
+    t = tangents[0] * slope
+    stretch = along.mean(y * t)
+    return results, (t - y * stretch, -slope * stretch)
 
 
 def _affine(y: jax.Array, scale: Weights, bias: Weights, axes: Sequence[int]) -> jax.Array:
@@ -252,5 +254,7 @@ def batch_norm(
       float32, or float64 for such an `x`.
     """
     arguments = _by_channel("batch_norm", x, channels_last, scale=scale, bias=bias)
-    y, mean, variance = _batch_norm(*arguments, _epsilon("batch_norm", epsilon), axis_name)
+    y, mean, variance = _batch_norm(
+        *arguments, _epsilon("batch_norm", epsilon), bound_axis_name("batch_norm", axis_name)
+    )
     return y, mean, variance

@@ -69,7 +69,7 @@ def on_explicit_shards(run: Run, call: Call, mesh: Any, entries: Shape, operands
             *(None if size == 1 else own for size, own in zip(array.shape, entries, strict=True))
         )
 
-    on_shards = jax.shard_map(
+    on_shards: Any = jax.shard_map(
         lambda *arrays: list(run(local, *arrays)),
         mesh=mesh,
         in_specs=tuple(map(spec, operands)),

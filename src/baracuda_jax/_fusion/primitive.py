@@ -211,7 +211,7 @@ def _without_unused(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
         spec,
         function=lambda *arrays: used(spec.function(*arrays)),
         types=tuple(used(spec.types)),
-        graph=Graph(tuple(used(spec.graph.results))),
+        graph=spec.graph._replace(results=tuple(used(spec.graph.results))),
     )
     return [True] * len(eqn.invars), eqn.replace(
         outvars=used(eqn.outvars), params={"spec": smaller}

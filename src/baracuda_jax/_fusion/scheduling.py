@@ -74,10 +74,13 @@ class _Scheduler:
             self._place[buffer] = len(self.steps)
             self.steps.append(buffer)
             return
+        earliest = self.earliest(buffer.arguments)
         choices = [
             (graph.bytes_read([*step.roots, *roots]) - graph.bytes_read(step.roots), place, roots)
-            for place, step in list(enumerate(self.steps))[self.earliest(buffer.arguments) :]
-            if isinstance(step, Pass) and (roots := self._joining(step, buffer))
+            for place, step in enumerate(self.steps)
+            if place >= earliest
+            and isinstance(step, Pass)
+            and (roots := self._joining(step, buffer))
         ]
         if not choices:
             choices = [(0, len(self.steps), buffer.arguments)]
@@ -88,7 +91,8 @@ class _Scheduler:
         )
 
     def earliest(self, roots: Iterable[Node]) -> int:
-        return max((self._place.get(each.source, 0) for each in nodes.loads_in(roots)), default=0)
+        """Returns the last step whose buffers the expressions read, or -1."""
+        return max((self._place.get(each.source, -1) for each in nodes.loads_in(roots)), default=-1)
 
     def _pass(self, place: int) -> Pass:
         step = self.steps[place]
@@ -169,7 +173,11 @@ class _Scheduler:
             small, layout = nodes.shrunk(each)
             owner = self.earliest([small])
             step = self.steps[owner]
-            if _SMALL * layout.weight > size or owner >= place or not isinstance(step, Pass):
+            if (
+                _SMALL * layout.weight > size
+                or not 0 <= owner < place
+                or not isinstance(step, Pass)
+            ):
                 return False
             buffer = nodes.stored(small, small.dtype, (layout.distinct,))
             if buffer not in self._place:

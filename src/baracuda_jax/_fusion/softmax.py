@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from baracuda_jax._core.arguments import Argument
 from baracuda_jax._fusion.layer_arguments import (
     as_logits,
+    bound_axis_name,
     input_array,
     layer,
     naming_our_keywords,
@@ -218,7 +219,9 @@ def cross_entropy(
     """
     name = "cross_entropy"
     x, of_labels = input_array(name, "logits", logits), Argument(name, "labels", labels)
-    along = Along((one_axis(Argument(name, "axis", axis), axis, x.shape),), axis_name)
+    along = Along(
+        (one_axis(Argument(name, "axis", axis), axis, x.shape),), bound_axis_name(name, axis_name)
+    )
     smoothing = number_between(Argument(name, "label_smoothing", label_smoothing), 1)
     of_index = Argument(name, "ignore_index", ignore_index)
     ignored = None if ignore_index is None else of_index.integer(ignore_index, "an int or None")

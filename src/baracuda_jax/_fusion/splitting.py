@@ -4,6 +4,7 @@ No rule looks at the size of a leading kept axis, so a row has the same bits in 
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -55,6 +56,15 @@ def _is_reduced(rows: Reduction, shape: Shape) -> list[bool]:
     return [stride == 0 for stride in rows.kept.strides(shape)]
 
 
+def _of_rows(term: Node, reduction: Node) -> Node | None:
+    """Returns a part of a reduction's input as one number for each row, if that is all it is."""
+    rows, shape = reduction.detail, reduction.sizes
+    kept = [axis for axis, is_reduced in enumerate(_is_reduced(rows, shape)) if not is_reduced]
+    small = tuple(shape[axis] for axis in kept)
+    smaller = nodes.with_layouts(term, lambda layout: layout.arranged(shape, small, kept))
+    return smaller if nodes.broadcast_by(smaller, rows.kept) is term else None
+
+
 def _exponentials_in_one_pass(_: Node, reduction: Node) -> list[Node]:
     """Frees `sum(exp(x - shift))` from waiting for a pass that finds the shift."""
     [term], rows = reduction.arguments, reduction.detail
@@ -62,17 +72,46 @@ def _exponentials_in_one_pass(_: Node, reduction: Node) -> list[Node]:
         return []
     if term.arguments[0].op != "subtract":
         return []
-    (x, shift), shape = term.arguments[0].arguments, reduction.sizes
-    kept = [axis for axis, is_reduced in enumerate(_is_reduced(rows, shape)) if not is_reduced]
-    small = tuple(shape[axis] for axis in kept)
-    of_rows = nodes.with_layouts(shift, lambda layout: layout.arranged(shape, small, kept))
+    x, shift = term.arguments[0].arguments
     is_made = any(each.source.arguments for each in nodes.loads_in([shift]))
-    if not is_made or nodes.broadcast_by(of_rows, rows.kept) is not shift:
+    if not is_made or not (of_rows := _of_rows(shift, reduction)):
         return []
     totals = nodes.node("reduce_exponentials", x.dtype, x, detail=rows)
     peak, rest = (nodes.load(totals, Layout.dense(rows.kept.distinct), field) for field in (0, 1))
     total = apply("add", rest, nodes.constant(1, x.dtype))
     return [apply("multiply", total, apply("exp", apply("subtract", peak, of_rows)))]
+
+
+def _with_factors_outside(first_cotangent: int, _: Node, reduction: Node) -> list[Node]:
+    """Takes what a row's cotangents are all multiplied by out of their sum.
+
+    The sums for the gradient of a batch norm's input are then those for its scale and its bias.
+    """
+    factors: list[Node] = []
+
+    def has_cotangent(term: Node) -> bool:
+        sources = [each.source for each in nodes.loads_in([term])]
+        return any(each.op == "operand" and each.detail >= first_cotangent for each in sources)
+
+    def without_factors(term: Node) -> Node:
+        if term.op == "negate":
+            factors.append(nodes.constant(-1, term.dtype))
+            return without_factors(*term.arguments)
+        if term.op != "multiply" or sum(map(has_cotangent, term.arguments)) != 1:
+            return term
+        other, linear = sorted(term.arguments, key=has_cotangent)
+        if factor := _of_rows(other, reduction):
+            factors.append(factor)
+            return without_factors(linear)
+        return apply("multiply", without_factors(linear), other)  # the order that JAX gives
+
+    if reduction.op != "reduce_sum" or not nodes.is_float(reduction.dtype):
+        return []
+    total = reduction.with_arguments([without_factors(*reduction.arguments)])
+    whole = nodes.load(total, Layout.dense(reduction.detail.kept.distinct))
+    return (
+        [functools.reduce(functools.partial(apply, "multiply"), factors, whole)] if factors else []
+    )
 
 
 def _count(shape: Shape, chosen: Sequence[bool]) -> int:
@@ -139,4 +178,7 @@ def with_reductions_split(whole: Graph) -> Graph:
             new, [each for each in every if each.kept.size == old.detail.kept.size]
         )
 
-    return _with_fields(whole, split)
+    whole = _with_fields(whole, split)
+    if whole.first_cotangent is None:
+        return whole
+    return _with_fields(whole, functools.partial(_with_factors_outside, whole.first_cotangent))

@@ -37,15 +37,21 @@ def _pitch(stride: Any, outer: Any) -> Any:
 
 
 def view_of(layout: Layout, extents: Shape, size: Any) -> View:
-    """The buffer has `size` elements. The last extent is 1, and takes what is left of them."""
+    """The buffer has `size` elements. A last extent of 1 takes those that the other axes leave."""
     axes, outer, offset = [], size, layout.offset
-    for extent, stride in zip(extents[:-1], layout.strides(extents), strict=False):
-        pitch = _pitch(stride, outer)
-        is_spanned = outer // pitch in (1, extent)
+    for extent, stride in zip(extents, layout.strides(extents), strict=True):
+        pitch = 1 if extent == 1 else _pitch(stride, outer)
+        is_spanned = outer // pitch in (1, extent) and extent != 1
         start, offset = (0, offset) if is_spanned else divmod(offset, pitch)
         axes.append((outer // pitch, start, stride // pitch))
         outer = pitch
-    return View(*zip(*axes, (outer, offset, 0), strict=True))
+    return View(*zip(*axes, strict=True))
+
+
+def needs_last_axis(layout: Layout, sizes: Shape, size: Any) -> bool:
+    """Whether `view_of` needs that extent of 1. On a CPU, XLA may copy an array that has one."""
+    view = view_of(layout, (*sizes, 1), size)
+    return (view.shape[-1], view.starts[-1]) != (1, 0)
 
 
 def is_box(layout: Layout, sizes: Shape, size: Any) -> bool:

@@ -10,11 +10,6 @@
 
 namespace baracuda::cuda {
 
-template <typename Planned>
-struct AcrossConfig : StagesConfig<Planned> {
-  static constexpr bool kLoadsAhead{Planned::kLoadsAhead};
-};
-
 // `first` is the place of the sum in the scratch of this piece's first column.
 template <typename Config, int kWords, typename Word>
 BARACUDA_INLINE void write_sums(u32* first, const Word (&sums)[Config::kUnroll][Config::kLanes]) {
@@ -52,19 +47,13 @@ BARACUDA_INLINE void sum_across_rows(const ExpressionArguments& arguments, TypeL
 
   struct : Slot<R::kNode, typename R::Type[Config::kUnroll][Config::kLanes]>... {
   } sums = {};
-  typename Task<Config>::Loaded loaded, next;
-  if (Config::kLoadsAhead) task_at(piece * Config::kTasks).load_resident(next);
+  auto next = task_at(piece * Config::kTasks).fetch();
 #pragma unroll 1
   for (Index first = piece * Config::kTasks; first < rows; first += stride) {
-    if constexpr (Config::kLoadsAhead) {
-      BARACUDA_UNROLL
-      for (int v = 0; v < Config::kUnroll; ++v) loaded[v] = next[v];
-      task_at(first + stride).load_resident(next);
-    } else {
-      task_at(first).load_resident(loaded);
-    }
+    const auto fetched = next;
+    next = task_at(first + stride).fetch();
     const bool exists = Config::kTasks == 1 || first + Task<Config>::in_block() < rows;
-    task_at(first).run(loaded, [&](int v, auto node, int lane, auto term) {
+    task_at(first).run(fetched, [&](int v, auto node, int lane, auto term) {
       if (exists) slot<decltype(node)::kValue>(sums)[v][lane] += term;
     });
     if (Config::kTeam > 32) __syncthreads();  // the next row merges in the same shared memory

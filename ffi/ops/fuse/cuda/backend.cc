@@ -16,7 +16,7 @@ using namespace fused_tuning;
 
 constexpr const char* kLabel = "fused";
 constexpr Kernel kStages{"ops/fuse/cuda/stages.cuh", "stages", "StagesConfig"};
-constexpr Kernel kAcross{"ops/fuse/cuda/across.cuh", "across", "AcrossConfig"};
+constexpr Kernel kAcross{"ops/fuse/cuda/across.cuh", "across", "StagesConfig"};
 constexpr Kernel kMergePieces{"ops/fuse/cuda/pieces.cuh", "merge_pieces", "TeamConfig"};
 
 constexpr i64 kMostThreads = 1024, kMostCluster = 8, kStaticSharedBytes = 48 << 10;
@@ -86,6 +86,7 @@ class Plan {
                   node.op == Op::kSumAcross;
       has_later_stage_ |= node.stage > 1 || (node.stage > 0 && is_moving);
       if (is_reduction(node.op)) total_words_ += total_words(node.op, is_float(node.type)) * words;
+      has_heavy_total_ |= is_reduction(node.op) && total_words(node.op, is_float(node.type)) > 2;
       if (node.op == Op::kSumAcross) across_words_ += words;
       if (node.op != Op::kLoad) continue;
       if (is_moving && node.axes & last_)
@@ -105,7 +106,8 @@ class Plan {
 
   void plan_resident_rows(bool has_clusters) {
     choose_row_lanes();
-    const i64 most = most_unroll(written_ > 1 ? kHeavyElements : kLightElements);
+    const bool is_short = count_ <= kHeavyElements / 2 * kHeavyMembers;
+    const i64 most = most_unroll(written_ <= 1 ? kLightElements : kHeavyElements / (1 + is_short));
     i64 members =
         greatest(bit_ceil(ceil_div(steps(), most)), least<i64>(kFewestMembers, bit_floor(steps())));
     if (has_clusters && members > kMostMembersBeforeCluster) {
@@ -137,7 +139,7 @@ class Plan {
     const i64 tasks = least(kWarp, bit_ceil(width / std::gcd<i64>(width, 8)));
     threads_ = kStridedBlockThreads;
     team_ = count_ <= 8 ? 1 : threads_ / tasks;
-    lanes_ = std::gcd(width, widest);
+    lanes_ = std::gcd(width, has_heavy_total_ ? least<i64>(widest, kHeavyLanes) : widest);
     const auto is_too_large = [&] {
       return lanes_ * total_words_ * 4 * (threads_ + tasks) > kStaticSharedBytes;
     };
@@ -149,7 +151,7 @@ class Plan {
     unroll_ = least<i64>(
         most_unroll(64),
         std::clamp<i64>(bit_floor(kColumnBytes * 3 / 2 / greatest<i64>(lanes_ * loaded_bytes_, 1)),
-                        2, 8));
+                        2, knob("COL_UNROLL", 8)));
     if (team_ == 1) unroll_ = least(unroll_, bit_ceil(count_));
     const i64 tiles = ceil_div(outputs_of_sample() / lanes_, threads_ / team_);
     pieces_ =
@@ -191,7 +193,6 @@ class Plan {
         .constant("kHasPieces", has_pieces);
     const i64 rows = call_.size(kept_);
     if (call_.across) {
-      source.constant("kLoadsAhead", knob("AHEAD", 1) && threads_ < kMostThreads);
       return source.launch(kAcross, kLabel, outputs_ / count_ * pieces_, threads_, arguments(rows));
     }
     const i64 blocks = ceil_div(is_columns_ ? rows / lanes_ : rows, threads_ / team_);
@@ -225,7 +226,7 @@ class Plan {
   i64 operations_ = 0, written_ = 0;  // moving nodes, and those that are stored or summed across
   i64 loaded_bytes_ = 0, held_words_ = 0;  // for each lane
   i64 total_words_ = 0, across_words_ = 0;
-  bool has_later_stage_ = false;
+  bool has_later_stage_ = false, has_heavy_total_ = false;
 
   i64 lanes_ = 1, team_ = 1, cluster_ = 1, unroll_ = 1, threads_ = 0, pieces_ = 1;
 };

@@ -17,6 +17,8 @@ BARACUDA_INLINE void merge_pieces_of(const ExpressionArguments& arguments,
   const Index output = least<Index>(number, arguments.outer - 1);
   const int member = threadIdx.x / Config::kTasks, pieces = arguments.pieces;
 
+  typename Config::Program program;
+  program.start(arguments, {output, 0});
   Totals totals;
   totals.for_each([](auto& own, int) { own.totals[0] = own.empty(); });
   wait_for_previous_kernel();
@@ -39,7 +41,6 @@ BARACUDA_INLINE void merge_pieces_of(const ExpressionArguments& arguments,
   }
   totals.for_each([](auto& own, int) { own.merge_team(); });
   if (member > 0 || number > output) return;
-  typename Config::Program program;
   program.template hold<0>(arguments, {output, 0}, true, totals);
 }
 

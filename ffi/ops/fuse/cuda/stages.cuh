@@ -27,7 +27,10 @@ class Task {
   static constexpr int kLanes = Config::kLanes, kUnroll = Config::kUnroll;
 
  public:
-  using Loaded = typename Program::Loaded[kUnroll];
+  struct Registers {
+    Program program;
+    typename Program::Loaded loaded[kUnroll];
+  };
 
   // A task that does not exist repeats the first, and stores nothing.
   BARACUDA_INLINE Task(const ExpressionArguments& arguments, Index number, bool exists,
@@ -36,6 +39,13 @@ class Task {
         outer_(exists ? number * (Config::kIsColumns ? kLanes : 1) : 0),
         piece_(piece),
         exists_(exists) {}
+
+  // Starts the loads that no stage has to wait for.
+  BARACUDA_INLINE Registers fetch() {
+    own_.program.start(arguments_, {outer_, 0});
+    if constexpr (Config::kIsResident) load<kEveryStage, false>(0, own_.loaded);
+    return own_;
+  }
 
   BARACUDA_INLINE static Index in_block() {
     return Config::kIsColumns ? threadIdx.x % Config::kTasks : threadIdx.x / Config::kTeam;
@@ -48,14 +58,11 @@ class Task {
     return blockIdx.x % Config::kCluster * Config::kTeam + member + v * Config::kMembers;
   }
 
-  BARACUDA_INLINE void load_resident(Loaded& loaded) const {
-    if constexpr (Config::kIsResident) load<kEveryStage, false>(0, loaded);
-  }
-
   // sum_across(vector, node, lane, term) takes the terms of the sums across rows.
   template <typename SumAcross>
-  BARACUDA_INLINE void run(Loaded& loaded, SumAcross sum_across) {
-    run_stages<0>(loaded, sum_across, 0, typename Program::Stages{});
+  BARACUDA_INLINE void run(const Registers& fetched, SumAcross sum_across) {
+    own_ = fetched;
+    run_stages<0>(sum_across, 0, typename Program::Stages{});
   }
 
  private:
@@ -83,7 +90,7 @@ class Task {
   BARACUDA_INLINE void load(Index first, typename Program::Loaded (&loaded)[kCount]) const {
     BARACUDA_UNROLL
     for (int v = 0; v < kCount; ++v) {
-      program_.template load<kStage>(arguments_, place<kIsWhole>(first, v), loaded[v]);
+      own_.program.template load<kStage>(arguments_, place<kIsWhole>(first, v), loaded[v]);
     }
   }
 
@@ -100,7 +107,7 @@ class Task {
     BARACUDA_UNROLL
     for (int v = 0; v < kCount; ++v) {
       exists[v] = has<kIsWhole>(first, v);
-      program_.template compute<kStage>(
+      own_.program.template compute<kStage>(
           arguments_, place<kIsWhole>(first, v), !kIsSlow && exists_ && exists[v], loaded[v],
           [&](auto node, int lane, auto term) {
             slot<decltype(node)::kValue>(terms)[v][lane] = term;
@@ -121,20 +128,20 @@ class Task {
   }
 
   template <int kStage, typename Totals, typename SumAcross>
-  BARACUDA_INLINE void walk(Loaded& loaded, Totals& totals, SumAcross sum_across) const {
+  BARACUDA_INLINE void walk(Totals& totals, SumAcross sum_across) {
     if constexpr (Config::kIsResident) {
-      run_round<kStage, false, false>(0, loaded, totals, sum_across);
+      run_round<kStage, false, false>(0, own_.loaded, totals, sum_across);
     } else {
       Index first = piece_ * Config::kRound;
 #pragma unroll 1
       for (; first + Config::kRound <= steps(); first += pieces() * Config::kRound) {
-        load<kStage, true>(first, loaded);
-        run_round<kStage, true, false>(first, loaded, totals, sum_across);
+        load<kStage, true>(first, own_.loaded);
+        run_round<kStage, true, false>(first, own_.loaded, totals, sum_across);
       }
       if constexpr (Config::kSteps == 0 || Config::kSteps % Config::kRound != 0) {
         if (first + step(0) >= steps()) return;
-        load<kStage, false>(first, loaded);
-        run_round<kStage, false, false>(first, loaded, totals, sum_across);
+        load<kStage, false>(first, own_.loaded);
+        run_round<kStage, false, false>(first, own_.loaded, totals, sum_across);
       }
     }
   }
@@ -158,12 +165,12 @@ class Task {
   static constexpr bool kMayBeSlow = kHasFast<TotalOf<R::kOp, typename R::Type>> && !kIsCentred<R>;
 
   template <int kStage, typename SumAcross, typename Before, typename... R, typename... Later>
-  BARACUDA_INLINE void run_stages(Loaded& loaded, SumAcross sum_across, const Before& before,
+  BARACUDA_INLINE void run_stages(SumAcross sum_across, const Before& before,
                                   TypeList<TypeList<R...>, Later...>) {
     if (kStage > 0 && !Config::kHasLaterStage && !leads()) return;
-    program_.template hold<kStage>(arguments_, {outer_, 0}, leads(), before);
+    own_.program.template hold<kStage>(arguments_, {outer_, 0}, leads(), before);
     StageTotals<Config, R...> totals;
-    if constexpr (kStage == 0 || Config::kHasLaterStage) walk<kStage>(loaded, totals, sum_across);
+    if constexpr (kStage == 0 || Config::kHasLaterStage) walk<kStage>(totals, sum_across);
     [[maybe_unused]] const bool is_slow =
         (false | ... | (!kIsCentred<R> && slot<R::kNode>(totals).finish_fast_path()));
     if constexpr ((kMayBeSlow<R> || ...)) {
@@ -173,7 +180,7 @@ class Task {
     if constexpr (Config::kHasPieces) {
       if (leads()) write_partials(totals);
     } else if constexpr (sizeof...(Later) > 0) {
-      run_stages<kStage + 1>(loaded, sum_across, totals, TypeList<Later...>{});
+      run_stages<kStage + 1>(sum_across, totals, TypeList<Later...>{});
     }
   }
 
@@ -190,7 +197,7 @@ class Task {
   const ExpressionArguments& arguments_;
   const Index outer_, piece_;
   const bool exists_;
-  Program program_;
+  Registers own_;
 };
 
 template <typename Config>
@@ -208,10 +215,9 @@ BARACUDA_INLINE void stages(const ExpressionArguments& arguments) {
   }
   const Index number = Index(block) * Config::kTasks + Task<Config>::in_block();
   Task<Config> task(arguments, number, number < tasks, piece);
-  typename Task<Config>::Loaded loaded;
-  task.load_resident(loaded);
+  const auto fetched = task.fetch();
   if (Config::kCluster > 1) wait_for_cluster();
-  task.run(loaded, [](auto...) {});
+  task.run(fetched, [](auto...) {});
 }
 
 }  // namespace baracuda::cuda

@@ -6,9 +6,11 @@
 
 namespace baracuda::cuda::fused_tuning {
 
-#define kRowBlockThreads knob("ROW_THREADS", 128)
+#define kRowBlockThreads knob("ROW_THREADS", 64)
 #define kLightElements knob("LIGHT", 32)
 #define kHeavyElements knob("HEAVY", 16)
+#define kHeavyMembers knob("HEAVY_MEMBERS", 256)
+#define kHeavyLanes knob("HEAVY_LANES", 4)
 #define kFewestMembers knob("FEWEST", 4)
 #define kMostMembersBeforeCluster knob("BEFORE_CLUSTER", 512)
 #define kClusterMembers knob("CLUSTER_MEMBERS", 256)
@@ -18,10 +20,10 @@ namespace baracuda::cuda::fused_tuning {
 #define kWholeVectors knob("WHOLE", 8192)
 #define kPieceVectors knob("PIECE", 4096)
 #define kAcrossBlockThreads knob("ACROSS_THREADS", 256)
-#define kAcrossThreads knob("ACROSS_TOTAL", 132 * 1024)
-#define kColumnBytes knob("COL_BYTES", 64)
+#define kAcrossThreads knob("ACROSS_TOTAL", 132 * 512)
+#define kColumnBytes knob("COL_BYTES", 128)
 #define kColumnWords knob("COL_WORDS", 64)
-#define kColumnBlocks knob("COL_BLOCKS", 792)
-#define kPieceLines knob("COL_LINES", 32)
+#define kColumnBlocks knob("COL_BLOCKS", 528)
+#define kPieceLines knob("COL_LINES", 64)
 
 }  // namespace baracuda::cuda::fused_tuning

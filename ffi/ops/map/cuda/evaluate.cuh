@@ -22,6 +22,7 @@ BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors o
   constexpr int kBatch = least(Config::kBatch, Vectors::kCount);
   const auto no_terms = [](auto...) {};
   Program program;
+  program.start(arguments, {0, own.slab + own.first});
   program.template hold<0>(arguments, {0, own.slab + own.first}, true, no_terms);
 #pragma unroll 1
   for (Index first = 0; first < Vectors::kCount && own.has(first); first += kBatch) {

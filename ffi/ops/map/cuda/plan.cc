@@ -11,7 +11,7 @@ namespace baracuda::cuda {
 namespace {
 
 #define kBlockThreads knob("MAP_THREADS", 128)
-#define kBatchBytes knob("MAP_BYTES", 64)  // that a thread loads at once
+#define kBatchBytes knob("MAP_BYTES", 32)  // that a thread loads at once
 #define kMostHeld knob("MAP_HELD", 48)     // words; more would leave too few threads
 #define kHeldBatches knob("MAP_BATCHES", 4)
 constexpr i64 kBatchOperations = 2048;        // more would only cost compile time
