@@ -4,10 +4,42 @@
 #include <optional>
 #include <vector>
 
-#include "expression/exact_steps.h"
+#include "expression/fixed_point.h"
 #include "xla/request.h"
 
 namespace baracuda {
+
+// Exported programs hold these numbers. The comments name each step's values.
+enum class StepOp {
+  kAdd,
+  kSub,
+  kSubFrom,
+  kMul,
+  kMin,
+  kMax,
+  kAddOuter,         // two factors
+  kScaleWrapping,    // multiplier, shift, [ties]
+  kScaleSaturating,  // the multiplier's low word, shift, its high word, zero point, [ties]
+  kAddMatMul,        // a, b
+  kScaleTiny,        // as kScaleSaturating, with shifts up to 94
+};
+
+// What a step on integers does with a result that int32 cannot hold. A step's number is its op plus
+// kOverflowUnit times this.
+enum class Overflow { kWrap, kSaturate, kKeep };
+inline constexpr int kOverflowUnit = 16;
+
+inline constexpr int kMostOperands = 168;
+
+constexpr bool scales(StepOp op) {
+  return op == StepOp::kScaleWrapping || op == StepOp::kScaleSaturating || op == StepOp::kScaleTiny;
+}
+
+constexpr int value_count(StepOp op, int ties) {
+  const bool has_two = is_one_of(op, StepOp::kAddOuter, StepOp::kScaleWrapping, StepOp::kAddMatMul);
+  const int own = has_two ? 2 : scales(op) ? 4 : 1;
+  return own + (ties == kTiesInLastValue);
+}
 
 // An array that is broadcast against the result. Strides count elements, and are 0 along the axes
 // that broadcast it.
@@ -20,12 +52,6 @@ struct Operand {
 
   const char* at(i64 element) const {
     return static_cast<const char*>(data) + element * byte_width(type);
-  }
-  bool varies_by_row() const {
-    for (const i64 stride : row_strides) {
-      if (stride != 0) return true;
-    }
-    return false;
   }
 };
 
@@ -50,15 +76,6 @@ struct ChainCall {
   void* result;
 
   i64 result_elements() const { return rows * columns; }
-
-  // Whether the operand's elements lie as the result's do.
-  bool is_dense(const Operand& operand) const {
-    i64 stride = columns;
-    for (size_t axis = row_extents.size(); axis-- > 0; stride *= row_extents[axis]) {
-      if (operand.row_strides[axis] != stride) return false;
-    }
-    return operand.column_stride == 1 || columns == 1;
-  }
 
   i64 row_offset(const Operand& operand, i64 row) const {
     if (row_extents.empty()) return 0;

@@ -31,9 +31,12 @@ class Lowering {
     expression_.nodes.reserve(16 + 12 * chain_.steps.size());
     add_buffers();
     const std::vector<Step>& steps = chain_.steps;
-    const bool fits_words = std::none_of(
-        steps.begin(), steps.end(), [](const Step& step) { return step.op == StepOp::kScaleTiny; });
-    if (fits_words) {
+    // The checks of a single element would have no axis to vary along.
+    const auto needs_64_bits = [this](const Step& step) {
+      return step.op == StepOp::kScaleTiny ||
+             (needs_checking(step) && chain_.result_elements() == 1);
+    };
+    if (std::none_of(steps.begin(), steps.end(), needs_64_bits)) {
       store(in_words());
       if (std::none_of(steps.begin(), steps.end(), needs_checking)) return std::move(expression_);
       add(Op::kExactly, Type::kBool, {});

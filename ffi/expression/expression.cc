@@ -57,6 +57,18 @@ bool Expression::has(Op op) const {
   return std::any_of(nodes.begin(), nodes.end(), [op](const Node& node) { return node.op == op; });
 }
 
+std::pair<Expression, Expression> Expression::split_at_exactly() const {
+  const auto marker = std::find_if(nodes.begin(), nodes.end(),
+                                   [](const Node& node) { return node.op == Op::kExactly; });
+  std::pair<Expression, Expression> parts{*this, *this};
+  parts.first.nodes.assign(nodes.begin(), marker);
+  parts.second.nodes.assign(marker + 1, nodes.end());
+  for (Node& node : parts.second.nodes) {
+    for (int& argument : node.arguments) argument -= parts.first.nodes.size() + 1;
+  }
+  return parts;
+}
+
 void Expression::finish() {
   collapse_axes(*this);
   annotate();

@@ -2,6 +2,7 @@
 // a *domain*. It reads and writes buffers through *views*.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "expression/operations.h"
@@ -52,6 +53,8 @@ struct Expression {
   i64 result_elements() const { return size(all_axes()); }
   const View& view_of(const Node& node) const { return views[node.immediate]; }
   bool has(Op op) const;
+  // The expressions of the nodes before a kExactly, and of those after it.
+  std::pair<Expression, Expression> split_at_exactly() const;
 
   // Drops the axes of extent 1, and joins neighbours that every view and reduction takes as one.
   // At least one axis stays, and one each of `reduced` and `across`, even if its extent is 1. No

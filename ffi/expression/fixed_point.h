@@ -72,4 +72,15 @@ BARACUDA_INLINE i64 wide_scaled(i64 acc, i64 multiplier, i64 shift, i64 ties) {
   return rounded_shift<i64>(top | (word >> dropped << dropped != word), shift - dropped, ties);
 }
 
+// For the operations that are not checked, on single words.
+template <Op kOp, typename T, typename... Others>
+BARACUDA_INLINE T in_fixed_point(T a, Others... others) {
+  const T b[] = {others...};
+  if constexpr (kOp == Op::kClamp) return least(greatest(a, b[0]), b[1]);
+  if constexpr (kOp == Op::kScale) return rounded_shift<i64>(i64(a) * b[0], b[1], b[2]);
+  if constexpr (kOp == Op::kScaleSaturating) return scaled_saturating<i64>(a, others...);
+  if constexpr (kOp == Op::kWideAdd) return wide_sum(a, others...);
+  if constexpr (kOp == Op::kWideScale) return wide_scaled(a, others...);
+}
+
 }  // namespace baracuda

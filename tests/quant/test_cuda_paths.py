@@ -1,4 +1,4 @@
-"""A case for each way through the GPU's chain kernel.
+"""A case for each way that a chain takes through the GPU's map kernel.
 
 Any machine checks that a case takes its path, and runs it: on a GPU, or else in the emulator.
 """
@@ -20,17 +20,19 @@ from tests.support.seeds import seeds
 
 # The accumulator's shape and type, a value's shape, how it is loaded, and the kernel's constants.
 PATHS = [
-    ((40_000,), "int32", (), "Uniform", {"Vector": 4, "Unroll": 8, "HasTail": 0}),
-    ((9003,), "int8", (9003,), "Flat", {"Vector": 8, "HasTail": 1}),
-    ((3,), "int32", (), "Uniform", {"Unroll": 1, "HasTail": 1, "blocks": 1}),
-    ((301, 64), "int32", (64,), "Run", {"Spacing": 1024}),
+    ((40_000,), "int32", (), "Uniform", {"Vector": 8, "Unroll": 4, "Batch": 4, "IsChecked": 1}),
+    ((9003,), "int8", (9003,), "Run", {"Vector": 8, "HasTail": 1}),
+    ((3,), "int32", (), "Uniform", {"HasTail": 1, "blocks": 1}),
+    ((1,), "int32", (), "Uniform", {"IsChecked": 0}),
+    ((301, 64), "int32", (64,), "Run", {"Spacing": 1024, "HasTail": 0}),
     ((37, 24), "uint8", (24,), "Run", {"Vector": 8}),
     ((301, 64), "int16", (301, 1), "Uniform", {}),
-    ((3001, 3), "int32", (3,), "Gathered", {"Spacing": 1152}),
-    ((9, 1001), "int32", (1001,), "Gathered", {"Spacing": 4004, "HasTail": 1}),
+    ((3001, 3), "int32", (3,), "Gathered", {"Spacing": 1536}),
+    ((9, 1001), "int32", (1001,), "Gathered", {"Spacing": 8008, "HasTail": 1}),
     ((5, 12, 49), "int32", (12, 1), "Gathered", {}),
     ((3, 5, 7, 8), "uint16", (3, 1, 7, 1), "Uniform", {}),
-    ((2, 3, 2052), "int32", (2, 1, 2052), "Run", {"Unroll": 2}),
+    ((2, 3, 2052), "int32", (2, 1, 2052), "Run", {"Vector": 4, "Unroll": 8}),
+    ((2, 40, 64), "int32", (2, 1, 64), "Run", {"Slab": 2560}),
 ]
 each_path = pytest.mark.parametrize(
     ("shape", "dtype", "of_value", "access", "facts"), PATHS, ids=str
@@ -53,7 +55,8 @@ def planned(shape, dtype, steps, result="int8"):
 @each_path
 def test_the_case_takes_its_path(shape, dtype, of_value, access, facts):
     launch = planned(shape, dtype, steps_for(shape, of_value))
-    assert re.findall(r"Access::k(\w+)", launch.source)[:2] == ["Flat", access]
+    lanes, chunk = re.search(r"ViewOf<(\w+), 0, 1, \w+, 0, (\d)", launch.source).groups()
+    assert access == ("Uniform" if lanes == "1" else "Gathered" if chunk == "0" else "Run")
     assert launch.facts.items() >= facts.items()
 
 
@@ -67,7 +70,7 @@ def test_the_path_compiles(shape, dtype, of_value, access, facts, compiler):
 def case(shape, dtype, of_value):
     """An accumulator, steps, and their exact result as int32."""
     x, steps = exact.draw(np.random.default_rng(1), shape, dtype), steps_for(shape, of_value)
-    x.flat[:: x.size // 2] = np.iinfo(dtype).max  # where an int32 then overflows
+    x.flat[:: max(x.size // 2, 1)] = np.iinfo(dtype).max  # where an int32 then overflows
     return x, steps, exact.chain(x, steps, np.int32)
 
 
@@ -141,5 +144,5 @@ def test_a_kernel_serves_any_batch_and_any_scale():
 
 def test_huge_arrays_get_wide_indices(compiler):
     launch = planned((2**20, 4099), "int8", [quant.Add(np.arange(4099))])
-    assert launch.facts["Index"] == "u64"
+    assert launch.facts["Index"] == "i64"
     assert_compiles([launch], 90)

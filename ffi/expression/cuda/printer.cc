@@ -38,8 +38,9 @@ class Printer {
     find_needed();
   }
 
-  string text() const {
-    string text = "  template <int kLanes>\n  struct Program {\n" + declarations();
+  string text(const char* struct_name) const {
+    string text =
+        string("  template <int kLanes>\n  struct ") + struct_name + " {\n" + declarations();
     const string head = "(const cuda::ExpressionArguments& arguments, cuda::Place<Index> place, ";
     text += "    BARACUDA_INLINE void start(const cuda::ExpressionArguments& arguments, ";
     text += "cuda::Place<Index> place) {\n" + first_loads() + "    }\n";
@@ -166,6 +167,9 @@ class Printer {
     }
     string text = "    using Stages = cuda::TypeList<" + joined(stages) + ">;\n";
     text += "    using SumsAcross = " + reductions(0, true) + ";\n";
+    const auto checks = [](const Node& node) { return is_checked(node.op); };
+    if (std::any_of(nodes_.begin(), nodes_.end(), checks))
+      text += "    mutable u32 overflows = 0;\n";
     string loaded;
     for (int n = 0; n < int(nodes_.size()); ++n) {
       const auto is_needed = [n](const std::vector<bool>& in_stage) { return in_stage[n]; };
@@ -212,7 +216,11 @@ class Printer {
       case Op::kSumAcross:
         return name("totals.template fields<", n) + ">(0).at[0]";
       default:
-        return "operate<Op(" + to_string(int(node.op)) + ")>" + given;
+        const string op = "<Op(" + to_string(int(node.op)) + ")>";
+        if (is_checked(node.op)) {
+          return "cuda::checked_word" + op + "(overflows, " + joined(arguments) + ")";
+        }
+        return (is_fixed_point(node.op) ? "in_fixed_point" : "operate") + op + given;
     }
   }
 
@@ -325,7 +333,11 @@ bool fits_32_bits(const Expression& expression, i64 overshoot) {
 KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot) {
   KernelSource source;
   source.type("Index", fits_32_bits(expression, overshoot) ? "i32" : "i64");
-  return source.members(Printer(expression, walk, share).text());
+  return source.members(Printer(expression, walk, share).text("Program"));
+}
+
+std::string exact_program(const Expression& exact) {
+  return Printer(exact, {0, exact.all_axes(), 1}, Share::kAll).text("ExactProgram");
 }
 
 AxisSet axes_of_lanes(const Expression& expression, i64 lanes) {

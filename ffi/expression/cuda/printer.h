@@ -6,6 +6,7 @@
 //
 //   Stages, SumsAcross   a TypeList of each stage's Reductions, and one of the sums across rows
 //   Loaded               the fragments of one vector, which are worth loading ahead
+//   overflows            if it has a checked operation, the top bit says that one overflowed
 //   start(arguments, place)
 //                        fetches the held operands that take one register each
 //   hold<kStage>(arguments, place, stores, totals)
@@ -36,6 +37,9 @@ enum class Share { kAll, kBeforeMerging, kAfterMerging, kAfterSumsAcross };
 
 // Gives the source its Program and its Index. The kernel may count `overshoot` points past the end.
 KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot);
+
+// A struct like Program, named ExactProgram, for single points of the nodes after a kExactly.
+std::string exact_program(const Expression& exact);
 
 // The last axes, through which a vector of so many lanes may run.
 AxisSet axes_of_lanes(const Expression& expression, i64 lanes);

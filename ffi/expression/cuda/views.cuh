@@ -5,6 +5,7 @@
 #include "cuda/device/fragment.cuh"
 #include "expression/arithmetic.h"
 #include "expression/cuda/arguments.h"
+#include "expression/fixed_point.h"
 
 namespace baracuda::cuda {
 
@@ -110,6 +111,11 @@ struct ViewOf {
     return static_cast<T*>(arguments.buffers[kBuffer]) + offset(place, lane);
   }
 };
+
+template <Op kOp>
+BARACUDA_INLINE i32 checked_word(u32& overflows, i32 a, i32 b) {
+  return checked<kOp, u32>(a, b, overflows, [](i32 a, i32 b) { return __mulhi(a, b); });
+}
 
 template <typename Narrow, typename Word>
 BARACUDA_INLINE Word rounded_to(Word word) {

@@ -1,10 +1,16 @@
 #pragma once
 
-#include "expression/chain_call.h"
+#include "expression/chain_lowering.h"
 
 namespace baracuda {
 
 // A chain of steps on each element. The first operand is the accumulator.
-struct ApplyCall : ChainCall {};
+struct ApplyCall : ChainCall {
+  Expression expression() const {
+    Expression lowered = lower_chain(*this, false);
+    lowered.finish();
+    return lowered;
+  }
+};
 
 }  // namespace baracuda

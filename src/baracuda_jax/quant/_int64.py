@@ -81,7 +81,7 @@ def rounded_shift(product: Int64, shift: jax.Array, ties: jax.Array | int) -> In
 def scaled(acc: Int64, multiplier: Int64, shift: jax.Array, ties: jax.Array | int) -> Int64:
     """Returns `acc * multiplier / 2**shift`, rounded, for a multiplier of up to 33 bits.
 
-    It mirrors `wide_scaled` of ffi/expression/exact_steps.h.
+    It mirrors `wide_scaled` of ffi/expression/fixed_point.h.
     """
     low = multiplier.times(acc.low)
     high = multiplier.times(acc.high).plus(Int64.of(low.high))

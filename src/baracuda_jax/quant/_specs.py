@@ -1,4 +1,4 @@
-"""The static parameters of a chain of steps. The enums match those of ffi/expression/steps.h."""
+"""The static parameters of a chain. The enums match those of ffi/expression/chain_call.h."""
 
 import enum
 from collections.abc import Iterator, Sequence

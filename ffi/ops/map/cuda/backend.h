@@ -1,15 +1,15 @@
 #pragma once
 
 #include "cuda/plan.h"
+#include "expression/cuda/arguments.h"
 #include "ops/map/call.h"
-#include "ops/map/cuda/arguments.h"
 
 namespace baracuda::cuda {
 
 // cuda/run.h describes the members.
 struct ApplyBackend {
   using Call = ApplyCall;
-  using Arguments = ApplyArguments;
+  using Arguments = ExpressionArguments;
 
   static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
   static PlanKey key_of(const Call& call);

@@ -1,6 +1,7 @@
 // Evaluates an expression that has no reduction on a thread's vectors of the flat domain (see
 // cuda/device/map.cuh). The planner spaces those so that most broadcast operands are the same for
-// all of them. The thread loads kBatch vectors at a time.
+// all of them. The thread loads kBatch vectors at a time. If a checked operation overflows, it then
+// does its vectors again, one element at a time, with the ExactProgram.
 #pragma once
 
 #include "cuda/device/map.cuh"
@@ -13,7 +14,30 @@ struct EvaluateConfig : KernelConfig<Planned, ExpressionArguments>, MapConfig<Pl
   template <int kLanes>
   using Program = typename Planned::template Program<kLanes>;
   static constexpr int kBatch{Planned::kBatch};  // it divides kUnroll
+  static constexpr bool kIsChecked{Planned::kIsChecked};
+  using Programs = Planned;  // which has an ExactProgram if kIsChecked
 };
+
+// Given the Vectors and not their bounds, NVRTC 13.0 delays the loads of the usual path, which then
+// takes 5% longer.
+template <typename Config, typename Vectors, typename Index>
+BARACUDA_INLINE void evaluate_exactly(const ExpressionArguments& arguments, Index first,
+                                      Index end) {
+  using Program = typename Config::Programs::template ExactProgram<1>;
+  const auto no_terms = [](auto...) {};
+  BARACUDA_COLD_LOOP
+  for (int v = 0; v < Vectors::kCount && first < end; ++v, first += Config::kSpacing) {
+    BARACUDA_COLD_LOOP
+    for (Place<Index> place{0, first}; place.inner < first + Vectors::kLength; ++place.inner) {
+      Program program;
+      typename Program::Loaded loaded;
+      program.start(arguments, place);
+      program.template load<0>(arguments, place, loaded);
+      program.template hold<0>(arguments, place, true, no_terms);
+      program.template compute<0>(arguments, place, true, loaded, no_terms, no_terms);
+    }
+  }
+}
 
 template <typename Config, typename Vectors>
 BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors own) {
@@ -36,6 +60,11 @@ BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors o
     BARACUDA_UNROLL
     for (int v = 0; v < kBatch; ++v) {
       program.template compute<0>(arguments, place(v), true, loaded[v], no_terms, no_terms);
+    }
+  }
+  if constexpr (Config::kIsChecked) {
+    if (program.overflows >> 31) {
+      evaluate_exactly<Config, Vectors>(arguments, own.slab + own.first, own.slab + own.end);
     }
   }
 }

@@ -16,6 +16,9 @@ namespace {
 #define kHeldBatches knob("MAP_BATCHES", 4)
 constexpr i64 kBatchOperations = 2048;        // more would only cost compile time
 constexpr i64 kLongestEvenSpacing = 1 << 16;  // that is worth making a whole number of warps
+// A scale takes long to set up, and in a loop NVRTC widens its multiplier, which triples the cost
+// of the product. So a thread takes this much in one batch.
+constexpr i64 kScaledElements = 32, kScaledVectors = 8;
 // In instructions.
 constexpr double kMoveCost = 4, kGatherCost = 6;
 
@@ -37,21 +40,23 @@ class Candidate {
 
   // For each element. It does not depend on the first extent, which is the batch size.
   double cost() const {
-    const i64 vectors = slab_ > 0                       ? ceil_div(slab_, spacing_)
-                        : period_ > kLongestEvenSpacing ? 2
-                                                        : unroll_;
+    const i64 vectors = slab_ > 0                                    ? ceil_div(slab_, spacing_)
+                        : period_ > kLongestEvenSpacing && !scales() ? 2
+                                                                     : unroll_;
     const double held = held_work_ / least(vectors, unroll_);
     const double waste = double(round_up(vectors, batch_)) / vectors;
     const double narrow = greatest(1.0, 4.0 * kVectorBytes / spacing_);  // moves fill no sector
     return (moving_work_ * waste + held) * narrow * (held_words_ > kMostHeld ? 2 : 1) / walk_.lanes;
   }
 
-  KernelLaunch launch(const char* label) const {
+  KernelLaunch launch(const char* label, const std::string& exact) const {
     const i64 size = expression_.result_elements();
     const bool has_tail = slab_ == 0 && expression_.size(from(1)) % walk_.lanes != 0;
     const MapPlan map{walk_.lanes, unroll_, spacing_, slab_, has_tail};
     KernelSource source = program_source(expression_, walk_, Share::kAll, spacing_ * unroll_);
     return map.describe(source)
+        .members(exact)
+        .constant("kIsChecked", !exact.empty())
         .constant("kBatch", batch_)
         .launch(kKernel, label, ceil_div(map.threads(size), kBlockThreads), kBlockThreads,
                 ExpressionArguments{1, size, 1, 1, nullptr, {}});
@@ -59,6 +64,9 @@ class Candidate {
 
  private:
   AxisSet from(int axis) const { return expression_.all_axes() >> axis << axis; }
+  bool scales() const {
+    return expression_.has(Op::kScale) || expression_.has(Op::kScaleSaturating);
+  }
 
   void count_work() {
     const AxisSet lane_axes = axes_of_lanes(expression_, walk_.lanes);
@@ -84,6 +92,9 @@ class Candidate {
     batch_ = bit_floor(least<i64>(kBatchBytes / greatest<i64>(loaded_bytes_, 4) * 3 / 2,
                                   kBatchOperations / (moving_work_ + 1)));
     unroll_ = batch_ * (held_words_ > 2 * lanes ? kHeldBatches : 1);
+    if (scales()) {
+      unroll_ = batch_ = greatest(batch_, least<i64>(kScaledVectors, kScaledElements / lanes));
+    }
     const i64 even = std::lcm(period_, kWarp * lanes);
     const i64 unit = slab_ == 0 && even <= kLongestEvenSpacing ? even : std::lcm(period_, lanes);
     spacing_ = round_up(kBlockThreads * lanes, unit);
@@ -101,9 +112,7 @@ class Candidate {
   i64 batch_, unroll_, spacing_;
 };
 
-}  // namespace
-
-KernelLaunch plan_map(const Expression& expression, const char* label) {
+Candidate cheapest(const Expression& expression) {
   const int rank = expression.extents.size();
   const i64 widest = widest_vector(expression, AxisSet{1} << (rank - 1));
   std::vector<Candidate> candidates;
@@ -118,7 +127,15 @@ KernelLaunch plan_map(const Expression& expression, const char* label) {
   const auto is_cheaper = [](const Candidate& a, const Candidate& b) {
     return a.cost() < b.cost();
   };
-  return std::min_element(candidates.begin(), candidates.end(), is_cheaper)->launch(label);
+  return *std::min_element(candidates.begin(), candidates.end(), is_cheaper);
+}
+
+}  // namespace
+
+KernelLaunch plan_map(const Expression& expression, const char* label) {
+  if (!expression.has(Op::kExactly)) return cheapest(expression).launch(label, "");
+  const auto [usual, exact] = expression.split_at_exactly();
+  return cheapest(usual).launch(label, exact_program(exact));
 }
 
 }  // namespace baracuda::cuda
