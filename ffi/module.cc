@@ -11,6 +11,7 @@
 
 #include "cpu/instruction_set.h"
 #include "cuda/driver.h"
+#include "cuda/kernel_cache.h"
 #include "cuda/nvrtc.h"
 #include "ops/reduce/cuda/tuning.h"
 #include "xla/target.h"
@@ -142,6 +143,9 @@ NB_MODULE(_native, m) {
   m.def("cuda_driver_version", cuda::driver_version);
   m.def("load_nvrtc", cuda::load_nvrtc, "path"_a);
   m.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a);
+  m.def("cuda_shared_limit", cuda::shared_bytes_of, "device"_a);
+  m.def("compile_cuda_ahead", cuda::compile_ahead, "source"_a, "device"_a,
+        nb::call_guard<nb::gil_scoped_release>());
   m.def("plan_cuda", plan_cuda, "target"_a, "operands"_a, "results"_a, "attributes"_a,
         "shared_limit"_a, "operand_addresses"_a = Addresses{}, "result_addresses"_a = Addresses{});
   m.def("cuda_scratch", cuda_scratch, "target"_a, "operands"_a, "results"_a, "attributes"_a);

@@ -12,6 +12,7 @@ namespace {
 // Each kernel has its own lock, so that compiling one does not hold up the others.
 struct CacheEntry {
   std::mutex mutex;
+  std::string image;  // until it is loaded
   LoadedKernel kernel = nullptr;
 };
 
@@ -25,11 +26,19 @@ CacheEntry& cache_entry(int architecture, const std::string& source) {
 
 }  // namespace
 
-LoadedKernel prepared(const KernelLaunch& kernel, Stream stream, int device_ordinal) {
+void compile_ahead(const std::string& source, int device_ordinal) {
   const int architecture = architecture_of(device_ordinal);
-  CacheEntry& entry = cache_entry(architecture, kernel.source);
+  CacheEntry& entry = cache_entry(architecture, source);
   std::lock_guard lock(entry.mutex);
-  if (!entry.kernel) entry.kernel = load_kernel(compile(kernel.source, architecture), kernel.name);
+  if (!entry.kernel && entry.image.empty()) entry.image = compile(source, architecture);
+}
+
+LoadedKernel prepared(const KernelLaunch& kernel, Stream stream, int device_ordinal) {
+  compile_ahead(kernel.source, device_ordinal);
+  CacheEntry& entry = cache_entry(architecture_of(device_ordinal), kernel.source);
+  std::lock_guard lock(entry.mutex);
+  if (!entry.kernel) entry.kernel = load_kernel(entry.image, kernel.name);
+  entry.image = std::string();
   load_into_context(entry.kernel, stream);
   if (kernel.grid.shared_bytes > 0) {
     allow_shared_bytes(entry.kernel, kernel.grid.shared_bytes, device_ordinal);

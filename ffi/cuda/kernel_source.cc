@@ -49,6 +49,11 @@ KernelSource& KernelSource::cluster(i64 blocks) {
   return constant("kCluster", blocks);
 }
 
+KernelSource& KernelSource::resident_blocks(i64 blocks) {
+  resident_blocks_ = blocks;
+  return *this;
+}
+
 KernelSource& KernelSource::shared_bytes(i64 bytes) {
   shared_bytes_ = bytes;
   return constant("kSharedBytes", bytes);
@@ -67,7 +72,8 @@ KernelLaunch KernelSource::without_arguments(const Kernel& kernel, const char* l
   if (cluster_ > 1) source += "__cluster_dims__(Config::kCluster, 1, 1) ";
   source += "__launch_bounds__(Config::kBlockThreads";
   // Unless told, the compiler may spill registers to fit two large blocks on a multiprocessor.
-  source += (threads > 512 ? ", 1)\n" : ")\n") + name;
+  const i64 resident = greatest<i64>(resident_blocks_, threads > 512);
+  source += (resident > 0 ? ", " + std::to_string(resident) : "") + ")\n" + name;
   source += "(const Config::Arguments arguments) { cuda::" + function + "<Config>(arguments); }\n";
   return {name, std::move(source), {unsigned(blocks), unsigned(threads), shared_bytes_}, {}};
 }

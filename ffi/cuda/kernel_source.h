@@ -26,6 +26,8 @@ class KernelSource {
   KernelSource& members(const std::string& text);
   // Neighbouring blocks that run together, which the kernel knows as kCluster. Several need sm_90.
   KernelSource& cluster(i64 blocks);
+  // Limits the registers, so that a multiprocessor holds so many blocks.
+  KernelSource& resident_blocks(i64 blocks);
   // Dynamic shared memory, which the kernel knows as kSharedBytes.
   KernelSource& shared_bytes(i64 bytes);
 
@@ -44,7 +46,7 @@ class KernelSource {
 
   std::string planned_;
   unsigned shared_bytes_ = 0;
-  i64 cluster_ = 1;
+  i64 cluster_ = 1, resident_blocks_ = 0;
 };
 
 }  // namespace baracuda::cuda

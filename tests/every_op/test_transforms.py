@@ -130,11 +130,12 @@ def test_64_independent_calls_in_one_program(op):
         assert_array_equal(result, expected)
 
 
-@quick_ops("max2d", "unpool2d", "mean")
+@quick_ops("max2d", "unpool2d", "mean", "softmax")
 @pytest.mark.parametrize(("mode", "value"), [(jax.debug_nans, np.nan), (jax.debug_infs, np.inf)])
 def test_debug_modes_name_the_op(op, mode, value):
     x, bad = op.input(), jnp.full(op.sample, value)
-    if op.name in ("trace", "chain") or (value == np.inf and op.name in ("var", "std", "moments")):
+    gives_nan = op.name in ("var", "std", "moments") or "fuse" in op.calls
+    if op.name in ("trace", "chain") or (value == np.inf and gives_nan):
         pytest.skip("an earlier operation meets the value, or the result is NaN")
     with mode(True):
         assert np.isfinite(op.function(x)).all()

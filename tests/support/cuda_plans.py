@@ -58,16 +58,32 @@ def plan(target, operands, results, attributes, shared_limit, addresses=()):
     return [Launch(*each) for each in _native.plan_cuda(target, *request, shared_limit, *places)]
 
 
-def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=SHARED_BYTES[90]):
-    """Forward and, for floats in training, backward."""
-    planned, ffi_lowering = [], jax.ffi.ffi_lowering
+def native_requests(function, *arguments):
+    """The target, operands, results and attributes of each FFI call in a program for CUDA."""
+    requests, ffi_lowering = [], jax.ffi.ffi_lowering
 
-    def planning_lowering(target, **options):
+    def recording_lowering(target, **options):
         def lower(ctx, *operands, **attributes):
-            planned.extend(plan(target, ctx.avals_in, ctx.avals_out, attributes, shared_limit))
+            requests.append((target, ctx.avals_in, ctx.avals_out, attributes))
             return ffi_lowering(target, **options)(ctx, *operands, **attributes)
 
         return lower
+
+    with mock.patch.object(jax.ffi, "ffi_lowering", recording_lowering), jax.enable_x64(True):
+        jax.jit(lambda *arrays: function(*arrays)).trace(*arguments).lower(
+            lowering_platforms=("cuda",)
+        )
+    return requests
+
+
+def launches_of(function, *arguments, shared_limit=SHARED_BYTES[90]):
+    return [
+        each for call in native_requests(function, *arguments) for each in plan(*call, shared_limit)
+    ]
+
+
+def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=SHARED_BYTES[90]):
+    """Forward and, for floats in training, backward."""
 
     def both_ways(x):
         if not training or not jnp.issubdtype(x.dtype, jnp.floating):
@@ -75,10 +91,7 @@ def launches(function, shape, dtype="bfloat16", *, training=True, shared_limit=S
         y, vjp = jax.vjp(function, x)
         return vjp(y)
 
-    with mock.patch.object(jax.ffi, "ffi_lowering", planning_lowering), jax.enable_x64(True):
-        traced = jax.jit(both_ways).trace(jax.ShapeDtypeStruct(shape, dtype))
-        traced.lower(lowering_platforms=("cuda",))
-    return planned
+    return launches_of(both_ways, jax.ShapeDtypeStruct(shape, dtype), shared_limit=shared_limit)
 
 
 def assert_compiles(kernels, architecture):

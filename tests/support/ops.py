@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -69,6 +70,25 @@ def _mean_times_variance(x):
     return mean * variance
 
 
+def _fused(name, function, sample):
+    return Op(name, function, sample, ("fuse", "fuse"), curvature=None)
+
+
+def _norm_and_activation(x):
+    return jax.nn.silu(bj.layer_norm(x, np.linspace(1, 2, 12, dtype=np.float32)))
+
+
+def _gated_distance(x):
+    gate, value = jnp.split(x, 2, -1)
+    return jnp.sqrt(jnp.sum((jnp.tanh(gate) * value) ** 2, -1))
+
+
+def _loss(x):
+    return bj.cross_entropy(
+        x, _in_every_sample(x, 2, np.int32([4, -100, 0])), label_smoothing=0.125
+    )
+
+
 def _chain(x):
     by_row = bj.quant.Mul(np.float32([[2], [-1], [0.5]]))
     return bj.quant.apply(x, by_row, bj.quant.Max(0), bj.quant.Scale([0.75, 3, -1, 0.1, 7]))
@@ -108,6 +128,12 @@ OPS = [
     _reduction("moments", (6, 4), _mean_times_variance, curvature=3),
     _reduction("trace", (4, 2, 5), offset=1, axis1=-3, axis2=-1),
     _reduction("reduce_to", (5, 3), lambda x: bj.reduce_to(x, (*x.shape[:-2], 1, 3), "max")),
+    _fused("layer_norm", bj.fuse(_norm_and_activation), (2, 12)),
+    _fused("softmax", partial(bj.softmax, axis=-2), (5, 3)),
+    _fused("log_softmax", bj.log_softmax, (2, 11)),
+    _fused("cross_entropy", _loss, (3, 7)),
+    _fused("rms_norm", partial(bj.rms_norm, axis=(-2, -1)), (3, 4)),
+    _fused("gated", bj.fuse(_gated_distance), (3, 8)),
     Op("chain", _chain, (3, 5), ("apply",)),
 ]
 
@@ -121,7 +147,8 @@ def quick_ops(*names, ops=OPS):
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 # For what depends only on the family, and for what depends on a call's operands and results too.
-FAMILIES = "max2d", "unpool2d", "var", "chain"
+FAMILIES = "max2d", "unpool2d", "var", "chain", "layer_norm"
 SIGNATURES = *FAMILIES, "avg1d", "fractional2d", "l2_2d", "max_pool_backward", "mean", "moments"
+SIGNATURES += "cross_entropy", "gated"
 each_family = quick_ops(*FAMILIES)
 each_signature = quick_ops(*SIGNATURES)

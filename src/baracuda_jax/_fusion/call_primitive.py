@@ -13,6 +13,7 @@ from jax.interpreters import mlir
 from baracuda_jax import _native
 from baracuda_jax._core import partitioning, sharding
 from baracuda_jax._core.autodiff import Arrays
+from baracuda_jax._core.compiling import compile_ahead
 from baracuda_jax._core.lowering import define_lowering, runs_kernels
 from baracuda_jax._core.primitive import LOWERINGS
 from baracuda_jax._fusion import lax_impl
@@ -121,6 +122,8 @@ class _Lowering:
             own_ctx, own, _ = sharding.copy_broadcast_operands(own_ctx, own, core_rank)
         scratch = _scratch(spec, types) if platform == "cuda" else []
         own_ctx = own_ctx.replace(avals_out=[*ctx.avals_out, *scratch])
+        if platform == "cuda":
+            compile_ahead(_TARGET, own_ctx, spec.attributes())
         outputs = sharding.plain_call(
             sharding.Call(_TARGET, own_ctx, own, spec.attributes(), leading)
         )

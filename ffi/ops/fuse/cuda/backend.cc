@@ -26,6 +26,7 @@ constexpr i64 kRoundOperations = 2048;  // more would only cost compile time
 constexpr i64 kLongestChain = 512;      // of rounds or rows; longer sums would lose digits
 constexpr i64 kManyPieces = 2048;       // of one sample's rows
 constexpr i64 kRowsForEachSum = 16;     // of a block, which keeps the scratch small
+constexpr i64 kMultiprocessors = 132;
 constexpr i64 kMergingThreads = 1 << 16;
 
 class Plan {
@@ -107,11 +108,13 @@ class Plan {
   void plan_resident_rows(bool has_clusters) {
     choose_row_lanes();
     const bool is_short = count_ <= kHeavyElements / 2 * kHeavyMembers;
-    const i64 most = most_unroll(written_ <= 1 ? kLightElements : kHeavyElements / (1 + is_short));
+    i64 most = most_unroll(written_ <= 1 ? kLightElements : kHeavyElements / (1 + is_short));
     i64 members =
         greatest(bit_ceil(ceil_div(steps(), most)), least<i64>(kFewestMembers, bit_floor(steps())));
     if (has_clusters && members > kMostMembersBeforeCluster) {
       cluster_ = least(kMostCluster, members / kClusterMembers);
+      // A cluster's barriers are slow, and more bytes in flight make up for them.
+      if (loaded_bytes_ <= 2 && members <= kMostCluster * 512) members /= 2;
     }
     team_ = least(members / cluster_, kMostThreads);
     unroll_ = ceil_div(steps(), team_ * cluster_);
@@ -159,10 +162,21 @@ class Plan {
     pieces_ = greatest(pieces_, ceil_div(count_, team_ * unroll_ * kLongestChain));
   }
 
+  // Blocks that sum across rows run for long, so all must fit on the GPU at once.
+  i64 resident_blocks() const {
+    const i64 words =
+        unroll_ * lanes_ * (across_words_ + ceil_div<i64>(loaded_bytes_, 2) + operations_ / 16);
+    const i64 threads = words <= knob("FEW_WORDS", 56) ? 1024
+                        : words <= 80                  ? 768
+                        : words <= 144                 ? 512
+                                                       : 256;
+    return greatest<i64>(threads / threads_, 1);
+  }
+
   void plan_across() {
     const i64 rows = call_.size(call_.across), teams = threads_ / team_;
     pieces_ = least<i64>(ceil_div(rows, greatest(teams, kRowsForEachSum * across_words_)),
-                         kAcrossThreads / threads_);
+                         kMultiprocessors * resident_blocks());
     pieces_ = greatest(pieces_, ceil_div(rows, teams * kLongestChain));
   }
 
@@ -193,6 +207,7 @@ class Plan {
         .constant("kHasPieces", has_pieces);
     const i64 rows = call_.size(kept_);
     if (call_.across) {
+      source.resident_blocks(resident_blocks());
       return source.launch(kAcross, kLabel, outputs_ / count_ * pieces_, threads_, arguments(rows));
     }
     const i64 blocks = ceil_div(is_columns_ ? rows / lanes_ : rows, threads_ / team_);

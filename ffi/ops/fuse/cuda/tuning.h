@@ -20,7 +20,6 @@ namespace baracuda::cuda::fused_tuning {
 #define kWholeVectors knob("WHOLE", 8192)
 #define kPieceVectors knob("PIECE", 4096)
 #define kAcrossBlockThreads knob("ACROSS_THREADS", 256)
-#define kAcrossThreads knob("ACROSS_TOTAL", 132 * 512)
 #define kColumnBytes knob("COL_BYTES", 128)
 #define kColumnWords knob("COL_WORDS", 64)
 #define kColumnBlocks knob("COL_BLOCKS", 528)
