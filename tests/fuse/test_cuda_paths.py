@@ -52,7 +52,7 @@ CASES = {
     "rows of a cluster": Case(SOFTMAX, (2, 20000), [rows(Cluster=4)]),
     "moments of a cluster": Case(LAYER_NORM, (2, 17000), [rows(Cluster=4), columns()]),
     "one row": Case(BLOCKS["log_softmax"], (1, 600), [rows(HasLaterStage=1)]),
-    "streamed rows": Case(LOSS, (5, 3000), [rows(HasLaterStage=0, HasPieces=0), mapped(Slab=3000)]),
+    "streamed rows": Case(LOSS, (5, 4096), [rows(HasLaterStage=0, HasPieces=0), mapped(Slab=4096)]),
     "rows in pieces": Case(LOSS, (2, 70008), [rows(HasPieces=1), MERGES]),
     "odd rows in pieces": Case(LOSS, (3, 8193), [rows(Lanes=1, HasPieces=1), mapped(Vector=1)]),
     "planes": Case(PLANES, (5, 3, 200), [rows(Steps=0, HasPieces=0)]),

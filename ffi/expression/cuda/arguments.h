@@ -5,12 +5,13 @@
 
 namespace baracuda::cuda {
 
-inline constexpr int kMostArguments = 169;
+inline constexpr int kMostArguments = 169, kMostConstants = 32;
 
 struct ExpressionArguments {
   i64 outer, inner;  // how many values each index of a Place takes
   i64 pieces, rows_across;
   u32* partials;
+  u64 constants[kMostConstants];  // their bits
   void* buffers[kMostArguments];
 };
 

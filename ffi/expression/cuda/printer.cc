@@ -24,6 +24,18 @@ string joined(const std::vector<string>& items) {
 bool has_view(const Node& node) { return is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota); }
 bool is_total(const Node& node) { return is_reduction(node.op) || node.op == Op::kSumAcross; }
 
+// A float may follow from the batch size, as the divisor of a mean does, so it comes at launch.
+// Returns the nodes of those constants.
+std::vector<int> launch_constants(const Expression& expression) {
+  std::vector<int> numbers;
+  for (size_t n = 0; n < expression.nodes.size() && numbers.size() < kMostConstants; ++n) {
+    const Node& node = expression.nodes[n];
+    if (node.op == Op::kConstant && is_float(node.type) && node.immediate != 0)
+      numbers.push_back(n);
+  }
+  return numbers;
+}
+
 class Printer {
  public:
   Printer(const Expression& expression, Walk walk, Share share)
@@ -32,6 +44,7 @@ class Printer {
         walk_(walk),
         share_(share),
         lane_axes_(axes_of_lanes(expression, walk.lanes)),
+        constants_(launch_constants(expression)),
         held_from_(nodes_.size(), kNever) {
     for (const Node& node : nodes_) stages_ = greatest(stages_, node.stage + 1);
     if (share != Share::kAll) stages_ = 1;
@@ -185,6 +198,12 @@ class Printer {
     return text + "    struct Loaded {" + loaded + " };\n";
   }
 
+  string bits(int n) const {
+    const size_t place = std::find(constants_.begin(), constants_.end(), n) - constants_.begin();
+    if (place == constants_.size()) return to_string(u64(nodes_[n].immediate)) + "ULL";
+    return "arguments.constants[" + to_string(place) + "]";
+  }
+
   string formula(int n) const {
     const Node& node = nodes_[n];
     const string type = word_name(node.type), immediate = to_string(u64(node.immediate));
@@ -201,7 +220,8 @@ class Printer {
         return name("View", n) + "::offset(place, " + lane(n) + ")";
       case Op::kConstant:
         if (node.type == ElementType::kBool) return immediate;
-        return "bit_cast<" + type + ">(" + immediate + (byte_width(node.type) == 8 ? "ULL)" : "U)");
+        return "bit_cast<" + type + (byte_width(node.type) == 8 ? ">(u64(" : ">(u32(") + bits(n) +
+               "))";
       case Op::kConvert:
         return "converted<" + type + ">" + given;
       case Op::kNarrow:
@@ -310,6 +330,7 @@ class Printer {
   const Walk walk_;
   const Share share_;
   const AxisSet lane_axes_;
+  const std::vector<int> constants_;
   int stages_ = 1;
   std::vector<std::vector<bool>> needed_;  // by stage and node
   std::vector<int> held_from_;             // the stage that computes each held node
@@ -365,6 +386,14 @@ i64 widest_vector(const Expression& expression, AxisSet axes) {
     lanes = greatest(lanes, kVectorBytes / byte_width(expression.buffers[view.buffer].type));
   }
   return least(lanes, kMostLanes);
+}
+
+ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 inner, i64 pieces) {
+  ExpressionArguments arguments{outer,   inner, pieces, expression.size(expression.across),
+                                nullptr, {},    {}};
+  u64* next = arguments.constants;
+  for (const int n : launch_constants(expression)) *next++ = expression.nodes[n].immediate;
+  return arguments;
 }
 
 PlanKey key_of(const Expression& expression) {

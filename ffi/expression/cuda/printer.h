@@ -50,6 +50,9 @@ bool is_run(const Expression& expression, const View& view, i64 lanes);
 // The lanes with which the narrowest view along all of `axes` moves 16 bytes, up to 8.
 i64 widest_vector(const Expression& expression, AxisSet axes);
 
+// All but the addresses.
+ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 inner, i64 pieces);
+
 PlanKey key_of(const Expression& expression);
 void set_buffers(const Expression& expression, ExpressionArguments& arguments);
 

@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from baracuda_jax._core.autodiff import nonzero, partial_jvp
 from baracuda_jax._core.checks import checked_for_nan
-from baracuda_jax._core.explicit import mesh_axes_in
+from baracuda_jax._core.explicit import mesh_axes_in, mesh_of
 from baracuda_jax._core.primitive import check_debug_modes
 from baracuda_jax._fusion import execution, graph
 from baracuda_jax._fusion.conversion import Converter, operand
@@ -171,6 +171,14 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, spec: Region) -> Seque
     return [by_operand[i] if i in linear else None for i in range(len(operands))]
 
 
+def _with_first_axis(aval: Any, axis: Any, operands: Sequence[Any]) -> Any:
+    if axis.explicit_mesh_axis and aval.sharding.mesh.empty:
+        aval = aval.update(
+            sharding=aval.sharding.update(mesh=mesh_of(list(map(jax.typeof, operands))))
+        )
+    return core.unmapped_aval(axis.size, 0, aval, axis.explicit_mesh_axis)
+
+
 def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Region) -> Any:
     is_named = axis.name in spec.axis_names
     if not is_named and all(dim is None for dim in dims):
@@ -183,9 +191,7 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Reg
         for x, dim in zip(operands, dims, strict=True)
     ]
     function = jax.vmap(spec.function, in_axes, axis_size=axis.size, axis_name=axis.name)
-    types: Any = tuple(
-        core.unmapped_aval(axis.size, 0, y, axis.explicit_mesh_axis) for y in spec.types
-    )
+    types = tuple(_with_first_axis(aval, axis, operands) for aval in spec.types)
     if spec.graph is None:
         # Saved values are zeros, because the gradient comes this way too and does not read them.
         results = zip(function(*operands), types, strict=True)

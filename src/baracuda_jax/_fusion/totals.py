@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from baracuda_jax._core.arguments import DType
+from baracuda_jax._fusion.layouts import estimate
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._reduction.lax_impl import binade
 
@@ -99,9 +100,14 @@ def _merged_product(fields: Fields, along: Along) -> Fields:
         mantissa, carry = split_float(a[0] * b[0])
         return mantissa, a[1] + b[1] + carry
 
-    number = fields[0].dtype.type
+    counts, number = list(map(along.sum, fields[2:])), fields[0].dtype.type
+    if estimate(along.count(fields[0])) < 128:  # it cannot overflow, and XLA can all-reduce it
+        mantissa, carry = split_float(
+            lax.expand_dims(lax.reduce_prod(fields[0], along.axes), along.axes)
+        )
+        return [mantissa, along.sum(fields[1]) + carry, *counts]
     parts = lax.reduce(tuple(fields[:2]), (number(1), number(0)), times, along.axes)
-    return [*(lax.expand_dims(each, along.axes) for each in parts), *map(along.sum, fields[2:])]
+    return [*(lax.expand_dims(each, along.axes) for each in parts), *counts]
 
 
 def _merged_exponentials(fields: Fields, along: Along) -> Fields:

@@ -181,7 +181,7 @@ class Plan {
   }
 
   ExpressionArguments arguments(i64 outer) const {
-    return {outer, count_, pieces_, call_.size(call_.across), nullptr, {}};
+    return arguments_of(call_, outer, count_, pieces_);
   }
 
   static KernelSource& with_team(KernelSource& source, i64 lanes, bool is_columns, i64 team,

@@ -152,7 +152,7 @@ class Task {
     for (Index round = piece_ * Config::kRound; round < steps();
          round += pieces() * Config::kRound) {
       BARACUDA_COLD_LOOP
-      for (Index first = round; first < round + Config::kRound && has<false>(first, 0);
+      for (Index first = round; first < round + Config::kRound && first + step(0) < steps();
            first += Config::kMembers) {
         typename Program::Loaded loaded[1];
         load<kStage, true>(first, loaded);

@@ -59,7 +59,7 @@ class Candidate {
         .constant("kIsChecked", !exact.empty())
         .constant("kBatch", batch_)
         .launch(kKernel, label, ceil_div(map.threads(size), kBlockThreads), kBlockThreads,
-                ExpressionArguments{1, size, 1, 1, nullptr, {}});
+                arguments_of(expression_, 1, size, 1));
   }
 
  private:
