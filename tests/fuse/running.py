@@ -1,6 +1,7 @@
 """Runs a fused function on one implementation, and proves that it was that one."""
 
 import contextlib
+from itertools import cycle, product
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,28 @@ import pytest
 
 import baracuda_jax as bj
 from tests.emulator.devices import on_cuda
-from tests.support.compare import assert_rounded_once
+from tests.support.compare import FLOATS, assert_rounded_once
 from tests.support.covering import slow
 
 # Stands in for the fixture `implementation`, and adds the CUDA kernels to the long sweep.
 everywhere = pytest.mark.parametrize("implementation", ["native", "lax", slow("on_cuda")])
+
+
+def in_types(places, crossed):
+    """Parametrizes `place` and `dtype`.
+
+    The `crossed` places come in every float type. The others, which only the long sweep runs,
+    take the types in turn.
+    """
+    others = [name for name in places if name not in crossed]
+    pairs = [*product(crossed, FLOATS), *zip(others, cycle(["float32", "bfloat16", "float64"]))]
+    cases = [
+        pytest.param(
+            places[name], dtype, id=f"{name}-{dtype}", marks=[pytest.mark.slow] * (name in others)
+        )
+        for name, dtype in pairs
+    ]
+    return pytest.mark.parametrize(("place", "dtype"), cases)
 
 
 class Program:

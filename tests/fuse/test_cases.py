@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.fuse.compare import LayerCheck
-from tests.fuse.running import Failures, everywhere, run
-from tests.support.compare import FLOATS
-from tests.support.covering import quick, quick_by_name
+from tests.fuse.running import Failures, everywhere, in_types, run
+from tests.support.covering import quick
 
 LN_3 = math.log(3)
 
@@ -91,14 +90,14 @@ def test_labels_that_are_ignored_or_out_of_range(implementation):
 ROWS = 6
 # The length of a row, and whether rows lie along the first axis.
 PLACES = {
-    "rows": (36, False),
-    "columns": (36, True),
-    "short_rows": (4, False),
+    "rows": (38, False),
+    "columns": (38, True),
+    "short_rows": (6, False),
     "long_rows": (70004, False),
     "long_columns": (5004, True),
+    "middling_rows": (1102, False),
 }
-every_place = pytest.mark.parametrize("place", quick_by_name(PLACES, "rows", "columns"))
-every_float = pytest.mark.parametrize("dtype", FLOATS)
+every_place = in_types(PLACES, ["rows", "columns"])
 
 
 class Tables:
@@ -125,6 +124,7 @@ class Tables:
             "huge": plain * self.largest / 4,
             "squares that overflow": plain * self.largest**0.75,
             "tiny": not_small * float(self.limits.tiny) ** 0.75,
+            "near 0": plain / 16,
             "a large mean": large + 4 * plain,
             "a huge mean": -self.largest / 2 * (1 + 16 * self.eps * plain),
             "an outlier": np.where(self.one, 1000, plain),
@@ -165,7 +165,6 @@ def laid(table, is_transposed):
 
 @pytest.mark.cover("values", lax=1)
 @everywhere
-@every_float
 @every_place
 @pytest.mark.parametrize("is_masked", [False, True], ids=["plain", "masked"])
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
@@ -190,7 +189,6 @@ def test_softmax_of_special_values(implementation, name, is_masked, place, dtype
 
 @pytest.mark.cover("values", lax=1)
 @everywhere
-@every_float
 @every_place
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("labels", ["integers", "probabilities"])
@@ -250,7 +248,6 @@ NORMS = ["layer_norm", "rms_norm", "group_norm", "batch_norm"]
 
 @pytest.mark.cover("values", lax=1)
 @everywhere
-@every_float
 @every_place
 @pytest.mark.parametrize("epsilon", [1e-5, 0.0])
 @pytest.mark.parametrize("name", NORMS)

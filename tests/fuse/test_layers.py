@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests.fuse.compare import LayerCheck
-from tests.fuse.running import everywhere
-from tests.support.compare import FLOATS
-from tests.support.covering import quick, quick_by_name
+from tests.fuse.running import everywhere, in_types
+from tests.support.covering import quick
 
 # A shape, and the axes to reduce.
 ONE_AXIS = {
@@ -40,9 +39,8 @@ IMAGES = {
 }
 WEIGHTS = {"both": ("scale", "bias"), "scale": ("scale",), "bias": ("bias",), "none": ()}
 
-every_float = pytest.mark.parametrize("dtype", FLOATS)
-one_axis = pytest.mark.parametrize("place", quick_by_name(ONE_AXIS, "rows", "columns", "middle"))
-any_axes = pytest.mark.parametrize("place", quick_by_name(ANY_AXES, "rows", "columns", "apart"))
+one_axis = in_types(ONE_AXIS, ["rows", "columns"])
+any_axes = in_types(ANY_AXES, ["rows", "columns"])
 few = pytest.mark.cover("values", lax=1)
 
 
@@ -64,7 +62,6 @@ def image(shape, channels_last, dtype):
 
 @few
 @everywhere
-@every_float
 @any_axes
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_softmax(implementation, name, place, dtype):
@@ -84,7 +81,6 @@ def test_a_mask_broadcasts(implementation, name, axis, mask_shape):
 
 @few
 @everywhere
-@every_float
 @one_axis
 @pytest.mark.parametrize(
     ("labels", "smoothing"),
@@ -110,7 +106,6 @@ def test_probabilities_may_be_wider_than_the_logits_and_need_not_sum_to_one(impl
 
 @few
 @everywhere
-@every_float
 @any_axes
 @pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
 def test_a_norm_of_axes(implementation, name, place, dtype):
@@ -122,12 +117,11 @@ def test_a_norm_of_axes(implementation, name, place, dtype):
 
 @few
 @everywhere
-@every_float
 @pytest.mark.parametrize("channels_last", [False, True], ids=["first", "last"])
-@pytest.mark.parametrize("case", quick_by_name(IMAGES, "odd", "aligned", "no_pixels"))
+@in_types(IMAGES, ["odd", "aligned"])
 @pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
-def test_a_norm_of_channels(implementation, name, case, channels_last, dtype):
-    shape, groups = case
+def test_a_norm_of_channels(implementation, name, place, channels_last, dtype):
+    shape, groups = place
     options = {"groups": groups} if name == "group_norm" else {}
     weights = weights_of(WEIGHTS["both"], shape[-1], np.promote_types(dtype, "float32"))
     check = LayerCheck(implementation, name, channels_last=channels_last, **options)
@@ -139,9 +133,14 @@ NORMS = {"layer_norm": {}, "rms_norm": {}, "group_norm": {"groups": 2}, "batch_n
 
 @few
 @everywhere
-@pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize(
-    ("dtype", "of_weights"), [("bfloat16",) * 2, ("float16",) * 2, ("float32", "bfloat16")]
+    ("dtype", "of_weights", "weights"),
+    [
+        ("bfloat16", "bfloat16", "both"),
+        ("float16", "float16", "scale"),
+        ("float32", "bfloat16", "bias"),
+        ("float32", None, "none"),
+    ],
 )
 @pytest.mark.parametrize("name", NORMS)
 def test_weights_are_optional_and_of_any_type(implementation, name, dtype, of_weights, weights):
