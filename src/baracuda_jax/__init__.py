@@ -7,9 +7,9 @@ from baracuda_jax._accelerate.report import Decision
 from baracuda_jax._accelerate.transform import accelerate
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
-from baracuda_jax._fusion.norms import batch_norm, group_norm, layer_norm, rms_norm
-from baracuda_jax._fusion.softmax import cross_entropy, log_softmax, softmax
 from baracuda_jax._fusion.transform import fuse
+from baracuda_jax._layers.norms import batch_norm, group_norm, layer_norm, rms_norm
+from baracuda_jax._layers.softmax import cross_entropy, log_softmax, softmax
 from baracuda_jax._pooling.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,

@@ -130,6 +130,32 @@ def test_reducing_an_axis_of_more_than_2_to_the_31_elements(columns, large_gpu, 
     assert (tail(dx).tolist(), bj.count_nonzero(dx)) == ([0, 0.5, 0.5], ends.size)
 
 
+@pytest.mark.parametrize(
+    ("layer", "sample"),
+    [
+        (bj.layer_norm, (64, 1024)),
+        (bj.softmax, (65536,)),
+        (lambda x: bj.softmax(x, -2), (1024, 64)),
+        (lambda x: bj.cross_entropy(x, jnp.full(x.shape[:-1], 7)), (65537,)),
+    ],
+)
+def test_fusing_a_batch_of_more_than_2_to_the_31_elements(layer, sample, large_gpu):
+    assert_periodic(layer, sample)
+
+
+def test_summing_across_more_than_2_to_the_31_elements(large_gpu):
+    rows, row = 2**21 + 2**14, jnp.tile(jnp.array([-1, 1], jnp.bfloat16), 512)
+    x = jax.jit(lambda: jnp.broadcast_to(row, (rows, 1024)))()
+
+    @jax.jit
+    def gradients(x, scale):
+        return jax.vjp(lambda *own: bj.layer_norm(*own, epsilon=0), x, scale)[1](x)
+
+    dx, of_scale = gradients(x, jnp.ones(1024))
+    assert bj.max(abs(dx)) < 1e-6
+    np.testing.assert_allclose(of_scale, rows, rtol=1e-6)
+
+
 @pytest.mark.parametrize("columns", [4096, 4099])
 def test_rescaling_more_than_2_to_the_32_elements(columns, large_gpu):
     period = np.random.default_rng(0).integers(-128, 128, (3, columns), np.int8)

@@ -55,12 +55,14 @@ CASES = {
     "streamed rows": Case(LOSS, (5, 4096), [rows(HasLaterStage=0, HasPieces=0), mapped(Slab=4096)]),
     "rows in pieces": Case(LOSS, (2, 70008), [rows(HasPieces=1), MERGES]),
     "odd rows in pieces": Case(LOSS, (3, 8193), [rows(Lanes=1, HasPieces=1), mapped(Vector=1)]),
-    "planes": Case(PLANES, (5, 3, 200), [rows(Steps=0, HasPieces=0)]),
-    "planes in pieces": Case(PLANES, (70, 2, 1000), [rows(Steps=0, HasPieces=1), MERGES]),
+    "planes": Case(PLANES, (5, 3, 200), [rows(Vectors=0, HasPieces=0)]),
+    "planes in pieces": Case(PLANES, (70, 2, 1000), [rows(Vectors=0, HasPieces=1), MERGES]),
     "everything": Case(EVERYTHING, (300001,), [rows(HasPieces=1), mapped(HasTail=1)]),
     "a column for each thread": Case(along(1), (3, 5, 88), [columns(Team=1, HasLaterStage=1)]),
     "resident columns": Case(CHANNELS, (2, 21, 264), [columns(Team=8, HasLaterStage=1)]),
-    "columns that are read again": Case(along(0), (200, 264), [columns(Steps=0, HasLaterStage=1)]),
+    "columns that are read again": Case(
+        along(0), (200, 264), [columns(Vectors=0, HasLaterStage=1)]
+    ),
     "narrow columns": Case(BLOCKS["batch_norm"], (700, 6), [columns(Team=64, HasPieces=0)]),
     "columns in pieces": Case(BLOCKS["batch_norm"], (1100, 256), [columns(HasPieces=1), MERGES]),
     "groups": Case(BLOCKS["group_norm"], (2, 600, 40), [columns(), rows(), mapped(Slab=24000)]),
@@ -160,7 +162,7 @@ def test_buffers_at_any_alignment(name):
 def test_a_gpu_without_clusters_reads_a_long_row_again():
     case = Case(LAYER_NORM, (2, 70000), [])
     [first, *_] = kernels_of(case, "float32", 80)
-    assert first.facts["Team"] * first.facts["Unroll"] < first.facts["Steps"]
+    assert first.facts["Team"] * first.facts["Unroll"] < first.facts["Vectors"]
     check(case, "float32", emulated(architecture=80))
 
 

@@ -21,6 +21,7 @@ PYTHON_ORDER = (
     "_pooling",
     "quant",
     "_fusion",
+    "_layers",
     "_accelerate",
     "lax",
     "flax",

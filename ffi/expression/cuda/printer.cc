@@ -38,16 +38,16 @@ std::vector<int> launch_constants(const Expression& expression) {
 
 class Printer {
  public:
-  Printer(const Expression& expression, Walk walk, Share share)
+  Printer(const Expression& expression, Walk walk, Phase phase)
       : expression_(expression),
         nodes_(expression.nodes),
         walk_(walk),
-        share_(share),
+        phase_(phase),
         lane_axes_(axes_of_lanes(expression, walk.lanes)),
         constants_(launch_constants(expression)),
         held_from_(nodes_.size(), kNever) {
     for (const Node& node : nodes_) stages_ = greatest(stages_, node.stage + 1);
-    if (share != Share::kAll) stages_ = 1;
+    if (phase != Phase::kAll) stages_ = 1;
     find_needed();
   }
 
@@ -71,7 +71,7 @@ class Printer {
 
  private:
   bool is_after_merging() const {
-    return share_ == Share::kAfterMerging || share_ == Share::kAfterSumsAcross;
+    return phase_ == Phase::kAfterMerging || phase_ == Phase::kAfterSumsAcross;
   }
   bool is_moving(int n) const {
     return is_total(nodes_[n]) ? !is_after_merging() : (nodes_[n].axes & walk_.moving) != 0;
@@ -84,10 +84,10 @@ class Printer {
     if (is_total(node)) return is_after_merging() ? kNever : node.stage - is_reduction(node.op);
     if (node.op != Op::kStore) return kNever;
     const bool is_of_sum_across = nodes_[node.arguments[0]].op == Op::kSumAcross;
-    if (is_of_sum_across != (share_ == Share::kAfterSumsAcross)) return kNever;
+    if (is_of_sum_across != (phase_ == Phase::kAfterSumsAcross)) return kNever;
     if (is_of_sum_across) return 0;
     if (is_moving(n)) return is_after_merging() ? kNever : node.stage;
-    return share_ == Share::kBeforeMerging ? kNever : stages_ - 1;
+    return phase_ == Phase::kBeforeMerging ? kNever : stages_ - 1;
   }
 
   // A held node is computed as late as it can be, which frees its registers until then.
@@ -120,17 +120,17 @@ class Printer {
   }
 
   string strides(const View& view, AxisSet axes) const {
-    std::vector<std::pair<i64, i64>> steps;  // extents and strides, from the innermost outwards
+    std::vector<std::pair<i64, i64>> merged;  // extents and strides, from the innermost outwards
     for (int axis = expression_.extents.size(); axis-- > 0;) {
       if (!(axes >> axis & 1)) continue;
-      if (steps.empty() || steps.back().first * steps.back().second != view.strides[axis]) {
-        steps.emplace_back(1, view.strides[axis]);
+      if (merged.empty() || merged.back().first * merged.back().second != view.strides[axis]) {
+        merged.emplace_back(1, view.strides[axis]);
       }
-      steps.back().first *= expression_.extents[axis];
+      merged.back().first *= expression_.extents[axis];
     }
-    string text = "cuda::Strides<" + to_string(steps.empty() ? 0 : steps.back().second);
-    for (size_t i = 0; i + 1 < steps.size(); ++i) {
-      text += ", cuda::Step<" + listed({steps[i].first, steps[i].second}) + ">";
+    string text = "cuda::Strides<" + to_string(merged.empty() ? 0 : merged.back().second);
+    for (size_t i = 0; i + 1 < merged.size(); ++i) {
+      text += ", cuda::Axis<" + listed({merged[i].first, merged[i].second}) + ">";
     }
     return text + ">";
   }
@@ -176,7 +176,7 @@ class Printer {
   string declarations() const {
     std::vector<string> stages;
     for (int stage = 0; stage < stages_; ++stage) {
-      stages.push_back(reductions(stage, share_ == Share::kAfterSumsAcross));
+      stages.push_back(reductions(stage, phase_ == Phase::kAfterSumsAcross));
     }
     string text = "    using Stages = cuda::TypeList<" + joined(stages) + ">;\n";
     text += "    using SumsAcross = " + reductions(0, true) + ";\n";
@@ -328,7 +328,7 @@ class Printer {
   const Expression& expression_;
   const std::vector<Node>& nodes_;
   const Walk walk_;
-  const Share share_;
+  const Phase phase_;
   const AxisSet lane_axes_;
   const std::vector<int> constants_;
   int stages_ = 1;
@@ -351,14 +351,14 @@ bool fits_32_bits(const Expression& expression, i64 overshoot) {
 
 }  // namespace
 
-KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot) {
+KernelSource program_source(const Expression& expression, Walk walk, Phase phase, i64 overshoot) {
   KernelSource source;
   source.type("Index", fits_32_bits(expression, overshoot) ? "i32" : "i64");
-  return source.members(Printer(expression, walk, share).text("Program"));
+  return source.members(Printer(expression, walk, phase).text("Program"));
 }
 
 std::string exact_program(const Expression& exact) {
-  return Printer(exact, {0, exact.all_axes(), 1}, Share::kAll).text("ExactProgram");
+  return Printer(exact, {0, exact.all_axes(), 1}, Phase::kAll).text("ExactProgram");
 }
 
 AxisSet axes_of_lanes(const Expression& expression, i64 lanes) {

@@ -33,10 +33,10 @@ struct Walk {
 };
 
 // What a kernel does of an expression, where a second kernel merges pieces.
-enum class Share { kAll, kBeforeMerging, kAfterMerging, kAfterSumsAcross };
+enum class Phase { kAll, kBeforeMerging, kAfterMerging, kAfterSumsAcross };
 
 // Gives the source its Program and its Index. The kernel may count `overshoot` points past the end.
-KernelSource program_source(const Expression& expression, Walk walk, Share share, i64 overshoot);
+KernelSource program_source(const Expression& expression, Walk walk, Phase phase, i64 overshoot);
 
 // A struct like Program, named ExactProgram, for single points of the nodes after a kExactly.
 std::string exact_program(const Expression& exact);

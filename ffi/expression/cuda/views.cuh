@@ -34,19 +34,19 @@ struct Place {
 };
 
 template <i64 kExtent, i64 kStride>
-struct Step {};
+struct Axis {};
 
-// One view's strides along a set of axes. The steps go from the innermost axis outwards, and the
+// One view's strides along a set of axes. The axes go from the innermost outwards, and the
 // outermost needs no extent, so that the batch size is in no kernel.
-template <i64 kOuterStride, typename... Steps>
+template <i64 kOuterStride, typename... Axes>
 struct Strides {
   template <typename Index>
   BARACUDA_INLINE static Index offset(Index number) {
-    return offset_by(number, Steps{}...);
+    return offset_by(number, Axes{}...);
   }
 
   template <typename Index, i64... kExtent, i64... kStride>
-  BARACUDA_INLINE static Index offset_by(Index number, Step<kExtent, kStride>...) {
+  BARACUDA_INLINE static Index offset_by(Index number, Axis<kExtent, kStride>...) {
     Index offset = 0;
     ((offset += split_off<kExtent>(number) * Index(kStride)), ...);
     return offset + number * Index(kOuterStride);

@@ -217,14 +217,14 @@ class Encoder:
 
     def __init__(
         self,
-        step: Pass,
+        pass_: Pass,
         extents: Shape,
         operand_sizes: Sequence[Any],
         wanted: Collection[Field],
         is_sharded: bool,
     ) -> None:
-        self._step, self._extents, self._sizes, self._is_sharded = (
-            step,
+        self._pass, self._extents, self._sizes, self._is_sharded = (
+            pass_,
             extents,
             operand_sizes,
             is_sharded,
@@ -234,7 +234,7 @@ class Encoder:
         self._numbers: dict[Node, int] = {}
         self.operands: list[tuple[Field, Shape]] = []
         self.results: dict[Field, Shape] = {}
-        totals = [self._member(buffer, wanted) for buffer in step.members]
+        totals = [self._member(buffer, wanted) for buffer in pass_.members]
         self.call = self._call([each for each in totals if each])
 
     def _emit(self, *fields: Any) -> int:
@@ -258,7 +258,7 @@ class Encoder:
 
     def _total(self, reduction: Node, field: int) -> int:
         total = self._numbers[reduction]
-        is_across = reduction.detail.kept == self._step.across
+        is_across = reduction.detail.kept == self._pass.across
         return total if is_across else self._emit("field", reduction.dtype, (total,), field)
 
     def _iota(self, each: Node) -> int:
@@ -276,7 +276,7 @@ class Encoder:
                 continue
             if each.op == "iota":
                 number = self._iota(each)
-            elif each.op == "load" and each.source in self._step.members:
+            elif each.op == "load" and each.source in self._pass.members:
                 number = self._total(each.source, each.detail.field)
             elif each.op == "load":
                 view = view_of(each.layout, self._extents, nodes.size_of(each.source, self._sizes))
@@ -294,41 +294,41 @@ class Encoder:
 
     def _member(self, buffer: Node, wanted: Collection[Field]) -> Totals | None:
         values, layouts = (
-            list(map(self._expression, self._step.members[buffer])),
-            self._step.layouts(buffer),
+            list(map(self._expression, self._pass.members[buffer])),
+            self._pass.layouts(buffer),
         )
         if not buffer.is_reduction:
             for layout, value in zip(layouts, values, strict=True):
                 self._store((buffer, 0), layout, value)
             return None
-        is_across, op = layouts[0] == self._step.across, buffer.op.removeprefix("reduce_")
+        is_across, op = layouts[0] == self._pass.across, buffer.op.removeprefix("reduce_")
         self._numbers[buffer] = self._emit(
             "sum_across" if is_across else buffer.op, buffer.dtype, tuple(values)
         )
         first = len(self.results)
         for field in range(field_count(op, buffer.dtype)):
-            if self._step.is_raw or (buffer, field) in wanted:
+            if self._pass.is_raw or (buffer, field) in wanted:
                 self._store((buffer, field), layouts[0], self._total(buffer, field))
         own = tuple(range(first, len(self.results)))
         return (
             Totals(op, self._axes(layouts[0]), own)
-            if own and (self._step.is_raw or is_across)
+            if own and (self._pass.is_raw or is_across)
             else None
         )
 
     def _call(self, totals: Sequence[Totals]) -> Call:
-        step = self._step
+        pass_ = self._pass
         numbers: dict[Any, int] = {
             field: i for i, field in enumerate(self.results, len(self.operands))
         }
         numbers[None] = -1
         return Call(
             self._extents,
-            self._axes(step.rows.kept if step.rows else None),
-            self._axes(step.across),
+            self._axes(pass_.rows.kept if pass_.rows else None),
+            self._axes(pass_.across),
             tuple((numbers.get(owner, owner), view) for owner, view in self._views),
             tuple(self._instructions),
             tuple((shape, buffer.dtype) for (buffer, _), shape in self.results.items()),
             tuple(totals),
-            step.is_raw,
+            pass_.is_raw,
         )

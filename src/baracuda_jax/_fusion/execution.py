@@ -121,7 +121,7 @@ class _Run:
         is_automatic = sharding.automatic_shards(ctx) > 1
         self._is_sharded = is_automatic or any(self._entries.values())
         buffers = [each for result in self._results for each in result.buffers]
-        self._steps = schedule(
+        self._passes = schedule(
             buffers, self._sizes, is_automatic=is_automatic, is_sharded=self._is_sharded
         )
         self._arrays: dict[Field, jax.Array] = {}
@@ -138,15 +138,15 @@ class _Run:
             self._arrays[nodes.node("operand", np.dtype(x.dtype), detail=i), 0] = x
         wanted = {
             (each.source, each.detail.field)
-            for step in self._steps
-            for each in nodes.loads_in(step.roots if isinstance(step, Pass) else step.arguments)
-            if not (isinstance(step, Pass) and each.source in step.members)
+            for pass_ in self._passes
+            for each in nodes.loads_in(pass_.roots if isinstance(pass_, Pass) else pass_.arguments)
+            if not (isinstance(pass_, Pass) and each.source in pass_.members)
         }
-        for step in self._steps:
-            if isinstance(step, Pass):
-                self._run_pass(step, wanted)
+        for pass_ in self._passes:
+            if isinstance(pass_, Pass):
+                self._run_pass(pass_, wanted)
             else:
-                self._arrays[step, 0] = self._by_jax(step)
+                self._arrays[pass_, 0] = self._by_jax(pass_)
         return [result.assembled(self._arrays) for result in self._results]
 
     def _array(self, buffer: Node, field: int) -> jax.Array:
@@ -167,20 +167,20 @@ class _Run:
             else x
         )
 
-    def _extents(self, step: Pass) -> Shape:
+    def _extents(self, pass_: Pass) -> Shape:
         """An axis that may be sharded must not be merged with the one before it."""
-        sizes = step.sizes
-        loads = [each for each in nodes.loads_in(step.roots) if each.source not in step.members]
+        sizes = pass_.sizes
+        loads = [each for each in nodes.loads_in(pass_.roots) if each.source not in pass_.members]
         shapes = [
             (each.layout, self._array(each.source, each.detail.field).shape) for each in loads
         ]
-        shapes += [(step.layouts(x)[0], x.detail.shape) for x in step.members if x.op == "stored"]
+        shapes += [(pass_.layouts(x)[0], x.detail.shape) for x in pass_.members if x.op == "stored"]
         for layout, shape in shapes * self._is_sharded:
             with contextlib.suppress(UnfusableError):
                 finer = refined(sizes, _cut_like(layout, shape))
-                sizes = finer if has_boxes(step, finer) else sizes
+                sizes = finer if has_boxes(pass_, finer) else sizes
         uses = [(each.layout, each.source) for each in loads]
-        uses += [(layout, buffer) for buffer in step.members for layout in step.layouts(buffer)]
+        uses += [(layout, buffer) for buffer in pass_.members for layout in pass_.layouts(buffer)]
         is_short = any(
             views.needs_last_axis(own, sizes, nodes.size_of(x, self._sizes)) for own, x in uses
         )
@@ -213,9 +213,9 @@ class _Run:
                 entries[axis] = entries[axis] or (entry if is_free else None)
         return tuple(entries)
 
-    def _run_pass(self, step: Pass, wanted: set[Field]) -> None:
-        extents = self._extents(step)
-        encoder = Encoder(step, extents, self._sizes, wanted, self._is_sharded)
+    def _run_pass(self, pass_: Pass, wanted: set[Field]) -> None:
+        extents = self._extents(pass_)
+        encoder = Encoder(pass_, extents, self._sizes, wanted, self._is_sharded)
         operands = [
             lax_impl.positions(extents, buffer.layout.strides(extents), buffer.dtype)
             if buffer.op == "iota"

@@ -63,41 +63,41 @@ def _is_copy(buffer: Node, operand_sizes: Sequence[Any]) -> bool:
 
 class _Scheduler:
     def __init__(self, sizes: Sequence[Any], is_automatic: bool, is_sharded: bool) -> None:
-        self.steps: list[Pass | Node] = []  # a node is a buffer that JAX computes
-        self._place: dict[Node, int] = {}  # of each buffer among the steps
+        self.passes: list[Pass | Node] = []  # a node is a buffer that JAX computes
+        self._place: dict[Node, int] = {}  # of each buffer among the passes
         self._sizes, self._is_automatic, self._is_sharded = sizes, is_automatic, is_sharded
 
     def add(self, buffer: Node) -> None:
         if buffer in self._place:
             return
         if buffer.op == "outside" or _is_copy(buffer, self._sizes):
-            self._place[buffer] = len(self.steps)
-            self.steps.append(buffer)
+            self._place[buffer] = len(self.passes)
+            self.passes.append(buffer)
             return
         earliest = self.earliest(buffer.arguments)
         choices = [
-            (graph.bytes_read([*step.roots, *roots]) - graph.bytes_read(step.roots), place, roots)
-            for place, step in enumerate(self.steps)
+            (graph.bytes_read([*pass_.roots, *roots]) - graph.bytes_read(pass_.roots), place, roots)
+            for place, pass_ in enumerate(self.passes)
             if place >= earliest
-            and isinstance(step, Pass)
-            and (roots := self._joining(step, buffer))
+            and isinstance(pass_, Pass)
+            and (roots := self._joining(pass_, buffer))
         ]
         if not choices:
-            choices = [(0, len(self.steps), buffer.arguments)]
-            self.steps.append(self._new_pass(buffer))
+            choices = [(0, len(self.passes), buffer.arguments)]
+            self.passes.append(self._new_pass(buffer))
         _, place, roots = min(choices, key=lambda choice: choice[:2])
         self._join(
             place, buffer, self._with_small_values_stored(place, self._reloading(place, roots))
         )
 
     def earliest(self, roots: Iterable[Node]) -> int:
-        """Returns the last step whose buffers the expressions read, or -1."""
+        """Returns the last pass whose buffers the expressions read, or -1."""
         return max((self._place.get(each.source, -1) for each in nodes.loads_in(roots)), default=-1)
 
     def _pass(self, place: int) -> Pass:
-        step = self.steps[place]
-        assert isinstance(step, Pass)
-        return step
+        pass_ = self.passes[place]
+        assert isinstance(pass_, Pass)
+        return pass_
 
     def _new_pass(self, buffer: Node) -> Pass:
         if not buffer.is_reduction:
@@ -107,57 +107,59 @@ class _Scheduler:
         return Pass(rows.kept.size, rows=rows, is_raw=rows.is_sharded or may_be_sharded)
 
     def _join(self, place: int, buffer: Node, roots: Sequence[Node]) -> None:
-        step = self._pass(place)
-        if buffer.is_reduction and step.rows and buffer.detail.kept != step.rows.kept:
-            step.across = buffer.detail.kept
-        step.members[buffer], self._place[buffer] = roots, place
-        step.sizes = _sizes(step)
+        pass_ = self._pass(place)
+        if buffer.is_reduction and pass_.rows and buffer.detail.kept != pass_.rows.kept:
+            pass_.across = buffer.detail.kept
+        pass_.members[buffer], self._place[buffer] = roots, place
+        pass_.sizes = _sizes(pass_)
 
-    def _joining(self, step: Pass, buffer: Node) -> Sequence[Node]:
-        """Returns the buffer's expressions over the domain of `step`, if it can be made there."""
+    def _joining(self, pass_: Pass, buffer: Node) -> Sequence[Node]:
+        """Returns the buffer's expressions over the domain of the pass, if it can be made there."""
         roots: Sequence[Node] = buffer.arguments
-        own = [each for each in nodes.loads_in(roots) if each.source in step.members]
-        trial = dataclasses.replace(step, members=dict(step.members))
+        own = [each for each in nodes.loads_in(roots) if each.source in pass_.members]
+        trial = dataclasses.replace(pass_, members=dict(pass_.members))
         with contextlib.suppress(UnfusableError):
             if buffer.is_reduction:
-                fits = buffer.detail == step.rows or _is_sum_across(step, buffer)
-                fits = fits and _can_wait_for(step, own)
-            elif buffer.detail.layouts[0].size == step.size:
-                fits = _can_wait_for(step, own)
+                fits = buffer.detail == pass_.rows or _is_sum_across(pass_, buffer)
+                fits = fits and _can_wait_for(pass_, own)
+            elif buffer.detail.layouts[0].size == pass_.size:
+                fits = _can_wait_for(pass_, own)
             else:
-                roots = self._after_the_totals(step, buffer, own)
+                roots = self._after_the_totals(pass_, buffer, own)
                 fits = bool(roots)
             trial.members[buffer] = roots
             if fits and _is_within_limits(trial) and has_boxes(trial, _sizes(trial)):
                 return roots
         return ()
 
-    def _after_the_totals(self, step: Pass, buffer: Node, own: Sequence[Node]) -> Sequence[Node]:
+    def _after_the_totals(self, pass_: Pass, buffer: Node, own: Sequence[Node]) -> Sequence[Node]:
         """For a buffer that is smaller than the domain: one number for each of its totals."""
         whole = Layout.dense(buffer.detail.size)
-        if not own or buffer.detail.layouts != (whole,) or step.is_raw:
+        if not own or buffer.detail.layouts != (whole,) or pass_.is_raw:
             return ()
         if any(each.layout != whole or not each.source.is_reduction for each in own):
             return ()
         kept, *others = {each.source.detail.kept for each in own}
         is_narrowing = buffer.arguments == (own[0],) and not self._is_sharded
-        if others or kept.distinct != whole.size or (kept == step.across and not is_narrowing):
+        if others or kept.distinct != whole.size or (kept == pass_.across and not is_narrowing):
             return ()
         return [nodes.broadcast_by(buffer.arguments[0], kept)]
 
     def _reloading(self, place: int, roots: Sequence[Node]) -> Sequence[Node]:
         """Reads what an earlier pass has stored, where that is less than what it was made from."""
-        step = self._pass(place)
-        whole = Layout.dense(step.size)
+        pass_ = self._pass(place)
+        whole = Layout.dense(pass_.size)
         for buffer, earlier in self._place.items():
             if earlier >= place or buffer.op != "stored" or buffer.detail.layouts != (whole,):
                 continue
-            if buffer.detail.size == step.size and graph.is_exact_in(
+            if buffer.detail.size == pass_.size and graph.is_exact_in(
                 buffer.arguments[0], buffer.dtype
             ):
                 loads = {buffer.arguments[0]: nodes.load(buffer, whole)}
                 new = [nodes.replaced(root, loads) for root in roots]
-                if graph.bytes_read([*step.roots, *new]) < graph.bytes_read([*step.roots, *roots]):
+                if graph.bytes_read([*pass_.roots, *new]) < graph.bytes_read(
+                    [*pass_.roots, *roots]
+                ):
                     roots = new
         return roots
 
@@ -172,17 +174,17 @@ class _Scheduler:
                 return False
             small, layout = nodes.shrunk(each)
             owner = self.earliest([small])
-            step = self.steps[owner]
+            pass_ = self.passes[owner]
             if (
                 _SMALL * layout.weight > size
                 or not 0 <= owner < place
-                or not isinstance(step, Pass)
+                or not isinstance(pass_, Pass)
             ):
                 return False
             buffer = nodes.stored(small, small.dtype, (layout.distinct,))
             if buffer not in self._place:
-                is_of_totals = any(own.source in step.members for own in nodes.loads_in([small]))
-                if not (is_of_totals and (joining := self._joining(step, buffer))):
+                is_of_totals = any(own.source in pass_.members for own in nodes.loads_in([small]))
+                if not (is_of_totals and (joining := self._joining(pass_, buffer))):
                     return False
                 self._join(owner, buffer, joining)
             if self._place[buffer] < place:
@@ -193,45 +195,45 @@ class _Scheduler:
         return [nodes.replaced(root, loads) for root in roots]
 
 
-def _sizes(step: Pass) -> Shape:
-    of_layouts = [each.sizes for buffer in step.members for each in step.layouts(buffer)]
-    shapes = [(step.size,), *(root.sizes for root in step.roots), *of_layouts]
-    return functools.reduce(refined, shapes, step.sizes)
+def _sizes(pass_: Pass) -> Shape:
+    of_layouts = [each.sizes for buffer in pass_.members for each in pass_.layouts(buffer)]
+    shapes = [(pass_.size,), *(root.sizes for root in pass_.roots), *of_layouts]
+    return functools.reduce(refined, shapes, pass_.sizes)
 
 
-def has_boxes(step: Pass, sizes: Shape) -> bool:
+def has_boxes(pass_: Pass, sizes: Shape) -> bool:
     """Whether a native call could write each of the stored buffers."""
     return all(
         views.is_box(layout, sizes, buffer.detail.size)
-        for buffer in step.members
+        for buffer in pass_.members
         if buffer.op == "stored"
-        for layout in step.layouts(buffer)
+        for layout in pass_.layouts(buffer)
     )
 
 
-def _can_wait_for(step: Pass, own: Sequence[Node]) -> bool:
+def _can_wait_for(pass_: Pass, own: Sequence[Node]) -> bool:
     """Whether a later stage of the pass can read these loads of its own buffers."""
     if not own:
         return True
-    if not step.rows or step.is_raw or not fits_on_chip(step.rows):
+    if not pass_.rows or pass_.is_raw or not fits_on_chip(pass_.rows):
         return False
-    return all(each.source.detail == step.rows and each.layout == step.rows.kept for each in own)
+    return all(each.source.detail == pass_.rows and each.layout == pass_.rows.kept for each in own)
 
 
-def _is_sum_across(step: Pass, buffer: Node) -> bool:
-    rows, own = step.rows, buffer.detail
-    if not rows or step.is_raw or rows.pattern != "kr" or step.across not in (None, own.kept):
+def _is_sum_across(pass_: Pass, buffer: Node) -> bool:
+    rows, own = pass_.rows, buffer.detail
+    if not rows or pass_.is_raw or rows.pattern != "kr" or pass_.across not in (None, own.kept):
         return False
     is_of_columns = own.pattern in ("rk", "krk") and own.kept.sizes[-1] == rows.count
-    fits = own.kept.size == step.size and estimate(rows.count) <= _LONGEST_SUMMED_ROW
+    fits = own.kept.size == pass_.size and estimate(rows.count) <= _LONGEST_SUMMED_ROW
     return buffer.op == "reduce_sum" and nodes.is_float(buffer.dtype) and is_of_columns and fits
 
 
-def _is_within_limits(step: Pass) -> bool:
-    reductions = [buffer for buffer in step.members if buffer.is_reduction]
+def _is_within_limits(pass_: Pass) -> bool:
+    reductions = [buffer for buffer in pass_.members if buffer.is_reduction]
     fields = sum(field_count(each.op.removeprefix("reduce_"), each.dtype) for each in reductions)
-    own = nodes.in_order(step.roots)
-    buffers = fields + len(step.roots) + sum(bool(each.layout) for each in own)
+    own = nodes.in_order(pass_.roots)
+    buffers = fields + len(pass_.roots) + sum(bool(each.layout) for each in own)
     return (
         len(own) <= _MOST_NODES and buffers <= _MOST_BUFFERS and len(reductions) <= _MOST_REDUCTIONS
     )
@@ -240,7 +242,7 @@ def _is_within_limits(step: Pass) -> bool:
 def schedule(
     results: Sequence[Node], operand_sizes: Sequence[Any], *, is_automatic: bool, is_sharded: bool
 ) -> list[Pass | Node]:
-    """Returns the steps that make some stored buffers."""
+    """Returns the passes that make some stored buffers."""
     made = [each for each in nodes.in_order(results, through_loads=True) if each.is_buffer]
     made = [each for each in made if each.op not in ("operand", "array")]
     inner = [each for each in made if each not in results]
@@ -255,4 +257,4 @@ def schedule(
         scheduler.add(buffer)
     for buffer in sorted(results, key=lambda each: scheduler.earliest(each.arguments)):
         scheduler.add(buffer)
-    return scheduler.steps
+    return scheduler.passes

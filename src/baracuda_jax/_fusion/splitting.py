@@ -22,7 +22,7 @@ from baracuda_jax._fusion.values import Value
 _LONGEST_ROW = 2**18  # that a GPU's cluster of blocks, or a CPU's cache, holds
 _LONGEST_COLUMN = 256
 _SHORT_RUN = 64  # elements; neighbours fewer than this make poor vectors
-_FEWEST_MERGED = 64  # elements in each total of a first step, so that the totals stay few
+_FEWEST_MERGED = 64  # elements in each total of a first level, so that the totals stay few
 
 
 def fits_on_chip(rows: Reduction) -> bool:
@@ -103,22 +103,22 @@ def _with_factors_outside(first_cotangent: int, _: Node, reduction: Node) -> lis
         if factor := _of_rows(other, reduction):
             factors.append(factor)
             return without_factors(linear)
-        return apply("multiply", without_factors(linear), other)  # the order that JAX gives
+        return apply(
+            "multiply", without_factors(linear), other
+        )  # in one order, so that equal sums are one
 
     if reduction.op != "reduce_sum" or not nodes.is_float(reduction.dtype):
         return []
     total = reduction.with_arguments([without_factors(*reduction.arguments)])
     whole = nodes.load(total, Layout.dense(reduction.detail.kept.distinct))
-    return (
-        [functools.reduce(functools.partial(apply, "multiply"), factors, whole)] if factors else []
-    )
+    return [functools.reduce(functools.partial(apply, "multiply"), factors, whole)]
 
 
 def _count(shape: Shape, chosen: Sequence[bool]) -> int:
     return math.prod(estimate(size) for size, own in zip(shape, chosen, strict=True) if own)
 
 
-def _first_step(rows: Reduction, others: Sequence[Reduction]) -> tuple[Shape, list[bool]]:
+def _first_level(rows: Reduction, others: Sequence[Reduction]) -> tuple[Shape, list[bool]]:
     """Returns a shape of the input, and the axes that the pass over it should reduce."""
     shape = rows.kept.sizes
     is_first = _is_reduced(rows, shape)
@@ -141,9 +141,9 @@ def _first_step(rows: Reduction, others: Sequence[Reduction]) -> tuple[Shape, li
     return shape, is_first
 
 
-def _in_two_steps(reduction: Node, others: Sequence[Reduction]) -> list[Node]:
+def _in_two_levels(reduction: Node, others: Sequence[Reduction]) -> list[Node]:
     op, rows = reduction.op.removeprefix("reduce_"), reduction.detail
-    shape, is_first = _first_step(rows, others)
+    shape, is_first = _first_level(rows, others)
     first = rows._replace(kept=Layout.keeping(shape, [not own for own in is_first]))
     if first == rows or op == "product":
         return []
@@ -174,7 +174,7 @@ def with_reductions_split(whole: Graph) -> Graph:
     every = list(dict.fromkeys(each.detail for each in whole.nodes() if each.is_reduction))
 
     def split(old: Node, new: Node) -> list[Node]:
-        return _in_two_steps(
+        return _in_two_levels(
             new, [each for each in every if each.kept.size == old.detail.kept.size]
         )
 

@@ -1,6 +1,6 @@
 """The totals of reductions, in `jax.numpy`. ffi/expression/reducers.h describes their fields.
 
-`merged` is the one formula for each. It merges the totals of devices, of the two steps of a split
+`merged` is the one formula for each. It merges the totals of devices, of the two levels of a split
 reduction, and in the lax implementation those of single elements.
 """
 

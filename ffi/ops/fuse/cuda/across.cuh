@@ -13,14 +13,15 @@ namespace baracuda::cuda {
 // `first` is the place of the sum in the scratch of this piece's first column.
 template <typename Config, int kWords, typename Word>
 BARACUDA_INLINE void write_sums(u32* first, const Word (&sums)[Config::kUnroll][Config::kLanes]) {
-  constexpr int kWidth = Config::kTeam * Config::kLanes, kColumns = Config::kSteps * Config::kLanes;
+  constexpr int kWidth = Config::kTeam * Config::kLanes,
+                kColumns = Config::kVectors * Config::kLanes;
   __shared__ Word of_teams[Config::kTasks][kWidth];
   BARACUDA_UNROLL
   for (int v = 0; v < Config::kUnroll; ++v) {
     __syncthreads();
     BARACUDA_UNROLL
     for (int lane = 0; lane < Config::kLanes; ++lane) {
-      of_teams[Task<Config>::in_block()][Task<Config>::step(0) * Config::kLanes + lane] =
+      of_teams[Task<Config>::in_block()][Task<Config>::vector(0) * Config::kLanes + lane] =
           sums[v][lane];
     }
     __syncthreads();
@@ -37,7 +38,7 @@ template <typename Config, typename... R>
 BARACUDA_INLINE void sum_across_rows(const ExpressionArguments& arguments, TypeList<R...>) {
   using Index = typename Config::Index;
   constexpr int kWords = (0 + ... + (sizeof(typename R::Type) / 4));
-  constexpr i64 kColumns = Config::kSteps * Config::kLanes;
+  constexpr i64 kColumns = Config::kVectors * Config::kLanes;
   const u32 pieces = arguments.pieces, sample = blockIdx.x / pieces, piece = blockIdx.x % pieces;
   const Index rows = arguments.rows_across, stride = pieces * Config::kTasks;
   const auto task_at = [&](Index first) {

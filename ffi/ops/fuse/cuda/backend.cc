@@ -62,7 +62,7 @@ class Plan {
 
  private:
   i64 merged_words() const { return call_.across ? across_words_ : total_words_; }
-  i64 steps() const { return is_columns_ ? count_ : count_ / lanes_; }
+  i64 vectors() const { return is_columns_ ? count_ : count_ / lanes_; }
 
   // The last axes that are all kept, or all reduced.
   AxisSet last_run() const {
@@ -109,15 +109,15 @@ class Plan {
     choose_row_lanes();
     const bool is_short = count_ <= kHeavyElements / 2 * kHeavyMembers;
     i64 most = most_unroll(written_ <= 1 ? kLightElements : kHeavyElements / (1 + is_short));
-    i64 members =
-        greatest(bit_ceil(ceil_div(steps(), most)), least<i64>(kFewestMembers, bit_floor(steps())));
+    i64 members = greatest(bit_ceil(ceil_div(vectors(), most)),
+                           least<i64>(kFewestMembers, bit_floor(vectors())));
     if (has_clusters && members > kMostMembersBeforeCluster) {
       cluster_ = least(kMostCluster, members / kClusterMembers);
       // A cluster's barriers are slow, and more bytes in flight make up for them.
       if (loaded_bytes_ <= 2 && members <= kMostCluster * 512) members /= 2;
     }
     team_ = least(members / cluster_, kMostThreads);
-    unroll_ = ceil_div(steps(), team_ * cluster_);
+    unroll_ = ceil_div(vectors(), team_ * cluster_);
     if (unroll_ > 2 * most && !call_.across)
       unroll_ = most_unroll(kHeavyElements);  // it is read again
     threads_ = team_ > kWarp ? team_ : call_.across ? kAcrossBlockThreads : kRowBlockThreads;
@@ -126,14 +126,14 @@ class Plan {
   void plan_streamed_rows() {
     choose_row_lanes();
     const i64 most = least<i64>(most_unroll(kStreamedElements), 16);
-    team_ = std::clamp<i64>(bit_floor(steps() / (most * kStreamedRounds)),
-                            least<i64>(kFewestMembers, bit_floor(steps())), kStreamedMembers);
-    unroll_ = least(most, ceil_div(steps(), team_));
+    team_ = std::clamp<i64>(bit_floor(vectors() / (most * kStreamedRounds)),
+                            least<i64>(kFewestMembers, bit_floor(vectors())), kStreamedMembers);
+    unroll_ = least(most, ceil_div(vectors(), team_));
     threads_ = greatest<i64>(team_, kRowBlockThreads);
-    if (steps() <= kWholeVectors) return;
+    if (vectors() <= kWholeVectors) return;
     pieces_ =
-        least(ceil_div<i64>(steps(), kPieceVectors), ceil_div(kManyPieces, outputs_of_sample()));
-    pieces_ = greatest(pieces_, ceil_div(steps(), team_ * unroll_ * kLongestChain));
+        least(ceil_div<i64>(vectors(), kPieceVectors), ceil_div(kManyPieces, outputs_of_sample()));
+    pieces_ = greatest(pieces_, ceil_div(vectors(), team_ * unroll_ * kLongestChain));
   }
 
   void plan_columns() {
@@ -200,10 +200,10 @@ class Plan {
     const i64 round = team_ * cluster_ * unroll_ * lanes_;
     KernelSource source =
         program_source(call_, {kept_, call_.reduced, lanes_},
-                       has_pieces ? Share::kBeforeMerging : Share::kAll, round * pieces_);
+                       has_pieces ? Phase::kBeforeMerging : Phase::kAll, round * pieces_);
     with_team(source, lanes_, is_columns_, team_, cluster_, has_later_stage_)
         .constant("kUnroll", unroll_)
-        .constant("kSteps", is_static ? steps() : 0)
+        .constant("kVectors", is_static ? vectors() : 0)
         .constant("kHasPieces", has_pieces);
     const i64 rows = call_.size(kept_);
     if (call_.across) {
@@ -224,7 +224,7 @@ class Plan {
     team = std::clamp(team, threads / kWarp, threads);
     KernelSource source =
         program_source(call_, {call_.all_axes() & ~summed, summed, 1},
-                       call_.across ? Share::kAfterSumsAcross : Share::kAfterMerging, 0);
+                       call_.across ? Phase::kAfterSumsAcross : Phase::kAfterMerging, 0);
     KernelLaunch launch = with_team(source, 1, true, team, 1, false)
                               .launch(kMergePieces, kLabel, ceil_div(outputs_, threads / team),
                                       threads, arguments(outputs_));

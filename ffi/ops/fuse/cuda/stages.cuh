@@ -14,10 +14,11 @@ namespace baracuda::cuda {
 template <typename Planned>
 struct StagesConfig : TeamConfig<Planned> {
   static constexpr int kUnroll{Planned::kUnroll};
-  static constexpr i64 kSteps{Planned::kSteps};  // a task's vectors, or 0 if they come at launch
+  static constexpr i64 kVectors{
+      Planned::kVectors};  // a task's vectors, or 0 if they come at launch
   static constexpr bool kHasPieces{Planned::kHasPieces};
   static constexpr int kMembers = Planned::kTeam * Planned::kCluster, kRound = kMembers * kUnroll;
-  static constexpr bool kIsResident = 0 < kSteps && kSteps <= kRound;
+  static constexpr bool kIsResident = 0 < kVectors && kVectors <= kRound;
 };
 
 template <typename Config>
@@ -51,8 +52,8 @@ class Task {
     return Config::kIsColumns ? threadIdx.x % Config::kTasks : threadIdx.x / Config::kTeam;
   }
 
-  // The step of this thread's vector `v` in the first round.
-  BARACUDA_INLINE static Index step(int v) {
+  // The number in its task of this thread's vector `v` of the first round.
+  BARACUDA_INLINE static Index vector(int v) {
     const u32 member =
         Config::kIsColumns ? threadIdx.x / Config::kTasks : threadIdx.x % Config::kTeam;
     return blockIdx.x % Config::kCluster * Config::kTeam + member + v * Config::kMembers;
@@ -66,24 +67,24 @@ class Task {
   }
 
  private:
-  BARACUDA_INLINE Index steps() const {
-    return Config::kSteps > 0 ? Config::kSteps
-                              : Index(arguments_.inner) / (Config::kIsColumns ? 1 : kLanes);
+  BARACUDA_INLINE Index vectors() const {
+    return Config::kVectors > 0 ? Config::kVectors
+                                : Index(arguments_.inner) / (Config::kIsColumns ? 1 : kLanes);
   }
   BARACUDA_INLINE Index pieces() const { return Config::kHasPieces ? arguments_.pieces : 1; }
-  BARACUDA_INLINE bool leads() const { return exists_ && step(0) == 0; }
+  BARACUDA_INLINE bool leads() const { return exists_ && vector(0) == 0; }
 
   template <bool kIsWhole>
   BARACUDA_INLINE bool has(Index first, int v) const {
-    const bool is_sure = Config::kIsResident && (v + 1) * Config::kMembers <= Config::kSteps;
-    return kIsWhole || is_sure || first + step(v) < steps();
+    const bool is_sure = Config::kIsResident && (v + 1) * Config::kMembers <= Config::kVectors;
+    return kIsWhole || is_sure || first + vector(v) < vectors();
   }
 
   // Vectors past the end repeat the row's first, so that no load waits on a branch.
   template <bool kIsWhole>
   BARACUDA_INLINE Place<Index> place(Index first, int v) const {
     return {outer_,
-            has<kIsWhole>(first, v) ? (first + step(v)) * (Config::kIsColumns ? 1 : kLanes) : 0};
+            has<kIsWhole>(first, v) ? (first + vector(v)) * (Config::kIsColumns ? 1 : kLanes) : 0};
   }
 
   template <int kStage, bool kIsWhole, int kCount>
@@ -123,7 +124,7 @@ class Task {
     if constexpr (!kIsCentred<R>) {
       own.template absorb<kIsSlow>(terms, exists);
     } else if constexpr (!kIsSlow) {
-      own.reduce_centred(terms, exists, Config::kSteps * kLanes);
+      own.reduce_centred(terms, exists, Config::kVectors * kLanes);
     }
   }
 
@@ -134,12 +135,12 @@ class Task {
     } else {
       Index first = piece_ * Config::kRound;
 #pragma unroll 1
-      for (; first + Config::kRound <= steps(); first += pieces() * Config::kRound) {
+      for (; first + Config::kRound <= vectors(); first += pieces() * Config::kRound) {
         load<kStage, true>(first, own_.loaded);
         run_round<kStage, true, false>(first, own_.loaded, totals, sum_across);
       }
-      if constexpr (Config::kSteps == 0 || Config::kSteps % Config::kRound != 0) {
-        if (first + step(0) >= steps()) return;
+      if constexpr (Config::kVectors == 0 || Config::kVectors % Config::kRound != 0) {
+        if (first + vector(0) >= vectors()) return;
         load<kStage, false>(first, own_.loaded);
         run_round<kStage, false, false>(first, own_.loaded, totals, sum_across);
       }
@@ -149,10 +150,10 @@ class Task {
   template <int kStage, typename Totals>
   BARACUDA_INLINE void walk_slowly(Totals& totals) const {
     BARACUDA_COLD_LOOP
-    for (Index round = piece_ * Config::kRound; round < steps();
+    for (Index round = piece_ * Config::kRound; round < vectors();
          round += pieces() * Config::kRound) {
       BARACUDA_COLD_LOOP
-      for (Index first = round; first < round + Config::kRound && first + step(0) < steps();
+      for (Index first = round; first < round + Config::kRound && first + vector(0) < vectors();
            first += Config::kMembers) {
         typename Program::Loaded loaded[1];
         load<kStage, true>(first, loaded);

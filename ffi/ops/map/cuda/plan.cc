@@ -24,6 +24,10 @@ constexpr double kMoveCost = 4, kGatherCost = 6;
 
 constexpr Kernel kKernel{"ops/map/cuda/evaluate.cuh", "evaluate", "EvaluateConfig"};
 
+bool scales(const Expression& expression) {
+  return expression.has(Op::kScale) || expression.has(Op::kScaleSaturating);
+}
+
 // A thread's vectors differ only along the axes from `first` to `last`.
 class Candidate {
  public:
@@ -40,9 +44,9 @@ class Candidate {
 
   // For each element. It does not depend on the first extent, which is the batch size.
   double cost() const {
-    const i64 vectors = slab_ > 0                                    ? ceil_div(slab_, spacing_)
-                        : period_ > kLongestEvenSpacing && !scales() ? 2
-                                                                     : unroll_;
+    const i64 vectors = slab_ > 0 ? ceil_div(slab_, spacing_)
+                        : period_ > kLongestEvenSpacing && !scales(expression_) ? 2
+                                                                                : unroll_;
     const double held = held_work_ / least(vectors, unroll_);
     const double waste = double(round_up(vectors, batch_)) / vectors;
     const double narrow = greatest(1.0, 4.0 * kVectorBytes / spacing_);  // moves fill no sector
@@ -53,7 +57,7 @@ class Candidate {
     const i64 size = expression_.result_elements();
     const bool has_tail = slab_ == 0 && expression_.size(from(1)) % walk_.lanes != 0;
     const MapPlan map{walk_.lanes, unroll_, spacing_, slab_, has_tail};
-    KernelSource source = program_source(expression_, walk_, Share::kAll, spacing_ * unroll_);
+    KernelSource source = program_source(expression_, walk_, Phase::kAll, spacing_ * unroll_);
     return map.describe(source)
         .members(exact)
         .constant("kIsChecked", !exact.empty())
@@ -64,9 +68,6 @@ class Candidate {
 
  private:
   AxisSet from(int axis) const { return expression_.all_axes() >> axis << axis; }
-  bool scales() const {
-    return expression_.has(Op::kScale) || expression_.has(Op::kScaleSaturating);
-  }
 
   void count_work() {
     const AxisSet lane_axes = axes_of_lanes(expression_, walk_.lanes);
@@ -92,7 +93,7 @@ class Candidate {
     batch_ = bit_floor(least<i64>(kBatchBytes / greatest<i64>(loaded_bytes_, 4) * 3 / 2,
                                   kBatchOperations / (moving_work_ + 1)));
     unroll_ = batch_ * (held_words_ > 2 * lanes ? kHeldBatches : 1);
-    if (scales()) {
+    if (scales(expression_)) {
       unroll_ = batch_ = greatest(batch_, least<i64>(kScaledVectors, kScaledElements / lanes));
     }
     const i64 even = std::lcm(period_, kWarp * lanes);
@@ -117,6 +118,8 @@ Candidate cheapest(const Expression& expression) {
   const i64 widest = widest_vector(expression, AxisSet{1} << (rank - 1));
   std::vector<Candidate> candidates;
   for (i64 lanes = widest; lanes > 0; lanes /= 2) {
+    // Fewer lanes are worth trying only if they keep each vector within a row.
+    if (lanes < widest && expression.extents.back() % lanes != 0) continue;
     for (int first = 0; first < rank; ++first) {
       for (int last = first; last < rank; ++last) {
         const Candidate each(expression, lanes, first, last);

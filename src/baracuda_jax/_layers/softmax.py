@@ -13,7 +13,9 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument
-from baracuda_jax._fusion.layer_arguments import (
+from baracuda_jax._fusion.nodes import BOOL, is_float
+from baracuda_jax._fusion.totals import Along
+from baracuda_jax._layers.arguments import (
     as_logits,
     bound_axis_name,
     input_array,
@@ -21,8 +23,6 @@ from baracuda_jax._fusion.layer_arguments import (
     naming_our_keywords,
     number_between,
 )
-from baracuda_jax._fusion.nodes import BOOL, is_float
-from baracuda_jax._fusion.totals import Along
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES, inexact
 from baracuda_jax._reduction.request import Axes, checked_axes, one_axis
 
