@@ -23,13 +23,18 @@ BARACUDA_INLINE Floats from_halves(Halves halves) {
 #endif
 }
 
+inline constexpr u32 kQuietNan = 0x7fc00000;
+
+// The high half of each word is the nearest bfloat16, unless the value is NaN.
+BARACUDA_INLINE Words rounded_to_bfloat16(Floats values) {
+  return Words(values) + 0x7fff + (Words(values) >> 16 & 1);
+}
+
 // Rounds to nearest, ties to even.
 template <typename T>
 BARACUDA_INLINE Halves to_halves(Floats values) {
-  constexpr u32 kQuietNan = 0x7fc00000;
   if constexpr (kSame<T, BFloat16>) {
-    const Words bits = Words(values);
-    return high_halves(values == values ? bits + 0x7fff + (bits >> 16 & 1) : splat(kQuietNan));
+    return high_halves(values == values ? rounded_to_bfloat16(values) : splat(kQuietNan));
   } else {
 #ifdef BARACUDA_CONVERTS_FLOAT16
     return to_float16(values == values ? values : Floats(splat(kQuietNan)));

@@ -25,7 +25,7 @@ BARACUDA_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
 
 // Both keep a NaN.
 BARACUDA_INLINE Floats at_least(float low, Floats x) { return greater_or_second(splat(low), x); }
-BARACUDA_INLINE Floats at_most(float high, Floats x) { return select(x > high, splat(high), x); }
+BARACUDA_INLINE Floats at_most(float high, Floats x) { return lesser_or_second(splat(high), x); }
 
 BARACUDA_INLINE Floats with_sign_of(Floats sign, Floats size) {
   return Floats((Words(sign) & 0x80000000) | Words(magnitude(size)));
@@ -44,9 +44,11 @@ struct Whole {
   BARACUDA_INLINE Floats taken_from(Floats x) const { return x - n * kLogOf2High - n * kLogOf2Low; }
 };
 
-// For r up to log(2) / 2 in magnitude.
+// For r up to log(2) / 2 in magnitude. Terms in pairs make a shorter chain of dependencies.
 BARACUDA_INLINE Floats exp_near_zero(Floats r) {
-  return 1 + r * polynomial(r, 0.9999997f, 0.49999148f, 0.16667649f, 0.041898157f, 0.00828962f);
+  const Floats z = r * r;
+  const Floats rest = (0.49999148f + 0.16667649f * r) + z * (0.041898157f + 0.00828962f * r);
+  return 1 + (0.9999997f * r + z * rest);
 }
 
 // For x up to kLargeExponent.
@@ -58,12 +60,12 @@ BARACUDA_INLINE Floats bounded_exp(Floats x) {
 
 // The last binade needs a power of two that f32 lacks. So those lanes work out half, and double it.
 BARACUDA_INLINE Floats exp(Floats x) {
-  const auto is_large = x > kLargeExponent;
-  if (__builtin_expect(!any(is_large), 1)) return bounded_exp(x);
-  const Floats halved = at_most(89, x) - kLogOf2High;
-  const Floats half =
-      exp_near_zero(Whole(splat(127.0f)).taken_from(halved) - kLogOf2Low) * 0x1p127f;
-  return select(is_large, half + half, bounded_exp(x));
+  x = at_most(89, at_least(-88, x));
+  const Whole whole(x * float(kLog2OfE));
+  const Words is_large = Words(x > kLargeExponent);
+  const Floats part =
+      exp_near_zero(whole.taken_from(x)) * Floats(Words(whole.power) + (is_large << 23));
+  return part + Floats(Words(part) & is_large);
 }
 
 BARACUDA_INLINE Floats exp2(Floats x) {

@@ -79,6 +79,22 @@ BARACUDA_INLINE Halves high_halves(Words words) {
 #endif
 }
 
+// Those of `first` and then those of `second`.
+BARACUDA_INLINE Vector<u16> high_halves(Words first, Words second) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m256i packed = _mm256_packus_epi32(__m256i(first >> 16), __m256i(second >> 16));
+  return Vector<u16>(_mm256_permute4x64_epi64(packed, 0xd8));
+#elif defined(__SSE2__) && !defined(__AVX512F__)
+  const auto high = [](Words words) { return _mm_srai_epi32(__m128i(words), 16); };
+  return Vector<u16>(_mm_packs_epi32(high(first), high(second)));
+#else
+  const struct {
+    Halves first, second;
+  } both{high_halves(first), high_halves(second)};
+  return bit_cast<Vector<u16>>(both);
+#endif
+}
+
 BARACUDA_INLINE Vector<u8, kLanes<u32>> low_bytes(Words words) {
   using Bytes = Vector<u8, kLanes<u32>>;
 #if defined(__AVX512F__)
@@ -131,6 +147,23 @@ BARACUDA_INLINE V greater_or_second(V a, V b) {
   if constexpr (kSame<V, Floats>) return BARACUDA_WORDS(max_ps, a, b);
 #endif
   return a > b ? a : b;
+}
+
+BARACUDA_INLINE Floats lesser_or_second(Floats a, Floats b) {
+#ifdef BARACUDA_X86
+  return BARACUDA_WORDS(min_ps, a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+// All ones in the lanes where either is NaN.
+BARACUDA_INLINE Words is_unordered(Floats a, Floats b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return Words(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#else
+  return Words((a != a) | (b != b));
+#endif
 }
 
 // Gives NaN in the lanes where any of `tested` has one.

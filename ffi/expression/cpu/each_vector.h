@@ -19,11 +19,14 @@ struct Takes {
 
 inline constexpr u32 kAnySplats = ~0u;
 
+BARACUDA_INLINE constexpr bool has_bit(u32 bits, size_t number) { return bits >> number & 1; }
+
 // One argument's vectors along a row.
-template <typename T, int kCount, bool kMaySplat, bool kMayStream>
+template <typename T, int kCount, bool kMaySplat, bool kIsKnown>
 class RowReader {
  public:
   using V = Vector<T, kCount>;
+  static constexpr bool kMayStream = !(kMaySplat && kIsKnown);
 
   BARACUDA_INLINE RowReader(const char* row, bool is_splat) : next_(row) {
     if (kMaySplat) same_ = load<T>(row) - V{};
@@ -70,9 +73,8 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
     for (; i < columns; i += kCount) step(i);
   };
   for (i64 row = 0, rows = given.rows; row < rows; ++row, to += given.to.pitch) {
-    along_row(
-        row, RowReader < Arguments, kCount, (kSplats >> kIndex & 1) != 0,
-        !kIsKnown || (kSplats >> kIndex & 1) == 0 > (from[kIndex], given.splats >> kIndex & 1)...);
+    along_row(row, RowReader<Arguments, kCount, has_bit(kSplats, kIndex), kIsKnown>(
+                       from[kIndex], has_bit(given.splats, kIndex))...);
     ((from[kIndex] += given.from[kIndex].pitch), ...);
   }
 }
@@ -92,6 +94,56 @@ OperationLoop unrolled_loop(u32 splats) {
     return splats == kSplats ? vector_loop<Function, kSplats>
                              : unrolled_loop<Function, kSplats + 1>(splats);
   }
+}
+
+// Goes down kVectors neighbouring vectors of each row, from `column` on.
+template <typename Function, u32 kHeld, int kVectors, size_t... kIndex>
+BARACUDA_INLINE void down_rows(const Operands& given, i64 column, std::index_sequence<kIndex...>) {
+  const i64 first = column * sizeof(float), pitches[] = {given.from[kIndex].pitch...};
+  const char* from[] = {given.from[kIndex].words + first...};
+  Floats held[kVectors][sizeof...(kIndex)];
+  BARACUDA_UNROLL
+  for (int k = 0; k < kVectors; ++k) {
+    ((held[k][kIndex] = load<Floats>(from[kIndex] + k * kVectorBytes)), ...);
+  }
+  const auto [words, pitch] = given.to;
+  for (char *to = words + first, *const end = to + given.rows * pitch; to != end; to += pitch) {
+    BARACUDA_UNROLL
+    for (int k = 0; k < kVectors; ++k) {
+      store(
+          to + k * kVectorBytes,
+          Function::of(has_bit(kHeld, kIndex) ? held[k][kIndex]
+                                              : load<Floats>(from[kIndex] + k * kVectorBytes)...));
+    }
+    ((from[kIndex] += pitches[kIndex]), ...);
+  }
+}
+
+// For a function of f32 with no splats. A short one spends most of its time on loads.
+template <typename Function, u32 kHeld>
+__attribute__((flatten)) void holding_loop(const Operands& given) {
+  constexpr int kVectors = __builtin_popcount(kHeld) > 2 ? 2 : 4;  // as the registers allow
+  constexpr auto kEach = std::make_index_sequence<Function::kArguments>{};
+  i64 i = 0;
+  for (; i + kVectors * kLanes<float> <= given.columns; i += kVectors * kLanes<float>) {
+    down_rows<Function, kHeld, kVectors>(given, i, kEach);
+  }
+  for (; i < given.columns; i += kLanes<float>) down_rows<Function, kHeld, 1>(given, i, kEach);
+}
+
+// Both give null unless the broadcasts are among the patterns.
+template <typename Function, u32... kPatterns>
+OperationLoop loop_with_splats(Broadcasts given) {
+  OperationLoop loop = nullptr;
+  ((loop = given.splats == kPatterns ? vector_loop<Function, kPatterns> : loop), ...);
+  return loop;
+}
+
+template <typename Function, u32... kPatterns>
+OperationLoop loop_that_holds(Broadcasts given) {
+  OperationLoop loop = nullptr;
+  ((loop = given.held == kPatterns ? holding_loop<Function, kPatterns> : loop), ...);
+  return given.splats == 0 ? loop : nullptr;
 }
 
 // For a function whose `of` takes single words.

@@ -118,8 +118,9 @@ struct WideScale : Takes<i64, i64, i64, i64, i64> {
 OperationLoop fixed_point_loop(const Operation& operation) {
   switch (operation.op) {
     case Op::kClamp:
-      return operation.type == ElementType::kI64 ? vector_loop<Clamp<i64>>
-                                                 : unrolled_loop<Clamp<i32>>(operation.splats);
+      return operation.type == ElementType::kI64
+                 ? vector_loop<Clamp<i64>>
+                 : unrolled_loop<Clamp<i32>>(operation.broadcasts.splats);
     case Op::kScale:
       return scale<Scale>;
     case Op::kScaleSaturating:
@@ -129,11 +130,11 @@ OperationLoop fixed_point_loop(const Operation& operation) {
     case Op::kWideScale:
       return word_loop<WideScale>;
     case Op::kCheckedAdd:
-      return unrolled_loop<Checked<Op::kCheckedAdd>>(operation.splats);
+      return unrolled_loop<Checked<Op::kCheckedAdd>>(operation.broadcasts.splats);
     case Op::kCheckedSubtract:
-      return unrolled_loop<Checked<Op::kCheckedSubtract>>(operation.splats);
+      return unrolled_loop<Checked<Op::kCheckedSubtract>>(operation.broadcasts.splats);
     default:
-      return unrolled_loop<Checked<Op::kCheckedMultiply>>(operation.splats);
+      return unrolled_loop<Checked<Op::kCheckedMultiply>>(operation.broadcasts.splats);
   }
 }
 

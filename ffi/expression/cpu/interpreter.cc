@@ -6,8 +6,8 @@
 namespace baracuda::cpu {
 
 i64 Interpreter::state_bytes(const Program& program) {
-  return sizeof(State) + program.values.size() * sizeof(Table) +
-         program.streams.size() * sizeof(ReadAhead);
+  return sizeof(State) + program.values.size() * sizeof(Place) +
+         program.streams.size() * sizeof(Stream);
 }
 
 Interpreter::Interpreter(const Program& program, void* scratch, Reductions* reductions)
@@ -15,15 +15,50 @@ Interpreter::Interpreter(const Program& program, void* scratch, Reductions* redu
       scratch_(static_cast<char*>(scratch)),
       reductions_(reductions),
       state_(*reinterpret_cast<State*>(scratch_ + program.state)),
-      places_(reinterpret_cast<Table*>(&state_ + 1)),
-      ahead_(reinterpret_cast<ReadAhead*>(places_ + program.values.size())),
+      places_(reinterpret_cast<Place*>(&state_ + 1)),
+      streams_(reinterpret_cast<Stream*>(places_ + program.values.size())),
       overflows_{{scratch_ + program.marks, program.marks_pitch()}, false} {
   if (state_.has_started) return;
   state_.has_started = true;
   for (size_t i = 0; i < program.values.size(); ++i) {
-    places_[i] = {scratch_ + program.values[i].offset, program.values[i].pitch};
+    const Value& value = program.values[i];
+    places_[i] = {{scratch_ + value.offset, value.pitch}, value.row_step, value.column_step};
   }
   run(Program::kPerThread, block_);
+}
+
+inline Table Interpreter::words_of(int value, const Region& region) const {
+  const auto& [table, row_step, column_step] = places_[value];
+  return {table.words + (region.row - block_.row) * row_step +
+              (region.column - block_.column) * column_step,
+          table.pitch};
+}
+
+// What varies only by row is computed as one row. What is spread for a block's tiles is one tile.
+inline Region Interpreter::extent_of(const Instruction& instruction, const Region& region) const {
+  const auto [matrix, row, rows, column, columns] = region;
+  if (instruction.sides == kBothSides) {
+    return {matrix, row, Program::is_per_tile(instruction.list) ? rows : program_.tiling.tile_rows,
+            column, columns};
+  }
+  if (instruction.sides == kByColumn) return {matrix, 0, 1, column, columns};
+  return instruction.sides == kByRow ? Region{matrix, 0, 1, row, rows} : Region{matrix, 0, 1, 0, 1};
+}
+
+BARACUDA_INLINE void Interpreter::execute(const Instruction& instruction, const Region& region) {
+  if (instruction.kind != Instruction::kOperate) return transfer(instruction, region);
+  const Region extent = extent_of(instruction, region);
+  Operands operands;
+  operands.to = words_of(instruction.result, region);
+#pragma GCC unroll 1
+  for (int i = 0; i < instruction.argument_count; ++i) {
+    operands.from[i] = words_of(instruction.arguments[i], region);
+  }
+  operands.rows = instruction.is_flat ? 1 : extent.rows;
+  operands.columns = instruction.is_flat ? extent.rows * extent.columns : extent.columns;
+  operands.splats = instruction.splats;
+  operands.overflows = &overflows_;
+  instruction.loop(operands);
 }
 
 void Interpreter::start(const Region& block) {
@@ -47,8 +82,9 @@ void Interpreter::read_ahead(Range<int> passes) {
   const i64 lead = readers > 1 ? block_.rows * block_.columns : 0;
   for (size_t i = 0; i < program_.streams.size(); ++i) {
     const Access& access = program_.accesses[program_.streams[i]];
-    ahead_[i] = ReadAhead(address(access.start_of(block_)) + lead * access.element_bytes())
-                    .over_passes(prefetching_steps_);
+    const i64 bytes = access.element_bytes();
+    const ReadAhead ahead(address(access.start_of(block_)) + lead * bytes);
+    streams_[i] = {ahead.over_passes(prefetching_steps_), bytes};
   }
 }
 
@@ -69,8 +105,7 @@ void Interpreter::run_tile(int pass, const Region& tile, const Table* products) 
   const size_t streams = prefetching_steps_ > 0 ? program_.streams.size() : 0;
   for (int at = list.begin; at < list.end; ++at) {
     for (size_t i = 0; i < streams; ++i) {
-      const Access& access = program_.accesses[program_.streams[i]];
-      ahead_[i].advance(tile.rows * tile.columns * access.element_bytes());
+      streams_[i].ahead.advance(tile.rows * tile.columns * streams_[i].element_bytes);
     }
     execute(program_.instructions[at], tile);
   }
@@ -97,85 +132,59 @@ void Interpreter::run_exact_list(const Region& tile) {
   overflows_.has_any = false;
 }
 
-void Interpreter::run(int list, const Region& region, bool stores) {
-  for (int at = program_.list(list).begin; at < program_.list(list).end; ++at) {
+void Interpreter::run(int number, const Region& region, bool stores) {
+  const Range<int> list = program_.list(number);
+  for (int at = list.begin; at < list.end; ++at) {
     const Instruction& instruction = program_.instructions[at];
     if (stores || instruction.kind != Instruction::kStore) execute(instruction, region);
   }
 }
 
-inline Table Interpreter::words_of(int number, const Region& region) const {
-  const Value& value = program_.values[number];
-  const Table place = places_[number];
-  if (!value.spans_block) return place;
-  return {place.words + (region.row - block_.row) * value.row_step +
-              (region.column - block_.column) * value.column_step,
-          place.pitch};
-}
-
-// What varies only by row is computed as one row. What is spread for a block's tiles is one tile.
-inline Region Interpreter::extent_of(const Instruction& instruction, const Region& region) const {
-  const auto [matrix, row, rows, column, columns] = region;
-  if (instruction.sides == kBothSides) {
-    return {matrix, row, Program::is_per_tile(instruction.list) ? rows : program_.tiling.tile_rows,
-            column, columns};
-  }
-  if (instruction.sides == kByColumn) return {matrix, 0, 1, column, columns};
-  return instruction.sides == kByRow ? Region{matrix, 0, 1, row, rows} : Region{matrix, 0, 1, 0, 1};
-}
-
-void Interpreter::execute(const Instruction& instruction, const Region& region) {
+// The instructions that bring words in, or take them out.
+void Interpreter::transfer(const Instruction& instruction, const Region& region) {
   const Region extent = extent_of(instruction, region);
   const int result = instruction.result;
   switch (instruction.kind) {
-    case Instruction::kOperate: {
-      Operands operands;
-      operands.to = words_of(result, region);
-      for (int i = 0; i < instruction.argument_count; ++i) {
-        operands.from[i] = words_of(instruction.arguments[i], region);
-      }
-      operands.rows = instruction.is_flat ? 1 : extent.rows;
-      operands.columns = instruction.is_flat ? extent.rows * extent.columns : extent.columns;
-      operands.splats = instruction.splats;
-      operands.overflows = &overflows_;
-      return instruction.loop(operands);
-    }
     case Instruction::kLoad: {
       const Access& access = program_.accesses[instruction.access];
       const Value& value = program_.values[result];
       const bool is_full = value.sides == kBothSides;
       Table found;
       if (access.find_in_place(extent, is_full && program_.tiling.is_packed, found)) {
-        places_[result] = {found.words, is_full ? found.pitch : value.pitch};
+        places_[result].table = {found.words, is_full ? found.pitch : value.pitch};
         return;
       }
-      places_[result] = {scratch_ + value.offset, value.pitch};
-      return access.move(extent, places_[result]);
+      places_[result].table = {scratch_ + value.offset, value.pitch};
+      return access.move(extent, places_[result].table);
     }
     case Instruction::kStore:
       return program_.accesses[instruction.access].move(extent,
                                                         words_of(instruction.arguments[0], region));
-    case Instruction::kReduce:
-      return reductions_->absorb(instruction.reduction, region,
-                                 words_of(instruction.arguments[0], region));
+    case Instruction::kReduce: {
+      const bool has_factors = instruction.argument_count > 1;
+      return reductions_->absorb(
+          instruction.reduction, region,
+          {words_of(instruction.arguments[0], region),
+           has_factors ? words_of(instruction.arguments[1], region) : Table{}});
+    }
     case Instruction::kField:
-      places_[result].words =
+      places_[result].table.words =
           reductions_->field(instruction.reduction, instruction.node->immediate);
       return;
     case Instruction::kProduct: {
       const Table words = products_[instruction.node->immediate];
-      places_[result] = {words[region.row - tile_.row] +
-                             (region.column - tile_.column) * program_.values[result].word,
-                         words.pitch};
+      places_[result].table = {words[region.row - tile_.row] +
+                                   (region.column - tile_.column) * program_.values[result].word,
+                               words.pitch};
       return;
     }
-    case Instruction::kConstant: {
+    default: {  // a constant
       const Node& node = *instruction.node;
       const u32 low = node.type == ElementType::kBool ? -node.immediate : node.immediate;
       if (word_bytes(node.type) == 8) {
-        std::memcpy(places_[result].words, &node.immediate, 8);
+        std::memcpy(places_[result].table.words, &node.immediate, 8);
       } else {
-        std::memcpy(places_[result].words, &low, 4);
+        std::memcpy(places_[result].table.words, &low, 4);
       }
     }
   }

@@ -10,7 +10,7 @@ namespace baracuda::cpu {
 // The owner of a program's reductions, which are known by their numbers.
 class Reductions {
  public:
-  virtual void absorb(int reduction, const Region& tile, Table words) = 0;
+  virtual void absorb(int reduction, const Region& tile, const Terms& terms) = 0;
   // A word for each of the block's results.
   virtual char* field(int reduction, i64 number) = 0;
 
@@ -40,9 +40,21 @@ class Interpreter {
     Region band;
   };
 
+  // Where a value is now: in its own place, an operand, a total or a product.
+  struct Place {
+    Table table;
+    i64 row_step, column_step;  // as the value's
+  };
+
+  struct Stream {
+    ReadAhead ahead;
+    i64 element_bytes;
+  };
+
   void run(int list, const Region& region, bool stores = true);
   void run_exact_list(const Region& tile);
   void execute(const Instruction& instruction, const Region& region);
+  void transfer(const Instruction& instruction, const Region& region);
   Table words_of(int value, const Region& region) const;
   Region extent_of(const Instruction& instruction, const Region& region) const;
 
@@ -50,8 +62,8 @@ class Interpreter {
   char* const scratch_;
   Reductions* const reductions_;
   State& state_;
-  Table* const places_;        // where each value is now: in its own place, an operand or a total
-  ReadAhead* const ahead_;     // for each stream
+  Place* const places_;
+  Stream* const streams_;
   i64 prefetching_steps_ = 0;  // the instructions that share the prefetches of one tile
   Region block_{}, tile_{};
   const Table* products_ = nullptr;

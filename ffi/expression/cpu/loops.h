@@ -28,11 +28,23 @@ struct Operands {
 };
 using OperationLoop = void (*)(const Operands&);
 
+// How the arguments of an operation are broadcast. Bit i stands for argument i.
+struct Broadcasts {
+  u32 splats;
+  u32 held;  // the same in each of several rows, so a loop may go down them and keep it in
+             // registers
+};
+
 struct Operation {
   Op op;
   ElementType type, argument_type;  // of the result, and of the last argument
   i64 immediate;
-  u32 splats;
+  Broadcasts broadcasts;
+};
+
+// What a reduction absorbs. A sum of f32 may be given factors too, and then adds up the products.
+struct Terms {
+  Table words, factors;
 };
 
 // Moves exactly a matrix of elements, to words or from them. Offsets and strides count elements.
@@ -47,6 +59,9 @@ using MoveLoop = void (*)(const Move&);
 // A conversion to the argument's own type is a copy.
 BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop operation_loop(const Operation&))
 BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop fixed_point_loop(const Operation&))
+// One loop for an operation on f32 and the one that gives its first argument, or null if there is
+// none. The arguments of `inner` come first, and its broadcasts cover them all.
+BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop composed_loop(Op outer, const Operation& inner))
 // For kLoad, kStore, or kIota, whose elements are their own offsets.
 BARACUDA_DECLARE_FOR_EACH_WIDTH(MoveLoop move_loop(Op, ElementType))
 

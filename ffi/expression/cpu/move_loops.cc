@@ -77,6 +77,16 @@ __attribute__((flatten)) void load_elements(const Move& given) {
   }
 }
 
+// Two vectors share the packing, and the test for NaN.
+BARACUDA_INLINE void store_pair(BFloat16* to, const float* from) {
+  const Floats first = load_at(from), second = load_at(from + kLanes<float>);
+  if (__builtin_expect(!any(is_unordered(first, second)), 1)) {
+    return store(to, high_halves(rounded_to_bfloat16(first), rounded_to_bfloat16(second)));
+  }
+  store(to, to_halves<BFloat16>(first));
+  store(to + kLanes<float>, to_halves<BFloat16>(second));
+}
+
 template <typename T>
 __attribute__((flatten)) void store_elements(const Move& given) {
   using W = WordOf<T>;
@@ -84,6 +94,12 @@ __attribute__((flatten)) void store_elements(const Move& given) {
   for (i64 row = 0; row < rows; ++row) {
     T* const to = static_cast<T*>(array) + offset + row * row_stride;
     const W* const from = reinterpret_cast<const W*>(words[row]);
+    if constexpr (kSame<T, BFloat16>) {
+      if (columns >= kLanes<T> && column_stride == 1) {
+        cover<kLanes<T>>(columns, [=](i64 i) { store_pair(to + i, from + i); });
+        continue;
+      }
+    }
     if (columns >= kLanes<W> && column_stride == 1) {
       cover<kLanes<W>>(columns, [=](i64 i) { store(to + i, elements_of<T>(load_at(from + i))); });
       continue;

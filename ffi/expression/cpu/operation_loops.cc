@@ -49,11 +49,45 @@ BARACUDA_INLINE Floats function_of_f32(Floats x) {
   if constexpr (kOp == Op::kCos) return functions::shifted_sine<1>(x);
 }
 
+// A function is a long chain of dependent instructions, so several vectors go through it together.
+template <Op kOp, int kVectors>
+BARACUDA_INLINE void apply_function(char* to, const char* from) {
+  Floats x[kVectors];
+  Vector<i32> top{};  // as bits, so that a NaN hides no other number
+  BARACUDA_UNROLL
+  for (int k = 0; k < kVectors; ++k) {
+    x[k] = load<Floats>(from + k * kVectorBytes);
+    top = select(top < Vector<i32>(x[k]), Vector<i32>(x[k]), top);
+  }
+  if (kOp == Op::kExp && !any(top > bit_cast<i32>(functions::kLargeExponent))) {
+    BARACUDA_UNROLL
+    for (Floats& each : x) each = functions::bounded_exp(each);
+  } else {
+    BARACUDA_UNROLL
+    for (Floats& each : x) each = function_of_f32<kOp>(each);
+  }
+  BARACUDA_UNROLL
+  for (int k = 0; k < kVectors; ++k) store(to + k * kVectorBytes, x[k]);
+}
+
+template <Op kOp>
+__attribute__((flatten)) void function_loop(const Operands& given) {
+  constexpr int kVectors = is_one_of(kOp, Op::kExp, Op::kLogistic, Op::kTanh) ? 4 : 1;
+  const i64 bytes = given.columns * sizeof(float);
+  for (i64 row = 0; row < given.rows; ++row) {
+    char* const to = given.to[row];
+    const char* const from = given.from[0][row];
+    i64 at = 0;
+    for (; kVectors > 1 && at + kVectors * kVectorBytes <= bytes; at += kVectors * kVectorBytes) {
+      apply_function<kOp, kVectors>(to + at, from + at);
+    }
+    for (; at < bytes; at += kVectorBytes) apply_function<kOp, 1>(to + at, from + at);
+  }
+}
+
 template <Op kOp, typename V>
 BARACUDA_INLINE V on_float_vectors(V a, V b, V c) {
-  if constexpr (is_function_of_f32(kOp)) {
-    return function_of_f32<kOp>(a);
-  } else if constexpr (kOp == Op::kRoundEven) {
+  if constexpr (kOp == Op::kRoundEven) {
     return rounded_to_even(a);
   } else if constexpr (kOp == Op::kFloor) {
     return rounded_down(a);
@@ -128,19 +162,28 @@ constexpr bool has_vector_form(Op op) {
   if (kIsInteger<T>) {
     return !is_one_of(op, Op::kDivide, Op::kRemainder, Op::kCountOnes, Op::kLeadingZeros);
   }
-  return is_short(op) || (kSame<T, float> && is_function_of_f32(op)) ||
+  return is_short(op) ||
          is_one_of(op, Op::kDivide, Op::kFloor, Op::kCeil, Op::kRoundEven, Op::kSqrt, Op::kRsqrt);
 }
 
 template <Op kOp, typename Given>
-OperationLoop loop_of([[maybe_unused]] u32 splats) {
+OperationLoop loop_of([[maybe_unused]] Broadcasts given) {
   using T = If<kIsInteger<Given> && ignores_sign(kOp), UnsignedLike<Given>, Given>;
   if constexpr ((signature_of(kOp).kinds & (kIsInteger<T> ? kIntegers : kFloats)) == 0) {
     return nullptr;
+  } else if constexpr (kSame<T, float> && is_function_of_f32(kOp)) {
+    return function_loop<kOp>;
   } else if constexpr (!has_vector_form<T>(kOp)) {
     return word_loop<OnWords<kOp, T>>;
   } else if constexpr (sizeof(T) == 4 && is_short(kOp)) {
-    return unrolled_loop<OnVectors<kOp, T>>(splats);
+    using Function = OnVectors<kOp, T>;
+    OperationLoop holding = nullptr;
+    if constexpr (kSame<T, float> && is_one_of(kOp, Op::kAdd, Op::kSubtract, Op::kMultiply)) {
+      holding = loop_that_holds<Function, 0b01, 0b10>(given);
+    } else if constexpr (kOp == Op::kMultiplyAdd) {
+      holding = loop_that_holds<Function, 0b001, 0b010, 0b101, 0b110>(given);
+    }
+    return holding ? holding : unrolled_loop<Function>(given.splats);
   } else {
     return vector_loop<OnVectors<kOp, T>>;
   }
@@ -159,10 +202,10 @@ BARACUDA_INLINE OperationLoop with_word(Type type, Body body) {
 constexpr int kFirstArithmetic = int(Op::kNegate), kLastArithmetic = int(Op::kPow);
 
 template <typename T, int... kIndex>
-OperationLoop arithmetic_loop(Op op, u32 splats, std::integer_sequence<int, kIndex...>) {
-  static constexpr OperationLoop (*kChoosers[])(u32) = {
+OperationLoop arithmetic_loop(Op op, Broadcasts given, std::integer_sequence<int, kIndex...>) {
+  static constexpr OperationLoop (*kChoosers[])(Broadcasts) = {
       loop_of<Op(kFirstArithmetic + kIndex), T>...};
-  return kChoosers[int(op) - kFirstArithmetic](splats);
+  return kChoosers[int(op) - kFirstArithmetic](given);
 }
 
 template <typename T>
@@ -224,7 +267,9 @@ OperationLoop conversion_loop(Type to, Type from, u32 splats) {
 template <typename Narrow, typename T>
 struct Narrowing : Takes<T, T> {
   BARACUDA_INLINE static Vector<T> of(Vector<T> x) {
-    if constexpr (kIsHalf<Narrow>) {
+    if constexpr (kSame<Narrow, BFloat16> && kSame<T, float>) {
+      return Floats(x == x ? rounded_to_bfloat16(x) & 0xffff0000 : splat(kQuietNan));
+    } else if constexpr (kIsHalf<Narrow>) {
       const auto halves = narrowed<Narrow>(x);
       return load_widened<T>(reinterpret_cast<const Narrow*>(&halves));
     } else {
@@ -237,7 +282,7 @@ struct Narrowing : Takes<T, T> {
 
 template <typename Half>
 OperationLoop rounding_loop(Type type) {
-  return type == Type::kF32 ? vector_loop<Narrowing<Half, float>>
+  return type == Type::kF32 ? vector_loop<Narrowing<Half, float>, 0>
                             : vector_loop<Narrowing<Half, double>>;
 }
 
@@ -254,7 +299,7 @@ OperationLoop narrowing_loop(Type narrow, Type type) {
 OperationLoop operation_loop(const Operation& operation) {
   const Op op = operation.op;
   const Type type = operation.type;
-  const u32 splats = operation.splats;
+  const u32 splats = operation.broadcasts.splats;
   if (is_fixed_point(op)) return fixed_point_loop(operation);
   if (op == Op::kConvert) return conversion_loop(type, operation.argument_type, splats);
   if (op == Op::kNarrow) return narrowing_loop(Type(operation.immediate), type);
@@ -265,7 +310,8 @@ OperationLoop operation_loop(const Operation& operation) {
   }
   return with_word(operation.argument_type, [=](auto word) {
     return arithmetic_loop<decltype(word)>(
-        op, splats, std::make_integer_sequence<int, kLastArithmetic - kFirstArithmetic + 1>{});
+        op, operation.broadcasts,
+        std::make_integer_sequence<int, kLastArithmetic - kFirstArithmetic + 1>{});
   });
 }
 

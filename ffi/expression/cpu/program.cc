@@ -8,8 +8,9 @@ namespace baracuda::cpu {
 namespace {
 
 // Costs count short loops. Keeping a value takes a trip through the second-level cache.
-constexpr int kFunctionCost = 6, kLeastKeptCost = 6;
+constexpr int kFunctionCost = 6, kLeastKeptCost = 4;
 constexpr i64 kMostKeptBytes = 2 << 20;
+constexpr i64 kFewestHeldRows = 3;
 
 int cost_of(Op op) {
   const bool is_function = Op::kSqrt <= op && op <= Op::kPow;
@@ -28,6 +29,7 @@ class Emitter {
   void emit_all() {
     for (const Node& node : expression_.nodes) {
       program_.passes = greatest(program_.passes, node.stage + 1);
+      for (const int argument : node.arguments) ++emitted_[argument].users;
     }
     for (pass_ = 0; pass_ < program_.passes; ++pass_) {
       for (const Node& node : expression_.nodes) {
@@ -43,7 +45,7 @@ class Emitter {
   struct Emitted {
     int value = -1, spread = -1;  // the second is its copy in the shape of a packed tile
     int cost = 0;                 // of computing it again for a tile
-    int reduction = -1;
+    int reduction = -1, users = 0;
   };
 
   const Node& argument(const Node& node, int i) const {
@@ -83,6 +85,12 @@ class Emitter {
     return program_.accesses.size() - 1;
   }
 
+  void add_stream(int access) {
+    if (!program_.has_exact_list && program_.accesses[access].is_dense(tiling_.columns)) {
+      program_.streams.push_back(access);
+    }
+  }
+
   bool can_reuse(int number, int cost) {
     if (number < 0) return false;
     Value& value = program_.values[number];
@@ -103,16 +111,14 @@ class Emitter {
     if (can_reuse(own.value, own.cost)) return own.value;
     const bool is_first = own.value < 0;
     Instruction instruction{Instruction::kOperate, list_of(node), sides_of(node.axes), &node};
-    own = {-1, -1, cost_of(node.op)};
+    own.spread = -1;
+    own.cost = cost_of(node.op);
     if (node.op == Op::kConstant) {
       instruction.kind = Instruction::kConstant;
     } else if (node.op == Op::kLoad || node.op == Op::kIota) {
       instruction.kind = Instruction::kLoad;
       instruction.access = add_access(node, instruction.sides);
-      if (is_first && !program_.has_exact_list && instruction.sides == kBothSides &&
-          program_.accesses.back().is_dense(tiling_.columns)) {
-        program_.streams.push_back(instruction.access);
-      }
+      if (is_first && instruction.sides == kBothSides) add_stream(instruction.access);
     } else if (node.op == Op::kProduct) {
       instruction.kind = Instruction::kProduct;
     } else if (node.op == Op::kField) {
@@ -125,34 +131,84 @@ class Emitter {
     return own.value = add(instruction, node.type);
   }
 
-  void take_arguments(const Node& node, Instruction& instruction) {
-    instruction.is_flat = instruction.sides == kBothSides && tiling_.is_packed;
-    int& cost = emitted(node).cost;
-    for (const int number : node.arguments) {
-      const Node& given = expression_.nodes[number];
-      const bool is_spread = instruction.is_flat && sides_of(given.axes) != kNoSide;
-      const int value = is_spread ? spread(given) : value_of(given);
-      instruction.splats |= is_splat(value, instruction.sides) << instruction.argument_count;
-      instruction.arguments[instruction.argument_count++] = value;
-      cost = least(cost + emitted(given).cost, kLeastKeptCost);
-    }
-    instruction.loop = BARACUDA_FOR_THIS_CPU(operation_loop)(
-        {node.op, node.type, expression_.nodes[node.arguments.back()].type, node.immediate,
-         instruction.splats});
+  struct Arguments {
+    const Node* nodes[kMostArguments];
+    int count = 0;
+
+    void add(const Node& node) { nodes[count++] = &node; }
+  };
+
+  Arguments arguments_of(const Node& node) const {
+    Arguments all;
+    for (const int number : node.arguments) all.add(expression_.nodes[number]);
+    return all;
   }
 
-  bool is_splat(int value, Sides in) const {
-    const Sides sides = program_.values[value].sides;
-    return sides != in && sides != kByColumn;
+  static bool is_splat(Sides sides, Sides in) { return sides != in && sides != kByColumn; }
+
+  Operation operation_of(const Node& node, const Arguments& given, Sides in) const {
+    Broadcasts broadcasts{};
+    for (int i = 0; i < given.count; ++i) {
+      const Sides own = sides_of(given.nodes[i]->axes);
+      if (in == kBothSides && tiling_.is_packed && own != kNoSide) continue;  // it is spread
+      broadcasts.splats |= is_splat(own, in) << i;
+      broadcasts.held |=
+          (own == kByColumn && in == kBothSides && tiling_.tile_rows >= kFewestHeldRows) << i;
+    }
+    return {node.op, node.type, expression_.nodes[node.arguments.back()].type, node.immediate,
+            broadcasts};
+  }
+
+  // Whether the node may be computed within the loop of its user, and so never stored.
+  bool can_fold(const Node& node) {
+    return !node.arguments.empty() && sides_of(node.axes) == kBothSides &&
+           (emitted(node).users == 1 || is_comparison(node.op));
+  }
+
+  // Chooses a loop for the node and one of its arguments together, or else for the node alone.
+  Arguments choose_loop(const Node& node, Instruction& instruction) {
+    const Arguments own = arguments_of(node);
+    const int candidates = node.type != ElementType::kF32                ? 0
+                           : is_one_of(node.op, Op::kAdd, Op::kMultiply) ? 2
+                                                                         : 1;
+    for (int first = 0; first < candidates; ++first) {
+      const Node& inner = *own.nodes[first];
+      if (!can_fold(inner)) continue;
+      Arguments all = arguments_of(inner);
+      for (int i = 0; i < own.count; ++i) {
+        if (i != first) all.add(*own.nodes[i]);
+      }
+      const Operation operation = operation_of(inner, all, kBothSides);
+      instruction.splats = operation.broadcasts.splats;
+      instruction.loop = BARACUDA_FOR_THIS_CPU(composed_loop)(node.op, operation);
+      if (instruction.loop) return all;
+    }
+    const Operation operation = operation_of(node, own, instruction.sides);
+    instruction.splats = operation.broadcasts.splats;
+    instruction.loop = BARACUDA_FOR_THIS_CPU(operation_loop)(operation);
+    return own;
+  }
+
+  void take_arguments(const Node& node, Instruction& instruction) {
+    instruction.is_flat = instruction.sides == kBothSides && tiling_.is_packed;
+    const Arguments given = choose_loop(node, instruction);
+    int& cost = emitted(node).cost;
+    for (int i = 0; i < given.count; ++i) {
+      const Node& each = *given.nodes[i];
+      const bool is_spread = instruction.is_flat && sides_of(each.axes) != kNoSide;
+      instruction.arguments[instruction.argument_count++] =
+          is_spread ? spread(each) : value_of(each);
+      cost = least(cost + emitted(each).cost, kLeastKeptCost);
+    }
   }
 
   int broadcast(const Node& node, Sides sides, int list) {
     const int value = value_of(node);
     if (program_.values[value].sides == sides) return value;
-    const u32 splats = is_splat(value, sides);
+    const u32 splats = is_splat(program_.values[value].sides, sides);
     Instruction copy{Instruction::kOperate, list, sides, &node, -1, 1, {value}, splats};
     copy.loop =
-        BARACUDA_FOR_THIS_CPU(operation_loop)({Op::kConvert, node.type, node.type, 0, splats});
+        BARACUDA_FOR_THIS_CPU(operation_loop)({Op::kConvert, node.type, node.type, 0, {splats, 0}});
     return add(copy, node.type);
   }
 
@@ -165,9 +221,12 @@ class Emitter {
     return emitted(node).spread = broadcast(node, kBothSides, list);
   }
 
-  void add_reader(Instruction reader) {
-    reader.arguments[reader.argument_count++] =
-        broadcast(argument(*reader.node, 0), reader.sides, reader.list);
+  // It reads the arguments of `node`.
+  void add_reader(Instruction reader, const Node& node) {
+    for (const int number : node.arguments) {
+      reader.arguments[reader.argument_count++] =
+          broadcast(expression_.nodes[number], reader.sides, reader.list);
+    }
     program_.instructions.push_back(reader);
   }
 
@@ -175,7 +234,12 @@ class Emitter {
     Instruction reduce{Instruction::kReduce, Program::in_pass(pass_), kBothSides, &node};
     reduce.reduction = emitted(node).reduction = program_.reductions.size();
     program_.reductions.push_back(&node);
-    add_reader(reduce);
+    const Node& term = argument(node, 0);
+    const bool sums_products = is_one_of(node.op, Op::kReduceSum, Op::kSumAcross) &&
+                               node.type == ElementType::kF32 && term.op == Op::kMultiply &&
+                               can_fold(term) && sides_of(argument(term, 0).axes) == kBothSides &&
+                               sides_of(argument(term, 1).axes) == kBothSides;
+    add_reader(reduce, sums_products ? term : node);
   }
 
   // It ends with its one store.
@@ -191,7 +255,7 @@ class Emitter {
                       is_of_rows ? Program::before_pass(pass_) : Program::in_pass(pass_),
                       is_of_rows ? sides_of(node.axes) : kBothSides, &node};
     store.access = add_access(node, store.sides);
-    add_reader(store);
+    add_reader(store, node);
   }
 
   const Expression& expression_;

@@ -39,7 +39,11 @@ BARACUDA_INLINE Total total_of(const Inputs& inputs) {
 }
 
 template <Op kOp, typename A>
-BARACUDA_INLINE auto total_of_row(const A* words, i64 count) {
+inline constexpr bool kTakesFactors = kOp == Op::kReduceSum && kSame<A, float>;
+
+template <Op kOp, typename A>
+BARACUDA_INLINE auto total_of_row(const Terms& terms, i64 row, i64 count) {
+  const A* const words = reinterpret_cast<const A*>(terms.words[row]);
   using V = Vector<A>;
   using Total = TotalOf<kOp, V>;
   Total total = Total::empty();
@@ -49,6 +53,9 @@ BARACUDA_INLINE auto total_of_row(const A* words, i64 count) {
     }
   } else if constexpr (kOp == Op::kReduceSquares) {
     absorb_inputs(total, RowInputs<A>(words, count));
+  } else if (kTakesFactors<kOp, A> && terms.factors.words) {
+    const A* const factors = reinterpret_cast<const A*>(terms.factors[row]);
+    total = total_of<V, Total>(RowInputs<A, kTakesFactors<kOp, A>>(words, count, factors));
   } else {
     total = total_of<V, Total>(RowInputs<A>(words, count));
   }
@@ -56,10 +63,11 @@ BARACUDA_INLINE auto total_of_row(const A* words, i64 count) {
 }
 
 template <Op kOp, typename A>
-__attribute__((flatten)) void of_rows(Table totals, Table words, i64 rows, i64 columns) {
+__attribute__((flatten)) void of_rows(Table totals, const Terms& given, i64 rows, i64 columns) {
+  const Terms terms = given;  // a store may alias the original
   using V = Vector<A>;
   for (i64 row = 0; row < rows; ++row) {
-    const auto total = total_of_row<kOp>(reinterpret_cast<const A*>(words[row]), columns);
+    const auto total = total_of_row<kOp, A>(terms, row, columns);
     const auto fields = bit_cast<WordsOf<V, decltype(total)>>(total);
     BARACUDA_UNROLL
     for (u32 i = 0; i < sizeof total / sizeof(V); ++i) {
@@ -88,18 +96,29 @@ BARACUDA_INLINE void absorb_lines(Total& total, const Inputs& inputs) {
   }
 }
 
+// A missing line repeats the last one.
+template <typename V>
+BARACUDA_INLINE void load_lines(Table lines, i64 at, int count, V (&values)[kAbsorbedLines]) {
+  const char* line = lines.words + at;
+  BARACUDA_UNROLL
+  for (int i = 0; i < kAbsorbedLines; ++i) {
+    // Else the compiler keeps a pointer to each line, and runs out of registers.
+    if (i > 0 && i < count) line = opaque(line) + lines.pitch;
+    values[i] = load<V>(line);
+  }
+}
+
 template <Op kOp, typename A, bool kIsWhole>
-__attribute__((flatten)) void absorb_group(Table totals, Table lines, int given, i64 columns) {
+__attribute__((flatten)) void absorb_group(Table totals, Terms lines, int given, i64 columns) {
   using V = Vector<A>;
   const int count = kIsWhole ? kAbsorbedLines : given;
   for (i64 at = 0; at < columns * i64(sizeof(A)); at += sizeof(V)) {
-    V values[kAbsorbedLines];
-    const char* line = lines.words + at;
-    BARACUDA_UNROLL
-    for (int i = 0; i < kAbsorbedLines; ++i) {
-      // Else the compiler keeps a pointer to each line, and runs out of registers.
-      if (i > 0 && i < count) line = opaque(line) + lines.pitch;
-      values[i] = load<V>(line);
+    V values[kAbsorbedLines], factors[kAbsorbedLines];
+    load_lines(lines.words, at, count, values);
+    if (kTakesFactors<kOp, A> && lines.factors.words) {
+      load_lines(lines.factors, at, count, factors);
+      BARACUDA_UNROLL
+      for (int i = 0; i < kAbsorbedLines; ++i) values[i] *= factors[i];
     }
     auto total = load_fields<TotalOf<kOp, V>, V>(totals, at);
     absorb_lines<V>(total, inputs_of(
@@ -110,38 +129,49 @@ __attribute__((flatten)) void absorb_group(Table totals, Table lines, int given,
 }
 
 template <Op kOp, typename A>
-void absorb_columns(Table totals, Table words, i64 rows, i64 columns) {
+void absorb_columns(Table totals, const Terms& terms, i64 rows, i64 columns) {
   for (i64 row = 0; row < rows; row += kAbsorbedLines) {
     const int count = least<i64>(rows - row, kAbsorbedLines);
     (count == kAbsorbedLines
          ? absorb_group<kOp, A, kSame<A, float>>
-         : absorb_group<kOp, A, false>)(totals, words.from_row(row), count, columns);
+         : absorb_group<kOp, A, false>)(totals,
+                                        {terms.words.from_row(row), terms.factors.from_row(row)},
+                                        count, columns);
   }
 }
 
-template <typename A, int kVectors>
-BARACUDA_INLINE void add_rows_of(char* totals, Table words, i64 rows) {
+template <typename A, bool kHasFactors, int kVectors>
+BARACUDA_INLINE void add_rows_at(i64 at, char* totals, const Terms& terms, i64 rows) {
   using V = Vector<A>;
   V sums[kVectors];
   BARACUDA_UNROLL
-  for (int k = 0; k < kVectors; ++k) sums[k] = load<V>(totals + k * sizeof(V));
+  for (int k = 0; k < kVectors; ++k) sums[k] = load<V>(totals + at + k * sizeof(V));
+#pragma GCC unroll 1
   for (i64 row = 0; row < rows; ++row) {
     BARACUDA_UNROLL
-    for (int k = 0; k < kVectors; ++k) sums[k] += load<V>(words[row] + k * sizeof(V));
+    for (int k = 0; k < kVectors; ++k) {
+      const V term = load<V>(terms.words[row] + at + k * sizeof(V));
+      sums[k] += kHasFactors ? term * load<V>(terms.factors[row] + at + k * sizeof(V)) : term;
+    }
   }
   BARACUDA_UNROLL
-  for (int k = 0; k < kVectors; ++k) store(totals + k * sizeof(V), sums[k]);
+  for (int k = 0; k < kVectors; ++k) store(totals + at + k * sizeof(V), sums[k]);
 }
 
-template <typename A>
-void add_rows(Table totals, Table words, i64 rows, i64 columns) {
+template <typename A, bool kHasFactors = false>
+void add_rows(Table totals, const Terms& given, i64 rows, i64 columns) {
+  if constexpr (kSame<A, float> && !kHasFactors) {
+    if (given.factors.words) return add_rows<A, true>(totals, given, rows, columns);
+  }
+  constexpr int kVectors = 8;
+  const Terms terms = given;  // a store may alias the original
+  const i64 end = columns * sizeof(A);
   i64 at = 0;
-  for (const i64 end = columns * sizeof(A); at + 4 * kVectorBytes <= end; at += 4 * kVectorBytes) {
-    add_rows_of<A, 4>(totals.words + at, {words.words + at, words.pitch}, rows);
+  for (; at + kVectors * kVectorBytes <= end; at += kVectors * kVectorBytes) {
+    add_rows_at<A, kHasFactors, kVectors>(at, totals.words, terms, rows);
   }
-  for (const i64 end = columns * sizeof(A); at < end; at += kVectorBytes) {
-    add_rows_of<A, 1>(totals.words + at, {words.words + at, words.pitch}, rows);
-  }
+  for (; at < end; at += kVectorBytes)
+    add_rows_at<A, kHasFactors, 1>(at, totals.words, terms, rows);
 }
 
 template <Op kOp, typename A>

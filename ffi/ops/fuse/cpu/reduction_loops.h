@@ -12,11 +12,11 @@ inline constexpr int kAbsorbedLines = 8;
 struct ReductionLoops {
   int total_words;
   void (*clear)(Table totals, i64 lanes);
-  // Sets lane r to the total of row r of `words`.
-  void (*of_rows)(Table totals, Table words, i64 rows, i64 columns);
-  // Lane c absorbs column c of `words`, kAbsorbedLines rows at a time. A sum across rows takes them
-  // one by one.
-  void (*absorb_columns)(Table totals, Table words, i64 rows, i64 columns);
+  // Sets lane r to the total of row r of the terms.
+  void (*of_rows)(Table totals, const Terms&, i64 rows, i64 columns);
+  // Lane c absorbs column c of the terms, kAbsorbedLines rows at a time. A sum across rows takes
+  // them one by one.
+  void (*absorb_columns)(Table totals, const Terms&, i64 rows, i64 columns);
   void (*merge)(Table totals, i64 lanes, Table others);
   void (*to_fields)(Table totals, i64 lanes);  // in place
 };

@@ -8,18 +8,22 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 // On every instruction set, a row is dealt out to the lanes of 128 bytes, which then merge by
 // halves.
-template <typename A>
+template <typename A, bool kHasFactors = false>
 struct RowInputs {
   using V = Vector<A>;
   static constexpr int kVectors = 128 / kVectorBytes;
   static constexpr int kCount = 64;  // the most that a product may be given at once
 
-  const A* words;
+  const A *words, *factors;
   i64 present;
   V values[1];  // the first word
 
-  BARACUDA_INLINE RowInputs(const A* words, i64 count)
-      : words(words), present(count), values{splat(load<A>(words))} {}
+  BARACUDA_INLINE RowInputs(const A* words, i64 count, const A* factors = nullptr)
+      : words(words), factors(factors), present(count), values{splat(load<A>(words))} {}
+
+  BARACUDA_INLINE V at(i64 i) const {
+    return kHasFactors ? load_at(words + i) * load_at(factors + i) : load_at(words + i);
+  }
 
   // Calls body(k, vector, kept) for each vector, where kept(after, before) undoes the lanes that
   // lie past the row.
@@ -29,7 +33,7 @@ struct RowInputs {
     for (; i + kVectors * kLanes<A> <= present; i += kVectors * kLanes<A>) {
       BARACUDA_UNROLL
       for (int k = 0; k < kVectors; ++k) {
-        body(k, load_at(words + i + k * kLanes<A>), [](V after, V) { return after; });
+        body(k, at(i + k * kLanes<A>), [](V after, V) { return after; });
       }
     }
     BARACUDA_UNROLL
@@ -37,8 +41,7 @@ struct RowInputs {
       if (i >= present) break;
       using Position = IntegersLike<V>;
       const Position is_own = lane_numbers<Position>() < Lane<Position>(present - i);
-      body(k, load_at(words + i),
-           [is_own](V after, V before) { return select(is_own, after, before); });
+      body(k, at(i), [is_own](V after, V before) { return select(is_own, after, before); });
     }
   }
 

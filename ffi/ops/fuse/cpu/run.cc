@@ -132,12 +132,12 @@ class Worker final : Reductions {
     });
   }
 
-  void absorb(int reduction, const Region& tile, Table words) override {
+  void absorb(int reduction, const Region& tile, const Terms& terms) override {
     const Node& node = *job_.program.reductions[reduction];
     const TotalTree& tree = job_.trees[reduction];
     if (job_.is_along_rows(node)) {
       const i64 leaf = (tile.column - block_.column) / job_.plan.tiling.tile_columns;
-      tree.loops.of_rows(tree.leaf(scratch_, leaf), words, tile.rows, tile.columns);
+      tree.loops.of_rows(tree.leaf(scratch_, leaf), terms, tile.rows, tile.columns);
       return tree.close_leaf(scratch_, leaf, tile.rows);
     }
     const Region& whole = node.op == Op::kSumAcross ? summed_ : block_;
@@ -146,7 +146,7 @@ class Worker final : Reductions {
     Table totals = tree.leaf(scratch_, leaf);
     totals.words += column * tree.word;
     if (row == leaf * height) tree.loops.clear(totals, tile.columns);
-    tree.loops.absorb_columns(totals, words, tile.rows, tile.columns);
+    tree.loops.absorb_columns(totals, terms, tile.rows, tile.columns);
     if (end == least((leaf + 1) * height, whole.rows) && column + tile.columns == whole.columns) {
       tree.close_leaf(scratch_, leaf, whole.columns);
     }
