@@ -1,5 +1,7 @@
 """PyTorch's samples for softmax, norms and cross-entropy: values, types and all gradients."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -45,11 +47,21 @@ def run_pytorch(sample, tensors):
     return dy, y.detach().numpy(), {name: leaf.grad.numpy() for name, leaf in leaves.items()}
 
 
-def gain_of_norm(arguments):
-    """About the factor from `dy` to the terms of `dx`, which nearly cancel in a short row."""
+def gains_of(op, arguments):
+    """The factors from `dy` to the terms of a norm's gradients, which may nearly cancel."""
     x, weight = arguments["x"], arguments.get("weight")
-    spread = np.sqrt((x.var() if x.size else 1) + arguments.get("eps", 1e-5))
-    return (1 if weight is None else abs(weight).max()) / spread
+    if "norm" not in op or not x.size:
+        return {}
+    if op == "batch_norm":
+        rows = x.swapaxes(0, 1).reshape(x.shape[1], -1)
+    elif "normalized_shape" in arguments:
+        rows = x.reshape(-1, math.prod(arguments["normalized_shape"]))
+    else:
+        rows = x.reshape(len(x) * arguments.get("num_groups", x.shape[1]), -1)
+    squares = (rows**2).mean(1) if op == "rms_norm" else rows.var(1)
+    spread = np.sqrt(squares.min() + arguments.get("eps", 1e-5))
+    scale = 1 if weight is None else abs(weight).max()
+    return {"x": scale / spread, "weight": abs(x).max() / spread}
 
 
 @pytest.mark.parametrize(
@@ -77,5 +89,5 @@ def test_sample(sample, implementation):
     for name, gradient in gradients.items():
         assert (gradient.dtype, gradient.shape) == (arrays[name].dtype, arrays[name].shape)
         exact = exact_gradients[name]
-        gain = gain_of_norm(arguments | arrays) if name == "x" and "norm" in sample.op else 1
+        gain = gains_of(sample.op, arguments | arrays).get(name, 1)
         assert_within_rounding(gradient, exact, np.append(exact, gain * dy))

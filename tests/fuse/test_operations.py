@@ -4,6 +4,7 @@ The oracle is the same function without `fuse`: in float64, unless its result is
 """
 
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -65,9 +66,10 @@ ROUNDED["pow_of_integers"] = lambda a, b: lax.pow(a, jnp.int32(jnp.clip(b, -3, 3
 # What a function's error scales with, where that is not its value.
 MAGNITUDES = {
     "lgamma": lambda a, y: abs(y) + 1 + abs(a),  # it is a difference near its zeros
-    "erfc": lambda a, y: abs(y) * (1 + a.clip(0) ** 2 / 32),  # the oracle rounds a * a
     "exp2": lambda a, y: abs(y) * (1 + abs(a) / 8),  # JAX defines it as exp(a * log(2))
 }
+# In float64, some versions of XLA miss these by over 100 last places. The kernels must not.
+BETTER_THAN_XLA = {"log1p": np.log1p, "atanh": np.arctanh, "erfc": np.vectorize(math.erfc)}
 
 ACTIVATIONS = unary(
     nn,
@@ -174,8 +176,10 @@ def test_rounded_operations(implementation, dtype):
     functions, (a, b) = ROUNDED | binary("div"), pairs_of(dtype)
     with types_of(dtype):
         actual = run(implementation, fused(functions), a, b)
-    with Failures() as failures, np.errstate(invalid="ignore"):
+    with Failures() as failures, np.errstate(all="ignore"):
         for name, y in in_float64(plain(functions), a, b).items():
+            if name in BETTER_THAN_XLA and implementation != "lax":
+                y = BETTER_THAN_XLA[name](a.astype(np.float64))
             magnitude = MAGNITUDES.get(name, lambda a, y: y)(a.astype(np.float64), y)
             with failures.of(name):
                 assert_near(actual[name], y, magnitude, dtype)
