@@ -6,7 +6,7 @@ namespace baracuda {
 namespace {
 
 void collapse_axes(Expression& expression) {
-  const Expression old = expression;
+  const Expression old{expression.extents, expression.reduced, expression.across, {}, {}, {}};
   Shape& extents = expression.extents;
   const auto role = [](const Expression& of, size_t axis) {
     return (of.reduced >> axis & 1) + 2 * (of.across >> axis & 1);

@@ -9,6 +9,11 @@ namespace {
 constexpr size_t kNodeFields = 6;       // the op, the type, three arguments and the immediate
 constexpr i64 kMostPoints = 1LL << 48;  // so that no sum of offsets overflows
 
+i64 times(i64 a, i64 b) {
+  require(!__builtin_mul_overflow(a, b, &a), "an array is too large");
+  return a;
+}
+
 class Reader {
  public:
   Reader(Request& request, size_t results)
@@ -24,13 +29,13 @@ class Reader {
       for (size_t i = operands_; i < arrays_.size(); ++i) {
         require(expression_.buffers[i].elements == 0, "an empty domain needs empty results");
       }
-      return expression_;
+      return std::move(expression_);
     }
     read_views();
     read_nodes();
     expression_.finish();
     check_axes();
-    return expression_;
+    return std::move(expression_);
   }
 
  private:
@@ -79,8 +84,8 @@ class Reader {
       const i64 start = numbers[1 + 2 * axis], step = extents[axis] > 1 ? numbers[2 + 2 * axis] : 0;
       const i64 size = is_iota ? 1 : arrays_[view.buffer].shape[axis];
       require(0 <= start && start < limit && 0 <= step && step < limit, kOutside);
-      const i64 span = product({step, extents[axis] - 1});
-      require(span < limit && product({start + span, pitch}) < limit, kOutside);
+      const i64 span = times(step, extents[axis] - 1);
+      require(span < limit && times(start + span, pitch) < limit, kOutside);
       require(!is_written || start + span < size, "a store leaves an axis of its result");
       view.offset += start * pitch;
       view.strides[axis] = step * pitch;
@@ -88,7 +93,7 @@ class Reader {
       pitch *= size;
     }
     require(last < limit, kOutside);
-    expression_.views.push_back(view);
+    expression_.views.push_back(std::move(view));
   }
 
   void read_nodes() {
@@ -96,11 +101,12 @@ class Reader {
     require(numbers.size() % kNodeFields == 0, "nodes has the wrong length");
     require(numbers.size() / kNodeFields <= kMostNodes, "the expression has too many nodes");
     i64 reductions = 0;
+    expression_.nodes.reserve(numbers.size() / kNodeFields);
     for (size_t at = 0; at < numbers.size(); at += kNodeFields) {
-      const Node node = read_node(&numbers[at]);
+      Node node = read_node(&numbers[at]);
       check_types(node);
       reductions += is_reduction(node.op) || node.op == Op::kSumAcross;
-      expression_.nodes.push_back(node);
+      expression_.nodes.push_back(std::move(node));
     }
     require(reductions <= kMostReductions, "the expression has too many reductions");
     require(expression_.has(Op::kStore), "the expression stores nothing");
@@ -110,7 +116,8 @@ class Reader {
     require(0 <= numbers[0] && numbers[0] < kOpCount, "unknown operation");
     Node node{Op(numbers[0]), element_type(numbers[1]), {}, numbers[kNodeFields - 1]};
     require(node.type == word_type(node.type), "a node's type must be a word type");
-    for (int i = 0; i < signature_of(node.op).arguments; ++i) {
+    node.arguments.resize(signature_of(node.op).arguments);
+    for (size_t i = 0; i < node.arguments.size(); ++i) {
       const i64 argument = numbers[2 + i];
       require(0 <= argument && argument < i64(expression_.nodes.size()),
               "an argument must be an earlier node");
@@ -118,7 +125,7 @@ class Reader {
       require(source != Op::kStore && is_reduction(source) == (node.op == Op::kField) &&
                   (source != Op::kSumAcross || node.op == Op::kStore),
               "a node reads one that it may not");
-      node.arguments.push_back(argument);
+      node.arguments[i] = argument;
     }
     return node;
   }

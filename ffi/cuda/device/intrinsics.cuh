@@ -107,6 +107,10 @@ BARACUDA_INLINE u32 pinned(u32 number) {
   return number;
 }
 
+BARACUDA_INLINE void prefetch_into_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Lets a kernel that `starts_early` start, so that its launch costs no time.
 BARACUDA_INLINE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900

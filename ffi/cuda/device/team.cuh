@@ -44,7 +44,7 @@ BARACUDA_INLINE T merged_in_warp(T own, Merge merge) {
 
 // Each warp merges its own lanes, and then the warps' values meet after one barrier. Every thread
 // of the block must call it, and only once for a team of several warps. The team's first warp gets
-// the value, or with kToAll every warp.
+// the value, or with kToAll every warp. A team may be any number of whole warps, if T has `empty`.
 template <typename Config, int kMembers, bool kToAll = false, typename T, typename Merge>
 BARACUDA_INLINE T merged_in_team(T own, Merge merge) {
   own = merged_in_warp<least(kMembers, 32)>(own, merge);
@@ -56,7 +56,14 @@ BARACUDA_INLINE T merged_in_team(T own, Merge merge) {
     __syncthreads();
     if (kToAll || threadIdx.x % kMembers < 32) {
       const int first = kToAll ? warp / kWarps * kWarps : warp;
-      own = merged_in_warp<kWarps>(of_warps[first + threadIdx.x % kWarps], merge);
+      if constexpr (is_power_of_two(kWarps)) {
+        own = merged_in_warp<kWarps>(of_warps[first + threadIdx.x % kWarps], merge);
+      } else {
+        constexpr int kPlaces = kWarps < 4 ? 4 : kWarps < 8 ? 8 : kWarps < 16 ? 16 : 32;
+        own = T::empty();
+        if (threadIdx.x % kPlaces < kWarps) own = of_warps[first + threadIdx.x % kPlaces];
+        own = merged_in_warp<kPlaces>(own, merge);
+      }
     }
   }
   return own;

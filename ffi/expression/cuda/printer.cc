@@ -57,6 +57,8 @@ class Printer {
     const string head = "(const cuda::ExpressionArguments& arguments, cuda::Place<Index> place, ";
     text += "    BARACUDA_INLINE void start(const cuda::ExpressionArguments& arguments, ";
     text += "cuda::Place<Index> place) {\n" + first_loads() + "    }\n";
+    text += "    BARACUDA_INLINE static void prefetch" + head + "bool leads) {\n" + prefetches() +
+            "    }\n";
     text += "    template <int kStage, typename Totals>\n    BARACUDA_INLINE void hold" + head +
             "bool stores, const Totals& totals) {\n";
     for (int stage = 0; stage < stages_; ++stage) text += in_stage(stage, hold(stage));
@@ -113,6 +115,10 @@ class Printer {
     };
     return nodes_[n].op == Op::kLoad && is_moving(n) &&
            (!has_lanes(n) || std::none_of(nodes_.begin(), nodes_.end(), is_larger));
+  }
+
+  bool is_needed(int n) const {
+    return std::any_of(needed_.begin(), needed_.end(), [n](const auto& stage) { return stage[n]; });
   }
 
   bool is_loaded_first(int n) const {
@@ -185,8 +191,7 @@ class Printer {
       text += "    mutable u32 overflows = 0;\n";
     string loaded;
     for (int n = 0; n < int(nodes_.size()); ++n) {
-      const auto is_needed = [n](const std::vector<bool>& in_stage) { return in_stage[n]; };
-      if (std::none_of(needed_.begin(), needed_.end(), is_needed)) continue;
+      if (!is_needed(n)) continue;
       if (has_view(nodes_[n]))
         text += "    using " + name("View", n) + " = " + view_type(n) + ";\n";
       if (is_loaded_ahead(n))
@@ -284,6 +289,16 @@ class Printer {
     for (int n = 0; n < int(nodes_.size()); ++n) {
       if (is_loaded_first(n))
         text += line(name("f", n) + name(" = View", n) + "::load(arguments, place)");
+    }
+    return text;
+  }
+
+  string prefetches() const {
+    string text;
+    for (int n = 0; n < int(nodes_.size()) && expression_.across; ++n) {
+      if (!is_loaded_first(n) && !(is_loaded_ahead(n) && is_needed(n))) continue;
+      text += line((is_moving(n) ? "" : "if (leads) ") + name("View", n) +
+                   "::prefetch(arguments, place)");
     }
     return text;
   }

@@ -9,6 +9,8 @@
 //   overflows            if it has a checked operation, the top bit says that one overflowed
 //   start(arguments, place)
 //                        fetches the held operands that take one register each
+//   prefetch(arguments, place, leads)
+//                        asks the cache for what `load` reads, and if `leads` what `start` does
 //   hold<kStage>(arguments, place, stores, totals)
 //                        computes the held nodes of a stage, from the totals of the one before
 //   load<kStage>(arguments, place, loaded)

@@ -84,6 +84,11 @@ struct ViewOf {
     return vector;
   }
 
+  template <typename Index>
+  BARACUDA_INLINE static void prefetch(const ExpressionArguments& arguments, Place<Index> place) {
+    prefetch_into_l2(address(arguments, place, 0));
+  }
+
   template <typename Index, typename Word>
   BARACUDA_INLINE static void store(const ExpressionArguments& arguments, Place<Index> place,
                                     const Word (&words)[kLanes]) {

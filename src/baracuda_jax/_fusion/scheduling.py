@@ -14,7 +14,7 @@ from baracuda_jax._fusion.totals import field_count
 
 # Within the limits of ffi/expression/reader.h. A buffer of totals may take a store for each field.
 _MOST_NODES, _MOST_BUFFERS, _MOST_REDUCTIONS = 600, 80, 12
-_LONGEST_SUMMED_ROW = 16384
+_LONGEST_SUMMED_ROW = 8192  # the sums of a longer one would not fit in registers beside it
 _SMALL = 16  # a value is small if it is broadcast this many times
 
 

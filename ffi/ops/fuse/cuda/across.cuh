@@ -1,9 +1,9 @@
 // Runs an expression with sums across rows, such as the gradient of a layer norm and its scale.
 //
 // A block takes one piece of one sample's rows, a few rows at a time, each as in stages.cuh. A
-// thread has the same columns in every row, and keeps their sums in registers. It loads its next
-// row before it works on this one. At the end the block adds up its teams' sums, and pieces.cuh
-// adds up the blocks'.
+// thread has the same columns in every row, and keeps their sums in registers. It prefetches its
+// next row into the cache, which takes no registers. At the end the block adds up its teams' sums,
+// and pieces.cuh adds up the blocks'.
 #pragma once
 
 #include "ops/fuse/cuda/stages.cuh"
@@ -48,13 +48,13 @@ BARACUDA_INLINE void sum_across_rows(const ExpressionArguments& arguments, TypeL
 
   struct : Slot<R::kNode, typename R::Type[Config::kUnroll][Config::kLanes]>... {
   } sums = {};
-  auto next = task_at(piece * Config::kTasks).fetch();
 #pragma unroll 1
   for (Index first = piece * Config::kTasks; first < rows; first += stride) {
-    const auto fetched = next;
-    next = task_at(first + stride).fetch();
+    Task<Config> task = task_at(first);
+    task.fetch();
+    task_at(first + stride).prefetch();
     const bool exists = Config::kTasks == 1 || first + Task<Config>::in_block() < rows;
-    task_at(first).run(fetched, [&](int v, auto node, int lane, auto term) {
+    task.run([&](int v, auto node, int lane, auto term) {
       if (exists) slot<decltype(node)::kValue>(sums)[v][lane] += term;
     });
     if (Config::kTeam > 32) __syncthreads();  // the next row merges in the same shared memory

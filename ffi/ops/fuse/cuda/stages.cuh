@@ -28,11 +28,6 @@ class Task {
   static constexpr int kLanes = Config::kLanes, kUnroll = Config::kUnroll;
 
  public:
-  struct Registers {
-    Program program;
-    typename Program::Loaded loaded[kUnroll];
-  };
-
   // A task that does not exist repeats the first, and stores nothing.
   BARACUDA_INLINE Task(const ExpressionArguments& arguments, Index number, bool exists,
                        Index piece = 0)
@@ -40,13 +35,6 @@ class Task {
         outer_(exists ? number * (Config::kIsColumns ? kLanes : 1) : 0),
         piece_(piece),
         exists_(exists) {}
-
-  // Starts the loads that no stage has to wait for.
-  BARACUDA_INLINE Registers fetch() {
-    own_.program.start(arguments_, {outer_, 0});
-    if constexpr (Config::kIsResident) load<kEveryStage, false>(0, own_.loaded);
-    return own_;
-  }
 
   BARACUDA_INLINE static Index in_block() {
     return Config::kIsColumns ? threadIdx.x % Config::kTasks : threadIdx.x / Config::kTeam;
@@ -59,10 +47,23 @@ class Task {
     return blockIdx.x % Config::kCluster * Config::kTeam + member + v * Config::kMembers;
   }
 
+  // Starts the loads that wait for no stage.
+  BARACUDA_INLINE void fetch() {
+    program_.start(arguments_, {outer_, 0});
+    if constexpr (Config::kIsResident) load<kEveryStage, false>(0, loaded_);
+  }
+
+  // Asks the second-level cache for all that `fetch` would load.
+  BARACUDA_INLINE void prefetch() const {
+    BARACUDA_UNROLL
+    for (int v = 0; v < kUnroll; ++v) {
+      if (exists_) Program::prefetch(arguments_, place<false>(0, v), v == 0 && vector(0) == 0);
+    }
+  }
+
   // sum_across(vector, node, lane, term) takes the terms of the sums across rows.
   template <typename SumAcross>
-  BARACUDA_INLINE void run(const Registers& fetched, SumAcross sum_across) {
-    own_ = fetched;
+  BARACUDA_INLINE void run(SumAcross sum_across) {
     run_stages<0>(sum_across, 0, typename Program::Stages{});
   }
 
@@ -91,7 +92,7 @@ class Task {
   BARACUDA_INLINE void load(Index first, typename Program::Loaded (&loaded)[kCount]) const {
     BARACUDA_UNROLL
     for (int v = 0; v < kCount; ++v) {
-      own_.program.template load<kStage>(arguments_, place<kIsWhole>(first, v), loaded[v]);
+      program_.template load<kStage>(arguments_, place<kIsWhole>(first, v), loaded[v]);
     }
   }
 
@@ -108,7 +109,7 @@ class Task {
     BARACUDA_UNROLL
     for (int v = 0; v < kCount; ++v) {
       exists[v] = has<kIsWhole>(first, v);
-      own_.program.template compute<kStage>(
+      program_.template compute<kStage>(
           arguments_, place<kIsWhole>(first, v), !kIsSlow && exists_ && exists[v], loaded[v],
           [&](auto node, int lane, auto term) {
             slot<decltype(node)::kValue>(terms)[v][lane] = term;
@@ -131,18 +132,18 @@ class Task {
   template <int kStage, typename Totals, typename SumAcross>
   BARACUDA_INLINE void walk(Totals& totals, SumAcross sum_across) {
     if constexpr (Config::kIsResident) {
-      run_round<kStage, false, false>(0, own_.loaded, totals, sum_across);
+      run_round<kStage, false, false>(0, loaded_, totals, sum_across);
     } else {
       Index first = piece_ * Config::kRound;
 #pragma unroll 1
       for (; first + Config::kRound <= vectors(); first += pieces() * Config::kRound) {
-        load<kStage, true>(first, own_.loaded);
-        run_round<kStage, true, false>(first, own_.loaded, totals, sum_across);
+        load<kStage, true>(first, loaded_);
+        run_round<kStage, true, false>(first, loaded_, totals, sum_across);
       }
       if constexpr (Config::kVectors == 0 || Config::kVectors % Config::kRound != 0) {
         if (first + vector(0) >= vectors()) return;
-        load<kStage, false>(first, own_.loaded);
-        run_round<kStage, false, false>(first, own_.loaded, totals, sum_across);
+        load<kStage, false>(first, loaded_);
+        run_round<kStage, false, false>(first, loaded_, totals, sum_across);
       }
     }
   }
@@ -169,7 +170,7 @@ class Task {
   BARACUDA_INLINE void run_stages(SumAcross sum_across, const Before& before,
                                   TypeList<TypeList<R...>, Later...>) {
     if (kStage > 0 && !Config::kHasLaterStage && !leads()) return;
-    own_.program.template hold<kStage>(arguments_, {outer_, 0}, leads(), before);
+    program_.template hold<kStage>(arguments_, {outer_, 0}, leads(), before);
     StageTotals<Config, R...> totals;
     if constexpr (kStage == 0 || Config::kHasLaterStage) walk<kStage>(totals, sum_across);
     [[maybe_unused]] const bool is_slow =
@@ -177,7 +178,11 @@ class Task {
     if constexpr ((kMayBeSlow<R> || ...)) {
       if (__builtin_expect(is_slow, 0)) walk_slowly<kStage>(totals);
     }
-    ((kIsCentred<R> ? void() : slot<R::kNode>(totals).merge_team()), ...);
+    if constexpr (sizeof...(R) > 1 && !Config::kIsColumns && !(kIsCentred<R> || ...)) {
+      totals.merge_row();
+    } else {
+      ((kIsCentred<R> ? void() : slot<R::kNode>(totals).merge_team()), ...);
+    }
     if constexpr (Config::kHasPieces) {
       if (leads()) write_partials(totals);
     } else if constexpr (sizeof...(Later) > 0) {
@@ -198,7 +203,8 @@ class Task {
   const ExpressionArguments& arguments_;
   const Index outer_, piece_;
   const bool exists_;
-  Registers own_;
+  Program program_;
+  typename Program::Loaded loaded_[kUnroll];
 };
 
 template <typename Config>
@@ -216,9 +222,9 @@ BARACUDA_INLINE void stages(const ExpressionArguments& arguments) {
   }
   const Index number = Index(block) * Config::kTasks + Task<Config>::in_block();
   Task<Config> task(arguments, number, number < tasks, piece);
-  const auto fetched = task.fetch();
+  task.fetch();
   if (Config::kCluster > 1) wait_for_cluster();
-  task.run(fetched, [](auto...) {});
+  task.run([](auto...) {});
 }
 
 }  // namespace baracuda::cuda

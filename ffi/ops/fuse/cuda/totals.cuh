@@ -20,10 +20,27 @@ struct TeamConfig : KernelConfig<Planned, ExpressionArguments> {
   using Program = typename Planned::template Program<kLanes>;
 };
 
+// One Value for each of some reductions, found by the number of its node.
+template <int kNode, typename Value>
+struct Slot {
+  Value value;
+};
+
+template <int kNode, typename Value>
+BARACUDA_INLINE Value& slot(Slot<kNode, Value>& own) {
+  return own.value;
+}
+
+template <int kNode, typename Value>
+BARACUDA_INLINE const Value& slot(const Slot<kNode, Value>& own) {
+  return own.value;
+}
+
 template <typename Word, int kCount>
 struct Sums {
   Word at[kCount];
 
+  BARACUDA_INLINE static Sums empty() { return {}; }
   BARACUDA_INLINE void merge(Sums other) {
     BARACUDA_UNROLL
     for (int i = 0; i < kCount; ++i) at[i] += other.at[i];
@@ -48,6 +65,19 @@ BARACUDA_INLINE MomentsTotal<V> merged(MomentsTotal<V> own, MomentsTotal<V> othe
   if (other.moments.count != 0) own.merge(other);
   return own;
 }
+
+// The totals of several reductions, which then meet at one barrier.
+template <typename... R>
+struct Together : Slot<R::kNode, TotalOf<R::kOp, typename R::Type>>... {
+  BARACUDA_INLINE static Together empty() { return {{empty_total<R::kOp, typename R::Type>()}...}; }
+  BARACUDA_INLINE void merge(Together other) {
+    ((slot<R::kNode>(*this) = merged(slot<R::kNode>(*this), slot<R::kNode>(other))), ...);
+  }
+};
+
+template <typename... R>
+inline constexpr bool kCommutes<Together<R...>> =
+    (kCommutes<TotalOf<R::kOp, typename R::Type>> && ...);
 
 // Gives every member of a row's team the same bits. Each use needs a Tag of its own, because it
 // has its own shared memory.
@@ -172,22 +202,6 @@ struct Accumulator {
   }
 };
 
-// One Value for each of some reductions, found by the number of its node.
-template <int kNode, typename Value>
-struct Slot {
-  Value value;
-};
-
-template <int kNode, typename Value>
-BARACUDA_INLINE Value& slot(Slot<kNode, Value>& own) {
-  return own.value;
-}
-
-template <int kNode, typename Value>
-BARACUDA_INLINE const Value& slot(const Slot<kNode, Value>& own) {
-  return own.value;
-}
-
 template <typename Config, typename... R>
 struct StageTotals : Slot<R::kNode, Accumulator<Config, R>>... {
   // In scratch, the totals of one row and piece stand together.
@@ -196,6 +210,12 @@ struct StageTotals : Slot<R::kNode, Accumulator<Config, R>>... {
   template <int kNode>
   BARACUDA_INLINE auto fields(int row) const {
     return fields_of(slot<kNode>(*this).totals[Config::kIsColumns ? row : 0]);
+  }
+
+  BARACUDA_INLINE void merge_row() {
+    const auto all =
+        merged_in_row<Config, void>(Together<R...>{{slot<R::kNode>(*this).totals[0]}...});
+    ((slot<R::kNode>(*this).totals[0] = slot<R::kNode>(all)), ...);
   }
 
   // Calls visit(accumulator, the place of its total among kWords).

@@ -2,27 +2,48 @@
 #pragma once
 
 #include "base/basics.h"
-#include "cuda/knob.h"
 
 namespace baracuda::cuda::fused_tuning {
 
-#define kRowBlockThreads knob("ROW_THREADS", 64)
-#define kLightElements knob("LIGHT", 32)
-#define kHeavyElements knob("HEAVY", 16)
-#define kHeavyMembers knob("HEAVY_MEMBERS", 256)
-#define kHeavyLanes knob("HEAVY_LANES", 4)
-#define kFewestMembers knob("FEWEST", 4)
-#define kMostMembersBeforeCluster knob("BEFORE_CLUSTER", 512)
-#define kClusterMembers knob("CLUSTER_MEMBERS", 256)
-#define kStreamedElements knob("STREAM", 32)
-#define kStreamedRounds knob("ROUNDS", 2)
-#define kStreamedMembers knob("STREAM_MEMBERS", 128)
-#define kWholeVectors knob("WHOLE", 8192)
-#define kPieceVectors knob("PIECE", 4096)
-#define kAcrossBlockThreads knob("ACROSS_THREADS", 256)
-#define kColumnBytes knob("COL_BYTES", 128)
-#define kColumnWords knob("COL_WORDS", 64)
-#define kColumnBlocks knob("COL_BLOCKS", 528)
-#define kPieceLines knob("COL_LINES", 64)
+constexpr i64 kRoundOperations = 2048;  // of a thread; more would only cost compile time
+constexpr i64 kLongestChain = 512;      // of rounds or rows; longer sums would lose digits
+
+namespace rows {
+constexpr i64 kBlockThreads = 64;    // at least
+constexpr i64 kCoalescedBytes = 64;  // that a team loads at once, at least
+constexpr i64 kElements = 32;        // in each thread's registers
+// Where more than one array is written or summed, and half of that for rows up to kShortRow.
+constexpr i64 kHeavyElements = 16, kShortRow = 2048;
+constexpr i64 kClusterMembers = 256;  // of each block; larger teams become clusters
+constexpr i64 kStreamedMembers = 128, kStreamedUnroll = 16, kStreamedRounds = 2;
+constexpr i64 kWholeVectors = 8192;  // a second launch would cost more than such a row
+constexpr i64 kPieceVectors = 4096;
+constexpr i64 kManyPieces = 2048;  // of one sample; pieces grow to stay this few
+}  // namespace rows
+
+namespace columns {
+constexpr i64 kBlockThreads = 256;
+constexpr i64 kLinesOfOneThread = 8;            // a column this short needs no team
+constexpr i64 kHeavyLanes = 4;                  // for totals that are slow to merge
+constexpr i64 kHeldWords = 48;                  // of totals and held operands, in each thread
+constexpr i64 kLoadedBytes = 192, kUnroll = 8;  // at most, in each round
+constexpr i64 kPieceLines = 64;                 // for each member, at least
+constexpr i64 kBlocks = 528;                    // of one sample; pieces grow to stay this few
+}  // namespace columns
+
+namespace across {
+constexpr i64 kBlockThreads = 256;
+constexpr i64 kRowsForEachSum = 16;  // of a block, which keeps the scratch small
+constexpr i64 kMultiprocessors = 132;
+// The threads that a multiprocessor holds, if each needs up to so many words for its elements.
+constexpr struct {
+  i64 words, threads;
+} kOccupancy[] = {{56, 1024}, {80, 768}, {144, 512}, {1 << 30, 256}};
+}  // namespace across
+
+namespace merging {
+constexpr i64 kBlockThreads = 256;
+constexpr i64 kThreads = 1 << 16;  // for one sample's outputs
+}  // namespace merging
 
 }  // namespace baracuda::cuda::fused_tuning

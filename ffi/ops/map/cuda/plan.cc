@@ -3,17 +3,16 @@
 
 #include <algorithm>
 
-#include "cuda/knob.h"
 #include "cuda/map_plan.h"
 #include "expression/cuda/printer.h"
 
 namespace baracuda::cuda {
 namespace {
 
-#define kBlockThreads knob("MAP_THREADS", 128)
-#define kBatchBytes knob("MAP_BYTES", 32)  // that a thread loads at once
-#define kMostHeld knob("MAP_HELD", 48)     // words; more would leave too few threads
-#define kHeldBatches knob("MAP_BATCHES", 4)
+constexpr i64 kBlockThreads = 128;
+constexpr i64 kBatchBytes = 48;               // that a thread loads at once, at most
+constexpr i64 kMostHeld = 48;                 // words; more would leave too few threads
+constexpr i64 kHeldBatches = 4;               // for a thread that loads many held operands
 constexpr i64 kBatchOperations = 2048;        // more would only cost compile time
 constexpr i64 kLongestEvenSpacing = 1 << 16;  // that is worth making a whole number of warps
 // A scale takes long to set up, and in a loop NVRTC widens its multiplier, which triples the cost
@@ -90,7 +89,7 @@ class Candidate {
 
   void choose_spacing() {
     const i64 lanes = walk_.lanes;
-    batch_ = bit_floor(least<i64>(kBatchBytes / greatest<i64>(loaded_bytes_, 4) * 3 / 2,
+    batch_ = bit_floor(least<i64>(kBatchBytes / greatest<i64>(loaded_bytes_, 4),
                                   kBatchOperations / (moving_work_ + 1)));
     unroll_ = batch_ * (held_words_ > 2 * lanes ? kHeldBatches : 1);
     if (scales(expression_)) {

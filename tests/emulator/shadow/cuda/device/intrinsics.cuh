@@ -74,6 +74,8 @@ T pinned(T value) {
   return value;
 }
 
+inline void prefetch_into_l2(const void* address) { *static_cast<const volatile u8*>(address); }
+
 // Kernels run one after the other.
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() {}
