@@ -81,6 +81,22 @@ def test_other_totals_merge_across_devices(function, mesh):
     assert "baracuda_fuse_v1" in run(training(block.ours), block, mesh, ROWS, (4, 6, 5))[0]
 
 
+def test_a_maximum_finds_its_element_however_xla_runs_the_passes():
+    """The devices do not divide the reduced axis, so its passes could not be native."""
+
+    def function(x):
+        return jnp.tanh(3 * jax.lax.with_sharding_constraint(x, BATCH) + 0.1).max(0)
+
+    def fused(x):
+        return bj.fuse(lambda x: jnp.tanh(3 * x + 0.1).max(0))(
+            jax.lax.with_sharding_constraint(x, BATCH)
+        )
+
+    x = np.random.default_rng(0).normal(0, 0.1, size=(301, 16)).astype(np.float32)
+    with jax.set_mesh(make_mesh(AUTO, AUTO)):
+        assert_close(jax.jit(training(fused))(x), jax.jit(training(function))(x))
+
+
 def test_rows_that_the_devices_do_not_divide():
     block, mesh = BLOCKS["batch_norm"], make_mesh(AUTO, AUTO)
 

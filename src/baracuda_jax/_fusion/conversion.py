@@ -1,7 +1,6 @@
 """Turns a jaxpr into values, and refuses what cannot be fused."""
 
 import itertools
-import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from baracuda_jax._core.explicit import mesh_axes_in
-from baracuda_jax._fusion import definitions, nodes, values
+from baracuda_jax._fusion import definitions, nodes, picking, values
 from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
@@ -53,12 +52,24 @@ class _Reduced(NamedTuple):
     """What tells one set of reduced axes from another."""
 
     rows: tuple[Any, ...]  # the kept sizes, with None in the place of each reduced one
-    axes: tuple[int, ...]  # counted from the end
-    count: Any
+    shape: Shape
+    axes: tuple[int, ...]
     source: Any
+
+    def agrees_with(self, other: "_Reduced") -> bool:
+        """Arrays of different shapes may count the same axes from either end."""
+        a, b = (
+            [(axis, axis - len(x.shape), x.shape[axis]) for axis in x.axes] for x in (self, other)
+        )
+        from_start, from_end = (
+            [(x[end], x[2]) for x in a] == [(x[end], x[2]) for x in b] for end in (0, 1)
+        )
+        return self.rows == other.rows or from_start or from_end
 
 
 def operand(number: int, aval: Any) -> Value:
+    if aval.dtype not in REDUCIBLE_TYPES:  # it is refused where it is used
+        return Value(aval.shape, aval.dtype, ())
     return Value.in_buffer(aval.shape, nodes.node("operand", np.dtype(aval.dtype), detail=number))
 
 
@@ -102,12 +113,15 @@ class Converter:
 
     def convert(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         try:
-            return self._jaxpr(closed, arguments, is_users=True)
+            results = self._jaxpr(closed, arguments, is_users=True)
         except UnfusableError as error:
             within = self._within + " in the gradient of fn" * self._is_derived
             raise ValueError(
                 f"fuse: cannot fuse {self._name}{within}, at {_line_of(self._source)}: {error}"
             ) from None
+        if dtypes := [each.dtype for each in results if not each.parts]:
+            raise ValueError(f"fuse: fn must return floats, integers or bools; got {dtypes[0]}")
+        return results
 
     def _jaxpr(self, closed: Any, arguments: Sequence[Value], is_users: bool) -> list[Value]:
         jaxpr, constants = definitions.opened(closed)
@@ -148,6 +162,10 @@ class Converter:
         if name in _UNCHANGED:
             return operands
         if name in _ONLY_DERIVED and not (self._is_derived or self._is_in_definition):
+            if name == "concatenate" and operands[0].dtype.kind == "i":
+                raise UnfusableError(
+                    f"if these are the indices of x[rows, labels], {picking.ADVICE}"
+                )
             raise UnfusableError("it is not elementwise, a reduction, a slice or a reshape")
         if name in _REDUCTIONS or name == "baracuda_totals":
             return self._with_types_noted(eqn, self._reduction(eqn, *operands))
@@ -212,15 +230,16 @@ class Converter:
         kept = Layout.keeping(shape, [axis not in axes for axis in range(len(shape))])
         own = _Reduced(
             tuple(None if stride == 0 else size for size, stride in kept.digits),
-            tuple(sorted(axis - len(shape) for axis in axes)),
-            math.prod(shape[axis] for axis in axes),
+            shape,
+            tuple(sorted(axes)),
             self._source,
         )
         first = self._first_reduced = self._first_reduced or own
-        if own.rows != first.rows and (own.axes, own.count) != (first.axes, first.count):
+        if not own.agrees_with(first):
             raise UnfusableError(
-                f"it reduces the axes {tuple(axes)} of an array of shape {shape}, and all "
-                f"reductions must be over the same axes as the one at {_line_of(first.source)}"
+                f"it reduces the axes {own.axes} of an array of shape {shape}, but all reductions "
+                f"must be over the same axes, and the one at {_line_of(first.source)} reduces the "
+                f"axes {first.axes} of shape {first.shape}"
             )
 
 

@@ -105,13 +105,13 @@ def _cut_like(layout: Layout, shape: Shape) -> Shape:
 
 class _Run:
     def __init__(self, whole: Graph, ctx: Any, native: bool) -> None:
-        self._native, self._sizes = native, [aval.size for aval in ctx.avals_in]
+        self._sizes = [aval.size for aval in ctx.avals_in]
         self._results = list(map(_Result, with_reductions_split(whole).results))
         # The explicit mesh axes of each buffer, by the number of elements that its axis spans.
         self._entries: dict[Node, dict[Any, Any]] = {}
         for i, aval in enumerate(ctx.avals_in):
             self._note(
-                nodes.node("operand", np.dtype(aval.dtype), detail=i),
+                nodes.node("operand", aval.dtype, detail=i),
                 aval.shape,
                 aval.sharding.spec,
             )
@@ -119,6 +119,8 @@ class _Run:
             if result.main:
                 self._note(result.main, aval.shape, aval.sharding.spec)
         is_automatic = sharding.automatic_shards(ctx) > 1
+        # XLA might run some of the passes and we the others, with other last bits.
+        self._native = native and not (is_automatic and whole.compares_recomputed)
         self._is_sharded = is_automatic or any(self._entries.values())
         buffers = [each for result in self._results for each in result.buffers]
         self._passes = schedule(
@@ -135,7 +137,7 @@ class _Run:
     def __call__(self, *operands: jax.Array) -> list[jax.Array]:
         self._mesh = jax.typeof(operands[0]).sharding.mesh if operands else None
         for i, x in enumerate(operands):
-            self._arrays[nodes.node("operand", np.dtype(x.dtype), detail=i), 0] = x
+            self._arrays[nodes.node("operand", x.dtype, detail=i), 0] = x
         wanted = {
             (each.source, each.detail.field)
             for pass_ in self._passes

@@ -18,6 +18,9 @@ from baracuda_jax._fusion.values import Value
 
 Function = Callable[..., Sequence[Any]]
 
+_EXACT = {"load", "iota", "constant", "convert", "narrow", "select", "negate", "absolute", "add"}
+_EXACT |= {"subtract", "multiply", "maximum", "minimum", "not", "and", "or", *nodes.COMPARISONS}
+
 
 def pull_back(
     function: Function, primals: Sequence[Any], wanted: Sequence[int], cotangents: dict[int, Any]
@@ -37,6 +40,18 @@ def _expressions(backward: Graph, but: Collection[Node] = ()) -> list[Node]:
     """Returns the root of every expression, and of each that makes a buffer other than `but`."""
     buffers = [each for each in backward.nodes() if each.is_buffer and each not in but]
     return [*backward.roots, *(root for buffer in buffers for root in buffer.arguments)]
+
+
+def _compares_recomputed(joint: Graph) -> bool:
+    """Whether a value that XLA would round otherwise than we do is compared with its extreme."""
+    compared = [each.arguments for each in joint.nodes() if each.op == "equal"]
+    return any(
+        extreme.op == "load"
+        and extreme.source.op in ("reduce_max", "reduce_min")
+        and not {each.op for each in nodes.in_order([value])} <= _EXACT
+        for pair in compared
+        for value, extreme in (pair, pair[::-1])
+    )
 
 
 class Training:
@@ -72,7 +87,7 @@ class Training:
 
     def _save(self, forward: Graph, saved: dict[Node, Any]) -> None:
         values = [Value.of(aval.shape, aval.dtype, each) for each, aval in saved.items()]
-        self.forward = Graph((*forward.results, *values))
+        self.forward = forward._replace(results=(*forward.results, *values))
         self.types = (*self._results, *saved.values())
         self.residuals = list(range(len(forward.results), len(self.types)))
 
@@ -107,7 +122,11 @@ class Training:
             ]
             count = len(self._results)
             joint = graph.finished(self._converter.convert(jaxpr, arguments), count)
-            self._joint[given] = Graph(joint.results[:count]), Graph(joint.results[count:])
+            joint = joint._replace(compares_recomputed=_compares_recomputed(joint))
+            forward, backward = (
+                joint._replace(results=x) for x in (joint.results[:count], joint.results[count:])
+            )
+            self._joint[given] = forward, backward
         return self._joint[given]
 
     def _constant(self, array: Any) -> Value:

@@ -12,6 +12,7 @@ from baracuda_jax._fusion.values import Value
 class Graph(NamedTuple):
     results: tuple[Value, ...]
     first_cotangent: int | None = None  # among the operands of a gradient
+    compares_recomputed: bool = False  # the gradient tests a value for equality with its maximum
 
     @property
     def roots(self) -> list[Node]:

@@ -12,6 +12,7 @@ from jax import lax
 
 from baracuda_jax._fusion.calls import Call, Instruction
 from baracuda_jax._fusion.layouts import Shape, pitches
+from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.totals import Along, merged_by_xla, of_elements
 from baracuda_jax._fusion.views import View
 
@@ -21,16 +22,24 @@ def _shift_right(x: jax.Array, count: jax.Array) -> jax.Array:
     return (lax.shift_right_arithmetic if is_signed else lax.shift_right_logical)(x, count)
 
 
+def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """XLA would contract it with a sum in some fusions and not in others, so that a value might not
+    equal its own maximum. It cannot contract across a select.
+    """
+    product = a * b
+    return jnp.where(product == product, product, jnp.nan) if is_float(a.dtype) else product
+
+
 # The other operations have the same name in `jax.lax`.
 _FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "select": jnp.where,
     "negate": lax.neg,
     "absolute": jnp.abs,
     "subtract": lax.sub,
-    "multiply": lax.mul,
+    "multiply": _product,
     "divide": lax.div,
     "remainder": lax.rem,
-    "multiply_add": lambda a, b, c: a * b + c,
+    "multiply_add": lambda a, b, c: _product(a, b) + c,
     "maximum": lax.max,
     "minimum": lax.min,
     "equal": lax.eq,

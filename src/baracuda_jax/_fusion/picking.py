@@ -12,8 +12,9 @@ import numpy as np
 from jax import lax
 
 from baracuda_jax._fusion.layouts import UnfusableError, estimate
+from baracuda_jax._fusion.nodes import is_float
 
-_ADVICE = "it may take only one element of each row, as jnp.take_along_axis does for a label"
+ADVICE = "fn may take only one element of each row, with jnp.take_along_axis"
 _MOST_ENTRIES = 1024  # of a table that every row searches, such as the weights of classes
 
 
@@ -36,7 +37,7 @@ def dynamic_slice(x: jax.Array, *starts: jax.Array, slice_sizes: Sequence[int]) 
     if not axes:
         return x
     if len(axes) > 1 or slice_sizes[axes[0]] != 1:
-        raise UnfusableError(_ADVICE)
+        raise UnfusableError(ADVICE)
     index = _widened(starts[axes[0]]).clip(0, x.shape[axes[0]] - 1)
     return _picked(x, index, axes[0])
 
@@ -48,17 +49,14 @@ def gather(x: jax.Array, indices: jax.Array, *, shape: Sequence[int], **params: 
         zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True)
     )
     if len(numbers.start_index_map) != 1:
-        raise UnfusableError(_ADVICE)
+        raise UnfusableError(ADVICE)
     axis, index = int(numbers.start_index_map[0]), _widened(indices[..., 0])
     whole = [own for own in range(x.ndim) if own != axis and own not in paired.values()]
     free = [own for own in range(index.ndim) if own not in paired and index.shape[own] != 1]
-    is_table = x.size == x.shape[axis] and estimate(x.size) <= _MOST_ENTRIES
-    if (
-        sizes[axis] != 1
-        or any(sizes[own] != x.shape[own] for own in whole)
-        or (free and not is_table)
-    ):
-        raise UnfusableError(_ADVICE)
+    if sizes[axis] != 1 or any(sizes[own] != x.shape[own] for own in whole):
+        raise UnfusableError(ADVICE)
+    if free and not (x.size == x.shape[axis] and estimate(x.size) <= _MOST_ENTRIES):
+        raise UnfusableError(f"{ADVICE}, or one of a 1-D table of up to {_MOST_ENTRIES} entries")
 
     # The axes of the indices that have no partner go before those of x.
     place = {own: i for i, own in enumerate(free)} | {
@@ -75,8 +73,11 @@ def gather(x: jax.Array, indices: jax.Array, *, shape: Sequence[int], **params: 
         index if fills else index.clip(0, last),
         len(free) + axis,
     )
+    is_inside = (index >= 0) & (index <= last)
+    if params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS and is_float(x.dtype):
+        y = jnp.where(is_inside, y, lax.stop_gradient(y))  # JAX clamps, and drops the gradient
     if fills:
-        y = jnp.where((index >= 0) & (index <= last), y, np.asarray(params["fill_value"], x.dtype))
+        y = jnp.where(is_inside, y, np.asarray(params["fill_value"], x.dtype))
 
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     of_x = iter(len(free) + own for own in range(x.ndim) if own not in dropped)

@@ -1,7 +1,7 @@
-"""Elementwise operations that expressions lack, in terms of those that they have."""
+"""Operations that expressions lack, in terms of those that they have."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -97,10 +97,17 @@ def _inverse_erf(y: jax.Array) -> jax.Array:
     return jnp.sign(y) * jnp.where(size == 1, jnp.inf, x)
 
 
+def _tiled(x: jax.Array, reps: Sequence[int]) -> jax.Array:
+    spread = lax.expand_dims(x, range(0, 2 * x.ndim, 2))
+    copies = jnp.broadcast_to(spread, [n for pair in zip(reps, x.shape, strict=True) for n in pair])
+    return copies.reshape([count * size for count, size in zip(reps, x.shape, strict=True)])
+
+
 SPECIAL: dict[str, Callable[..., jax.Array]] = {
     "reduce_precision": _in_words(_reduce_precision),
     "nextafter": _next_after,
     "digamma": _in_words(_digamma),
     "erf_inv": _in_words(_inverse_erf),
+    "tile": _tiled,
     "one_minus_square": lambda x: (1 - x) * (1 + x),
 }

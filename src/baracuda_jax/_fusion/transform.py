@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
 from baracuda_jax._core import options
 from baracuda_jax._core.arguments import Argument
@@ -28,7 +29,35 @@ def _may_be_empty(closed: Any) -> bool:
 
 
 def _is_array(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and hasattr(leaf, "shape")
+    """A NumPy scalar may be an axis, so it stays as it is."""
+    return hasattr(leaf, "dtype") and hasattr(leaf, "shape") and not isinstance(leaf, np.generic)
+
+
+def _traced(fn: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any, list[Any]]:
+    """Returns the jaxpr, the structure of the results, and the arrays that the jaxpr takes."""
+    leaves, structure = jax.tree.flatten((args, kwargs))
+    arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
+
+    def of_arrays(*traced: Any) -> Any:
+        own = dict(zip(arrays, traced, strict=True))
+        given = [own.get(*each) for each in enumerate(leaves)]
+        args, kwargs = jax.tree.unflatten(structure, given)
+        results = fn(*args, **kwargs)
+        if list(map(id, jax.tree.leaves((args, kwargs)))) != list(map(id, given)):
+            raise ValueError(
+                "fuse: fn must not change its arguments, because the change would be lost. "
+                "Return the new values, and store them outside."
+            )
+        return results
+
+    of_arrays.__name__ = getattr(fn, "__name__", "fn")  # for JAX's own messages
+    with options.options(autodiff="primitive"):
+        jaxpr, shapes = jax.make_jaxpr(of_arrays, return_shape=True)(*arrays.values())
+    return jaxpr, jax.tree.structure(shapes), list(arrays.values())
+
+
+def _call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return fn(*args, **kwargs)
 
 
 def fuse(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -39,7 +68,8 @@ def fuse(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
     Args:
       fn: a JAX function from pytrees of arrays to a pytree. It may close over arrays. Arguments
-        that are not arrays reach it as they are.
+        that are not arrays reach it as they are, and it must not change any. If it is a pytree of
+        weights itself, such as a module, so is the result.
 
     Raises:
       ValueError: while tracing, if `fn` holds an operation that cannot be fused.
@@ -47,29 +77,26 @@ def fuse(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     if not callable(fn):
         raise TypeError(Argument("fuse", "fn", fn).must_be("a function"))
 
+    if any(map(_is_array, jax.tree.leaves(fn))):
+        return jax.tree_util.Partial(_fused_call, fn)  # so that `grad` and optimisers find them
+
     @functools.wraps(fn, updated=())
     def fused(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
-
-        def of_arrays(*traced: Any) -> Any:
-            own = dict(zip(arrays, traced, strict=True))
-            args, kwargs = jax.tree.unflatten(structure, [own.get(*x) for x in enumerate(leaves)])
-            return fn(*args, **kwargs)
-
-        with options.options(autodiff="primitive"):
-            jaxpr, shapes = jax.make_jaxpr(of_arrays, return_shape=True)(*arrays.values())
+        jaxpr, structure, arrays = _traced(fn, args, kwargs)
         inner, constants = opened(jaxpr)
-        operands = [*constants, *arrays.values()]
         if _may_be_empty(jaxpr):  # there is no memory to pass over
-            results = jax.core.eval_jaxpr(inner, constants, *arrays.values())
+            results = jax.core.eval_jaxpr(inner, constants, *arrays)
         else:
             region = region_of(jaxpr, native=options.uses_native_kernels())
             primal = functools.partial(fuse_p.bind, spec=region)
-            results = list(differentiable_in_all(operands, primal)) if region.types else []
-        result: Result = jax.tree.unflatten(
-            jax.tree.structure(shapes), map(checked_for_nan, results)
-        )
+            results = (
+                list(differentiable_in_all([*constants, *arrays], primal)) if region.types else []
+            )
+        checked = [y if jax.typeof(y).weak_type else checked_for_nan(y) for y in results]
+        result: Result = jax.tree.unflatten(structure, checked)
         return result
 
     return fused
+
+
+_fused_call = fuse(_call)

@@ -93,7 +93,8 @@ def _loss_and_log_sum(along: Along, smoothing: float, x: jax.Array, labels: jax.
     gap = peak - own if smoothing < 1 else 0
     if smoothing > 0:
         unit, centre, remainder, _ = along.totals("moments", x)
-        gap = (1 - smoothing) * gap + smoothing * ((peak / unit - centre) - remainder) * unit
+        half_to_mean = (peak / 2 - centre / 2 * unit) - remainder / 2 * unit  # it cannot overflow
+        gap = (1 - smoothing) * gap + 2 * smoothing * half_to_mean
     return gap + log_sum, peak, log_sum, terms != -1
 
 
