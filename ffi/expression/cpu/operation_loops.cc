@@ -154,7 +154,15 @@ constexpr bool ignores_sign(Op op) {
 constexpr bool is_short(Op op) {
   return is_comparison(op) ||
          is_one_of(op, Op::kNegate, Op::kAbsolute, Op::kAdd, Op::kSubtract, Op::kMultiply,
-                   Op::kMultiplyAdd, Op::kMaximum, Op::kMinimum, Op::kAnd);
+                   Op::kMultiplyAdd, Op::kMaximum, Op::kMinimum);
+}
+
+// Those that layers and chains run on whole tiles.
+template <typename T>
+constexpr bool is_unrolled(Op op) {
+  if (kSame<T, float>) return is_short(op) && op != Op::kNotEqual;
+  if (kSame<T, i32>) return is_one_of(op, Op::kMaximum, Op::kMinimum);
+  return kSame<T, u32> && is_one_of(op, Op::kAdd, Op::kSubtract, Op::kMultiply, Op::kEqual);
 }
 
 template <typename T>
@@ -175,7 +183,7 @@ OperationLoop loop_of([[maybe_unused]] Broadcasts given) {
     return function_loop<kOp>;
   } else if constexpr (!has_vector_form<T>(kOp)) {
     return word_loop<OnWords<kOp, T>>;
-  } else if constexpr (sizeof(T) == 4 && is_short(kOp)) {
+  } else if constexpr (is_unrolled<T>(kOp)) {
     using Function = OnVectors<kOp, T>;
     OperationLoop holding = nullptr;
     if constexpr (kSame<T, float> && is_one_of(kOp, Op::kAdd, Op::kSubtract, Op::kMultiply)) {
@@ -242,9 +250,24 @@ struct ToBool : Takes<Mask, From> {
   BARACUDA_INLINE static auto of(Vector<From> x) { return as_bools(x != 0); }
 };
 
+// Most rows that it fills are those of a packed tile, so they are short.
+void repeat_words(const Operands& given) {
+  const i64 bytes = given.columns * sizeof(u32);
+  const Table to = given.to, from = given.from[0];
+  for (i64 row = 0, rows = given.rows; row < rows; ++row) {
+    const Words same = splat(load<u32>(from[row]));
+#pragma GCC unroll 1
+    for (i64 at = 0; at < bytes; at += kWidestVector * sizeof(u32)) {
+      BARACUDA_UNROLL
+      for (int k = 0; k < kWidestVector / kLanes<u32>; ++k)
+        store(to[row] + at + k * kVectorBytes, same);
+    }
+  }
+}
+
 OperationLoop copy_loop(Type type, u32 splats) {
-  return word_bytes(type) == 8 ? vector_loop<Conversion<u64, u64>>
-                               : unrolled_loop<Conversion<u32, u32>>(splats);
+  if (word_bytes(type) == 8) return vector_loop<Conversion<u64, u64>>;
+  return splats ? repeat_words : vector_loop<Conversion<u32, u32>, 0>;
 }
 
 OperationLoop conversion_loop(Type to, Type from, u32 splats) {

@@ -10,7 +10,6 @@ namespace {
 // Costs count short loops. Keeping a value takes a trip through the second-level cache.
 constexpr int kFunctionCost = 6, kLeastKeptCost = 4;
 constexpr i64 kMostKeptBytes = 2 << 20;
-constexpr i64 kFewestHeldRows = 3;
 
 int cost_of(Op op) {
   const bool is_function = Op::kSqrt <= op && op <= Op::kPow;

@@ -11,6 +11,8 @@ namespace baracuda::cpu {
 inline constexpr i64 kTileWords = 2048;
 // A shorter row would waste too much of its vectors, and of the time in each loop.
 inline constexpr i64 kShortestPaddedRow = 32;
+// The rows of a tile that repay keeping what varies only by column in registers.
+inline constexpr i64 kFewestHeldRows = 3;
 
 // The width of the fewest even parts of `total` that have at most `most`, in whole vectors.
 inline i64 even_part(i64 total, i64 most) {

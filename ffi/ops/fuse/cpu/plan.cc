@@ -9,6 +9,8 @@ namespace {
 // These fix the order of sums. A leaf is one running sum, and a longer one would lose digits in
 // f32.
 constexpr i64 kLeafColumns = 2048, kLeafRows = 128, kFewestSummedRows = 32;
+// Where a row is short runs that lie far apart, a tile takes those of several neighbouring rows.
+constexpr i64 kShortLeafColumns = 256;
 
 constexpr i64 kTasksPerThread = 4;  // so that others can steal from a late thread
 constexpr i64 kLeastPieceWords = 1 << 15;
@@ -19,6 +21,11 @@ constexpr i64 kNarrowestBand = 64;
 constexpr i64 kSmallMatrix = 512;
 
 i64 power_of_two_within(i64 n) { return 1LL << (63 - __builtin_clzll(greatest(n, 1LL))); }
+
+// Those of `axes` that no other axis follows.
+AxisSet last_axes(AxisSet axes, AxisSet all) {
+  return axes == all ? all : axes & -(2 * power_of_two_within(all & ~axes));
+}
 
 // How much of its `length` a piece of a block takes: all, or a power of two of leaves.
 i64 piece_length(i64 length, i64 leaf, i64 breadth, i64 blocks, i64 threads) {
@@ -33,7 +40,10 @@ FusePlan plan_rows(const Expression& expression, i64 threads) {
   FusePlan plan{Tiling(expression, across ? across : expression.all_axes() & ~reduced, reduced),
                 true};
   Tiling& tiling = plan.tiling;
-  tiling.tile_columns = even_part(tiling.columns, kLeafColumns);
+  const i64 run = expression.size(last_axes(reduced, expression.all_axes()));
+  const bool has_short_runs = run < tiling.columns && run < kShortLeafColumns;
+  tiling.tile_columns =
+      even_part(tiling.columns, has_short_runs ? kShortLeafColumns : kLeafColumns);
   const i64 most_rows = kTileWords / tiling.pitch(tiling.tile_columns);
   tiling.block_rows = tiling.tile_rows = least(tiling.rows, greatest(most_rows, 1LL));
   if (across) {
@@ -51,7 +61,7 @@ FusePlan plan_rows(const Expression& expression, i64 threads) {
 
 FusePlan plan_columns(const Expression& expression, i64 threads) {
   const AxisSet reduced = expression.reduced, kept = expression.all_axes() & ~reduced;
-  const AxisSet last_kept = kept & -(2 * power_of_two_within(reduced));
+  const AxisSet last_kept = last_axes(kept, expression.all_axes());
   const bool is_small = expression.size(reduced | last_kept) < kSmallMatrix;
   FusePlan plan{Tiling(expression, reduced, is_small ? kept : last_kept), false, kLeafRows};
   Tiling& tiling = plan.tiling;

@@ -4,7 +4,8 @@
 // - *Columns*, where the last axis is kept. Rows are numbered over the reduced axes, and a block is
 //   a band of whole columns. A leaf is kLeafRows of them.
 // Where blocks are too few for the threads, each is cut into *pieces* of whole leaves. The size of
-// a leaf depends only on the number of points that are reduced, and that of a piece changes no bit.
+// a leaf depends only on the axes from the first reduced one on, and that of a piece changes no
+// bit.
 #pragma once
 
 #include "expression/cpu/tiling.h"

@@ -4,6 +4,7 @@
 #include "ops/fuse/cpu/reduction_loops.h"
 
 #include "cpu/simd/totals.h"
+#include "cpu/simd/transpose.h"
 #include "expression/reducers.h"
 #include "ops/fuse/cpu/row_inputs.h"
 
@@ -23,15 +24,15 @@ BARACUDA_INLINE Total select_totals(Mask mask, Total if_true, Total if_false) {
   return bit_cast<Total>(chosen);
 }
 
-template <typename V, typename Total, typename Inputs>
-BARACUDA_INLINE Total total_of(const Inputs& inputs) {
+template <typename V, typename Total, typename Inputs, typename SlowInputs>
+BARACUDA_INLINE Total total_of(const Inputs& inputs, [[maybe_unused]] const SlowInputs& same) {
   FastOf<Total> fast = FastOf<Total>::empty();
   fast.absorb(inputs);
   if constexpr (kHasFast<Total>) {
     const Total tried = Total::from(fast);
     if (__builtin_expect(!any(tried.needs_slow_path()), 1)) return tried;
     Total slow = Total::empty();
-    slow.absorb(inputs);
+    slow.absorb(same);
     return select_totals<V>(tried.needs_slow_path(), slow, tried);
   } else {
     return fast;
@@ -46,24 +47,31 @@ BARACUDA_INLINE auto total_of_row(const Terms& terms, i64 row, i64 count) {
   const A* const words = reinterpret_cast<const A*>(terms.words[row]);
   using V = Vector<A>;
   using Total = TotalOf<kOp, V>;
+  using Usual = RowInputs<A, kSame<A, float>>;
+  using Compact = RowInputs<A, false>;
   Total total = Total::empty();
+  if constexpr (kTakesFactors<kOp, A>) {
+    if (terms.factors.words) {
+      total.absorb(
+          RowInputs<A, true, true>(words, count, reinterpret_cast<const A*>(terms.factors[row])));
+      return total;
+    }
+  }
   if constexpr (kSame<Total, ProductTotal<V>>) {
-    for (i64 i = 0; i < count; i += RowInputs<A>::kCount) {
-      total.absorb(RowInputs<A>(words + i, least<i64>(count - i, RowInputs<A>::kCount)));
+    for (i64 i = 0; i < count; i += Compact::kCount) {
+      total.absorb(Compact(words + i, least<i64>(count - i, Compact::kCount)));
     }
   } else if constexpr (kOp == Op::kReduceSquares) {
-    absorb_inputs(total, RowInputs<A>(words, count));
-  } else if (kTakesFactors<kOp, A> && terms.factors.words) {
-    const A* const factors = reinterpret_cast<const A*>(terms.factors[row]);
-    total = total_of<V, Total>(RowInputs<A, kTakesFactors<kOp, A>>(words, count, factors));
+    absorb_inputs(total, Usual(words, count));
   } else {
-    total = total_of<V, Total>(RowInputs<A>(words, count));
+    total = total_of<V, Total>(Usual(words, count), Compact(words, count));
   }
   return total;
 }
 
 template <Op kOp, typename A>
-__attribute__((flatten)) void of_rows(Table totals, const Terms& given, i64 rows, i64 columns) {
+__attribute__((flatten)) void of_long_rows(Table totals, const Terms& given, i64 rows,
+                                           i64 columns) {
   const Terms terms = given;  // a store may alias the original
   using V = Vector<A>;
   for (i64 row = 0; row < rows; ++row) {
@@ -90,7 +98,7 @@ BARACUDA_INLINE void absorb_lines(Total& total, const Inputs& inputs) {
       total = tried;
     }
   } else if constexpr (kHasFast<Total>) {
-    total.merge(total_of<V, Total>(inputs));
+    total.merge(total_of<V, Total>(inputs, inputs));
   } else {
     absorb_inputs(total, inputs);
   }
@@ -129,7 +137,8 @@ __attribute__((flatten)) void absorb_group(Table totals, Terms lines, int given,
 }
 
 template <Op kOp, typename A>
-void absorb_columns(Table totals, const Terms& terms, i64 rows, i64 columns) {
+__attribute__((noinline)) void absorb_columns(Table totals, const Terms& terms, i64 rows,
+                                              i64 columns) {
   for (i64 row = 0; row < rows; row += kAbsorbedLines) {
     const int count = least<i64>(rows - row, kAbsorbedLines);
     (count == kAbsorbedLines
@@ -137,6 +146,27 @@ void absorb_columns(Table totals, const Terms& terms, i64 rows, i64 columns) {
          : absorb_group<kOp, A, false>)(totals,
                                         {terms.words.from_row(row), terms.factors.from_row(row)},
                                         count, columns);
+  }
+}
+
+// Merging the lanes of a short row would cost more than reading it, so such rows become columns.
+template <Op kOp, typename A>
+void of_rows(Table totals, const Terms& terms, i64 rows, i64 columns) {
+  if (columns > kLongestTransposedRow) return of_long_rows<kOp, A>(totals, terms, rows, columns);
+  constexpr i64 kRows = 32;
+  using Bits = If<sizeof(A) == 4, u32, u64>;
+  alignas(kVectorBytes) char lines[2][kLongestTransposedRow * kRows * sizeof(A)];
+  const Terms turned{{lines[0], kRows * sizeof(A)},
+                     terms.factors.words ? Table{lines[1], kRows * sizeof(A)} : Table{}};
+  ReadAhead none;
+  clear_totals<A, TotalOf<kOp, Vector<A>>>(totals, rows);
+  for (i64 row = 0; row < rows; row += kRows) {
+    const i64 count = least(kRows, rows - row);
+    transpose<Bits, Bits>(terms.words.from_row(row), count, columns, turned.words, none);
+    if (turned.factors.words) {
+      transpose<Bits, Bits>(terms.factors.from_row(row), count, columns, turned.factors, none);
+    }
+    absorb_columns<kOp, A>({totals.words + row * sizeof(A), totals.pitch}, turned, columns, count);
   }
 }
 

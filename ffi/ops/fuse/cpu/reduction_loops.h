@@ -8,6 +8,7 @@
 namespace baracuda::cpu {
 
 inline constexpr int kAbsorbedLines = 8;
+inline constexpr i64 kLongestTransposedRow = 48;
 
 struct ReductionLoops {
   int total_words;

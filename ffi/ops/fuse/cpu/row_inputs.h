@@ -8,7 +8,8 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 // On every instruction set, a row is dealt out to the lanes of 128 bytes, which then merge by
 // halves.
-template <typename A, bool kHasFactors = false>
+// Without kIsUnrolled it is slower, but gives the same bits and compiles far sooner.
+template <typename A, bool kIsUnrolled, bool kHasFactors = false>
 struct RowInputs {
   using V = Vector<A>;
   static constexpr int kVectors = 128 / kVectorBytes;
@@ -23,26 +24,6 @@ struct RowInputs {
 
   BARACUDA_INLINE V at(i64 i) const {
     return kHasFactors ? load_at(words + i) * load_at(factors + i) : load_at(words + i);
-  }
-
-  // Calls body(k, vector, kept) for each vector, where kept(after, before) undoes the lanes that
-  // lie past the row.
-  template <typename Body>
-  BARACUDA_INLINE void deal(Body body) const {
-    i64 i = 0;
-    for (; i + kVectors * kLanes<A> <= present; i += kVectors * kLanes<A>) {
-      BARACUDA_UNROLL
-      for (int k = 0; k < kVectors; ++k) {
-        body(k, at(i + k * kLanes<A>), [](V after, V) { return after; });
-      }
-    }
-    BARACUDA_UNROLL
-    for (int k = 0; k < kVectors; ++k, i += kLanes<A>) {
-      if (i >= present) break;
-      using Position = IntegersLike<V>;
-      const Position is_own = lane_numbers<Position>() < Lane<Position>(present - i);
-      body(k, at(i), [is_own](V after, V before) { return select(is_own, after, before); });
-    }
   }
 
   template <typename Combiner, size_t kHalf, size_t... kLane>
@@ -70,9 +51,27 @@ struct RowInputs {
     V parts[kVectors];
     BARACUDA_UNROLL
     for (V& part : parts) part = absent;
-    deal([&](int k, V x, auto kept) __attribute__((always_inline)) {
-      parts[k] = kept(Combiner::combine(parts[k], term(x)), parts[k]);
-    });
+    const auto absorb_last = [&](V& part, i64 i) __attribute__((always_inline)) {
+      using Position = IntegersLike<V>;
+      part = select(lane_numbers<Position>() < Lane<Position>(present - i),
+                    Combiner::combine(part, term(at(i))), part);
+    };
+    i64 i = 0;
+    if constexpr (kIsUnrolled) {
+      for (; i + kVectors * kLanes<A> <= present; i += kVectors * kLanes<A>) {
+        BARACUDA_UNROLL
+        for (int k = 0; k < kVectors; ++k) {
+          parts[k] = Combiner::combine(parts[k], term(at(i + k * kLanes<A>)));
+        }
+      }
+      BARACUDA_UNROLL
+      for (int k = 0; k < kVectors; ++k, i += kLanes<A>) {
+        if (i < present) absorb_last(parts[k], i);
+      }
+    } else {
+#pragma GCC unroll 1
+      for (; i < present; i += kLanes<A>) absorb_last(parts[u64(i) / kLanes<A> % kVectors], i);
+    }
     return merged<Combiner>(parts);
   }
 

@@ -270,10 +270,12 @@ Path fuse_path(const FuseCall& call, i64 threads) {
   const Job job(call, threads);
   const FusePlan& plan = job.plan;
   Path path = job.program.path();
-  path.insert({{"kernel", plan.reduces_rows ? "rows" : "columns"},
-               {"pieces", plan.pieces},
-               {"summed_parts", call.across ? ceil_div(plan.tiling.rows, plan.summed_rows) : 0},
-               {"reads_ahead", job.is_ahead}});
+  path.insert(
+      {{"kernel", plan.reduces_rows ? "rows" : "columns"},
+       {"pieces", plan.pieces},
+       {"transposes", plan.reduces_rows && plan.tiling.tile_columns <= kLongestTransposedRow},
+       {"summed_parts", call.across ? ceil_div(plan.tiling.rows, plan.summed_rows) : 0},
+       {"reads_ahead", job.is_ahead}});
   return path;
 }
 

@@ -2,6 +2,8 @@
 // columns. Lanes hold neighbouring columns.
 #include "ops/map/cpu/run.h"
 
+#include <algorithm>
+
 #include "cpu/parallel.h"
 #include "expression/cpu/interpreter.h"
 #include "expression/cpu/memory.h"
@@ -11,6 +13,7 @@ namespace {
 
 constexpr i64 kLongSide = 64;       // a shorter side of a matrix takes in the next axis
 constexpr i64 kWidestBand = 16384;  // what varies only by column then fits the second-level cache
+constexpr i64 kWidestHoldingTile = kTileWords / kFewestHeldRows / kWidestVector * kWidestVector;
 constexpr i64 kBlockWords = 16384;
 constexpr i64 kFewestBandRows = 16;  // that are worth computing a band's columns for
 
@@ -26,7 +29,12 @@ Tiling plan_map(const Expression& expression) {
 
   Tiling tiling(expression, row_axes, column_axes);
   tiling.block_columns = even_part(tiling.columns, kWidestBand);
-  tiling.tile_columns = even_part(tiling.block_columns, kTileWords);
+  const auto is_held = [&](const Node& node) {
+    return is_float(node.type) && node.axes & column_axes && !(node.axes & row_axes);
+  };
+  const bool holds = tiling.rows >= kFewestHeldRows && tiling.blocks_across() == 1 &&
+                     std::any_of(expression.nodes.begin(), expression.nodes.end(), is_held);
+  tiling.tile_columns = even_part(tiling.block_columns, holds ? kWidestHoldingTile : kTileWords);
   tiling.tile_rows = least(tiling.rows, kTileWords / tiling.pitch(tiling.tile_columns));
   const i64 wanted = tiling.blocks_across() > 1 ? kFewestBandRows : kBlockWords / tiling.columns;
   tiling.block_rows = least(tiling.rows, round_up(greatest(wanted, 1LL), tiling.tile_rows));

@@ -56,54 +56,6 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   });
 }
 
-// Transposes 128 bits of columns, from as many rows as a vector has lanes. Halves are moved two to
-// a word, and widened afterwards.
-template <typename A, typename T, typename RowAt>
-BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
-  constexpr int kSide = kPartBytes / sizeof(A);
-  Vector<A> block[kSide];
-  BARACUDA_UNROLL
-  for (int i = 0; i < kSide; ++i) {
-    block[i] = Vector<A>(load_parts([=](int part) { return row_at(part, i); }));
-  }
-  transpose_parts(block);
-  BARACUDA_UNROLL
-  for (int i = 0; i < kSide; ++i) {
-    if constexpr (kSame<T, BFloat16>) {
-      store(to[2 * i], block[i] << 16);
-      store(to[2 * i + 1], block[i] & 0xffff0000);
-    } else if constexpr (kSame<T, Float16>) {
-      store(to[2 * i], from_halves<T>(truncated<u16>(block[i])));
-      store(to[2 * i + 1], from_halves<T>(high_halves(block[i])));
-    } else {
-      store(to[i], block[i]);
-    }
-  }
-}
-
-template <typename A, typename T>
-__attribute__((flatten)) void transpose(Table from, i64 rows, i64 length, Table to,
-                                        ReadAhead& ahead) {
-  constexpr int kSide = kPartBytes / sizeof(A), kColumns = kPartBytes / sizeof(T);
-  for (i64 row = 0; row < rows; row += kLanes<A>) {
-    const i64 left = rows - row;
-    for (i64 column = 0; column < length; column += kColumns) {
-      const Table source{opaque(from[row] + column * sizeof(T)), from.pitch};
-      const Table target{opaque(to[column] + row * sizeof(A)), to.pitch};
-      ahead.advance(least<i64>(left, kLanes<A>) * least<i64>(length - column, kColumns) *
-                    sizeof(T));
-      if (left >= kLanes<A>) {
-        transpose_block<A, T>(
-            [=](int part, int i) { return opaque(source[part * kSide]) + i * from.pitch; }, target);
-      } else {
-        transpose_block<A, T>(
-            [=](int part, int i) { return source[least<i64>(part * kSide + i, opaque(left) - 1)]; },
-            target);
-      }
-    }
-  }
-}
-
 template <typename A>
 void repeat(const void* from, i64 run, i64 skipped, i64 count, void* to) {
   const A* word = static_cast<const A*>(from);
