@@ -63,16 +63,16 @@ class Lowering {
     expression_.buffers.push_back({chain_.output_type, chain_.result, chain_.result_elements()});
   }
 
-  int add(Op op, Type type, std::vector<int> arguments, i64 immediate = 0) {
-    expression_.nodes.push_back({op, type, std::move(arguments), immediate});
+  int add(Op op, Type type, NodeNumbers arguments, i64 immediate = 0) {
+    expression_.nodes.push_back({op, type, arguments, immediate});
     return expression_.nodes.size() - 1;
   }
 
   Type type_of(int node) const { return expression_.nodes[node].type; }
 
-  int apply(Op op, std::vector<int> arguments) {
+  int apply(Op op, NodeNumbers arguments) {
     const Type type = type_of(arguments[0]);
-    return add(op, type, std::move(arguments));
+    return add(op, type, arguments);
   }
 
   int convert(int node, Type type) {
@@ -148,11 +148,12 @@ class Lowering {
       case StepOp::kMax:
         return apply(Op::kMaximum, {acc, values[0]});
       case StepOp::kAddOuter:
-        return apply(sum, {acc, apply(times, std::move(values))});
+        return apply(sum, {acc, apply(times, {values[0], values[1]})});
       default:
-        values.insert(values.begin(), acc);
+        NodeNumbers arguments{acc};
+        for (const int value : values) arguments.push_back(value);
         return apply(step.op == StepOp::kScaleWrapping ? Op::kScale : Op::kScaleSaturating,
-                     std::move(values));
+                     arguments);
     }
   }
 
@@ -185,7 +186,7 @@ class Lowering {
       case StepOp::kMax:
         return apply(Op::kMaximum, {acc, value});
       case StepOp::kAddOuter:
-        return apply(Op::kWideAdd, {acc, apply(Op::kMultiply, values)});
+        return apply(Op::kWideAdd, {acc, apply(Op::kMultiply, {value, values[1]})});
       case StepOp::kScaleWrapping:
         return apply(Op::kWideScale, {acc, value, values[1], values[2]});
       default: {

@@ -2,6 +2,7 @@
 // a *domain*. It reads and writes buffers through *views*.
 #pragma once
 
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -22,10 +23,33 @@ struct View {
   AxisSet axes() const;
 };
 
+// The numbers of a node's arguments. Every call copies its expression, so this allocates
+// nothing.
+class NodeNumbers {
+ public:
+  NodeNumbers(std::initializer_list<int> numbers = {}) {
+    for (const int number : numbers) push_back(number);
+  }
+
+  void push_back(int number) { numbers_.at(size_++) = number; }
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  int operator[](size_t i) const { return numbers_[i]; }
+  int back() const { return numbers_[size_ - 1]; }
+  int* begin() { return numbers_.data(); }
+  int* end() { return begin() + size_; }
+  const int* begin() const { return numbers_.data(); }
+  const int* end() const { return begin() + size_; }
+
+ private:
+  std::array<int, 6> numbers_{};
+  size_t size_ = 0;
+};
+
 struct Node {
   Op op;
-  ElementType type;            // a word type; for a store, that of its argument
-  std::vector<int> arguments;  // earlier nodes
+  ElementType type;       // a word type; for a store, that of its argument
+  NodeNumbers arguments;  // earlier nodes
   i64 immediate = 0;
 
   // `Expression::annotate` works these out.

@@ -1,12 +1,15 @@
 #include "expression/reader.h"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
+#include <tuple>
 
 namespace baracuda {
 namespace {
 
-constexpr size_t kNodeFields = 6;       // the op, the type, three arguments and the immediate
+constexpr size_t kNodeFields = 6;  // the op, the type, three arguments and the immediate
+constexpr size_t kRemembered = 32;
 constexpr i64 kMostPoints = 1LL << 48;  // so that no sum of offsets overflows
 
 i64 times(i64 a, i64 b) {
@@ -14,14 +17,31 @@ i64 times(i64 a, i64 b) {
   return a;
 }
 
+// All that an expression is read from.
+struct Description {
+  Shape extents, views, nodes;
+  i64 reduced = 0, across = 0;
+  size_t operands = 0;
+  std::vector<Array> arrays;  // the operands and then the results
+
+  // Apart from the addresses.
+  bool is_like(const Description& other) const {
+    const auto fields = [](const Description& of) {
+      return std::tie(of.reduced, of.across, of.operands, of.extents, of.views, of.nodes);
+    };
+    const auto are_alike = [](const Array& a, const Array& b) {
+      return a.type == b.type && a.shape == b.shape;
+    };
+    return fields(*this) == fields(other) &&
+           std::equal(arrays.begin(), arrays.end(), other.arrays.begin(), other.arrays.end(),
+                      are_alike);
+  }
+};
+
 class Reader {
  public:
-  Reader(Request& request, size_t results)
-      : attributes_(request.attributes), operands_(request.operands.left()) {
-    require(operands_ + results <= kMostBuffers, "too many operands and results");
-    for (size_t i = 0; i < operands_; ++i) arrays_.push_back(request.operands.take());
-    for (size_t i = 0; i < results; ++i) arrays_.push_back(request.results.take());
-  }
+  explicit Reader(const Description& given)
+      : given_(given), operands_(given.operands), arrays_(given.arrays) {}
 
   Expression read() {
     read_domain();
@@ -40,7 +60,7 @@ class Reader {
 
  private:
   void read_domain() {
-    Shape& extents = expression_.extents = attributes_.integers("extents");
+    Shape& extents = expression_.extents = given_.extents;
     require(1 <= extents.size() && extents.size() <= kMostAxes, "wrong number of axes");
     for (const Array& array : arrays_) {
       require(array.shape.size() == extents.size(), "a buffer has the wrong rank");
@@ -56,7 +76,7 @@ class Reader {
       }
     }
     require(product(extents) <= kMostPoints, "the domain is too large");
-    const i64 reduced = attributes_.integer("reduced"), across = attributes_.integer("across");
+    const i64 reduced = given_.reduced, across = given_.across;
     require(((reduced | across) & ~i64(expression_.all_axes())) == 0 && (reduced & across) == 0,
             "reduced and across must be separate sets of axes");
     expression_.reduced = reduced;
@@ -64,7 +84,7 @@ class Reader {
   }
 
   void read_views() {
-    const Shape numbers = attributes_.integers("views");
+    const Shape& numbers = given_.views;
     const size_t fields = 1 + 2 * expression_.extents.size();
     require(numbers.size() % fields == 0 && numbers.size() / fields <= kMostViews,
             "views has the wrong length");
@@ -97,16 +117,16 @@ class Reader {
   }
 
   void read_nodes() {
-    const Shape numbers = attributes_.integers("nodes");
+    const Shape& numbers = given_.nodes;
     require(numbers.size() % kNodeFields == 0, "nodes has the wrong length");
     require(numbers.size() / kNodeFields <= kMostNodes, "the expression has too many nodes");
     i64 reductions = 0;
     expression_.nodes.reserve(numbers.size() / kNodeFields);
     for (size_t at = 0; at < numbers.size(); at += kNodeFields) {
-      Node node = read_node(&numbers[at]);
+      const Node node = read_node(&numbers[at]);
       check_types(node);
       reductions += is_reduction(node.op) || node.op == Op::kSumAcross;
-      expression_.nodes.push_back(std::move(node));
+      expression_.nodes.push_back(node);
     }
     require(reductions <= kMostReductions, "the expression has too many reductions");
     require(expression_.has(Op::kStore), "the expression stores nothing");
@@ -116,8 +136,7 @@ class Reader {
     require(0 <= numbers[0] && numbers[0] < kOpCount, "unknown operation");
     Node node{Op(numbers[0]), element_type(numbers[1]), {}, numbers[kNodeFields - 1]};
     require(node.type == word_type(node.type), "a node's type must be a word type");
-    node.arguments.resize(signature_of(node.op).arguments);
-    for (size_t i = 0; i < node.arguments.size(); ++i) {
+    for (int i = 0, count = signature_of(node.op).arguments; i < count; ++i) {
       const i64 argument = numbers[2 + i];
       require(0 <= argument && argument < i64(expression_.nodes.size()),
               "an argument must be an earlier node");
@@ -125,7 +144,7 @@ class Reader {
       require(source != Op::kStore && is_reduction(source) == (node.op == Op::kField) &&
                   (source != Op::kSumAcross || node.op == Op::kStore),
               "a node reads one that it may not");
-      node.arguments[i] = argument;
+      node.arguments.push_back(argument);
     }
     return node;
   }
@@ -205,16 +224,41 @@ class Reader {
 
   static constexpr const char* kOutside = "a view reaches outside its buffer";
 
-  const Attributes& attributes_;
+  const Description& given_;
   const size_t operands_;
-  std::vector<Array> arrays_;
+  const std::vector<Array>& arrays_;
   Expression expression_;
 };
 
 }  // namespace
 
 Expression read_expression(Request& request, size_t results) {
-  return Reader(request, results).read();
+  const Attributes& attributes = request.attributes;
+  Description given{attributes.integers("extents"),
+                    attributes.integers("views"),
+                    attributes.integers("nodes"),
+                    attributes.integer("reduced"),
+                    attributes.integer("across"),
+                    request.operands.left(),
+                    {}};
+  require(given.operands + results <= kMostBuffers, "too many operands and results");
+  given.arrays.reserve(given.operands + results);
+  for (size_t i = 0; i < given.operands; ++i) given.arrays.push_back(request.operands.take());
+  for (size_t i = 0; i < results; ++i) given.arrays.push_back(request.results.take());
+
+  // Checking takes longer than a launch, so each thread remembers its latest expressions.
+  thread_local std::deque<std::pair<Description, Expression>> latest;
+  for (const auto& [description, known] : latest) {
+    if (!given.is_like(description)) continue;
+    Expression expression = known;
+    for (size_t i = 0; i < given.arrays.size(); ++i)
+      expression.buffers[i].data = given.arrays[i].data;
+    return expression;
+  }
+  Expression expression = Reader(given).read();
+  if (latest.size() == kRemembered) latest.pop_back();
+  latest.emplace_front(std::move(given), expression);
+  return expression;
 }
 
 }  // namespace baracuda

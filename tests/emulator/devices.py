@@ -18,15 +18,17 @@ _IS_EMULATED = jax.make_user_context(False)
 _active = []  # the device and its launches so far, where XLA's threads can see them
 
 
-def _run(target, attributes, _, results, *operands):
+def _run(target, attributes, aliases, _, results, *operands):
     [(device, launches)] = _active
     arrays = ([np.asarray(each) for each in side] for side in (operands, results))
-    launches += run_call(device, target, attributes, *arrays)
+    launches += run_call(device, target, attributes, *arrays, aliases)
 
 
-def _callback_lowering(target, **_):
+def _callback_lowering(target, operand_output_aliases=None, **_):
     def lower(ctx, *operands, **attributes):
-        call = buffer_callback(functools.partial(_run, target, attributes), list(ctx.avals_out))
+        call = buffer_callback(
+            functools.partial(_run, target, attributes, operand_output_aliases), list(ctx.avals_out)
+        )
         return mlir.lower_fun(call)(ctx, *operands)
 
     return lower

@@ -128,7 +128,7 @@ def _run_once(device, launches, addresses, operands, results, is_reversed):
     return np.frombuffer(output, np.uint8, offset=sum(map(len, given)))
 
 
-def run_call(device, target, attributes, operands, results):
+def run_call(device, target, attributes, operands, results, aliases=None):
     """Plans an FFI call, fills `results`, and returns the launches.
 
     It runs twice, with the threads in opposite orders and with different garbage in all memory that
@@ -146,7 +146,12 @@ def run_call(device, target, attributes, operands, results):
     is_written = (first != GARBAGE[0]) | (second != GARBAGE[1])
     if (is_written & (first != second)).any():
         raise KernelError(f"{target} depends on the order of threads, or on unwritten memory")
-    for result in results:
-        result[...] = first[: result.nbytes].view(result.dtype).reshape(result.shape)
-        first = first[result.nbytes :]
+    earlier = {result: operands[operand] for operand, result in (aliases or {}).items()}
+    for number, result in enumerate(results):
+        own = first[: result.nbytes]
+        if number in earlier:
+            before = np.frombuffer(earlier[number].tobytes(), np.uint8)
+            own = np.where(is_written[: result.nbytes], own, before)
+        result[...] = own.view(result.dtype).reshape(result.shape)
+        first, is_written = first[result.nbytes :], is_written[result.nbytes :]
     return launches

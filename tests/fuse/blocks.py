@@ -90,5 +90,8 @@ BLOCKS = {
         _group_norm,
         "xww",
     ),
+    "sliced": of(lambda x: bj.logsumexp(x[..., 1:-2], -1))._replace(
+        plain=lambda x: jax.nn.logsumexp(x[..., 1:-2], -1)
+    ),
     "gated": of(_gated, "xw"),
 }

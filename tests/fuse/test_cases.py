@@ -270,3 +270,14 @@ def test_an_infinity_spoils_only_its_own_row_of_an_rms_norm(implementation):
     y = run(implementation, bj.rms_norm, floats([[3, inf, 1], [-2e3, 2e3, 2e3]]))
     assert np.isnan(y[0, 1])
     assert_digits(y[1], [-1, 1, 1])
+
+
+@everywhere
+def test_a_confident_label_keeps_its_gradient_and_a_huge_gap_its_loss(implementation):
+    def both(confident, apart):
+        gradient = jax.grad(bj.cross_entropy)(confident, 0)
+        return gradient, bj.cross_entropy(apart, jnp.array([0.9, 0.1]))
+
+    gradient, loss = run(implementation, both, np.float32([0, -30]), np.float32([3e38, -3e38]))
+    np.testing.assert_allclose(gradient, np.exp(-30) * np.array([-1, 1]), rtol=1e-5)
+    np.testing.assert_allclose(loss, 6e37, rtol=1e-6)

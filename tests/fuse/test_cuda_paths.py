@@ -48,7 +48,7 @@ CASES = {
     "rows within a warp": Case(LAYER_NORM, (75, 72), [rows(Team=4), across(), MERGES]),
     "rows of several warps": Case(LAYER_NORM, (37, 1544), [rows(Team=64), across(Team=224)]),
     "odd rows": Case(LAYER_NORM, (9, 101), [rows(Lanes=1), across(Lanes=1)]),
-    "rows of a block": Case(BLOCKS["add_rms_norm"], (3, 5000), [rows(Team=512), across()]),
+    "rows of a block": Case(BLOCKS["add_rms_norm"], (3, 5000), [rows(Team=320), across()]),
     "rows of a cluster": Case(SOFTMAX, (2, 20000), [rows(Cluster=4)]),
     "moments of a cluster": Case(LAYER_NORM, (2, 17000), [rows(Cluster=4), columns()]),
     "one row": Case(BLOCKS["log_softmax"], (1, 600), [rows(HasLaterStage=1)]),
@@ -66,6 +66,7 @@ CASES = {
     "narrow columns": Case(BLOCKS["batch_norm"], (700, 6), [columns(Team=64, HasPieces=0)]),
     "columns in pieces": Case(BLOCKS["batch_norm"], (1100, 256), [columns(HasPieces=1), MERGES]),
     "groups": Case(BLOCKS["group_norm"], (2, 600, 40), [columns(), rows(), mapped(Slab=24000)]),
+    "differences": Case(of(lambda x: (jnp.diff(x) ** 2).sum(-1)), (30, 48), [rows(), mapped()]),
     "halves": Case(BLOCKS["gated"], (30, 48), [mapped(), columns()]),
 }
 QUICK = "rows within a warp", "rows of a cluster", "rows in pieces", "columns in pieces"

@@ -109,3 +109,19 @@ def test_a_product_is_rounded_as_it_was_for_its_maximum():
     requests = native_requests(function, np.float32([[1e10, 3.3e10]]), np.float32(1.234567e10))
     [nodes] = (attributes["nodes"].reshape(-1, 6) for *_, attributes in requests)
     assert OPS.index("multiply_add") not in nodes[:, 0]
+
+
+@pytest.mark.cover("all")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: bj.logsumexp(x[..., :125], -1),
+        lambda x: bj.softmax(x)[..., :-1],
+        lambda x: (jnp.diff(x) ** 2).sum(-1),
+        lambda x: jnp.tanh(x[1:, :, :40]) * x[:-1, :, 40:80],
+    ],
+)
+def test_the_parts_of_a_sliced_gradient_are_written_in_place(function):
+    both, *types = both_passes(of(function), SHAPE, "float32")
+    compiled = jax.jit(both).lower(*types).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < SIZE * 4 / 8

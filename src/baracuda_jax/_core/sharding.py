@@ -189,8 +189,13 @@ def call_attributes(
     return attributes
 
 
-def plain_call(call: Call) -> Any:
-    """Emits a call that XLA may split along its leading axes only."""
+def plain_call(call: Call, aliases: dict[int, int] | None = None) -> Any:
+    """Emits a call that XLA may split along its leading axes only.
+
+    `aliases` maps an operand to the result that takes over its memory.
+    """
     extra = call_attributes(call.ctx.avals_in, call.ctx.avals_out, call.leading)
-    lower = jax.ffi.ffi_lowering(call.target, extra_attributes=extra)
+    lower = jax.ffi.ffi_lowering(
+        call.target, operand_output_aliases=aliases, extra_attributes=extra
+    )
     return lower(call.ctx, *call.operands, **call.attributes)

@@ -125,7 +125,7 @@ class _Lowering:
         if platform == "cuda":
             compile_ahead(_TARGET, own_ctx, spec.attributes())
         outputs = sharding.plain_call(
-            sharding.Call(_TARGET, own_ctx, own, spec.attributes(), leading)
+            sharding.Call(_TARGET, own_ctx, own, spec.attributes(), leading), dict(spec.aliases)
         )
         return outputs[: len(ctx.avals_out)]
 

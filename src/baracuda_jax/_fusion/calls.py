@@ -132,6 +132,7 @@ class Call(NamedTuple):
     """Attributes:
     views: each with the number of its buffer among the operands and then the results, or -1.
     results: their shapes and dtypes.
+    aliases: each is an operand, and the result that starts out as it.
     is_local: whether it is the call of one shard, and must not be split again.
     """
 
@@ -143,6 +144,7 @@ class Call(NamedTuple):
     results: tuple[tuple[Shape, DType], ...]
     totals: tuple[Totals, ...]
     is_raw: bool
+    aliases: tuple[tuple[int, int], ...]
     is_local: bool = False
 
     def __repr__(self) -> str:
@@ -231,6 +233,7 @@ class Encoder:
         )
         self._instructions: dict[Instruction, int] = {}
         self._views: dict[tuple[Any, View], int] = {}  # by operand, by result, or None for an iota
+        self._aliases: list[tuple[int, int]] = []
         self._numbers: dict[Node, int] = {}
         self.operands: list[tuple[Field, Shape]] = []
         self.results: dict[Field, Shape] = {}
@@ -287,10 +290,11 @@ class Encoder:
             self._numbers[each] = number
         return self._numbers[root]
 
-    def _store(self, field: Field, layout: Layout, value: int) -> None:
+    def _store(self, field: Field, layout: Layout, value: int) -> View:
         view = view_of(layout, self._extents, nodes.size_of(field[0], self._sizes))
         self.results[field] = view.shape
         self._emit("store", nodes.word_type(field[0].dtype), (value,), self._view(field, view))
+        return view
 
     def _member(self, buffer: Node, wanted: Collection[Field]) -> Totals | None:
         values, layouts = (
@@ -299,7 +303,11 @@ class Encoder:
         )
         if not buffer.is_reduction:
             for layout, value in zip(layouts, values, strict=True):
-                self._store((buffer, 0), layout, value)
+                view = self._store((buffer, 0), layout, value)
+            if buffer.detail.into:
+                self._aliases.append((len(self.operands), len(self.results) - 1))
+                self._view(len(self.operands), view)
+                self.operands.append(((buffer.detail.into, 0), view.shape))
             return None
         is_across, op = layouts[0] == self._pass.across, buffer.op.removeprefix("reduce_")
         self._numbers[buffer] = self._emit(
@@ -331,4 +339,5 @@ class Encoder:
             tuple((shape, buffer.dtype) for (buffer, _), shape in self.results.items()),
             tuple(totals),
             pass_.is_raw,
+            tuple(self._aliases),
         )

@@ -99,6 +99,16 @@ def _line_of(source: Any) -> str:
     return next((f"{each.file_name}:{each.line_num}" for each in own), "an unknown line")
 
 
+def _live_equations(jaxpr: Any) -> list[JaxprEqn]:
+    """Leaves out those whose results nothing reads, such as the tangents of integers."""
+    live, eqns = set(map(id, jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or not live.isdisjoint(map(id, eqn.outvars)):
+            live.update(map(id, eqn.invars))
+            eqns.append(eqn)
+    return eqns[::-1]
+
+
 class Converter:
     """Converts the jaxpr of a user's function, or with `is_derived`, one that holds a gradient."""
 
@@ -136,9 +146,7 @@ class Converter:
         def read(atoms: Sequence[Any]) -> list[Value]:
             return [known(x.val, x.aval) if isinstance(x, Literal) else value_of[x] for x in atoms]
 
-        for eqn in jaxpr.eqns:
-            if any(getattr(y.aval, "dtype", None) == jax.dtypes.float0 for y in eqn.outvars):
-                continue  # the tangent of an integer, which nothing reads
+        for eqn in _live_equations(jaxpr):
             if is_users:
                 self._source, self._within = eqn.source_info, ""
             if is_users and eqn.primitive.name == "jit":

@@ -1,5 +1,6 @@
 """Lowers a graph: schedules it, and makes a call of each pass."""
 
+import collections
 import contextlib
 import functools
 import math
@@ -36,58 +37,59 @@ _COLLECTIVES: dict[str, Any] = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmi
 
 
 class _Result:
-    """The buffers of one result. Its largest parts are written in place, and XLA adds the rest."""
+    """The buffers of one result. Each set of parts of one shape is written into it in place.
+
+    XLA inserts any part that a native call could not address.
+    """
 
     def __init__(self, value: Value) -> None:
         self.value, self.grid = value, value.grid(value.shape)
-        whole = Layout.dense(value.size)
-        layouts = {part: whole.sliced(self.grid, part.box(self.grid)) for part in value.parts}
+        alike = collections.defaultdict[Any, dict[Part, Layout]](dict)
+        for part in value.parts:
+            layout = Layout.dense(value.size).sliced(self.grid, part.box(self.grid))
+            alike[layout.digits][part] = layout
+        self.in_place: list[Node] = []
+        self.others: dict[Part, Node] = {}
+        for layouts in sorted(
+            alike.values(), key=lambda own: all(x.node.op == "constant" for x in own)
+        ):
+            if self._can_address(layouts):
+                detail = Stored(value.shape, tuple(layouts.values()), *self.in_place[-1:])
+                roots = [part.node for part in layouts]
+                self.in_place.append(nodes.node("stored", value.dtype, *roots, detail=detail))
+            else:
+                for part in layouts:
+                    shape = box_shape(self.grid, part.box(self.grid))
+                    self.others[part] = nodes.stored(part.node, value.dtype, shape)
 
-        def work(part: Part) -> tuple[bool, int]:
-            alike = sum(each.digits == layouts[part].digits for each in layouts.values())
-            return part.node.op != "constant", alike * estimate(layouts[part].size)
-
-        largest = layouts[max(value.parts, key=work)]
-        own = {part: each for part, each in layouts.items() if each.digits == largest.digits}
-        self.main: Node | None = None
+    def _can_address(self, layouts: dict[Part, Layout]) -> bool:
         with contextlib.suppress(UnfusableError):
-            roots = [part.node for part in own]
-            sizes = functools.reduce(refined, (root.sizes for root in roots), largest.sizes)
-            if all(views.is_box(each, sizes, value.size) for each in own.values()):
-                detail = Stored(value.shape, tuple(own.values()))
-                self.main = nodes.node("stored", value.dtype, *roots, detail=detail)
-        self.others = {
-            part: nodes.stored(part.node, value.dtype, box_shape(self.grid, part.box(self.grid)))
-            for part in value.parts
-            if not (self.main and part in own)
-        }
+            shapes = [
+                each for part, own in layouts.items() for each in (part.node.sizes, own.sizes)
+            ]
+            sizes = functools.reduce(refined, shapes)
+            return all(views.is_box(each, sizes, self.value.size) for each in layouts.values())
+        return False
 
     @property
     def buffers(self) -> list[Node]:
-        others = [each for part, each in self.others.items() if part.node.op != "constant"]
-        return [self.main, *others] if self.main else others
+        return [*self.in_place, *self.others.values()]
 
     def assembled(self, arrays: dict[Field, jax.Array]) -> jax.Array:
-        dtype = self.value.dtype
         result = (
-            arrays[self.main, 0].reshape(self.grid) if self.main else jnp.zeros(self.grid, dtype)
+            arrays[self.in_place[-1], 0]
+            if self.in_place
+            else jnp.zeros(self.grid, self.value.dtype)
         )
         for part, buffer in self.others.items():
-            box, shape = part.box(self.grid), buffer.detail.shape
-            is_constant = part.node.op == "constant"
-            own = (
-                jnp.full(shape, part.node.value, dtype)
-                if is_constant
-                else arrays[buffer, 0].reshape(shape)
+            box = tuple(
+                slice(x.start, x.stop, x.step) if x else slice(None) for x in part.box(self.grid)
             )
-            if all(each is None or each.step == 1 for each in box):
-                result = lax.dynamic_update_slice(
-                    result, own, [each.start if each else 0 for each in box]
-                )
-            else:
-                result = result.at[
-                    tuple(slice(x.start, x.stop, x.step) if x else slice(None) for x in box)
-                ].set(own)
+            result = (
+                result.reshape(self.grid)
+                .at[box]
+                .set(arrays[buffer, 0].reshape(buffer.detail.shape))
+            )
         return result.reshape(self.value.shape)
 
 
@@ -116,8 +118,8 @@ class _Run:
                 aval.sharding.spec,
             )
         for result, aval in zip(self._results, ctx.avals_out, strict=True):
-            if result.main:
-                self._note(result.main, aval.shape, aval.sharding.spec)
+            for buffer in result.in_place:
+                self._note(buffer, aval.shape, aval.sharding.spec)
         is_automatic = sharding.automatic_shards(ctx) > 1
         # XLA might run some of the passes and we the others, with other last bits.
         self._native = native and not (is_automatic and whole.compares_recomputed)

@@ -127,6 +127,8 @@ def _computed(call: Call, each: Instruction, arguments: list[Any]) -> Any:
 
 def run(call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
     buffers = [*operands, *(jnp.zeros(*each) for each in call.results)]
+    for operand, result in call.aliases:
+        buffers[len(operands) + result] = operands[operand]
     values: list[Any] = []
     for each in call.instructions:
         arguments = [values[number] for number in each.arguments]

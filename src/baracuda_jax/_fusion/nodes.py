@@ -58,6 +58,7 @@ class Reduction(NamedTuple):
 class Stored(NamedTuple):
     shape: Shape
     layouts: tuple[Layout, ...]  # where each of its expressions goes
+    into: "Node | None" = None  # a stored buffer with other parts, whose memory it takes over
 
     @property
     def size(self) -> Any:

@@ -204,8 +204,9 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Reg
     return outputs, [0] * len(types)
 
 
-def _without_unused(is_used: list[bool], eqn: Any) -> tuple[list[bool], Any]:
+def _without_unused(is_used: list[bool], *others: Any) -> tuple[list[bool], Any]:
     """XLA cannot tell which results of a kernel it could do without."""
+    eqn = others[-1]  # JAX 0.12 passes more before it
     spec: Region = eqn.params["spec"]
     if all(is_used) or not any(is_used) or spec.graph is None:
         return [any(is_used)] * len(eqn.invars), eqn if any(is_used) else None

@@ -75,6 +75,9 @@ class _Scheduler:
             self.passes.append(buffer)
             return
         earliest = self.earliest(buffer.arguments)
+        if into := buffer.op == "stored" and buffer.detail.into:
+            self.add(into)
+            earliest = max(earliest, self._place[into] + 1)
         choices = [
             (graph.bytes_read([*pass_.roots, *roots]) - graph.bytes_read(pass_.roots), place, roots)
             for place, pass_ in enumerate(self.passes)
@@ -233,7 +236,7 @@ def _is_within_limits(pass_: Pass) -> bool:
     reductions = [buffer for buffer in pass_.members if buffer.is_reduction]
     fields = sum(field_count(each.op.removeprefix("reduce_"), each.dtype) for each in reductions)
     own = nodes.in_order(pass_.roots)
-    buffers = fields + len(pass_.roots) + sum(bool(each.layout) for each in own)
+    buffers = fields + 2 * len(pass_.roots) + sum(bool(each.layout) for each in own)
     return (
         len(own) <= _MOST_NODES and buffers <= _MOST_BUFFERS and len(reductions) <= _MOST_REDUCTIONS
     )

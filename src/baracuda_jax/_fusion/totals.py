@@ -22,6 +22,8 @@ from baracuda_jax._reduction.lax_impl import binade
 
 Fields = Sequence[jax.Array]
 
+_FEW = 32  # so many moments merge in two rounds of all-reduces, and lose at most 3 bits by it
+
 
 class Along(NamedTuple):
     """Reduces along some axes, which it keeps, and across the devices of a named axis."""
@@ -120,16 +122,25 @@ def _merged_exponentials(fields: Fields, along: Along) -> Fields:
 
 def _merged_moments(fields: Fields, along: Along) -> Fields:
     """Each total must have as many elements as the others."""
-    unit = along.max(fields[0])
-    ratio = fields[0] * inverse_of_binade(unit)
+    unit, is_few = along.max(fields[0]), estimate(along.count(fields[0])) <= _FEW
+    scale = inverse_of_binade(unit)
+    ratio = fields[0] * scale
     centres = fields[1] * ratio
-    # The clamp makes the deviations of a constant exactly 0.
-    centre = along.mean(centres).clip(along.min(centres), along.max(centres))
+    if is_few:  # this waits for no other reduction, and is near enough to the mean
+        largest = np.finfo(unit.dtype).max
+        unscaled = (fields[1] * fields[0]).clip(-largest, largest)
+        low, high = -along.max(-unscaled), along.max(unscaled)
+        centre = low * scale * 0.5 + high * scale * 0.5
+    else:  # the clamp makes the deviations of a constant exactly 0
+        centre = along.mean(centres).clip(along.min(centres), along.max(centres))
     # An infinite remainder must outlast a ratio of 0.
     offsets = (centres - centre) + jnp.where(jnp.isinf(fields[2]), fields[2], fields[2] * ratio)
-    remainder = along.mean(offsets)
-    spreads = fields[3] * ratio * ratio + jnp.square(offsets - remainder)
-    return [unit, centre, remainder, along.mean(spreads)]
+    remainder, variances = along.mean(offsets), fields[3] * ratio * ratio
+    if is_few:
+        variance = jnp.maximum(along.mean(variances + offsets * offsets) - remainder * remainder, 0)
+    else:
+        variance = along.mean(variances + jnp.square(offsets - remainder))
+    return [unit, centre, remainder, variance]
 
 
 def merged(op: str, fields: Fields, along: Along) -> Fields:

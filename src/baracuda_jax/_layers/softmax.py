@@ -54,21 +54,23 @@ def _rest(along: Along, x: jax.Array) -> jax.Array:
     )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _less_log_sum(along: Along, x: jax.Array, peak: jax.Array, log_sum: jax.Array) -> jax.Array:
-    """The log-probabilities, given that `peak + log_sum` is the log-sum-exp of `x`."""
-    return (x - peak) - log_sum
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _less_log_sum(
+    along: Along, factor: float, x: jax.Array, peak: jax.Array, log_sum: jax.Array
+) -> jax.Array:
+    """The log-probabilities times `factor`, given that `peak + log_sum` is the log-sum-exp."""
+    return (x * factor - peak * factor) - log_sum * factor
 
 
 @_less_log_sum.defjvp
-def _less_log_sum_jvp(along: Along, primals: Any, tangents: Any) -> Any:
-    y = _less_log_sum(along, *primals)
-    return y, tangents[0] - along.sum(jnp.exp(y) * tangents[0])
+def _less_log_sum_jvp(along: Along, factor: float, primals: Any, tangents: Any) -> Any:
+    y, t = _less_log_sum(along, factor, *primals), tangents[0] * factor
+    return y, t - along.sum(jnp.exp(y * (1 / factor)) * t)
 
 
-def _log_probabilities(along: Along, x: jax.Array) -> jax.Array:
+def _log_probabilities(along: Along, x: jax.Array, factor: float = 1) -> jax.Array:
     rest = _rest(along, x)
-    y = _less_log_sum(along, x, _peak(along, x), jnp.where(rest == -1, 0, jnp.log1p(rest)))
+    y = _less_log_sum(along, factor, x, _peak(along, x), jnp.where(rest == -1, 0, jnp.log1p(rest)))
     return jnp.where(rest == -1, -jnp.inf, y)
 
 
@@ -109,14 +111,14 @@ def _loss(
 def _loss_jvp(along: Along, smoothing: float, primals: Any, tangents: Any) -> Any:
     x, labels, is_used = primals
     _, peak, log_sum, is_filled = _loss_and_log_sum(along, smoothing, x, labels)
-    probabilities = jnp.exp(_less_log_sum(along, x, peak, log_sum))
-    spread = smoothing / jnp.asarray(along.count(x), x.dtype) if smoothing > 0 else 0
-    weights = probabilities - jnp.where(
-        _is_label(along, x, labels), 1 - smoothing + spread, spread
-    ).astype(x.dtype)
-    return _loss(along, smoothing, *primals), along.sum(
-        jnp.where(is_used & is_filled, weights, 0) * tangents[0]
-    )
+    probabilities = jnp.exp(_less_log_sum(along, 1, x, peak, log_sum))
+    of_label = jnp.expm1(-_loss(along, 0, *primals))  # its probability less 1, with all digits
+    if smoothing > 0:
+        spread = smoothing / jnp.asarray(along.count(x), x.dtype)
+        probabilities, of_label = probabilities - spread, of_label + (smoothing - spread)
+    weights = jnp.where(_is_label(along, x, labels), of_label, probabilities)
+    tangent = along.sum(jnp.where(is_used & is_filled, weights, 0) * tangents[0])
+    return _loss(along, smoothing, *primals), tangent
 
 
 @layer("along")
@@ -149,12 +151,11 @@ def _against_classes(
 
 @layer("along", "smoothing")
 def _against_probabilities(x: jax.Array, labels: jax.Array, along: Along, smoothing: float) -> Any:
-    logs = _log_probabilities(along, as_logits(x, along))
-    labels = labels.astype(logs.dtype) * (1 - smoothing) + smoothing / jnp.asarray(
-        along.count(x), logs.dtype
-    )
-    terms = labels * jnp.where((labels == 0) & (logs == -jnp.inf), 0, logs)
-    return 0 - along.sum(terms).squeeze(along.axes)
+    halves = _log_probabilities(along, as_logits(x, along), 0.5)  # they cannot overflow
+    spread = smoothing / jnp.asarray(along.count(x), halves.dtype)
+    labels = labels.astype(halves.dtype) * (1 - smoothing) + spread
+    terms = labels * jnp.where((labels == 0) & (halves == -jnp.inf), 0, halves)
+    return 0 - 2 * along.sum(terms).squeeze(along.axes)
 
 
 def _masked(name: str, x: ArrayLike, axis: Axes, where: ArrayLike | None) -> tuple[Any, ...]:

@@ -110,7 +110,7 @@ class Planner : TeamPlan {
     const i64 members = greatest(bit_ceil(ceil_div(vectors, most)), fewest);
     // A cluster pays sooner where a thread needs many registers, and the team meets only once.
     const bool pays_sooner = demands_.stages == 1 && !demands_.has_moments && demands_.written <= 1;
-    if (has_clusters && members > rows::kClusterMembers * (pays_sooner ? 1 : 2)) {
+    if (has_clusters && vectors > most * (pays_sooner ? rows::kEarlyCluster : rows::kLargestTeam)) {
       cluster = least(kMostCluster, members / rows::kClusterMembers);
     }
     team = least(members / cluster, kMostThreads);
@@ -163,9 +163,10 @@ class Planner : TeamPlan {
     unroll =
         least(std::clamp<i64>(unroll, 2, columns::kUnroll), most_unroll(columns::kUnroll * lanes));
     if (team == 1) unroll = least(unroll, bit_ceil(count_));
+    const bool is_plain = !demands_.has_heavy_total && demands_.held_words == 0;
+    const i64 lines = columns::kPieceLines * (is_plain ? 2 : 1);
     const i64 tiles = ceil_div(outputs_of_sample() / lanes, threads / team);
-    pieces = least(ceil_div(count_, team * columns::kPieceLines),
-                   greatest<i64>(columns::kBlocks / tiles, 1));
+    pieces = least(ceil_div(count_, team * lines), greatest<i64>(columns::kBlocks / tiles, 1));
     pieces = greatest(pieces, ceil_div(count_, team * unroll * kLongestChain));
   }
 

@@ -14,7 +14,8 @@ constexpr i64 kCoalescedBytes = 64;  // that a team loads at once, at least
 constexpr i64 kElements = 32;        // in each thread's registers
 // Where more than one array is written or summed, and half of that for rows up to kShortRow.
 constexpr i64 kHeavyElements = 16, kShortRow = 2048;
-constexpr i64 kClusterMembers = 256;  // of each block; larger teams become clusters
+constexpr i64 kLargestTeam = 512, kEarlyCluster = 384;  // members; more become a cluster
+constexpr i64 kClusterMembers = 256;                    // of each of its blocks
 constexpr i64 kStreamedMembers = 128, kStreamedUnroll = 16, kStreamedRounds = 2;
 constexpr i64 kWholeVectors = 8192;  // a second launch would cost more than such a row
 constexpr i64 kPieceVectors = 4096;
@@ -27,8 +28,8 @@ constexpr i64 kLinesOfOneThread = 8;            // a column this short needs no 
 constexpr i64 kHeavyLanes = 4;                  // for totals that are slow to merge
 constexpr i64 kHeldWords = 48;                  // of totals and held operands, in each thread
 constexpr i64 kLoadedBytes = 192, kUnroll = 8;  // at most, in each round
-constexpr i64 kPieceLines = 64;                 // for each member, at least
-constexpr i64 kBlocks = 528;                    // of one sample; pieces grow to stay this few
+constexpr i64 kPieceLines = 64;  // for each member, at least; twice that for a plain sum
+constexpr i64 kBlocks = 528;     // of one sample; pieces grow to stay this few
 }  // namespace columns
 
 namespace across {
