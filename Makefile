@@ -27,7 +27,8 @@ SANITIZED_PYTEST := PYTHONPATH=$(SANITIZED) JAX_PLATFORMS=cpu ASAN_OPTIONS=detec
   $(PYTEST) --capture=sys -k 'not (lax or scratch or past_the_integers)'
 CPU_PATH_TESTS := $(wildcard tests/*/test_cpu_paths.py)
 OTHER_KERNEL_TESTS := $(wildcard tests/*/test_random.py tests/*/test_handlers.py) \
-  tests/pool/test_sizes.py tests/quant/test_chains.py tests/quant/test_rescale.py
+  tests/fuse/test_functions.py tests/pool/test_sizes.py tests/quant/test_chains.py \
+  tests/quant/test_rescale.py
 
 .PHONY: demo test test-all sanitize sanitize-cpu sanitize-cuda sanitize-threads portability \
   conformance benchmark lint format install dist release

@@ -103,13 +103,8 @@ BARACUDA_OUT_OF_LINE T long_function(T a, [[maybe_unused]] T b) {
   BARACUDA_FROM_LIBRARY(kAtan2, atan2, a, b)
   BARACUDA_FROM_LIBRARY(kPow, pow, a, b)
   if constexpr (kOp == Op::kLogistic) return 1 / (1 + long_function<Op::kExp>(-a, b));
-#ifdef __CUDACC__
+#ifdef __CUDACC__  // on a CPU it writes to a global variable, so the interpreter calls another
   BARACUDA_FROM_LIBRARY(kLgamma, lgamma, a)
-#else
-  if constexpr (kOp == Op::kLgamma) {
-    int sign;  // plain lgamma writes it to a global variable
-    return __builtin_lgamma_r(a, &sign);
-  }
 #endif
 }
 

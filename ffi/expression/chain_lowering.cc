@@ -204,9 +204,7 @@ class Lowering {
     if (output != word_type(output) && word_ == Type::kF64) {  // so that it rounds once
       acc = add(Op::kNarrow, word_, {acc}, int(output));
     } else if (output != word_type(output) && word_ == Type::kI32 && !chain_.wraps) {
-      const i64 values = 1 << 8 * byte_width(output);
-      const i64 lowest = is_one_of(output, Type::kI8, Type::kI16) ? -values / 2 : 0;
-      acc = clamp(acc, lowest, lowest + values - 1);
+      acc = clamp(acc, range_of(output).begin, range_of(output).end - 1);
     }
     apply(Op::kStore, {convert(acc, word_type(output))});
   }

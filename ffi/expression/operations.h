@@ -164,6 +164,13 @@ BARACUDA_INLINE constexpr ElementType word_type(ElementType type) {
   return is_float(type) ? ElementType::kF32 : ElementType::kI32;
 }
 
+// Of an integer type of 8 or 16 bits.
+BARACUDA_INLINE constexpr Range<i32> range_of(ElementType type) {
+  const i32 values = 1 << 8 * byte_width(type);
+  const i32 lowest = is_one_of(type, ElementType::kI8, ElementType::kI16) ? -values / 2 : 0;
+  return {lowest, lowest + values};
+}
+
 BARACUDA_INLINE constexpr int field_count(Op reduction, bool of_floats) {
   if (reduction == Op::kReduceProduct) return of_floats ? 5 : 1;
   if (reduction == Op::kReduceMoments) return 4;

@@ -117,6 +117,7 @@ CASES = {
     "map of long rows": _map(affine, (31, 1500), tiles_across=3, tile_rows=4),
     "map of narrow rows": _map(affine, (9001, 3), packs_tiles=1, tiles_down=SEVERAL),
     "map of wide rows": _map(affine, (19, 17_001), blocks_across=2, blocks_down=2),
+    "wide rows in order": _map(strided, (3, 17_001), blocks_down=3, holds_columns=0),
     "map of groups": _map(affine, (3, 70, 33, 2), matrices=3, columns=66),
     "map of planes": _map(affine, (5, 50, 49), matrices=1, columns=49),
     "strided map": _map(strided, (3, 70, 67), matrices=3),

@@ -17,10 +17,10 @@ Walk::Walk(const Expression& expression, const View& view, AxisSet axes) {
   }
 }
 
-Access::Access(const Expression& expression, const Node& node, const Tiling& tiling)
+Access::Access(const Expression& expression, const Node& node, const Tiling& tiling, bool saturates)
     : buffer_(node.op == Op::kIota ? Buffer{node.type, nullptr, 0}
                                    : expression.buffers[expression.view_of(node).buffer]),
-      loop_(BARACUDA_FOR_THIS_CPU(move_loop)(node.op, buffer_.type)),
+      loop_(BARACUDA_FOR_THIS_CPU(move_loop)(node.op, buffer_.type, saturates)),
       offset_(expression.view_of(node).offset),
       matrices_(expression, expression.view_of(node), ~(tiling.row_axes | tiling.column_axes)),
       rows_(expression, expression.view_of(node), tiling.row_axes),

@@ -44,7 +44,8 @@ class Walk {
 // A kLoad, a kStore or a kIota.
 class Access {
  public:
-  Access(const Expression& expression, const Node& node, const Tiling& tiling);
+  Access(const Expression& expression, const Node& node, const Tiling& tiling,
+         bool saturates = false);
 
   // Swaps rows and columns, for a view that does not vary by column. Regions must be swapped too.
   void transpose() { std::swap(rows_, columns_); }

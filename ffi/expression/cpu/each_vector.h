@@ -12,6 +12,7 @@ template <typename Result, typename... Arguments>
 struct Takes {
   using Types = Takes;
   static constexpr bool kIsChecked = false;  // whether `of` is first told where its vectors are
+  static constexpr bool kReadsAhead = false;
   static constexpr int kArguments = sizeof...(Arguments);
   static constexpr int kCount =
       sizeof(Result) == 8 || ((sizeof(Arguments) == 8) || ...) ? kLanes<u64> : kLanes<u32>;
@@ -53,6 +54,7 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
   constexpr int kCount = Function::kCount;
   constexpr bool kIsKnown = kSplats != kAnySplats;
   const i64 columns = given.columns;
+  ReadAhead ahead = Function::kReadsAhead ? *given.ahead : ReadAhead();  // a store may alias it
   char* to = given.to.words;
   const char* from[] = {given.from[kIndex].words...};
   const auto along_row = [&]([[maybe_unused]] i64 row,
@@ -66,17 +68,22 @@ BARACUDA_INLINE void each_vector(const Operands& given, Takes<Result, Arguments.
     };
     i64 i = 0;
     for (; kIsKnown && i + 4 * kCount <= columns; i += 4 * kCount) {
+      if (Function::kReadsAhead) ahead.advance(4 * kCount * sizeof(Result));
       BARACUDA_UNROLL
       for (int j = 0; j < 4; ++j) step(i + j * kCount);
     }
 #pragma GCC unroll 1
-    for (; i < columns; i += kCount) step(i);
+    for (; i < columns; i += kCount) {
+      if (Function::kReadsAhead) ahead.advance(least<i64>(kCount, columns - i) * sizeof(Result));
+      step(i);
+    }
   };
   for (i64 row = 0, rows = given.rows; row < rows; ++row, to += given.to.pitch) {
     along_row(row, RowReader<Arguments, kCount, has_bit(kSplats, kIndex), kIsKnown>(
                        from[kIndex], has_bit(given.splats, kIndex))...);
     ((from[kIndex] += given.from[kIndex].pitch), ...);
   }
+  if (Function::kReadsAhead) *given.ahead = ahead;
 }
 
 template <typename Function, u32 kSplats = kAnySplats>

@@ -34,6 +34,11 @@ struct Checked : Takes<u32, u32, u32> {
   }
 };
 
+template <typename... Arguments>
+struct Scaling : Takes<u32, Arguments...> {
+  static constexpr bool kReadsAhead = true;
+};
+
 // A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
 template <typename Scale, typename... Arguments>
 BARACUDA_INLINE Words in_halves(Scale scale, Arguments... words) {
@@ -48,7 +53,7 @@ BARACUDA_INLINE Wide rule(Wide ties) {
 }
 
 template <int kTies>
-struct Scale : Takes<u32, u32, u32, u32, u32> {
+struct Scale : Scaling<u32, u32, u32, u32> {
   template <typename... Arguments>
   BARACUDA_INLINE static Words of(Arguments... words) {
     const auto scale = [](Wide acc, Wide multiplier, Wide shift, Wide ties) {
@@ -59,7 +64,7 @@ struct Scale : Takes<u32, u32, u32, u32, u32> {
 };
 
 template <int kTies>
-struct ScaleSaturating : Takes<u32, u32, u32, u32, u32, u32, u32> {
+struct ScaleSaturating : Scaling<u32, u32, u32, u32, u32, u32> {
   template <typename... Arguments>
   BARACUDA_INLINE static Words of(Arguments... words) {
     const auto scale = [](Wide acc, Wide low, Wide shift, Wide high, Wide zero_point, Wide ties) {
@@ -72,7 +77,7 @@ struct ScaleSaturating : Takes<u32, u32, u32, u32, u32, u32, u32> {
 // A shift of kLongShift or more drops the product's low word and two more bits. So only the high
 // word is rounded, with its last bit set if the low word is not 0 (a sticky bit).
 template <int kTies>
-struct ScaleHighWords : Takes<u32, u32, u32, u32> {
+struct ScaleHighWords : Scaling<u32, u32, u32> {
   BARACUDA_INLINE static Words of(Words acc, Words multiplier, Words shift) {
     const Vector<i32> product = high_product(acc, multiplier) | ((acc * multiplier == 0) + 1);
     return Words(rounded_shift(product, splat<i32>(shift[0] - 32), splat(kTies)));

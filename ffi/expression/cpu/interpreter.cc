@@ -58,6 +58,8 @@ BARACUDA_INLINE void Interpreter::execute(const Instruction& instruction, const 
   operands.columns = instruction.is_flat ? extent.rows * extent.columns : extent.columns;
   operands.splats = instruction.splats;
   operands.overflows = &overflows_;
+  const bool prefetches = &instruction == program_.prefetcher && prefetching_steps_ > 0;
+  operands.ahead = prefetches ? &streams_[0].ahead : &idle_;
   instruction.loop(operands);
 }
 
@@ -84,7 +86,9 @@ void Interpreter::read_ahead(Range<int> passes) {
     const Access& access = program_.accesses[program_.streams[i]];
     const i64 bytes = access.element_bytes();
     const ReadAhead ahead(address(access.start_of(block_)) + lead * bytes);
-    streams_[i] = {ahead.over_passes(prefetching_steps_), bytes};
+    const bool is_in_loop = i == 0 && program_.prefetcher;
+    streams_[i] = is_in_loop ? Stream{ahead.over_passes(sizeof(u32) / bytes), 0}
+                             : Stream{ahead.over_passes(prefetching_steps_), bytes};
   }
 }
 

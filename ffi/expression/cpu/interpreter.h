@@ -48,7 +48,7 @@ class Interpreter {
 
   struct Stream {
     ReadAhead ahead;
-    i64 element_bytes;
+    i64 element_bytes;  // by which each instruction advances it
   };
 
   void run(int list, const Region& region, bool stores = true);
@@ -68,6 +68,7 @@ class Interpreter {
   Region block_{}, tile_{};
   const Table* products_ = nullptr;
   Overflows overflows_;
+  ReadAhead idle_;
 };
 
 }  // namespace baracuda::cpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/instruction_set.h"
+#include "cpu/read_ahead.h"
 #include "cpu/table.h"
 #include "expression/operations.h"
 
@@ -25,6 +26,7 @@ struct Operands {
   i64 rows, columns;
   u32 splats;  // bit i says that each row of from[i] is one word, which serves all columns
   Overflows* overflows;
+  ReadAhead* ahead;  // the loop of a scale advances it by the bytes that it writes
 };
 using OperationLoop = void (*)(const Operands&);
 
@@ -62,7 +64,8 @@ BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop fixed_point_loop(const Operation&)
 // One loop for an operation on f32 and the one that gives its first argument, or null if there is
 // none. The arguments of `inner` come first, and its broadcasts cover them all.
 BARACUDA_DECLARE_FOR_EACH_WIDTH(OperationLoop composed_loop(Op outer, const Operation& inner))
-// For kLoad, kStore, or kIota, whose elements are their own offsets.
-BARACUDA_DECLARE_FOR_EACH_WIDTH(MoveLoop move_loop(Op, ElementType))
+// For kLoad, kStore, or kIota, whose elements are their own offsets. A store of 8-bit or 16-bit
+// integers may saturate.
+BARACUDA_DECLARE_FOR_EACH_WIDTH(MoveLoop move_loop(Op, ElementType, bool saturates))
 
 }  // namespace baracuda::cpu

@@ -41,7 +41,7 @@ BARACUDA_INLINE auto elements_of(V words) {
   } else if constexpr (kSame<T, Bool>) {
     return truncated<u8>(words & 1);
   } else {
-    return truncated<T>(words);
+    return words;
   }
 }
 
@@ -114,6 +114,25 @@ __attribute__((flatten)) void store_elements(const Move& given) {
   }
 }
 
+// The compiler vectorises this better than it does a vector's conversion.
+template <typename T, bool kSaturates>
+void store_integers(const Move& given) {
+  constexpr i32 kValues = 1 << 8 * sizeof(T), kLowest = T(-1) < 0 ? -kValues / 2 : 0;
+  const auto narrow = [](i32 word) {
+    return kSaturates ? greatest(kLowest, least(word, kLowest + kValues - 1)) : word;
+  };
+  const auto [array, offset, row_stride, column_stride, words, rows, columns] = given;
+  for (i64 row = 0; row < rows; ++row) {
+    T* __restrict const to = static_cast<T*>(array) + offset + row * row_stride;
+    const i32* __restrict const from = reinterpret_cast<const i32*>(words[row]);
+    if (column_stride == 1) {
+      for (i64 i = 0; i < columns; ++i) to[i] = narrow(from[i]);
+    } else {
+      for (i64 i = 0; i < columns; ++i) *opaque(to + i * column_stride) = narrow(from[i]);
+    }
+  }
+}
+
 template <typename W>
 void write_offsets(const Move& given) {
   const auto [array, offset, row_stride, column_stride, words, rows, columns] = given;
@@ -125,31 +144,37 @@ void write_offsets(const Move& given) {
 }
 
 template <typename T>
-MoveLoop load_or_store(Op op) {
-  return op == Op::kLoad ? load_elements<T> : store_elements<T>;
+MoveLoop load_or_store(Op op, [[maybe_unused]] bool saturates) {
+  if (op == Op::kLoad) return load_elements<T>;
+  if constexpr (sizeof(T) < 4 && !kIsHalf<T> && !kSame<T, Bool>) {
+    return saturates ? store_integers<T, true> : store_integers<T, false>;
+  } else {
+    return store_elements<T>;
+  }
 }
 
 }  // namespace
 
-MoveLoop move_loop(Op op, ElementType type) {
+MoveLoop move_loop(Op op, ElementType type, bool saturates) {
   if (op == Op::kIota) return byte_width(type) == 8 ? write_offsets<u64> : write_offsets<u32>;
   switch (type) {
     case ElementType::kF16:
-      return load_or_store<Float16>(op);
+      return load_or_store<Float16>(op, saturates);
     case ElementType::kBF16:
-      return load_or_store<BFloat16>(op);
+      return load_or_store<BFloat16>(op, saturates);
     case ElementType::kBool:
-      return load_or_store<Bool>(op);
+      return load_or_store<Bool>(op, saturates);
     case ElementType::kI8:
-      return load_or_store<i8>(op);
+      return load_or_store<i8>(op, saturates);
     case ElementType::kU8:
-      return load_or_store<u8>(op);
+      return load_or_store<u8>(op, saturates);
     case ElementType::kI16:
-      return load_or_store<i16>(op);
+      return load_or_store<i16>(op, saturates);
     case ElementType::kU16:
-      return load_or_store<u16>(op);
+      return load_or_store<u16>(op, saturates);
     default:
-      return byte_width(type) == 8 ? load_or_store<u64>(op) : load_or_store<i32>(op);
+      return byte_width(type) == 8 ? load_or_store<u64>(op, saturates)
+                                   : load_or_store<i32>(op, saturates);
   }
 }
 

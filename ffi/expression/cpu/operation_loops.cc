@@ -1,5 +1,7 @@
 // The loop of each elementwise operation, for the instruction set BARACUDA_INSTRUCTION_SET. An
 // operation with no form for vectors takes one word at a time, from arithmetic.h.
+#include <math.h>
+
 #include "cpu/simd/conversions.h"
 #include "cpu/simd/functions.h"
 #include "expression/arithmetic.h"
@@ -142,7 +144,14 @@ struct OnVectors : WordsOf<kOp, T> {
 
 template <Op kOp, typename T>
 struct OnWords : WordsOf<kOp, T> {
-  BARACUDA_INLINE static T of(T a, T b = {}) { return operate<kOp>(a, b); }
+  BARACUDA_INLINE static T of(T a, T b = {}) {
+    if constexpr (kOp == Op::kLgamma) {
+      int sign;
+      return lgamma_r(a, &sign);
+    } else {
+      return operate<kOp>(a, b);
+    }
+  }
 };
 
 constexpr bool ignores_sign(Op op) {

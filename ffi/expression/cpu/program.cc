@@ -78,8 +78,8 @@ class Emitter {
     return program_.instructions.back().result = program_.values.size() - 1;
   }
 
-  int add_access(const Node& node, Sides sides) {
-    Access& access = program_.accesses.emplace_back(expression_, node, tiling_);
+  int add_access(const Node& node, Sides sides, bool saturates = false) {
+    Access& access = program_.accesses.emplace_back(expression_, node, tiling_, saturates);
     if (sides == kByRow) access.transpose();
     return program_.accesses.size() - 1;
   }
@@ -220,11 +220,10 @@ class Emitter {
     return emitted(node).spread = broadcast(node, kBothSides, list);
   }
 
-  // It reads the arguments of `node`.
-  void add_reader(Instruction reader, const Node& node) {
-    for (const int number : node.arguments) {
-      reader.arguments[reader.argument_count++] =
-          broadcast(expression_.nodes[number], reader.sides, reader.list);
+  // It reads the first `count` arguments of `node`.
+  void add_reader(Instruction reader, const Node& node, int count) {
+    for (int& i = reader.argument_count; i < count; ++i) {
+      reader.arguments[i] = broadcast(argument(node, i), reader.sides, reader.list);
     }
     program_.instructions.push_back(reader);
   }
@@ -238,7 +237,7 @@ class Emitter {
                                node.type == ElementType::kF32 && term.op == Op::kMultiply &&
                                can_fold(term) && sides_of(argument(term, 0).axes) == kBothSides &&
                                sides_of(argument(term, 1).axes) == kBothSides;
-    add_reader(reduce, sums_products ? term : node);
+    add_reader(reduce, sums_products ? term : node, 1 + sums_products);
   }
 
   // It ends with its one store.
@@ -248,13 +247,24 @@ class Emitter {
     emit_store(expression_.nodes.back());
   }
 
+  // Whether the node is a clamp to the range of the narrow integers that the store writes.
+  bool only_saturates(const Node& node, const Node& store) const {
+    const ElementType type = expression_.buffers[expression_.view_of(store).buffer].type;
+    const auto is = [&](int i, u32 value) {
+      return argument(node, i).op == Op::kConstant && argument(node, i).immediate == value;
+    };
+    return node.op == Op::kClamp && type != word_type(type) && is(1, range_of(type).begin) &&
+           is(2, range_of(type).end - 1);
+  }
+
   void emit_store(const Node& node) {
     const bool is_of_rows = expression_.reduced & ~node.axes;
     Instruction store{Instruction::kStore,
                       is_of_rows ? Program::before_pass(pass_) : Program::in_pass(pass_),
                       is_of_rows ? sides_of(node.axes) : kBothSides, &node};
-    store.access = add_access(node, store.sides);
-    add_reader(store, node);
+    const bool saturates = only_saturates(argument(node, 0), node);
+    store.access = add_access(node, store.sides, saturates);
+    add_reader(store, saturates ? argument(node, 0) : node, 1);
   }
 
   const Expression& expression_;
@@ -338,6 +348,10 @@ Program::Program(const Expression& expression, const Tiling& tiling, ScratchLayo
   Emitter(expression, *this).emit_all();
   sort_into_lists(*this);
   find_lifetimes(*this);
+  for (const Instruction& each : instructions) {
+    const bool scales = is_one_of(each.node->op, Op::kScale, Op::kScaleSaturating);
+    if (scales && each.sides == kBothSides && each.argument_count > 1) prefetcher = &each;
+  }
   place_values(*this, layout);
   if (has_exact_list) marks = layout.add(marks_bytes());
   state = layout.add(Interpreter::state_bytes(*this));

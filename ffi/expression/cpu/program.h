@@ -71,9 +71,12 @@ struct Program {
   std::vector<Access> accesses;
   std::vector<const Node*> reductions;
   std::vector<int> streams;  // the accesses that are worth reading ahead of
-  i64 kept_bytes = 0;        // of values that a later pass reads, and does not compute again
-  i64 marks = 0;             // the offset of a tile's marks of overflows
-  i64 state;                 // the offset of the interpreter's own memory
+  // The instruction of a scale, whose loop prefetches the first stream as it goes. A chain has too
+  // few instructions to do that between them.
+  const Instruction* prefetcher = nullptr;
+  i64 kept_bytes = 0;  // of values that a later pass reads, and does not compute again
+  i64 marks = 0;       // the offset of a tile's marks of overflows
+  i64 state;           // the offset of the interpreter's own memory
 };
 
 }  // namespace baracuda::cpu

@@ -130,8 +130,8 @@ __attribute__((flatten)) void absorb_group(Table totals, Terms lines, int given,
     }
     auto total = load_fields<TotalOf<kOp, V>, V>(totals, at);
     absorb_lines<V>(total, inputs_of(
-                               values, count, [count](int i) { return i < count; },
-                               IntegersLike<V>{}, [](int i) { return i; }));
+                               values, count, [=](int i) { return i < count; }, IntegersLike<V>{},
+                               [](int i) { return i; }));
     store_fields<V>(totals, at, total);
   }
 }

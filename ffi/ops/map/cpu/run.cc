@@ -2,8 +2,6 @@
 // columns. Lanes hold neighbouring columns.
 #include "ops/map/cpu/run.h"
 
-#include <algorithm>
-
 #include "cpu/parallel.h"
 #include "expression/cpu/interpreter.h"
 #include "expression/cpu/memory.h"
@@ -29,14 +27,20 @@ Tiling plan_map(const Expression& expression) {
 
   Tiling tiling(expression, row_axes, column_axes);
   tiling.block_columns = even_part(tiling.columns, kWidestBand);
-  const auto is_held = [&](const Node& node) {
-    return is_float(node.type) && node.axes & column_axes && !(node.axes & row_axes);
-  };
-  const bool holds = tiling.rows >= kFewestHeldRows && tiling.blocks_across() == 1 &&
-                     std::any_of(expression.nodes.begin(), expression.nodes.end(), is_held);
+  bool has_floats_by_column = false, computes_by_column = false;
+  for (const Node& node : expression.nodes) {
+    if (node.op == Op::kExactly) break;
+    if (!(node.axes & column_axes) || node.axes & row_axes) continue;
+    has_floats_by_column |= is_float(node.type);
+    computes_by_column |= !node.arguments.empty();
+  }
+  const bool is_wide = tiling.blocks_across() > 1;
+  const bool holds = has_floats_by_column && tiling.rows >= kFewestHeldRows && !is_wide;
   tiling.tile_columns = even_part(tiling.block_columns, holds ? kWidestHoldingTile : kTileWords);
   tiling.tile_rows = least(tiling.rows, kTileWords / tiling.pitch(tiling.tile_columns));
-  const i64 wanted = tiling.blocks_across() > 1 ? kFewestBandRows : kBlockWords / tiling.columns;
+  // Wide rows are best read in order, unless that would repeat work.
+  tiling.holds_columns = !is_wide || computes_by_column;
+  const i64 wanted = is_wide && computes_by_column ? kFewestBandRows : kBlockWords / tiling.columns;
   tiling.block_rows = least(tiling.rows, round_up(greatest(wanted, 1LL), tiling.tile_rows));
   return tiling;
 }

@@ -14,11 +14,12 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kBlockRowBytes = 1024;  // of a packed block, which then fits in the second cache
-constexpr i64 kMostRows = 384;        // whose accumulators wait for the next block
-constexpr i64 kFewestRows = 24;       // that are worth packing a block for
-constexpr i64 kSliceWords = 1536;     // that go through the steps together
-constexpr i64 kTasksPerThread = 2;    // so that others can steal from a late thread
+constexpr i64 kBlockRowBytes = 1024;   // of a packed block, which then fits in the second cache
+constexpr i64 kMostRows = 384;         // whose accumulators wait for the next block
+constexpr i64 kFewestRows = 24;        // that are worth packing a block for
+constexpr i64 kSliceWords = 1536;      // that go through the steps together
+constexpr i64 kLongestPackedRow = 64;  // of a tile whose products have no gaps
+constexpr i64 kTasksPerThread = 2;     // so that others can steal from a late thread
 constexpr Range<i64> kStreamedBytes{256, 4096};  // of each row of b, for one task
 // How many multiplications, or packed elements, take as long as parallel_for's unit of work.
 constexpr double kProductsPerUnit = 64, kPackedPerUnit = 4;
@@ -80,7 +81,7 @@ Tiling tiling_of(const Expression& chain, const MatmulPlan& plan, i64 tile_rows)
   tiling.block_rows = plan.height;
   tiling.tile_rows = tile_rows;
   tiling.block_columns = tiling.tile_columns = plan.pitch;
-  tiling.is_packed = false;  // as the products are not
+  tiling.is_packed = plan.pitch == tiling.columns && plan.pitch <= kLongestPackedRow;
   return tiling;
 }
 
