@@ -1,15 +1,20 @@
 """Each path through the CPU's interpreter is taken, and agrees with NumPy in float64."""
 
+import itertools
+import math
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baracuda_jax import _native
-from tests.fuse.by_hand import TARGET, TYPES, Expression
+from tests.fuse import cpu_cases
+from tests.fuse.by_hand import NUMPY, TARGET, TYPES, Expression
 from tests.fuse.cpu_cases import CASES
 from tests.support.cpu_plans import assert_paths, needs_the_requested_instruction_set
 from tests.support.requests import as_request
+from tests.support.seeds import seed_count, seeds
 
 pytestmark = needs_the_requested_instruction_set
 
@@ -17,19 +22,41 @@ LAYOUTS = {"rows": 1, "columns": 0}  # the reduced axis
 each_layout = pytest.mark.parametrize("axis", LAYOUTS.values(), ids=LAYOUTS)
 
 
+def request_of(e):
+    return TARGET, *as_request(e.operands, e.results, e.attributes())
+
+
 @pytest.mark.cover("values")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64"])
 @pytest.mark.parametrize("case", CASES)
 def test_path(case, dtype):
     e = CASES[case].expression(dtype)
-    assert_paths([(TARGET, *as_request(e.operands, e.results, e.attributes()))], CASES[case].facts)
+    assert_paths([request_of(e)], CASES[case].facts)
     e.check()
+
+
+@pytest.mark.parametrize("seed", seeds(seed_count(200), quick=10))
+def test_random_domains(seed):
+    rng = np.random.default_rng(seed)
+    sizes = [1, 2, 3, 8, 15, 16, 17, 31, 32, 33, 48, 49, 127, 128, 129, 257, 2048, 2049, 16_385]
+    extents = [math.inf]
+    while math.prod(extents) > 300_000:
+        extents = rng.choice(sizes, rng.integers(1, 5)).tolist()
+    axes = range(len(extents))
+    reduced, across = [axis for axis in axes if rng.random() < 0.5], []
+    writers = [cpu_cases.norm, cpu_cases.softmax, cpu_cases.statistics, cpu_cases.strided]
+    write = rng.choice(writers if reduced else [cpu_cases.affine, cpu_cases.strided])
+    if len(extents) > 1 and 1 < extents[-1] <= 16_384 and rng.random() < 0.3:
+        write, reduced, across = cpu_cases.norm_gradient, axes[-1:], axes[-rng.integers(2, 4) : -1]
+    e = Expression(extents, reduced, across)
+    write(e, rng.choice(["float32", "bfloat16", "float64"]))
+    e.check(words=64)  # the largest of only a few sums may itself have cancelled
 
 
 @pytest.mark.parametrize("case", ["map of rows", "rows", "softmax in pieces", "columns"])
 def test_few_threads_read_ahead(case):
     e = CASES[case].expression("float32")
-    request = TARGET, *as_request(e.operands, e.results, e.attributes())
+    request = request_of(e)
     assert [_native.plan_cpu(*request, threads)["reads_ahead"] for threads in (2, 16)] == [1, 0]
 
 
@@ -142,3 +169,56 @@ def test_a_node_has_the_same_bits_hoisted_or_not():
     assert_array_equal(by_row.T, full)
     assert_array_equal(by_column, full)
     assert_array_equal(scalar, full[0, 0])
+
+
+# An operation, one that takes its result, and the number of their other arguments.
+PAIRS = [
+    ("multiply_add", "multiply_add", 3, 2),
+    ("multiply", "multiply", 2, 1),
+    ("subtract", "subtract", 2, 1),
+    ("add", "multiply", 2, 1),
+    ("subtract", "multiply", 2, 1),
+    ("multiply", "add", 2, 1),
+    ("less", "select", 2, 2),
+    ("equal", "select", 2, 2),
+]
+
+
+@pytest.mark.parametrize(("inner", "outer", "own", "others"), PAIRS)
+def test_a_loop_for_two_operations_rounds_as_they_do(inner, outer, own, others):
+    rng = np.random.default_rng(0)
+    shapes = (5, 77), (5, 1), (1, 77)
+    arrays = [[np.float32(rng.normal(size=s)) for s in shapes] for _ in range(own + others)]
+    if inner == "equal":
+        arrays[:own] = [[np.int32(array) for array in each] for each in arrays[:own]]
+    patterns, composed = list(itertools.product(range(len(shapes)), repeat=own + others)), 0
+    for first in range(0, len(patterns), 81):
+        e, wanted = Expression(shapes[0]), []
+        loads = [[e.load(array) for array in each] for each in arrays]
+        for pattern in patterns[first : first + 81]:
+            nodes, values = (
+                [side[i][k] for i, k in enumerate(pattern)] for side in (loads, arrays)
+            )
+            e.store(e.node(inner, *nodes[:own]).then(outer, *nodes[own:]))
+            wanted.append(NUMPY[outer](NUMPY[inner](*values[:own]), *values[own:]))
+        composed += _native.plan_cpu(*request_of(e), 2)["composed"]
+        for got, each in zip(e.run(), wanted, strict=True):
+            assert_array_equal(got, np.broadcast_to(each, got.shape))
+    assert 0 < composed < len(patterns)
+
+
+@each_layout
+@pytest.mark.parametrize("length", [21, 3001])
+def test_a_sum_of_products_rounds_as_if_they_were_stored(axis, length):
+    a, b = np.random.default_rng(0).normal(size=(2, 19, length)).astype(np.float32)
+    e, x = along(axis, a)
+    y, products = (e.load(each if axis else each.T) for each in (b, a * b))
+    e.store_rows((x * y).reduce(), products.reduce())
+    if axis:
+        e.across = (0,)
+        e.store_sum_across(x * y)
+        e.store_sum_across(products)
+    assert_paths([request_of(e)], {"composed": 1 + axis})
+    results = e.run()
+    for composed, apart in zip(results[::2], results[1::2], strict=True):
+        assert_array_equal(composed, apart)

@@ -370,7 +370,11 @@ Path Program::path() const {
   const auto is_hoisted = [](const Instruction& each) {
     return each.kind == Instruction::kOperate && !is_per_tile(each.list);
   };
-  return {{"matrices", tiling.matrices},
+  const auto is_composed = [](const Instruction& each) {
+    return each.argument_count > int(each.node->arguments.size()) && !each.node->arguments.empty();
+  };
+  return {{"composed", std::count_if(instructions.begin(), instructions.end(), is_composed)},
+          {"matrices", tiling.matrices},
           {"columns", tiling.columns},
           {"blocks_down", tiling.blocks_down()},
           {"blocks_across", tiling.blocks_across()},
