@@ -32,13 +32,15 @@ struct OwnVectors {
   BARACUDA_INLINE bool has(Index v) const { return at(v) < end; }
 };
 
-// Calls body(OwnVectors), and once more if this thread has an element of the tail.
-template <typename Config, typename Index, typename Body>
+// Calls body(OwnVectors), and once more if this thread has an element of the tail. With
+// kBackwards the grid starts at the end, which the kernel before it has left in the cache.
+template <typename Config, bool kBackwards = false, typename Index, typename Body>
 BARACUDA_INLINE void for_own_vectors(Index size, Body body) {
   constexpr int kVector = Config::kVector;
   constexpr i64 kBand = Config::kSpacing * Config::kUnroll;
   using Vectors = OwnVectors<Config, kVector, Config::kUnroll>;
-  Index thread = blockIdx.x * Index(Config::kBlockThreads) + threadIdx.x;
+  const u32 block = kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  Index thread = block * Index(Config::kBlockThreads) + threadIdx.x;
   const Index whole = size - size % kVector;
   if constexpr (Config::kHasTail) {
     if (thread < size - whole) body(OwnVectors<Config, 1, 1>{0, whole + thread, size, 0});

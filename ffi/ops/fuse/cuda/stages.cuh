@@ -215,10 +215,8 @@ BARACUDA_INLINE void stages(const ExpressionArguments& arguments) {
   const Index tasks = Index(arguments.outer) / (Config::kIsColumns ? Config::kLanes : 1);
   u32 block = blockIdx.x / Config::kCluster, piece = 0;
   if constexpr (Config::kHasPieces) {
-    // Blocks that run together then read neighbouring memory.
-    const u32 blocks = gridDim.x / u32(arguments.pieces);
-    piece = Config::kIsColumns ? block / blocks : block % u32(arguments.pieces);
-    block = Config::kIsColumns ? block % blocks : block / u32(arguments.pieces);
+    piece = block % u32(arguments.pieces);
+    block /= u32(arguments.pieces);
   }
   const Index number = Index(block) * Config::kTasks + Task<Config>::in_block();
   Task<Config> task(arguments, number, number < tasks, piece);

@@ -71,8 +71,8 @@ BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors o
 
 template <typename Config>
 BARACUDA_INLINE void evaluate(const ExpressionArguments& arguments) {
-  for_own_vectors<Config>(typename Config::Index(arguments.inner),
-                          [&](auto own) { evaluate_on<Config>(arguments, own); });
+  for_own_vectors<Config, true>(typename Config::Index(arguments.inner),
+                                [&](auto own) { evaluate_on<Config>(arguments, own); });
 }
 
 }  // namespace baracuda::cuda
