@@ -22,12 +22,11 @@ def _shift_right(x: jax.Array, count: jax.Array) -> jax.Array:
     return (lax.shift_right_arithmetic if is_signed else lax.shift_right_logical)(x, count)
 
 
-def _product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """XLA would contract it with a sum in some fusions and not in others, so that a value might not
-    equal its own maximum. It cannot contract across a select.
+def _rounded(x: jax.Array) -> jax.Array:
+    """XLA would contract or simplify an operation with the next in some fusions and not in others,
+    so that a value might not equal its own maximum. It does neither across a select.
     """
-    product = a * b
-    return jnp.where(product == product, product, jnp.nan) if is_float(a.dtype) else product
+    return jnp.where(x == x, x, jnp.nan) if is_float(x.dtype) else x
 
 
 # The other operations have the same name in `jax.lax`.
@@ -36,10 +35,10 @@ _FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "negate": lax.neg,
     "absolute": jnp.abs,
     "subtract": lax.sub,
-    "multiply": _product,
+    "multiply": lax.mul,
     "divide": lax.div,
     "remainder": lax.rem,
-    "multiply_add": lambda a, b, c: _product(a, b) + c,
+    "multiply_add": lambda a, b, c: _rounded(a * b) + c,
     "maximum": lax.max,
     "minimum": lax.min,
     "equal": lax.eq,
@@ -122,7 +121,8 @@ def _computed(call: Call, each: Instruction, arguments: list[Any]) -> Any:
     if each.op.startswith("reduce_"):
         op, x = each.op.removeprefix("reduce_"), jnp.broadcast_to(x, call.extents)
         return merged_by_xla(op, of_elements(op, x), Along(call.reduced))
-    return (_FUNCTIONS.get(each.op) or getattr(lax, each.op))(*jnp.broadcast_arrays(*arguments))
+    function = _FUNCTIONS.get(each.op) or getattr(lax, each.op)
+    return _rounded(function(*jnp.broadcast_arrays(*arguments)))
 
 
 def run(call: Call, *operands: jax.Array) -> Sequence[jax.Array]:

@@ -45,22 +45,29 @@ BARACUDA_INLINE void evaluate_on(const ExpressionArguments& arguments, Vectors o
   using Program = typename Config::template Program<Vectors::kLength>;
   constexpr int kBatch = least(Config::kBatch, Vectors::kCount);
   const auto no_terms = [](auto...) {};
+  // Vectors past the end repeat the first of their batch, so that no load waits on a branch.
+  const auto place = [&](Index first, int v) {
+    return Place<Index>{0, own.slab + own.at(v == 0 || own.has(first + v) ? first + v : first)};
+  };
   Program program;
-  program.start(arguments, {0, own.slab + own.first});
-  program.template hold<0>(arguments, {0, own.slab + own.first}, true, no_terms);
-#pragma unroll 1
-  for (Index first = 0; first < Vectors::kCount && own.has(first); first += kBatch) {
-    // Vectors past the end repeat the first, so that no load waits on a branch.
-    const auto place = [&](int v) {
-      return Place<Index>{0, own.slab + own.at(own.has(first + v) ? first + v : first)};
-    };
-    typename Program::Loaded loaded[kBatch];
+  typename Program::Loaded loaded[kBatch];
+  const auto load = [&](Index first) {
     BARACUDA_UNROLL
-    for (int v = 0; v < kBatch; ++v) program.template load<0>(arguments, place(v), loaded[v]);
+    for (int v = 0; v < kBatch; ++v)
+      program.template load<0>(arguments, place(first, v), loaded[v]);
+  };
+  load(0);  // it is in flight while the held nodes wait for their own operands
+  program.start(arguments, place(0, 0));
+  program.template hold<0>(arguments, place(0, 0), true, no_terms);
+#pragma unroll 1
+  for (Index first = 0;;) {
     BARACUDA_UNROLL
     for (int v = 0; v < kBatch; ++v) {
-      program.template compute<0>(arguments, place(v), true, loaded[v], no_terms, no_terms);
+      program.template compute<0>(arguments, place(first, v), true, loaded[v], no_terms, no_terms);
     }
+    first += kBatch;
+    if (first >= Vectors::kCount || !own.has(first)) break;
+    load(first);
   }
   if constexpr (Config::kIsChecked) {
     if (program.overflows >> 31) {
