@@ -18,6 +18,7 @@ constexpr i64 kLongestEvenSpacing = 1 << 16;  // that is worth making a whole nu
 // A scale takes long to set up, and in a loop NVRTC widens its multiplier, which triples the cost
 // of the product. So a thread takes this much in one batch.
 constexpr i64 kScaledElements = 32, kScaledVectors = 8;
+constexpr i64 kScaledBlocks = 8;  // left alone, NVRTC saves registers by delaying the loads
 // In instructions.
 constexpr double kMoveCost = 4, kGatherCost = 6;
 
@@ -58,6 +59,7 @@ class Candidate {
     const MapPlan map{walk_.lanes, unroll_, spacing_, slab_, has_tail};
     KernelSource source = program_source(expression_, walk_, Phase::kAll, spacing_ * unroll_);
     return map.describe(source)
+        .resident_blocks(scales(expression_) ? kScaledBlocks : 0)
         .members(exact)
         .constant("kIsChecked", !exact.empty())
         .constant("kBatch", batch_)
