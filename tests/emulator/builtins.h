@@ -20,14 +20,31 @@ double fabs(double), sqrt(double), log1p(double);
 double pow(double, double), fmax(double, double), fma(double, double, double);
 #define BOTH(name)     \
   double name(double); \
-  float name##f(float);
-BOTH(exp)
-BOTH(exp2) BOTH(expm1) BOTH(log) BOTH(tanh) BOTH(erf) BOTH(erfc) BOTH(lgamma) BOTH(cbrt) BOTH(sin)
-    BOTH(cos) BOTH(tan) BOTH(asin) BOTH(acos) BOTH(sinh) BOTH(cosh) BOTH(asinh) BOTH(acosh)
-        BOTH(atanh) BOTH(floor) BOTH(ceil) BOTH(rint)
+  float name##f(float)
+BOTH(exp);
+BOTH(exp2);
+BOTH(expm1);
+BOTH(log);
+BOTH(tanh);
+BOTH(erf);
+BOTH(erfc);
+BOTH(lgamma);
+BOTH(cbrt);
+BOTH(sin);
+BOTH(cos);
+BOTH(tan);
+BOTH(asin);
+BOTH(acos);
+BOTH(sinh);
+BOTH(cosh);
+BOTH(asinh);
+BOTH(acosh);
+BOTH(atanh);
+BOTH(floor);
+BOTH(ceil);
+BOTH(rint);
 #undef BOTH
-            float fmodf(float, float),
-    atan2f(float, float);
+float fmodf(float, float), atan2f(float, float);
 double fmod(double, double), atan2(double, double);
 }
 
