@@ -8,10 +8,6 @@
 
 namespace baracuda {
 
-#ifdef __CUDACC__
-BARACUDA_INLINE float approximate_quotient(float a, float b);  // in cuda/device/intrinsics.cuh
-#endif
-
 template <typename T>
 using UnsignedLike = If<sizeof(T) == 8, u64, u32>;
 
@@ -112,7 +108,6 @@ template <Op kOp, typename T>
 BARACUDA_INLINE T on_floats(T a, T b, [[maybe_unused]] T c) {
 #ifdef __CUDACC__
   if constexpr (kSame<T, float>) {  // activations are made of these
-    if constexpr (kOp == Op::kDivide) return approximate_quotient(a, b);
     if constexpr (kOp == Op::kExp) return exponential(a);
     if constexpr (kOp == Op::kExp2) return approximate_exp2(a);
     if constexpr (kOp == Op::kLogistic) return inverse(1 + exponential(-a));
@@ -136,7 +131,7 @@ BARACUDA_INLINE T on_floats(T a, T b, [[maybe_unused]] T c) {
   } else if constexpr (kOp == Op::kMultiply) {
     return a * b;
   } else if constexpr (kOp == Op::kDivide) {
-    return a / b;
+    return a / b;  // a GPU's faster division can give less than 1 for a / a
   } else if constexpr (kOp == Op::kMultiplyAdd) {
     return multiply_add(a, b, c);
   } else if constexpr (kOp == Op::kMaximum) {

@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 import baracuda_jax as bj
 from tests.fuse.running import Failures, assert_near, everywhere, run, types_of
 from tests.support.compare import FLOATS
-from tests.support.covering import quick
+from tests.support.covering import quick, slow
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 TYPES = [*FLOATS, *INTEGERS, "bool"]
@@ -151,6 +151,17 @@ def test_exact_operations(implementation, dtype):
         del functions["div"]
         functions["nextafter"] = lambda a, b: lax.nextafter(jnp.where(a == 0, 1, a), b)
     check_exact(implementation, functions, *pairs_of(dtype))
+
+
+@pytest.mark.parametrize("implementation", ["native", slow("on_cuda")])
+def test_division_is_correctly_rounded(implementation):
+    """Otherwise the floor of a whole quotient may be one less, as in the gradient of `rem`."""
+    a = np.arange(1, 257, dtype=np.float32)
+    divide = bj.fuse(lambda a, b: (a / b, jnp.floor(a / b), b / b))
+    quotients, floors, ones = run(implementation, divide, a, a[:, None])
+    assert_array_equal(quotients, a / a[:, None])
+    assert_array_equal(floors, a // a[:, None])
+    assert_array_equal(ones, 1)
 
 
 @few

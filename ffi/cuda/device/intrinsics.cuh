@@ -23,12 +23,6 @@ BARACUDA_INLINE float approximate_exp2(float x) {
   return x;
 }
 
-// Within 2 ULP, over the whole range. It is the division that XLA uses too.
-BARACUDA_INLINE float approximate_quotient(float a, float b) {
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
 namespace cuda {
 
 // Conversions round to nearest, ties to even. T is Float16 or BFloat16. A u32 holds two of them,
