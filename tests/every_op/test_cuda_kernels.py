@@ -233,6 +233,7 @@ SAMPLE = [
     (partial(bj.max, axis=1), (3, 300_001)),
     (partial(bj.var, axis=0), (5, 1000)),
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
+    (lambda x: bj.layer_norm(x, x[0]), (75, 72)),
 ]
 
 
