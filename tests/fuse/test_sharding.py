@@ -154,7 +154,8 @@ def test_explicit_and_automatic_axes_together(name):
 def test_an_exported_program_gathers_nothing(name, mesh):
     block = BLOCKS[name]
     shardings = [NamedSharding(mesh, spec) for spec in specs_of(block, ROWS)]
-    export = jax.export.export(jax.jit(training(block.ours)), disabled_checks=bj.EXPORT_CHECKS)
+    function = jax.jit(training(block.ours))
+    export = jax.export.export(function, platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS)
     program = export(*jax.device_put(block.arguments(SHAPE), shardings))
     text, _ = run(jax.export.deserialize(program.serialize()).call, block, mesh, ROWS)
     assert "baracuda_fuse_v1" in text or (name == "batch_norm" and not mesh.explicit_axes)

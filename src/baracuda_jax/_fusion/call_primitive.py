@@ -114,7 +114,8 @@ class _Lowering:
             is_whole_after = not any(map(spec.can_split, range(leading, len(spec.extents))))
             is_spanned = sharding.leading_shape(types, core_rank) == spec.extents[:leading]
             if not (
-                is_whole_after
+                core_rank > 0  # XLA gathers the operands of our pure map, and not of its own
+                and is_whole_after
                 and is_spanned
                 and sharding.splits_every_leading_axis(own_ctx, core_rank)
             ):
