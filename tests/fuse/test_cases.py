@@ -281,3 +281,26 @@ def test_a_confident_label_keeps_its_gradient_and_a_huge_gap_its_loss(implementa
     gradient, loss = run(implementation, both, np.float32([0, -30]), np.float32([3e38, -3e38]))
     np.testing.assert_allclose(gradient, np.exp(-30) * np.array([-1, 1]), rtol=1e-5)
     np.testing.assert_allclose(loss, 6e37, rtol=1e-6)
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", quick(["bfloat16", "float16"], "bfloat16"))
+def test_a_rounded_maximum_that_is_used_again_keeps_its_gradient(implementation, dtype):
+    """JAX's gradient of a maximum tests each operand for equality with the result."""
+    choices = {
+        "maximum": lambda z: jnp.maximum(z, 0),
+        "clip": lambda z: jnp.clip(z, 0, 100),
+        "minimum": lambda z: -jnp.minimum(-z, 0),
+        "where": lambda z: jnp.maximum(jnp.where(z < 100, z, 0), 0),
+    }
+
+    def gradient(choose, x, scale):
+        fused = bj.fuse(lambda x: (y := choose(x * scale), y.sum(-1)))
+        return jax.grad(lambda x: fused(x)[1].sum())(x)
+
+    x, scale = np.random.default_rng(0).normal(size=(2, 4, 64)).astype(dtype)
+    actual = run(
+        implementation, lambda *a: {k: gradient(f, *a) for k, f in choices.items()}, x, scale
+    )
+    for name in choices:
+        assert_array_equal(actual[name], np.where((x > 0) == (scale > 0), scale, 0), name)

@@ -1,5 +1,6 @@
 """A fused function, as the values of its results."""
 
+import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ from baracuda_jax._fusion import nodes
 from baracuda_jax._fusion.layouts import Layout
 from baracuda_jax._fusion.nodes import Node, is_float
 from baracuda_jax._fusion.values import Value
+
+_CHOICES = "narrow", "select", "maximum", "minimum", "negate", "absolute"  # they round nothing more
 
 
 class Graph(NamedTuple):
@@ -61,10 +64,22 @@ def _contracted(each: Node) -> Node:
 
 
 def _needs_rounding(results: Sequence[Value]) -> set[Node]:
-    """Returns the results of a half type that the function itself goes on to use."""
+    """Returns the roundings to half types of what the function both returns and goes on to use.
+
+    A result may be one of several values, chosen as a maximum is. Those are rounded too, or the
+    gradient could not tell by comparing which one it was.
+    """
     roots = [part.node for result in results for part in result.parts]
-    used = {own for each in nodes.in_order(roots, through_loads=True) for own in each.arguments}
-    return {root for root in roots if root.op == "narrow" and root in used}
+    every = nodes.in_order(roots, through_loads=True)
+    uses = collections.Counter([*set(roots), *(own for each in every for own in each.arguments)])
+    returned, shared = set(roots), set[Node]()
+    for each in reversed(every):
+        if each in returned and uses[each] > 1:
+            shared.add(each)
+        if each in returned and each.op in _CHOICES:
+            returned.update(each.arguments)
+            shared.update(each.arguments * (each in shared))
+    return {each for each in shared if each.op == "narrow"}
 
 
 def finished(results: Sequence[Value], primal: int) -> Graph:
