@@ -63,6 +63,14 @@ ROUNDED |= unary(lax, "sin cos tan asin acos atan sinh cosh tanh asinh acosh ata
 ROUNDED |= binary("atan2 pow")
 ROUNDED |= {f"power_{n}": lambda a, b, n=n: lax.integer_pow(a, n) for n in (0, 1, 2, 5, -1, -3)}
 ROUNDED["pow_of_integers"] = lambda a, b: lax.pow(a, jnp.int32(jnp.clip(b, -3, 3)))
+# Only later versions of JAX have these.
+NEWER = unary(lax, "log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi") | {
+    "atan2pi": lambda a, b: lax.atan2pi(a, b),
+    "fma": lambda a, b: lax.fma(a, a, abs(b)),
+    "fmuladd": lambda a, b: lax.fmuladd(a, a, abs(b)),
+    "polynomial": lambda a, b: lax.polynomial(abs(a), [1, abs(b), 3]),
+}
+ROUNDED |= {name: function for name, function in NEWER.items() if hasattr(lax, name)}
 # What a function's error scales with, where that is not its value.
 MAGNITUDES = {
     "lgamma": lambda a, y: abs(y) + 1 + abs(a),  # it is a difference near its zeros
@@ -232,8 +240,10 @@ def test_derivatives_of_operations(implementation, dtype):
     functions = ROUNDED | OF_NUMBERS | binary("max min") | unary(lax, "abs floor")
     functions["acosh"] = lambda a, b: lax.acosh(a + 1)
     if jnp.dtype(dtype).itemsize == 2:  # JAX's own rules for these round a constant to the type
-        for name in "cbrt", "erf", "erfc":
-            functions[name] = lambda a, b, f=ROUNDED[name]: f(widened(a), b).astype(a.dtype)
+        for name in {"cbrt", "erf", "erfc", *NEWER} & set(ROUNDED):
+            functions[name] = lambda a, b, f=ROUNDED[name]: f(widened(a), widened(b)).astype(
+                a.dtype
+            )
     a, b = np.random.default_rng(0).integers(16, 112, (2, 200)) / 128  # with ties
     check_derivatives(implementation, functions, a.astype(dtype), b.astype(dtype))
 

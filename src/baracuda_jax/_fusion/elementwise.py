@@ -22,6 +22,8 @@ _OPS = {name: name for name in _SAME.split()} | {
     "rem": "remainder",
     "max": "maximum",
     "min": "minimum",
+    "fma": "multiply_add",
+    "fmuladd": "multiply_add",
 }
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_or_equal"}
 

@@ -1,5 +1,6 @@
 """Operations that expressions lack, in terms of those that they have."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,11 @@ def _integers(dtype: Any) -> Any:
 
 
 def _in_words(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    return lambda x, **params: function(x.astype(word_type(x.dtype)), **params).astype(x.dtype)
+    def widened(*arrays: jax.Array, **params: Any) -> jax.Array:
+        dtype = arrays[0].dtype
+        return function(*(x.astype(word_type(dtype)) for x in arrays), **params).astype(dtype)
+
+    return widened
 
 
 def bits_of_half(x: jax.Array) -> jax.Array:
@@ -103,11 +108,34 @@ def _tiled(x: jax.Array, reps: Sequence[int]) -> jax.Array:
     return copies.reshape([count * size for count, size in zip(reps, x.shape, strict=True)])
 
 
+def _polynomial(x: jax.Array, *coefficients: jax.Array, unroll: Any = None) -> jax.Array:
+    return functools.reduce(lambda total, each: total * x + each, reversed(coefficients))
+
+
+def _half_turns(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the sine and the cosine of `pi * x`. Whole turns are taken off exactly."""
+    whole = jnp.rint(x)
+    sign, rest = 1 - 2 * abs(lax.rem(whole, jnp.full_like(whole, 2))), x - whole
+    return sign * jnp.sin(math.pi * rest), sign * jnp.sin(math.pi * (0.5 - abs(rest)))
+
+
 SPECIAL: dict[str, Callable[..., jax.Array]] = {
     "reduce_precision": _in_words(_reduce_precision),
     "nextafter": _next_after,
     "digamma": _in_words(_digamma),
     "erf_inv": _in_words(_inverse_erf),
     "tile": _tiled,
+    # JAX 0.10.2 has none of the rest.
     "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "polynomial": _polynomial,
+    "log2": _in_words(lambda x: jnp.log(x) / math.log(2)),
+    "log2p1": _in_words(lambda x: jnp.log1p(x) / math.log(2)),
+    "exp2m1": _in_words(lambda x: jnp.where(x < 1, jnp.expm1(x * math.log(2)), jnp.exp2(x) - 1)),
+    "sinpi": _in_words(lambda x: _half_turns(x)[0]),
+    "cospi": _in_words(lambda x: _half_turns(x)[1]),
+    "tanpi": _in_words(lambda x: jnp.divide(*_half_turns(x))),
+    "asinpi": _in_words(lambda x: lax.asin(x) / math.pi),
+    "acospi": _in_words(lambda x: lax.acos(x) / math.pi),
+    "atanpi": _in_words(lambda x: lax.atan(x) / math.pi),
+    "atan2pi": _in_words(lambda a, b: lax.atan2(a, b) / math.pi),
 }
