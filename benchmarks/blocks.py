@@ -61,23 +61,27 @@ def both_passes(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def shapes_of(block: Block, dtype: str, passes: str) -> tuple[list[Any], list[Any] | None]:
-    """The operands, and the cotangents if `passes` needs them."""
-    formula, shape = FORMULAS[formula_of(block.name)], block.shape
-    kinds = {
+def operand_types(kinds: tuple[str, ...], shape: tuple[int, ...], dtype: str) -> list[Any]:
+    types = {
         "x": (shape, dtype),
         "scale": (shape[-1:], "float32"),
         "bias": (shape[-1:], "float32"),
         "mask": ((*shape[:-1], 1), "bool"),
         "labels": (shape[:-1], "int32"),
     }
-    operands = [jax.ShapeDtypeStruct(*kinds[kind]) for kind in formula.operands]
+    return [jax.ShapeDtypeStruct(*types[kind]) for kind in kinds]
+
+
+def shapes_of(block: Block, dtype: str, passes: str) -> tuple[list[Any], list[Any] | None]:
+    """The operands, and the cotangents if `passes` needs them."""
+    formula = FORMULAS[formula_of(block.name)]
+    operands = operand_types(formula.operands, block.shape, dtype)
     if passes == "forward":
         return operands, None
     return operands, jax.tree.leaves(jax.eval_shape(formula.stock, *operands))
 
 
-def _draw(kind: str, key: jax.Array, like: Any, classes: int) -> jax.Array:
+def draw_operand(kind: str, key: jax.Array, like: Any, classes: int) -> jax.Array:
     if kind == "labels":
         return jax.random.randint(key, like.shape, 0, classes, like.dtype)
     if kind == "mask":
@@ -146,10 +150,10 @@ class BlockTrial:
         def draw(key: jax.Array) -> Any:
             keys = iter(jax.random.split(key, 8))
             operands = [
-                _draw(kind, next(keys), like, block.shape[-1])
+                draw_operand(kind, next(keys), like, block.shape[-1])
                 for kind, like in zip(formula.operands, shapes[0], strict=True)
             ]
-            dy = jax.tree.map(lambda like: _draw("x", next(keys), like, 0), shapes[1])
+            dy = jax.tree.map(lambda like: draw_operand("x", next(keys), like, 0), shapes[1])
             if dy and formula.before_relu:
                 distance = abs(formula.before_relu(*jax.lax.optimization_barrier(operands)))
                 dy = [jnp.where(distance < KINK_MARGIN, 0, dy[0])]

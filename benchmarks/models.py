@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import baracuda_jax as bj
 from benchmarks.contenders import Contender
 from benchmarks.measure import ON_CPU, compiled, fastest_of_turns
-from benchmarks.networks import CLASSES, NETWORKS, Network
+from benchmarks.networks import NETWORKS, Network
 from benchmarks.report import table, write_page
 
 VARIANTS = "stock", "accelerate(step)", "grad(accelerate(loss))"
@@ -26,10 +26,9 @@ class Outcome(NamedTuple):
     moved_bytes: int  # by transposes and copies, fused or not
 
 
-def steps(network: Network) -> dict[str, Any]:
-    def loss(weights: Any, images: jax.Array, labels: jax.Array) -> jax.Array:
-        log_odds = jax.nn.log_softmax(network.apply(weights, images).astype(jnp.float32))
-        return -jnp.take_along_axis(log_odds, labels[:, None], 1).mean()
+def steps(network: Network, dtype: str) -> dict[str, Any]:
+    def loss(weights: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return network.task.loss(network.apply(weights, inputs, dtype), targets)
 
     def descending(objective: Any) -> Any:
         def step(weights: Any, *batch: jax.Array) -> Any:
@@ -62,14 +61,15 @@ class ModelTrial:
 
     def __init__(self, network: Network, batch: int, dtype: str) -> None:
         def draw(key: jax.Array) -> Any:
-            keys = jax.random.split(key, 3)
-            images = jax.random.normal(keys[0], (batch, *network.image)).astype(dtype)
-            labels = jax.random.randint(keys[1], (batch,), 0, CLASSES)
-            return network.initialise(keys[2], images), images, labels
+            keys = jax.random.split(key)
+            inputs, targets = network.task.draw(keys[0], (batch, *network.sample), dtype)
+            return network.initialise(keys[1], inputs, dtype), inputs, targets
 
         self.batch, self.draw = batch, compiled(draw, jax.random.key(0, impl="rbg"))
         types = jax.eval_shape(draw, jax.random.key(0))
-        self.programs = {name: compiled(step, *types) for name, step in steps(network).items()}
+        self.programs = {
+            name: compiled(step, *types) for name, step in steps(network, dtype).items()
+        }
 
     def measure(self) -> dict[str, Outcome]:
         arguments = self.draw(jax.random.key(0, impl="rbg"))
@@ -107,7 +107,7 @@ def main() -> None:
 
     def trial(name: str) -> ModelTrial:
         network = NETWORKS[name]
-        return ModelTrial(network, network.batch // (16 if ON_CPU else 1), arguments.dtype)
+        return ModelTrial(network, max(network.batch // (16 if ON_CPU else 1), 1), arguments.dtype)
 
     with ThreadPoolExecutor() as threads:
         trials = dict(zip(arguments.model, threads.map(trial, arguments.model), strict=True))
@@ -117,7 +117,7 @@ def main() -> None:
     lines = [
         "",
         f"A step of gradient descent in {arguments.dtype}, with float32 weights, on the models in",
-        "[networks.py](../networks.py). Pairs are stock, then `accelerate(step)`,",
+        "[networks](../networks). Pairs are stock, then `accelerate(step)`,",
         "from the compiled programs: their buffers, and their transposes and copies, fused or not.",
         "",
         *table(header, rows),

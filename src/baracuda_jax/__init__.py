@@ -3,7 +3,7 @@
 from importlib.metadata import version as _version
 
 from baracuda_jax import flax, lax, quant
-from baracuda_jax._accelerate.report import Decision
+from baracuda_jax._accelerate.report import Decision, Report
 from baracuda_jax._accelerate.transform import accelerate
 from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
@@ -44,6 +44,7 @@ __version__ = _version("baracuda-jax")
 __all__ = [
     "EXPORT_CHECKS",
     "Decision",
+    "Report",
     "accelerate",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",

@@ -129,8 +129,8 @@ def test_changed_arguments_under_jit_and_grad():
     ("then", "error", "message"),
     [
         (lambda y: 1 / 0, ZeroDivisionError, "by zero"),
-        (lambda y: bool(y.sum()), jax.errors.TracerBoolConversionError, "only the part that pools"),
-        (np.asarray, jax.errors.TracerArrayConversionError, "only the part that pools"),
+        (lambda y: bool(y.sum()), jax.errors.TracerBoolConversionError, "only a part of it"),
+        (np.asarray, jax.errors.TracerArrayConversionError, "only a part of it"),
         (lambda y: y * 0 / 0, FloatingPointError, "nan"),  # which comes after the trace
     ],
 )

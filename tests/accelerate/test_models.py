@@ -65,7 +65,8 @@ def test_equinox():
     ):
         assert_close(eqx.filter_jit(ours)(model, x), expected)
         calls = native_calls(lambda x, ours=ours: ours(model, x), x)
-        assert calls == [POOL, POOL, POOL_BACKWARD, POOL_BACKWARD]
+        pools = [each for each in calls if each != "baracuda_fuse_v1"]
+        assert pools == [POOL, POOL, POOL_BACKWARD, POOL_BACKWARD]
 
 
 def equinox_model(seed, wrap=lambda layer: layer):

@@ -51,7 +51,7 @@ def assert_like_stock(ours, stock, x, has_kernels, **keywords):
     (result, text), (expected, stock_text) = (run(f, x, **keywords) for f in (ours, stock))
     jax.tree.map(assert_array_equal, result, expected)
     assert not collections.Counter(collectives(text)) - collections.Counter(collectives(stock_text))
-    assert ('custom_call_target="baracuda_' in text) == has_kernels
+    assert ('custom_call_target="baracuda_pool' in text) == has_kernels
     if has_kernels:
         assert " reduce-window(" not in text and " select-and-scatter(" not in text
     for ours, theirs in zip(*map(jax.tree.leaves, (result, expected)), strict=True):

@@ -20,6 +20,7 @@ from benchmarks import (
     models,
     quant,
     reductions,
+    regions,
     report,
 )
 from benchmarks.networks import NETWORKS
@@ -224,18 +225,32 @@ def test_each_fixed_point_workload_is_exact(workload, dtype):
 
 
 @pytest.mark.parametrize("name", quick(NETWORKS, "lax_nchw_cnn"))
-def test_each_model_has_pools_that_accelerate_can_take(name):
+def test_accelerate_can_take_parts_of_each_model(name):
     network, found = NETWORKS[name], []
-    images = jax.ShapeDtypeStruct((2, *network.image), "bfloat16")
-    weights = jax.eval_shape(network.initialise, jax.random.key(0), images)
-    apply = bj.accelerate(network.apply, report=found.append, force=True)
-    assert jax.eval_shape(apply, weights, images).shape == (2, 1000)
-    assert {each.dtype for each in found if each.verdict == "replaced"} == {"bfloat16"}
+
+    def loss(key):
+        inputs, targets = network.task.draw(key, (2, *network.sample), "bfloat16")
+        weights = network.initialise(key, inputs, "bfloat16")
+        apply = bj.accelerate(network.apply, report=found.append, force=True)
+        outputs = apply(weights, inputs, "bfloat16")
+        assert outputs.dtype == "bfloat16"
+        return network.task.loss(outputs, targets)
+
+    assert jax.eval_shape(loss, jax.random.key(0)).shape == ()
+    assert found and {each.verdict for each in found} <= {"replaced", "folded"}
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_regions_runs():
+    case = regions.Case("layer_norm", (2, 4, 16), "float32", "both")
+    outcome = regions.measure(case)
+    assert outcome.forced != outcome.stock and regions.cells(case, outcome)[-1] == "left"
+    assert "| Left, if forced | 1 |" in regions.summary({case: outcome})[-1]
 
 
 @pytest.mark.slow
 def test_the_model_benchmark_runs():
-    network = NETWORKS["lax_nchw_cnn"]._replace(image=(3, 16, 16))
+    network = NETWORKS["lax_nchw_cnn"]._replace(sample=(3, 16, 16))
     outcomes = models.ModelTrial(network, 2, "float32").measure()
     assert tuple(outcomes) == models.VARIANTS
     assert all(each.peak_bytes > 2 * 4 * 1000 * 512 for each in outcomes.values())

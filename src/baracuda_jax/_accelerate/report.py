@@ -1,6 +1,8 @@
-"""What `accelerate` tells its caller about each window reduction."""
+"""What `accelerate` tells its caller about each window reduction and region."""
 
-from typing import Literal, NamedTuple
+import collections
+import os
+from typing import Any, Literal, NamedTuple
 
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
@@ -11,20 +13,30 @@ from baracuda_jax._core.arguments import FLOAT_TYPES
 
 Verdict = Literal["replaced", "replaced under grad", "folded", "left"]
 
+# The source of a direct call is then the user's line.
+source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+def _amount(count: int) -> str:
+    unit, name = (1e6, "MB") if abs(count) >= 1e6 else (1e3, "kB")
+    return f"{count / unit:,.1f} {name}"
+
 
 class Decision(NamedTuple):
-    """What `accelerate` does with one window reduction, on JAX's default platform.
+    """What `accelerate` does with one window reduction or region, on JAX's default platform.
 
     Attributes:
       verdict: `"replaced"` by a kernel; `"replaced under grad"`, so only if it is differentiated;
         `"folded"`, for a sum of a constant, which is computed in closed form; or `"left"` to XLA.
       reason: why it is left to XLA. It is empty for the other verdicts.
-      op: `"max"`, `"min"`, `"sum"` or `"other"`.
-      is_gradient: whether this is the gradient of the reduction.
-      shape: the shape of the pool's input.
-      dtype: the dtype of the pool's input.
-      window: the window's size along every axis.
+      op: `"max"`, `"min"`, `"sum"` or `"other"` for a window, or `"region"` for reductions with
+        their elementwise neighbours.
+      is_gradient: whether it belongs to a backward pass.
+      shape: the shape of the pool's input, or of that of the region's largest reduction.
+      dtype: the dtype of that input.
+      window: the window's size along every axis. A region's is empty.
       source: the file, line and function that it was traced from.
+      bytes_saved: an estimate of how much less a replaced region reads and writes than XLA would.
     """
 
     verdict: Verdict
@@ -35,11 +47,47 @@ class Decision(NamedTuple):
     dtype: str
     window: tuple[int, ...]
     source: str
+    bytes_saved: int = 0
 
     def __str__(self) -> str:
-        what = f"{'gradient of ' * self.is_gradient}{self.op}, window {self.window}"
+        window = f", window {self.window}," if self.window else ""
+        what = f"{'gradient of ' * self.is_gradient}{self.op}{window}"
         why = f" ({self.reason})" if self.reason else ""
-        return f"{self.verdict}{why}: {what}, of {self.dtype}{list(self.shape)} at {self.source}"
+        gain = f" (saves {_amount(self.bytes_saved)})" if self.bytes_saved > 0 else ""
+        array = f"{self.dtype}{list(self.shape)}"
+        return f"{self.verdict}{why}{gain}: {what} of {array} at {self.source}"
+
+
+class Report(list[Decision]):
+    """A list of decisions that prints as a summary. Pass one to `accelerate` as `report`.
+
+    Decisions that differ only in the bytes they save share a line, which gives their sum.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def __eq__(self, other: object) -> bool:
+        """Two empty reports are two places to report to, and `jit` must not confuse them."""
+        return self is other if isinstance(other, Report) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __call__(self, decision: Decision) -> None:
+        self.append(decision)
+
+    def __str__(self) -> str:
+        verdicts = collections.Counter(each.verdict for each in self)
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+        saved = sum(each.bytes_saved for each in self)
+        total = f" The regions move about {_amount(saved)} less." if saved > 0 else ""
+        alike = collections.defaultdict[Decision, list[int]](list)
+        for each in self:
+            alike[each._replace(bytes_saved=0)].append(each.bytes_saved)
+        order = sorted(alike, key=lambda each: (each.verdict == "left", -sum(alike[each])))
+        lines = [f"{len(alike[x]):5} x {x._replace(bytes_saved=sum(alike[x]))}" for x in order]
+        return "\n".join([f"accelerate: {counts or 'no pool or region'}.{total}", *lines])
 
 
 def _verdict(platform: str, match: Match, spec: Placeholder | None) -> tuple[Verdict, str]:
@@ -55,7 +103,7 @@ def _verdict(platform: str, match: Match, spec: Placeholder | None) -> tuple[Ver
     return "left", "XLA is as fast"
 
 
-def decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder | None) -> Decision:
+def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder | None) -> Decision:
     return Decision(
         *_verdict(platform, match, spec),
         match.op,
@@ -64,4 +112,16 @@ def decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder | Non
         str(match.x.dtype),
         tuple(eqn.params["window_dimensions"]),
         source_info_util.summarize(eqn.source_info),
+    )
+
+
+def is_in_gradient(eqn: JaxprEqn) -> bool:
+    return "transpose(" in str(eqn.source_info.name_stack)
+
+
+def region_decision(reduction: Any, verdict: Verdict, reason: str, bytes_saved: int) -> Decision:
+    x, is_gradient = reduction.invars[0].aval, is_in_gradient(reduction)
+    line = source_info_util.summarize(reduction.source_info)
+    return Decision(
+        verdict, reason, "region", is_gradient, x.shape, str(x.dtype), (), line, bytes_saved
     )

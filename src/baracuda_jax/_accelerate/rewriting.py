@@ -1,13 +1,13 @@
 """Replaces the window reductions of a jaxpr, and of those nested in it, with placeholders."""
 
 import functools
-import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
+from baracuda_jax._accelerate.caching import cached_by_jaxpr
 from baracuda_jax._accelerate.counts import Counts, counts_p
 from baracuda_jax._accelerate.matching import Match, with_matches
 from baracuda_jax._accelerate.nesting import nested, open_jaxpr, with_nested_changed
@@ -17,7 +17,6 @@ from baracuda_jax._core.arguments import FLOAT_TYPES
 from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._pooling.any_axes import output_shape
 
-Result = TypeVar("Result")
 Observer = Callable[[JaxprEqn, Match, Placeholder | None], None]
 
 
@@ -28,23 +27,6 @@ class ProgramFacts(NamedTuple):
     convolved: frozenset[Any] = frozenset()  # shapes at channels-first convolutions, less the batch
 
 
-def _cached_by_jaxpr(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Caches a function's results for as long as its first argument, a jaxpr, lives.
-
-    `jit` keys its cache on the identity of a jaxpr. Without this, an accelerated function would be
-    compiled again on every call.
-    """
-    cache: weakref.WeakKeyDictionary[Any, dict[Any, Result]] = weakref.WeakKeyDictionary()
-
-    def cached(jaxpr: Any, *others: Any) -> Result:
-        known = cache.setdefault(jaxpr, {})
-        if others not in known:
-            known[others] = function(jaxpr, *others)
-        return known[others]
-
-    return cached
-
-
 def _convolved(eqn: JaxprEqn) -> Iterator[Any]:
     source, _, result = eqn.params["dimension_numbers"]
     array: Any
@@ -53,7 +35,7 @@ def _convolved(eqn: JaxprEqn) -> Iterator[Any]:
             yield array.aval.shape[1:]
 
 
-@_cached_by_jaxpr
+@cached_by_jaxpr
 def _program_facts(jaxpr: Jaxpr) -> ProgramFacts:
     gradients, convolved = set[Any](), set[Any]()
     for eqn, match in with_matches(jaxpr):
@@ -122,12 +104,12 @@ def _rewritten_equation(
         return _rewritten(jaxpr, facts, force) or jaxpr
 
     def run_changed(rule: Callable[..., Any], *arguments: Any) -> Any:
-        return run_traced(lambda: rule(*arguments), change, [rule])
+        return run_traced(lambda: rule(*arguments), lambda jaxpr, _: change(jaxpr), [rule])
 
     return [with_nested_changed(eqn, change, run_changed)]
 
 
-@_cached_by_jaxpr
+@cached_by_jaxpr
 def _rewritten(jaxpr: Any, facts: ProgramFacts, force: bool) -> Any:
     """Returns None if nothing changes. Placeholders keep every type, so nothing is traced again."""
     if not isinstance(jaxpr, Jaxpr):

@@ -85,10 +85,11 @@ def _fill(containers: Sequence[Any], places: Sequence[_Pending], *values: Any) -
 
 
 def run_traced(
-    thunk: Callable[[], Any], change: Callable[[Jaxpr], Jaxpr], roots: Sequence[Any] = ()
+    thunk: Callable[[], Any], change: Callable[[Jaxpr, bool], Jaxpr], roots: Sequence[Any] = ()
 ) -> Any:
-    """Traces `thunk`, and returns its result as computed by `change(jaxpr)`.
+    """Traces `thunk`, and returns its result as computed by `change(jaxpr, must_keep_order)`.
 
+    The order of the equations matters if a custom derivative closes over one of their results.
     Tracers that `thunk` leaves in objects reachable from `roots` are replaced with values too.
     """
     result: list[Any] = []
@@ -116,7 +117,7 @@ def run_traced(
         return tracers
 
     closed = jax.make_jaxpr(tracers_left)()
-    jaxpr = change(open_jaxpr(closed))
+    jaxpr = change(open_jaxpr(closed), bool(in_rules))
     if in_rules:  # under `grad`, a rule runs when its equation does
         early = [
             (jaxpr.outvars[i], functools.partial(_fill, containers, [places[i]])) for i in in_rules

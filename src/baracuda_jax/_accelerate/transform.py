@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import jax
+import numpy as np
+from jax.extend.core import Jaxpr
 
 from baracuda_jax._accelerate.modules import called_through, is_module, linen_modules_called
 from baracuda_jax._accelerate.nnx import carrying_state
 from baracuda_jax._accelerate.references import Snapshot
-from baracuda_jax._accelerate.report import Decision, decision
+from baracuda_jax._accelerate.regions.replacement import Settings, with_regions
+from baracuda_jax._accelerate.report import Decision, pool_decision
 from baracuda_jax._accelerate.rewriting import rewritten
 from baracuda_jax._accelerate.tracing import is_unfinished, run_traced
 from baracuda_jax._core import nvrtc, options
@@ -20,12 +23,12 @@ from baracuda_jax._core.arguments import Argument
 from baracuda_jax._core.lowering import runs_kernels
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Report = Callable[[Decision], Any]
+Reporter = Callable[[Decision], Any]
 
 # Advice to add to errors that may arise only because `fn` is traced, by the error's class name.
 _NEEDS_A_VALUE = (
     "accelerate traces fn as jax.jit does, so fn cannot read the value of an array. Use "
-    "jax.lax.cond or jax.debug.callback there, or accelerate only the part that pools."
+    "jax.lax.cond or jax.debug.callback there, or accelerate only a part of it."
 )
 _ADVICE = {
     "ConcretizationTypeError": _NEEDS_A_VALUE,
@@ -43,6 +46,11 @@ def _default_platform() -> str:
     return "cuda" if backend == "gpu" and nvrtc.STATUS.versions else backend
 
 
+def _is_staged() -> bool:
+    """Whether a transform such as `jit` is recording, which it does even for constants."""
+    return isinstance(jax.lax.neg(np.float32(0)), jax.core.Tracer)
+
+
 def _add_advice(error: BaseException) -> None:
     advice = next((_ADVICE[k.__name__] for k in type(error).__mro__ if k.__name__ in _ADVICE), None)
     if advice and advice not in str(error):
@@ -51,20 +59,38 @@ def _add_advice(error: BaseException) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class _Accelerator:
-    """Calls a function with its pools replaced.
+    """Calls a function with its pools and regions replaced.
 
     It is static data in a pytree, so two with equal settings must compare equal.
     """
 
-    report: Report | None = dataclasses.field(hash=False)
+    report: Reporter | None = dataclasses.field(hash=False)
     force: bool
 
+    def _changed(self, platform: str, jaxpr: Jaxpr, must_keep_order: bool) -> Jaxpr:
+        report = self.report
+        observer = None if report is None else lambda *pool: report(pool_decision(platform, *pool))
+        jaxpr = rewritten(jaxpr, self.force, observer)
+        is_compiled, obstacle = _is_staged(), ""
+        donates = any(any(eqn.params.get("donated_invars", ())) for eqn in jaxpr.eqns)
+        if not is_compiled and (donates or not self.force):
+            obstacle = "it is not inside a jit"
+        elif must_keep_order:
+            obstacle = "a custom derivative closes over an array"
+        settings = Settings(platform, self.force)
+        changed, decisions = with_regions(
+            jaxpr, settings, is_compiled=is_compiled, obstacle=obstacle
+        )
+        if report is not None:
+            for each in decisions:
+                report(each)
+        return changed or jaxpr
+
     def __call__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        platform, report = _default_platform(), self.report
+        platform = _default_platform()
         if not (runs_kernels(platform) and options.uses_native_kernels()):
             return fn(*args, **kwargs)
-        observer = None if report is None else lambda *found: report(decision(platform, *found))
-        change = functools.partial(rewritten, force=self.force, observer=observer)
+        change = functools.partial(self._changed, platform)
         call: list[Any] = [fn, args, kwargs]
         before = Snapshot(call)
         try:
@@ -93,13 +119,15 @@ def _accelerated(accelerator: _Accelerator, fn: Any) -> Any:
 
 
 @overload
-def accelerate(fn: Function, *, report: Report | None = None, force: bool = False) -> Function: ...
+def accelerate(
+    fn: Function, *, report: Reporter | None = None, force: bool = False
+) -> Function: ...
 @overload
 def accelerate(
-    fn: None = None, *, report: Report | None = None, force: bool = False
+    fn: None = None, *, report: Reporter | None = None, force: bool = False
 ) -> Callable[[Function], Function]: ...
-def accelerate(fn: Any = None, *, report: Report | None = None, force: bool = False) -> Any:
-    """Returns `fn` with its window reductions, and their gradients, on the native kernels.
+def accelerate(fn: Any = None, *, report: Reporter | None = None, force: bool = False) -> Any:
+    """Returns `fn` with its pools, norms, softmax and losses, and their gradients, on our kernels.
 
     `fn` may be a model, a loss or a whole training step. The result does what `fn` does, up to
     rounding, or raises and leaves its arguments as they were. `fn` is traced on every call, so put
@@ -110,8 +138,8 @@ def accelerate(fn: Any = None, *, report: Report | None = None, force: bool = Fa
     Args:
       fn: a function, or a module of Equinox or Flax, which stays a module. Without it, the
         result is a decorator.
-      report: called with a `Decision` for each window reduction whenever `fn` is traced. `print`
-        will do.
+      report: called with a `Decision` for each window reduction and region whenever `fn` is
+        traced. `print` will do, and a `Report` collects them.
       force: replace everything that has a kernel, even where that is slower.
     """
     if not (report is None or callable(report)):

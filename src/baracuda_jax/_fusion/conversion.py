@@ -86,7 +86,7 @@ def _is_sharded(aval: Any, axes: Sequence[int]) -> bool:
     return bool(mesh_axes_in(*(aval.sharding.spec[axis] for axis in axes)))
 
 
-def _is_users(jaxpr: Any) -> bool:
+def is_users_function(jaxpr: Any) -> bool:
     """Whether the lines of a called function mean more to the user than that of the call."""
     origin = str(definitions.opened(jaxpr)[0].debug_info.func_src_info)
     return not any(library in origin for library in _LIBRARIES)
@@ -161,7 +161,7 @@ class Converter:
     def _equation(self, eqn: JaxprEqn, operands: list[Value], is_users: bool) -> list[Value]:
         name = eqn.primitive.name
         if inner := definitions.called(eqn, with_rules=True):
-            return self._jaxpr(inner, operands, is_users and _is_users(inner))
+            return self._jaxpr(inner, operands, is_users and is_users_function(inner))
         for each in (*eqn.invars, *eqn.outvars):
             if (dtype := getattr(each.aval, "dtype", each.aval)) not in REDUCIBLE_TYPES:
                 raise UnfusableError(f"it works on {dtype}, and no kernel does")

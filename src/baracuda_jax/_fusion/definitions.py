@@ -62,6 +62,8 @@ def before_gradients(eqn: JaxprEqn) -> Definition | None:
         return functools.partial(reductions.product, axes=params["axes"])
     if name == "gather":
         return functools.partial(picking.gather, shape=result.shape, **params)
+    if name == "scatter-add" and picking.is_one_of_each_row(eqn):
+        return functools.partial(picking.scatter_add, **params)
     if name == "dynamic_slice":
         return functools.partial(picking.dynamic_slice, **params)
     return None

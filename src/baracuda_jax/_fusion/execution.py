@@ -93,6 +93,12 @@ class _Result:
         return result.reshape(self.value.shape)
 
 
+def passes_of(whole: Graph, operand_sizes: Sequence[Any]) -> list[Pass | Node]:
+    """Returns the passes that a graph takes on one device."""
+    buffers = [x for value in with_reductions_split(whole).results for x in _Result(value).buffers]
+    return schedule(buffers, operand_sizes, is_automatic=False, is_sharded=False)
+
+
 def _cut_like(layout: Layout, shape: Shape) -> Shape:
     """Returns the layout's sizes, split again where a buffer of that shape has an axis."""
     sizes: list[Any] = []

@@ -56,6 +56,7 @@ def _compares_recomputed(joint: Graph) -> bool:
 
 class Training:
     """The graphs of a function that is differentiated by its `wanted` operands.
+    `differentiable` numbers the results that may have a cotangent.
 
     The operands of a backward graph are those of the function, then `constants`, then the results
     of `forward` that `residuals` numbers, and then the cotangents.
@@ -67,11 +68,11 @@ class Training:
         operands: Sequence[Any],
         results: Sequence[Any],
         wanted: Sequence[int],
+        differentiable: tuple[int, ...],
     ) -> None:
         self._function, self.operands, self._results = function, operands, results
-        self.wanted = wanted
+        self.wanted, self.differentiable = wanted, differentiable
         self.constants: list[Any] = []  # that the custom derivatives close over
-        self.differentiable = tuple(i for i, y in enumerate(results) if nodes.is_float(y.dtype))
         self._converter = Converter(is_derived=True)
         self._joint: dict[tuple[int, ...], tuple[Graph, Graph]] = {}
         forward, backward = self._traced(self.differentiable)

@@ -129,6 +129,11 @@ def batched(graph: Graph, size: Any, operand_sizes: dict[int, Any]) -> Graph:
     return graph._replace(results=tuple(value.reshaped((size, *value.shape)) for value in results))
 
 
+def operands_of(value: Value) -> set[int]:
+    """Numbers the operands that a value depends on."""
+    return {each.detail for each in Graph((value,)).nodes() if each.op == "operand"}
+
+
 def bytes_read(roots: Iterable[Node]) -> Any:
     """Counts what the expressions load. A symbolic size counts as a large one."""
     return sum(each.source.dtype.itemsize * each.layout.weight for each in nodes.loads_in(roots))

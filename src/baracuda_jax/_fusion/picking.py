@@ -3,6 +3,7 @@
 The gradient of that is elementwise too, where that of a gather would be a scatter.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,40 @@ def dynamic_slice(x: jax.Array, *starts: jax.Array, slice_sizes: Sequence[int]) 
         raise UnfusableError(ADVICE)
     index = _widened(starts[axes[0]]).clip(0, x.shape[axes[0]] - 1)
     return _picked(x, index, axes[0])
+
+
+def _as_gather(shape: Sequence[int], params: dict[str, Any]) -> dict[str, Any]:
+    """Returns the parameters of the gather whose transpose is a scatter into that shape."""
+    own = params["dimension_numbers"]
+    dropped = *own.inserted_window_dims, *own.operand_batching_dims
+    numbers = lax.GatherDimensionNumbers(
+        own.update_window_dims,
+        own.inserted_window_dims,
+        own.scatter_dims_to_operand_dims,
+        own.operand_batching_dims,
+        own.scatter_indices_batching_dims,
+    )
+    sizes = [1 if axis in dropped else size for axis, size in enumerate(shape)]
+    return {"dimension_numbers": numbers, "slice_sizes": sizes, "mode": params["mode"]}
+
+
+def is_one_of_each_row(eqn: Any) -> bool:
+    """Whether a gather takes one element of each row, or a scatter adds to one."""
+    (x, indices, *updates), params = (each.aval for each in eqn.invars), eqn.params
+    params = _as_gather(x.shape, params) if updates else params
+    numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
+    if len(numbers.start_index_map) != 1 or not is_float(x.dtype):
+        return False
+    [axis], few = numbers.start_index_map, (updates or [eqn.outvars[0].aval])[0]
+    rows = math.prod(x.shape[own] for own in numbers.operand_batching_dims)
+    return bool(sizes[axis] == 1 and indices.size == rows and few.size * x.shape[axis] == x.size)
+
+
+def scatter_add(x: jax.Array, indices: jax.Array, updates: jax.Array, **params: Any) -> jax.Array:
+    own: Any = _as_gather(x.shape, params) | {"shape": updates.shape, "fill_value": 0}
+    [spread] = jax.vjp(lambda x: gather(x, indices, **own), x)[1](updates)
+    total: jax.Array = x + spread
+    return total
 
 
 def gather(x: jax.Array, indices: jax.Array, *, shape: Sequence[int], **params: Any) -> jax.Array:

@@ -2,71 +2,29 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+from jax.experimental import jet
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from baracuda_jax._core.autodiff import nonzero, partial_jvp
 from baracuda_jax._core.checks import checked_for_nan
-from baracuda_jax._core.explicit import mesh_axes_in, mesh_of
+from baracuda_jax._core.explicit import mesh_of
+from baracuda_jax._core.lowering import define_lowering
 from baracuda_jax._core.primitive import check_debug_modes
 from baracuda_jax._fusion import execution, graph
-from baracuda_jax._fusion.conversion import Converter, operand
-from baracuda_jax._fusion.definitions import opened
-from baracuda_jax._fusion.gradients import Function, Training, pull_back
+from baracuda_jax._fusion.gradients import Training, pull_back
 from baracuda_jax._fusion.graph import Graph
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Region:
-    """What one use of the primitive computes.
-
-    Attributes:
-      function: gives the results in plain JAX, and None for those that were saved for the gradient.
-        It ignores such saved operands too, so it can be differentiated again and again.
-      graph: gives the results in kernels. Forward mode has none.
-      axis_names: those of its collectives.
-      is_original: whether it is no derivative. Only then is its gradient fused.
-      tangent_of: what its transpose needs, if it is the tangent of an original.
-    """
-
-    function: Function
-    types: tuple[Any, ...]
-    graph: Graph | None
-    native: bool
-    axis_names: frozenset[Any] = frozenset()
-    is_original: bool = False
-    tangent_of: tuple["Region", Training] | None = None
-
-    def derived(self, function: Function, types: Sequence[Any], whole: Graph | None) -> "Region":
-        return Region(function, tuple(types), whole, self.native, self.axis_names)
-
-    def __repr__(self) -> str:
-        return "original" if self.is_original else "derived"
-
+from baracuda_jax._fusion.nodes import is_float
+from baracuda_jax._fusion.region import Region
 
 fuse_p = core.Primitive("baracuda_fuse")
 fuse_p.multiple_results = True
 fuse_p.def_abstract_eval(lambda *_, spec: spec.types)
-
-
-def region_of(closed: Any, *, native: bool) -> Region:
-    """Converts a user's function. Its operands are the jaxpr's constants and then its arguments."""
-    jaxpr, constants = opened(closed)
-    types = [each.aval for each in (*jaxpr.constvars, *jaxpr.invars)]
-    values = Converter(is_derived=False).convert(closed, [operand(*x) for x in enumerate(types)])
-    whole, count = graph.finished(values, len(values)), len(constants)
-    outside = [each.detail for each in whole.nodes() if each.op == "outside"]
-    names = frozenset(mesh_axes_in(*(each.subject for each in outside if each.op != "size")))
-
-    def function(*arrays: Any) -> Any:
-        return jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
-
-    return Region(function, tuple(closed.out_avals), whole, native, names, is_original=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -85,9 +43,9 @@ def _evaluate(*operands: Any, spec: Region) -> Any:
     return results
 
 
-def _lower(ctx: Any, *operands: Any, spec: Region) -> Any:
-    if spec.graph is None:
-        return mlir.lower_fun(spec.function)(ctx, *operands)
+def _lower(platform: str, ctx: Any, *operands: Any, spec: Region) -> Any:
+    if spec.graph is None or not spec.runs_kernels(platform, ctx):
+        return mlir.lower_fun(spec.plain)(ctx, *operands)
     return execution.lower(ctx, spec.graph, spec.native, operands)
 
 
@@ -123,12 +81,38 @@ def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any)
     return [checked_for_nan(dx) for dx in fuse_p.bind(*operands, *given.values(), spec=region)]
 
 
+def _differentiable(spec: Region, wanted: Sequence[int]) -> tuple[int, ...]:
+    """Numbers the results that get a tangent. In a program as JAX would run it, a result that
+    follows from no wanted operand has none, so what reads it may have no derivative.
+    """
+    return tuple(
+        i
+        for i, aval in enumerate(spec.types)
+        if is_float(aval.dtype) and not (spec.choice and spec.choice.sources[i].isdisjoint(wanted))
+    )
+
+
+def _training(spec: Region, primals: Sequence[Any], wanted: Sequence[int]) -> Training | None:
+    """Returns None if the user did not ask for kernels, and none take the gradient."""
+    types = list(map(jax.typeof, primals))
+    try:
+        return Training(spec.function, types, spec.types, wanted, _differentiable(spec, wanted))
+    except Exception:  # a custom derivative may raise anything, if it is only for forward mode
+        if spec.choice is None:
+            raise
+        return None
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Region) -> Any:
     varying = nonzero(tangents)
     if not spec.is_original:
         return fuse_p.bind(*primals, spec=spec), _plain_tangents(spec, primals, varying)
     count, wanted = len(primals), tuple(varying)
-    training = Training(spec.function, list(map(jax.typeof, primals)), spec.types, wanted)
+    training = _training(spec, primals, wanted)
+    if training is None:
+        results, own = partial_jvp(spec.function, primals, varying)
+        moving = _differentiable(spec, wanted)
+        return results, [own[i] if i in moving else _zero(y) for i, y in enumerate(spec.types)]
     padding = [None] * (len(training.types) - len(spec.types))
     forward = spec.derived(
         lambda *x: [*spec.function(*x[:count]), *padding], training.types, training.forward
@@ -193,9 +177,7 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, spec: Reg
     function = jax.vmap(spec.function, in_axes, axis_size=axis.size, axis_name=axis.name)
     types = tuple(_with_first_axis(aval, axis, operands) for aval in spec.types)
     if spec.graph is None:
-        # Saved values are zeros, because the gradient comes this way too and does not read them.
-        results = zip(function(*operands), types, strict=True)
-        outputs = [jnp.zeros(aval.shape, aval.dtype) if y is None else y for y, aval in results]
+        outputs = dataclasses.replace(spec, function=function, types=types).plain(*operands)
     else:
         sizes = {i: x.size // axis.size for i, x in enumerate(operands) if in_axes[i] == 0}
         whole = graph.batched(spec.graph, axis.size, sizes)
@@ -210,24 +192,41 @@ def _without_unused(is_used: list[bool], *others: Any) -> tuple[list[bool], Any]
     spec: Region = eqn.params["spec"]
     if all(is_used) or not any(is_used) or spec.graph is None:
         return [any(is_used)] * len(eqn.invars), eqn if any(is_used) else None
-
-    def used(items: Sequence[Any]) -> list[Any]:
-        return [item for item, is_kept in zip(items, is_used, strict=True) if is_kept]
-
-    smaller = dataclasses.replace(
-        spec,
-        function=lambda *arrays: used(spec.function(*arrays)),
-        types=tuple(used(spec.types)),
-        graph=spec.graph._replace(results=tuple(used(spec.graph.results))),
-    )
+    results = list(itertools.compress(eqn.outvars, is_used))
     return [True] * len(eqn.invars), eqn.replace(
-        outvars=used(eqn.outvars), params={"spec": smaller}
+        outvars=results, params={"spec": spec.only(is_used)}
     )
+
+
+def _partially_evaluated(trace: Any, *operands: Any, spec: Region) -> Any:
+    """Computes at once the results that follow from known operands alone. `linear_transpose`
+    would take them for linear in the others.
+    """
+    unknown = {i for i, each in enumerate(operands) if not each.is_known()}
+    waits = []
+    if unknown and spec.graph and spec.is_original:
+        waits = [not unknown.isdisjoint(graph.operands_of(each)) for each in spec.graph.results]
+    if all(waits):
+        return trace.default_process_primitive(fuse_p, operands, {"spec": spec})
+    with core.set_current_trace(trace):
+        known = [
+            ad.instantiate_zeros(ad.Zero(x.aval)) if i in unknown else x
+            for i, x in enumerate(operands)
+        ]
+        now = iter(fuse_p.bind(*known, spec=spec.only([not each for each in waits])))
+        later = iter(fuse_p.bind(*operands, spec=spec.only(waits)) if any(waits) else ())
+    return [next(later if each else now) for each in waits]
+
+
+def _jet(primals: Sequence[Any], series: Sequence[Any], *, spec: Region) -> Any:
+    return jet.jet(spec.plain, primals, series, factorial_scaled=False)
 
 
 fuse_p.def_impl(_evaluate)
-mlir.register_lowering(fuse_p, _lower)
+define_lowering(fuse_p, _lower)
 ad.primitive_jvps[fuse_p] = _jvp
 ad.primitive_transposes[fuse_p] = _transpose
 batching.fancy_primitive_batchers[fuse_p] = _batch
+jet.jet_rules[fuse_p] = _jet  # type: ignore[assignment]
+partial_eval.custom_partial_eval_rules[fuse_p] = _partially_evaluated
 partial_eval.dce_rules[fuse_p] = _without_unused

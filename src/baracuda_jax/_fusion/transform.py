@@ -14,7 +14,8 @@ from baracuda_jax._core.arguments import Argument
 from baracuda_jax._core.autodiff import differentiable_in_all
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._fusion.definitions import called, opened
-from baracuda_jax._fusion.primitive import fuse_p, region_of
+from baracuda_jax._fusion.primitive import fuse_p
+from baracuda_jax._fusion.region import region_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -1,9 +1,8 @@
-"""Models as their authors would write them. Nothing here knows of baracuda_jax."""
+"""Convolutional networks, in Flax, Equinox and plain JAX."""
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import flax.linen as nn
@@ -42,6 +41,58 @@ def resnet18(x: jax.Array) -> jax.Array:
     return _classify(x)
 
 
+def resnet50(x: jax.Array) -> jax.Array:
+    x = nn.relu(_convolve_and_normalise(x, 64, 7, 2))
+    x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+    for width, depth in (64, 3), (128, 4), (256, 6), (512, 3):
+        for block in range(depth):
+            stride = 2 if block == 0 and width > 64 else 1
+            y = nn.relu(_convolve_and_normalise(x, width, 1))
+            y = nn.relu(_convolve_and_normalise(y, width, 3, stride))
+            skip = x if block else _convolve_and_normalise(x, 4 * width, 1, stride)
+            x = nn.relu(skip + _convolve_and_normalise(y, 4 * width, 1))
+    return _classify(x)
+
+
+def convnext_t(x: jax.Array) -> jax.Array:
+    dtype = x.dtype
+    normalise = functools.partial(nn.LayerNorm, dtype=dtype)
+    x = normalise()(nn.Conv(96, (4, 4), 4, dtype=dtype)(x))
+    for width, depth in (96, 3), (192, 3), (384, 9), (768, 3):
+        if width > 96:
+            x = nn.Conv(width, (2, 2), 2, dtype=dtype)(normalise()(x))
+        for _ in range(depth):
+            y = nn.Conv(width, (7, 7), feature_group_count=width, dtype=dtype)(x)
+            y = nn.gelu(nn.Dense(4 * width, dtype=dtype)(normalise()(y)))
+            x += nn.Dense(width, dtype=dtype)(y)
+    return nn.Dense(CLASSES, dtype=dtype)(normalise()(x.mean((1, 2))))
+
+
+def unet(x: jax.Array) -> jax.Array:
+    """The U-Net of a diffusion model, without attention. It predicts the noise in an image."""
+    dtype, channels = x.dtype, x.shape[-1]
+    convolve = functools.partial(nn.Conv, kernel_size=(3, 3), dtype=dtype)
+    time = nn.Dense(512, dtype=dtype)(jnp.sin(jnp.arange(len(x))[:, None] / 2 ** jnp.arange(16)))
+
+    def activated(x: jax.Array) -> jax.Array:
+        return nn.silu(nn.GroupNorm(32, dtype=dtype)(x))
+
+    def block(x: jax.Array, width: int) -> jax.Array:
+        y = convolve(width)(activated(x)) + nn.Dense(width, dtype=dtype)(time)[:, None, None]
+        skip = x if x.shape[-1] == width else nn.Dense(width, dtype=dtype)(x)
+        return skip + convolve(width)(activated(y))
+
+    x, skips = convolve(128)(x), []
+    for width in 128, 256, 256:
+        skips.append(block(block(x, width), width))
+        x = convolve(width, strides=2)(skips[-1])
+    x = block(x, 256)
+    for skip in reversed(skips):
+        x = jnp.concatenate([x.repeat(2, 1).repeat(2, 2), skip], -1)
+        x = block(block(x, skip.shape[-1]), skip.shape[-1])
+    return convolve(channels)(activated(x))
+
+
 def sppf(x: jax.Array) -> jax.Array:
     """A residual backbone with the widths of YOLOv5s, then its three 5x5 pools in a row."""
 
@@ -71,17 +122,6 @@ def poolformer_s12(x: jax.Array) -> jax.Array:
     return _classify(normalise()(x))
 
 
-Initialise = Callable[[jax.Array, jax.Array], Any]  # from a key and images to float32 weights
-Apply = Callable[[Any, jax.Array], jax.Array]  # from weights and images to logits
-
-
-def _in_linen(body: Callable[[jax.Array], jax.Array]) -> tuple[Initialise, Apply]:
-    class Model(nn.Module):
-        __call__ = nn.compact(lambda self, x: body(x))
-
-    return Model().init, lambda weights, x: Model().apply(weights, x, mutable="batch_stats")[0]
-
-
 _WIDTHS = 3, 64, 128, 256, 512
 
 
@@ -95,7 +135,7 @@ def _equinox_cnn(key: jax.Array, _: jax.Array) -> Any:
     return stages, eqx.nn.Linear(_WIDTHS[-1], CLASSES, key=last)
 
 
-def _in_equinox() -> tuple[Initialise, Apply]:
+def in_equinox() -> tuple[Any, Any]:
     _, static = eqx.partition(
         eqx.filter_eval_shape(_equinox_cnn, jax.random.key(0), None),
         lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct),
@@ -110,33 +150,16 @@ def _in_equinox() -> tuple[Initialise, Apply]:
     return lambda *a: eqx.filter(_equinox_cnn(*a), eqx.is_array), jax.vmap(one_sample, (None, 0))
 
 
-def _lax_weights(key: jax.Array, _: jax.Array) -> Any:
+def lax_weights(key: jax.Array, _: jax.Array) -> Any:
     shapes = [(b, a, 3, 3) for a, b in itertools.pairwise(_WIDTHS)] + [(CLASSES, _WIDTHS[-1])]
     draw = jax.nn.initializers.he_normal(1, 0)
     return list(map(draw, jax.random.split(key, len(shapes)), shapes))
 
 
-def _lax_cnn(weights: Any, x: jax.Array) -> jax.Array:
+def lax_cnn(weights: Any, x: jax.Array) -> jax.Array:
     """Equinox moves the channels last around a pool. Here they stay first."""
     *kernels, head = (each.astype(x.dtype) for each in weights)
     for kernel in kernels:
         x = jax.nn.relu(lax.conv(x, kernel, (1, 1), "SAME"))
         x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2))
     return x.mean((2, 3)) @ head.T
-
-
-class Network(NamedTuple):
-    initialise: Initialise
-    apply: Apply
-    batch: int  # on a GPU
-    image: tuple[int, int, int]
-
-
-NETWORKS = {
-    "vgg11": Network(*_in_linen(vgg11), 128, (224, 224, 3)),
-    "resnet18": Network(*_in_linen(resnet18), 256, (224, 224, 3)),
-    "sppf": Network(*_in_linen(sppf), 64, (640, 640, 3)),
-    "equinox_cnn": Network(*_in_equinox(), 128, (3, 128, 128)),
-    "lax_nchw_cnn": Network(_lax_weights, _lax_cnn, 128, (3, 128, 128)),
-    "poolformer_s12": Network(*_in_linen(poolformer_s12), 128, (224, 224, 3)),
-}

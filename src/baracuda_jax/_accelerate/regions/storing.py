@@ -1,0 +1,158 @@
+"""Chooses what each group stores, and what later groups compute again.
+
+A differentiated program keeps many arrays for its backward pass. Most follow cheaply from a few
+others, so a group stores only the cheapest values from which all the wanted ones follow.
+"""
+
+import collections
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jax.extend.core import JaxprEqn
+
+from baracuda_jax._accelerate.regions import equations
+from baracuda_jax._accelerate.regions.cut import minimum_cut
+from baracuda_jax._accelerate.regions.equations import Kind, byte_count, variables
+from baracuda_jax._accelerate.regions.grouping import groups
+
+# These bound the work for each equation, so that the whole grows linearly with the program.
+_LONGEST_CHAIN = 48  # of equations that are computed again
+_LARGEST_GROUP = 1000
+
+_FUSED_BY_XLA = """transpose concatenate stack unstack rev gather dynamic_slice dynamic_update_slice
+pad reshape random_bits threefry2x32 bitcast_convert_type convert_element_type name real imag abs
+sharding_constraint reshard baracuda_window baracuda_window_counts"""
+
+
+class Candidate(NamedTuple):
+    """A part of a program that holds a reduction.
+
+    Attributes:
+      eqns: its group's own equations, and those of earlier groups that it computes again.
+      reduction: the largest.
+      outside: the opaque equations that make or read each of its operands and results.
+    """
+
+    eqns: list[JaxprEqn]
+    operands: list[Any]
+    results: list[Any]
+    reduction: JaxprEqn
+    outside: dict[Any, list[JaxprEqn]]
+
+    @property
+    def is_too_large(self) -> bool:
+        return len(self.eqns) > _LARGEST_GROUP
+
+
+def is_fused_by_xla(eqn: JaxprEqn) -> bool:
+    """Whether XLA can run an opaque equation within its neighbour's loop, with no array between."""
+    return eqn.primitive.name in _FUSED_BY_XLA.split()
+
+
+class _Planner:
+    def __init__(self, eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> None:
+        self.kinds = {eqn: equations.kind_of(eqn) for eqn in eqns}
+        self._places = {eqn: i for i, eqn in enumerate(eqns)}
+        self._makers = {each: eqn for eqn in eqns for each in eqn.outvars}
+        self._readers = collections.defaultdict[Any, list[JaxprEqn]](list)
+        self._outside = collections.defaultdict[Any, list[JaxprEqn]](list)
+        self._stored = set(map(self._viewed, variables(results)))
+        fusable = [eqn for eqn in eqns if self.kinds[eqn] != Kind.OPAQUE]
+        self._pinned = equations.pinned(fusable)
+        self._chains: dict[Any, int] = {}
+        for eqn in eqns:
+            for each in variables(eqn.invars):
+                self._readers[each].append(eqn)
+            if self.kinds[eqn] == Kind.OPAQUE:
+                for each in *eqn.outvars, *map(self._viewed, variables(eqn.invars)):
+                    self._outside[each].append(eqn)
+                    self._stored.add(each)
+
+    def _viewed(self, value: Any) -> Any:
+        while (eqn := self._makers.get(value)) and self.kinds[eqn] == Kind.VIEW:
+            if not variables(eqn.invars):
+                break
+            value = eqn.invars[0]
+        return value
+
+    def _is_at_hand(self, value: Any) -> bool:
+        """Whether a group should read this value of another, and not compute it."""
+        eqn = self._makers.get(value)
+        return not eqn or (value in self._stored and self.kinds[eqn] != Kind.VIEW)
+
+    def _making(self, values: Iterable[Any], own: set[JaxprEqn]) -> list[JaxprEqn]:
+        """Returns the equations that a group runs for these values, in order."""
+        waiting, found = list(values), set[JaxprEqn]()
+        while waiting:
+            eqn = self._makers.get(value := waiting.pop())
+            if eqn and eqn not in found and (eqn in own or not self._is_at_hand(value)):
+                found.add(eqn)
+                waiting += variables(eqn.invars)
+        return sorted(found, key=self._places.__getitem__)
+
+    def _cost(self, value: Any, is_own: bool) -> float:
+        """The bytes that it takes to hand a value on to a later group."""
+        eqn = self._makers.get(value)
+        if eqn and self.kinds[eqn] == Kind.VIEW:
+            return math.inf
+        if self._is_at_hand(value):
+            return byte_count(value) * (2 if eqn and not is_own and is_fused_by_xla(eqn) else 1)
+        return 2 * byte_count(value) if is_own else math.inf
+
+    def _store_for_later(self, group: list[JaxprEqn]) -> None:
+        own = set(group)
+        wanted = [
+            value
+            for eqn in group
+            for value in eqn.outvars
+            if any(x not in own and self.kinds[x] != Kind.OPAQUE for x in self._readers[value])
+        ]
+        if len(group) > _LARGEST_GROUP:
+            self._stored.update(map(self._viewed, wanted))
+            return
+        predecessors: dict[Any, list[Any]] = {}
+        starts, costs = [], {}
+        for eqn in self._making(wanted, own):
+            operands = variables(eqn.invars)
+            for each in operands:
+                if each not in predecessors:
+                    predecessors[each], costs[each] = [], self._cost(each, is_own=False)
+                    starts.append(each)
+            chain = max((self._chain(each) for each in operands), default=0)
+            for each in eqn.outvars:
+                predecessors[each], costs[each] = operands, self._cost(each, eqn in own)
+                if eqn in own:
+                    self._chains[each] = chain + (self.kinds[eqn] != Kind.VIEW)
+                    if self._is_computed_once(each):
+                        predecessors[each], self._chains[each] = [], 0
+                        starts.append(each)
+        self._stored.update(minimum_cut(predecessors, costs, starts, wanted))
+
+    def _chain(self, value: Any) -> int:
+        return 0 if value in self._stored else self._chains.get(value, 0)
+
+    def _is_computed_once(self, value: Any) -> bool:
+        kind = self.kinds[self._makers[value]]
+        is_late = self._chains[value] > _LONGEST_CHAIN
+        return kind == Kind.REDUCTION or value in self._pinned or is_late
+
+    def candidate(self, group: list[JaxprEqn]) -> Candidate | None:
+        self._store_for_later(group)
+        own = set(group)
+        results = [each for eqn in group for each in eqn.outvars if self._is_at_hand(each)]
+        eqns = self._making(results, own)
+        reductions = [eqn for eqn in eqns if self.kinds[eqn] == Kind.REDUCTION]
+        if not reductions:
+            return None
+        made = {each for eqn in eqns for each in eqn.outvars}
+        operands = {x: None for eqn in eqns for x in variables(eqn.invars) if x not in made}
+        outside = {each: self._outside[each] for each in (*operands, *results)}
+        largest = max(reductions, key=equations.largest_size)
+        return Candidate(eqns, list(operands), results, largest, outside)
+
+
+def candidates(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> Iterator[Candidate]:
+    eqns = equations.live(eqns, results)
+    planner = _Planner(eqns, results)
+    return filter(None, map(planner.candidate, groups(eqns, planner.kinds)))
