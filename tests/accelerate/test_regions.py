@@ -4,12 +4,12 @@ import functools
 
 import equinox as eqx
 import flax.linen as nn
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -31,13 +31,17 @@ def in_linen(module):
     return lambda x: module.init_with_output(KEY, x)[0]
 
 
-def in_haiku(function):
+def in_nnx(name):
     def apply(x):
-        haiku = pytest.importorskip("haiku", exc_type=ImportError)  # it may lag behind JAX
-        layer = haiku.transform_with_state(functools.partial(function, haiku))
-        return layer.apply(*layer.init(KEY, x), KEY, x)[0]
+        nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it may lag behind JAX
+        return getattr(nnx, name)(16, rngs=nnx.Rngs(KEY))(x)
 
     return apply
+
+
+def in_haiku(function):
+    layer = hk.transform_with_state(function)
+    return lambda x: layer.apply(*layer.init(KEY, x), KEY, x)[0]
 
 
 def by_sample(layer, axis):
@@ -50,13 +54,13 @@ LAYERS = {
     "linen group norm": in_linen(nn.GroupNorm(4)),
     "linen instance norm": in_linen(nn.InstanceNorm()),
     "linen batch norm": in_linen(nn.BatchNorm(use_running_average=False)),
-    "nnx layer norm": lambda x: nnx.LayerNorm(16, rngs=nnx.Rngs(KEY))(x),
-    "nnx batch norm": lambda x: nnx.BatchNorm(16, rngs=nnx.Rngs(KEY))(x),
+    "nnx layer norm": in_nnx("LayerNorm"),
+    "nnx batch norm": in_nnx("BatchNorm"),
     "equinox layer norm": lambda x: by_sample(eqx.nn.LayerNorm(16), -1)(x),
     "equinox rms norm": lambda x: by_sample(eqx.nn.RMSNorm(16), -1)(x),
     "equinox group norm": lambda x: by_sample(eqx.nn.GroupNorm(2, 6), 0)(x),
-    "haiku layer norm": in_haiku(lambda hk, x: hk.LayerNorm(-1, True, True)(x)),
-    "haiku batch norm": in_haiku(lambda hk, x: hk.BatchNorm(True, True, 0.9)(x, is_training=True)),
+    "haiku layer norm": in_haiku(lambda x: hk.LayerNorm(-1, True, True)(x)),
+    "haiku batch norm": in_haiku(lambda x: hk.BatchNorm(True, True, 0.9)(x, is_training=True)),
     "softmax": jax.nn.softmax,
     "standardize": jax.nn.standardize,
     "optax integer labels": lambda x: (
