@@ -46,6 +46,9 @@ def _evaluate(*operands: Any, spec: Region) -> Any:
 def _lower(platform: str, ctx: Any, *operands: Any, spec: Region) -> Any:
     if spec.graph is None or not spec.runs_kernels(platform, ctx):
         return mlir.lower_fun(spec.plain)(ctx, *operands)
+    if spec.choice:  # the equal layers of a model are then lowered once
+        shared = functools.partial(_run_alone, spec.graph, spec.types, spec.native)
+        return mlir.lower_fun(shared)(ctx, *operands)
     return execution.lower(ctx, spec.graph, spec.native, operands)
 
 
