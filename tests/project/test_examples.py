@@ -20,7 +20,7 @@ def test_the_quick_start(capsys):
 @pytest.mark.slow
 def test_accelerating_flax():
     output = output_of("examples/accelerate_flax.py")
-    assert len(re.findall("^replaced: ", output, re.MULTILINE)) == 4
+    assert len(re.findall("^replaced: .*max, window", output, re.MULTILINE)) == 4
     assert float(re.search(r"at most (\S+)", output)[1]) < 1e-3
 
 
@@ -68,3 +68,15 @@ def test_the_integer_example_matches_onnx():
     floats, integers = map(float, re.findall(r"([\d.]+)%", output))
     assert floats > 93 and integers > floats - 2
     assert "3600 of 3600 outputs equal" in output
+
+
+@pytest.mark.slow
+def test_training_gives_the_same_curves_with_accelerate():
+    output = output_of("examples/compare_training.py", JAX_DEFAULT_MATMUL_PRECISION="highest")
+    stock, ours = (
+        [list(map(float, line.split())) for line in re.findall(f"{name} +(.*)", output)]
+        for name in ("stock JAX", "accelerated")
+    )
+    assert len(stock) == len(re.findall(r"accelerate: \d+ replaced", output)) == 2
+    for expected, curve in zip(stock, ours, strict=True):
+        assert curve == pytest.approx(expected, rel=0.02) and curve[-1] < curve[0] / 3
