@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from flax import linen
 
 import baracuda_jax as bj
 
@@ -88,6 +89,14 @@ def test_a_symbolic_size_is_left():
     assert decisions(norm, shape, "bfloat16", force=True) == []
 
 
+def test_the_source_is_the_line_that_called_a_library():
+    def model(x):
+        return linen.LayerNorm().init_with_output(jax.random.key(0), x)[0]
+
+    [found] = decisions(model, LARGE, "float32")
+    assert found.source.startswith(f"{__file__}:{model.__code__.co_firstlineno + 1} (")
+
+
 def test_the_summary():
     def model(x):
         for _ in range(3):
@@ -103,4 +112,6 @@ def test_the_summary():
     assert first == f"accelerate: 6 replaced. The regions move about {total:.1f} MB less."
     assert backward.startswith("    3 x replaced (saves ") and "gradient of region" in backward
     assert "): region of float32[64, 128, 512] at " in forward
+    small = decisions(model, (4, 4), "float32")
+    assert repr(small) == "accelerate: 3 left.\n    3 x left (it is small): region"
     assert str(bj.Report()) == "accelerate: no pool or region."

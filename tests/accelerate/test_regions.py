@@ -209,6 +209,30 @@ def test_a_softmax_of_huge_numbers_has_a_finite_gradient():
     assert_array_equal(dx, 0)
 
 
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+def test_float16_overflows_where_it_did(gradient):
+    """Loss scaling depends on it."""
+
+    def loss(x, scale):
+        return (x.astype("float16") * 2).astype(float).var(-1).sum() * scale
+
+    def all_finite(dx):
+        return jnp.isfinite(dx / 1024).all()
+
+    if gradient == "inside":
+        step = jax.jit(forced(lambda *arguments: all_finite(jax.grad(loss)(*arguments))))
+    else:
+        step = jax.jit(lambda *arguments: all_finite(jax.grad(forced(loss))(*arguments)))
+    assert [step(X, 2.0**10), step(X, 2.0**22)] == [True, False]
+    assert CALL in compiled_text(step, X, 1.0)
+
+
+def test_no_tracer_leaks():
+    with jax.checking_leaks():
+        step = jax.grad(lambda x: (bj.layer_norm(x @ W) @ W * jax.nn.softmax(x)).sum())
+        assert CALL in compiled_text(forced(step), X[:3])
+
+
 def test_equal_layers_make_equal_calls():
     def model(x):
         for _ in range(5):

@@ -2,7 +2,8 @@
 
 import collections
 import os
-from typing import Any, Literal, NamedTuple
+import sysconfig
+from typing import Any, Literal, NamedTuple, get_args
 
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
@@ -13,8 +14,11 @@ from baracuda_jax._core.arguments import FLOAT_TYPES
 
 Verdict = Literal["replaced", "replaced under grad", "folded", "left"]
 
-# The source of a direct call is then the user's line.
-source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+SMALL = "it is small"  # the reason for so many regions that a summary only counts them
+_LIBRARIES = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+)
 
 
 def _amount(count: int) -> str:
@@ -77,16 +81,18 @@ class Report(list[Decision]):
     def __call__(self, decision: Decision) -> None:
         self.append(decision)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         verdicts = collections.Counter(each.verdict for each in self)
-        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+        counts = ", ".join(f"{verdicts[x]} {x}" for x in get_args(Verdict) if verdicts[x])
         saved = sum(each.bytes_saved for each in self)
         total = f" The regions move about {_amount(saved)} less." if saved > 0 else ""
         alike = collections.defaultdict[Decision, list[int]](list)
-        for each in self:
+        for each in (x for x in self if x.reason != SMALL):
             alike[each._replace(bytes_saved=0)].append(each.bytes_saved)
         order = sorted(alike, key=lambda each: (each.verdict == "left", -sum(alike[each])))
         lines = [f"{len(alike[x]):5} x {x._replace(bytes_saved=sum(alike[x]))}" for x in order]
+        if small := sum(each.reason == SMALL for each in self):
+            lines.append(f"{small:5} x left ({SMALL}): region")
         return "\n".join([f"accelerate: {counts or 'no pool or region'}.{total}", *lines])
 
 
@@ -115,13 +121,20 @@ def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder 
     )
 
 
+def _users_line(source: Any) -> str:
+    """Returns the innermost line outside installed packages, which says which layer it is."""
+    frames = source.traceback.frames if source.traceback else []
+    own = next((each for each in frames if not each.file_name.startswith(_LIBRARIES)), None)
+    return f"{own.file_name}:{own.line_num} ({own.function_name})" if own else "an unknown line"
+
+
 def is_in_gradient(eqn: JaxprEqn) -> bool:
     return "transpose(" in str(eqn.source_info.name_stack)
 
 
 def region_decision(reduction: Any, verdict: Verdict, reason: str, bytes_saved: int) -> Decision:
     x, is_gradient = reduction.invars[0].aval, is_in_gradient(reduction)
-    line = source_info_util.summarize(reduction.source_info)
+    line = _users_line(reduction.source_info)
     return Decision(
         verdict, reason, "region", is_gradient, x.shape, str(x.dtype), (), line, bytes_saved
     )

@@ -157,7 +157,8 @@ class _Run:
                 self._run_pass(pass_, wanted)
             else:
                 self._arrays[pass_, 0] = self._by_jax(pass_)
-        return [result.assembled(self._arrays) for result in self._results]
+        arrays, self._arrays = self._arrays, {}  # no tracer may outlive its trace
+        return [result.assembled(arrays) for result in self._results]
 
     def _array(self, buffer: Node, field: int) -> jax.Array:
         if buffer.op == "array":

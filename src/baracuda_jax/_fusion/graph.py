@@ -82,16 +82,18 @@ def _needs_rounding(results: Sequence[Value]) -> set[Node]:
     return {each for each in shared if each.op == "narrow"}
 
 
-def finished(results: Sequence[Value], primal: int) -> Graph:
+def finished(results: Sequence[Value], primal: int, *, keeps_overflow: bool) -> Graph:
     """Drops the roundings to half types, and contracts multiply-adds.
 
     A rounding stays where it gives one of the first `primal` results. The gradient can then read
-    that result in the place of what it was made from.
+    that result in the place of what it was made from. With `keeps_overflow`, so does each
+    rounding to float16, whose range is narrower too. Loss scaling tests for that overflow.
     """
     kept = _needs_rounding(results[:primal])
 
     def change(old: Node, new: Node) -> Node:
-        if old.op == "narrow" and is_float(old.dtype) and old not in kept:
+        is_kept = old in kept or (keeps_overflow and old.op == "narrow" and old.detail == "float16")
+        if old.op == "narrow" and is_float(old.dtype) and not is_kept:
             return new.arguments[0]
         return _contracted(new)
 

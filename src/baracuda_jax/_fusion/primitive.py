@@ -97,9 +97,9 @@ def _differentiable(spec: Region, wanted: Sequence[int]) -> tuple[int, ...]:
 
 def _training(spec: Region, primals: Sequence[Any], wanted: Sequence[int]) -> Training | None:
     """Returns None if the user did not ask for kernels, and none take the gradient."""
-    types = list(map(jax.typeof, primals))
+    types, moving = list(map(jax.typeof, primals)), _differentiable(spec, wanted)
     try:
-        return Training(spec.function, types, spec.types, wanted, _differentiable(spec, wanted))
+        return Training(spec.function, types, spec.types, wanted, moving, bool(spec.choice))
     except Exception:  # a custom derivative may raise anything, if it is only for forward mode
         if spec.choice is None:
             raise

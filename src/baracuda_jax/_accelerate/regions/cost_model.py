@@ -7,7 +7,7 @@ from baracuda_jax._accelerate.regions import work
 from baracuda_jax._accelerate.regions.equations import byte_count, size
 from baracuda_jax._accelerate.regions.storing import Candidate, is_fused_by_xla
 from baracuda_jax._accelerate.regions.work import Work
-from baracuda_jax._accelerate.report import Verdict, is_in_gradient
+from baracuda_jax._accelerate.report import SMALL, Verdict, is_in_gradient
 from baracuda_jax._fusion.graph import Graph
 
 FEWEST_ELEMENTS = 2**15  # a smaller reduction cannot gain what a call costs
@@ -55,7 +55,7 @@ def reason_to_skip(candidate: Candidate, platform: str, force: bool) -> str:
     if force:
         return ""
     if size(candidate.reduction.invars[0]) < FEWEST_ELEMENTS:
-        return "it is small"
+        return SMALL
     return "" if platform in _SPEEDS else "on a GPU it needs force=True"
 
 
