@@ -15,7 +15,7 @@ from benchmarks.measure import ON_CPU, compiled, fastest_of_turns
 from benchmarks.networks import NETWORKS, Network
 from benchmarks.report import table, write_page
 
-VARIANTS = "stock", "accelerate(step)", "grad(accelerate(loss))"
+VARIANTS = "stock", "accelerate(step)", "grad(accelerate(loss))", "stock again"
 _MOVE = re.compile(r"= [a-z]+(\d+)\[([\d,]+)\]\S* (?:transpose|copy)\(")
 _TOLERANCE = 0.1  # of the update's norm. In bfloat16, stock JAX sums windows in bfloat16.
 
@@ -37,8 +37,8 @@ def steps(network: Network, dtype: str) -> dict[str, Any]:
 
         return step
 
-    functions = descending(loss), bj.accelerate(descending(loss)), descending(bj.accelerate(loss))
-    return dict(zip(VARIANTS, functions, strict=True))
+    ours = bj.accelerate(descending(loss)), descending(bj.accelerate(loss))
+    return dict(zip(VARIANTS, (descending(loss), *ours, descending(loss)), strict=True))
 
 
 def _moved_bytes(program: Any) -> int:
@@ -87,11 +87,11 @@ class ModelTrial:
 
 
 def cells(outcomes: dict[str, Outcome]) -> list[str]:
-    stock, whole, inner = outcomes.values()
+    stock, whole, inner, again = outcomes.values()
     return [
         *(f"{each.seconds * 1e3:.2f}" for each in (stock, whole)),
         f"**{stock.seconds / whole.seconds:.2f}**",
-        f"{stock.seconds / inner.seconds:.2f}",
+        *(f"{stock.seconds / each.seconds:.2f}" for each in (inner, again)),
         f"{stock.peak_bytes / 1e6:.0f}, {whole.peak_bytes / 1e6:.0f}",
         f"{stock.moved_bytes / 1e6:.0f}, {whole.moved_bytes / 1e6:.0f}",
     ]
@@ -112,13 +112,15 @@ def main() -> None:
     with ThreadPoolExecutor() as threads:
         trials = dict(zip(arguments.model, threads.map(trial, arguments.model), strict=True))
     header = ["Model", "Batch", "Stock, ms", "`accelerate(step)`, ms", "Speed-up"]
-    header += ["With `grad(accelerate(loss))`", "Peak MB", "MB transposed or copied"]
+    header += ["With `grad(accelerate(loss))`", "Stock again"]
+    header += ["Peak MB", "MB transposed or copied"]
     rows = [[name, str(each.batch), *cells(each.measure())] for name, each in trials.items()]
     lines = [
         "",
         f"A step of gradient descent in {arguments.dtype}, with float32 weights, on the models in",
         "[networks](../networks). Pairs are stock, then `accelerate(step)`,",
         "from the compiled programs: their buffers, and their transposes and copies, fused or not.",
+        "*Stock again* is a second compilation of the stock step, so it shows the noise.",
         "",
         *table(header, rows),
     ]

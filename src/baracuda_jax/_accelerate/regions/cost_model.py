@@ -35,7 +35,7 @@ _SPEEDS = {
     "cpu": Speeds(
         ours=Work(6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08),
         xla=Work(4000, 0.014, 0.06, 0.13, 1.3, 0.19, 0.5, 3.4, 0.04),
-        least_gain=200_000,
+        least_gain=500_000,
         least_ratio=1.7,
         least_ratio_in_training=1.3,
     )
