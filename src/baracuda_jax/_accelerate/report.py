@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn
 from baracuda_jax._accelerate.matching import Match
 from baracuda_jax._accelerate.placeholder import Placeholder
 from baracuda_jax._core.arguments import FLOAT_TYPES
+from baracuda_jax._fusion.conversion import users_frame
 
 Verdict = Literal["replaced", "replaced under grad", "folded", "left"]
 
@@ -123,8 +124,7 @@ def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder 
 
 def _users_line(source: Any) -> str:
     """Returns the innermost line outside installed packages, which says which layer it is."""
-    frames = source.traceback.frames if source.traceback else []
-    own = next((each for each in frames if not each.file_name.startswith(_LIBRARIES)), None)
+    own = users_frame(source, _LIBRARIES)
     return f"{own.file_name}:{own.line_num} ({own.function_name})" if own else "an unknown line"
 
 

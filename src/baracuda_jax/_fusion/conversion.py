@@ -92,21 +92,25 @@ def is_users_function(jaxpr: Any) -> bool:
     return not any(library in origin for library in _LIBRARIES)
 
 
-def _line_of(source: Any) -> str:
-    """Returns the innermost line that is the user's."""
+def users_frame(source: Any, libraries: tuple[str, ...] = _LIBRARIES) -> Any:
+    """Returns the innermost frame outside those folders, or None."""
     frames = source.traceback.frames if source and source.traceback else []
-    own = (each for each in frames if not each.file_name.startswith(_LIBRARIES))
-    return next((f"{each.file_name}:{each.line_num}" for each in own), "an unknown line")
+    return next((each for each in frames if not each.file_name.startswith(libraries)), None)
 
 
-def _live_equations(jaxpr: Any) -> list[JaxprEqn]:
+def _line_of(source: Any) -> str:
+    frame = users_frame(source)
+    return f"{frame.file_name}:{frame.line_num}" if frame else "an unknown line"
+
+
+def live_equations(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> list[JaxprEqn]:
     """Leaves out those whose results nothing reads, such as the tangents of integers."""
-    live, eqns = set(map(id, jaxpr.outvars)), []
-    for eqn in reversed(jaxpr.eqns):
+    live, kept = set(map(id, results)), []
+    for eqn in reversed(eqns):
         if eqn.effects or not live.isdisjoint(map(id, eqn.outvars)):
             live.update(map(id, eqn.invars))
-            eqns.append(eqn)
-    return eqns[::-1]
+            kept.append(eqn)
+    return kept[::-1]
 
 
 class Converter:
@@ -146,7 +150,7 @@ class Converter:
         def read(atoms: Sequence[Any]) -> list[Value]:
             return [known(x.val, x.aval) if isinstance(x, Literal) else value_of[x] for x in atoms]
 
-        for eqn in _live_equations(jaxpr):
+        for eqn in live_equations(jaxpr.eqns, jaxpr.outvars):
             if is_users:
                 self._source, self._within = eqn.source_info, ""
             if is_users and eqn.primitive.name == "jit":

@@ -81,9 +81,9 @@ class Region:
         )
 
     def runs_kernels(self, platform: str, ctx: Any) -> bool:
-        """`ctx` is that of its lowering."""
-        if self.graph is None or self.choice is None:
-            return self.graph is not None
+        """For one that has a graph. `ctx` is that of its lowering."""
+        if self.choice is None:
+            return True
         is_waiting = self.choice.waits_for_gradient and self.is_original
         is_unsafe = automatic_shards(ctx) > 1 and not (
             self.choice.keeps_axes and is_partitioned(ctx)

@@ -89,7 +89,7 @@ def kind_of(eqn: Any) -> Kind:
         return Kind.OPAQUE
     if name == "custom_jvp_call" or is_plain_call(eqn):
         inner = definitions.opened(definitions.called(eqn, with_rules=True))[0]
-        return max(Kind.MAP, Kind.MAP, *map(kind_of, inner.eqns))
+        return max([Kind.MAP, *map(kind_of, inner.eqns)])
     if name in _VIEWS:
         return Kind.VIEW if params.get("dimensions") is None or name == "squeeze" else Kind.OPAQUE
     if name in _REDUCTIONS:
@@ -130,16 +130,6 @@ def keeps_axes(eqn: Any) -> bool:
 
 def is_ours(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in _OURS
-
-
-def live(eqns: Sequence[JaxprEqn], results: Iterable[Any]) -> list[JaxprEqn]:
-    """Returns the equations that those results, or an effect, depend on."""
-    needed, kept = set(variables(results)), []
-    for eqn in reversed(eqns):
-        if eqn.effects or not needed.isdisjoint(eqn.outvars):
-            needed.update(variables(eqn.invars))
-            kept.append(eqn)
-    return kept[::-1]
 
 
 def _is_exact(eqn: Any) -> bool:

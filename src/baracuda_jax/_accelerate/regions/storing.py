@@ -15,14 +15,16 @@ from baracuda_jax._accelerate.regions import equations
 from baracuda_jax._accelerate.regions.cut import minimum_cut
 from baracuda_jax._accelerate.regions.equations import Kind, byte_count, variables
 from baracuda_jax._accelerate.regions.grouping import groups
+from baracuda_jax._fusion.conversion import live_equations
 
 # These bound the work for each equation, so that the whole grows linearly with the program.
 _LONGEST_CHAIN = 48  # of equations that are computed again
 _LARGEST_GROUP = 1000
 
-_FUSED_BY_XLA = """transpose concatenate stack unstack rev gather dynamic_slice dynamic_update_slice
+_FUSED_NAMES = """transpose concatenate stack unstack rev gather dynamic_slice dynamic_update_slice
 pad reshape random_bits threefry2x32 bitcast_convert_type convert_element_type name real imag abs
 sharding_constraint reshard baracuda_window baracuda_window_counts"""
+_FUSED_BY_XLA = frozenset(_FUSED_NAMES.split())
 
 
 class Candidate(NamedTuple):
@@ -47,7 +49,7 @@ class Candidate(NamedTuple):
 
 def is_fused_by_xla(eqn: JaxprEqn) -> bool:
     """Whether XLA can run an opaque equation within its neighbour's loop, with no array between."""
-    return eqn.primitive.name in _FUSED_BY_XLA.split()
+    return eqn.primitive.name in _FUSED_BY_XLA
 
 
 class _Planner:
@@ -153,6 +155,6 @@ class _Planner:
 
 
 def candidates(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> Iterator[Candidate]:
-    eqns = equations.live(eqns, results)
+    eqns = live_equations(eqns, results)
     planner = _Planner(eqns, results)
     return filter(None, map(planner.candidate, groups(eqns, planner.kinds)))
