@@ -4,7 +4,6 @@ import functools
 
 import equinox as eqx
 import flax.linen as nn
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,8 +39,12 @@ def in_nnx(name):
 
 
 def in_haiku(function):
-    layer = hk.transform_with_state(function)
-    return lambda x: layer.apply(*layer.init(KEY, x), KEY, x)[0]
+    def apply(x):
+        hk = pytest.importorskip("haiku")
+        layer = hk.transform_with_state(functools.partial(function, hk))
+        return layer.apply(*layer.init(KEY, x), KEY, x)[0]
+
+    return apply
 
 
 def by_sample(layer, axis):
@@ -59,8 +62,8 @@ LAYERS = {
     "equinox layer norm": lambda x: by_sample(eqx.nn.LayerNorm(16), -1)(x),
     "equinox rms norm": lambda x: by_sample(eqx.nn.RMSNorm(16), -1)(x),
     "equinox group norm": lambda x: by_sample(eqx.nn.GroupNorm(2, 6), 0)(x),
-    "haiku layer norm": in_haiku(lambda x: hk.LayerNorm(-1, True, True)(x)),
-    "haiku batch norm": in_haiku(lambda x: hk.BatchNorm(True, True, 0.9)(x, is_training=True)),
+    "haiku layer norm": in_haiku(lambda hk, x: hk.LayerNorm(-1, True, True)(x)),
+    "haiku batch norm": in_haiku(lambda hk, x: hk.BatchNorm(True, True, 0.9)(x, True)),
     "softmax": jax.nn.softmax,
     "standardize": jax.nn.standardize,
     "optax integer labels": lambda x: (
