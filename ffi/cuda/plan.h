@@ -31,7 +31,7 @@ constexpr i64 bit_ceil(i64 n) { return bit_floor(2 * n - 1); }
 // Everything about a call that its plan depends on.
 class PlanKey {
  public:
-  PlanKey() { words_.reserve(48); }
+  explicit PlanKey(size_t words = 48) { words_.reserve(words); }
 
   // Takes numbers and enums. A buffer adds its alignment.
   template <typename... Fields>

@@ -57,7 +57,7 @@ enum class Op {
   kLog,
   kLog1p,
   kLogistic,
-  kTanh,
+  kTanh,  // with an immediate of 1, an f32 need only be right to 10 bits
   kErf,
   kErfc,
   kSin,

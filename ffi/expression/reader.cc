@@ -9,7 +9,7 @@ namespace baracuda {
 namespace {
 
 constexpr size_t kNodeFields = 6;  // the op, the type, three arguments and the immediate
-constexpr size_t kRemembered = 32;
+constexpr size_t kRemembered = 256;  // a whole model may have a hundred
 constexpr i64 kMostPoints = 1LL << 48;  // so that no sum of offsets overflows
 
 i64 times(i64 a, i64 b) {
@@ -185,6 +185,7 @@ class Reader {
       return narrow != word_type(narrow) &&
              (is_float(narrow) ? is_float(node.type) : node.type == ElementType::kI32);
     }
+    if (node.op == Op::kTanh && value == 1) return node.type == ElementType::kF32;
     if (!is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) return value == 0;
     if (value < 0 || value >= i64(expression_.views.size())) return false;
     const int buffer = expression_.view_of(node).buffer;

@@ -23,6 +23,16 @@ BARACUDA_INLINE float approximate_exp2(float x) {
   return x;
 }
 
+// Its relative error is at most 2^-11.
+BARACUDA_INLINE float rough_tanh(float x) {
+#if __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return tanhf(x);
+#endif
+}
+
 namespace cuda {
 
 // Conversions round to nearest, ties to even. T is Float16 or BFloat16. A u32 holds two of them,

@@ -241,6 +241,7 @@ class Printer {
       case Op::kSumAcross:
         return name("totals.template fields<", n) + ">(0).at[0]";
       default:
+        if (node.op == Op::kTanh && node.immediate == 1) return "rough_tanh" + given;
         const string op = "<Op(" + to_string(int(node.op)) + ")>";
         if (is_checked(node.op)) {
           return "cuda::checked_word" + op + "(overflows, " + joined(arguments) + ")";
@@ -412,7 +413,7 @@ ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 in
 }
 
 PlanKey key_of(const Expression& expression) {
-  PlanKey key;
+  PlanKey key(16 * expression.nodes.size());
   key.add(expression.reduced, expression.across, expression.extents.size(),
           expression.buffers.size(), expression.views.size());
   for (const i64 extent : expression.extents) key.add(extent);

@@ -69,11 +69,11 @@ class Training:
         results: Sequence[Any],
         wanted: Sequence[int],
         differentiable: tuple[int, ...],
-        keeps_overflow: bool,
+        is_found: bool,
     ) -> None:
         self._function, self.operands, self._results = function, operands, results
         self.wanted, self.differentiable = wanted, differentiable
-        self._keeps_overflow = keeps_overflow
+        self._is_found = is_found
         self.constants: list[Any] = []  # that the custom derivatives close over
         self._converter = Converter(is_derived=True)
         self._joint: dict[tuple[int, ...], tuple[Graph, Graph]] = {}
@@ -125,7 +125,7 @@ class Training:
             ]
             count = len(self._results)
             values = self._converter.convert(jaxpr, arguments)
-            joint = graph.finished(values, count, keeps_overflow=self._keeps_overflow)
+            joint = graph.finished(values, count, is_found=self._is_found)
             joint = joint._replace(compares_recomputed=_compares_recomputed(joint))
             forward, backward = (
                 joint._replace(results=x) for x in (joint.results[:count], joint.results[count:])

@@ -82,17 +82,25 @@ def _needs_rounding(results: Sequence[Value]) -> set[Node]:
     return {each for each in shared if each.op == "narrow"}
 
 
-def finished(results: Sequence[Value], primal: int, *, keeps_overflow: bool) -> Graph:
+def _rough(each: Node) -> Node:
+    return each if each.op != "tanh" else nodes.node("tanh", each.dtype, *each.arguments, detail=1)
+
+
+def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
     """Drops the roundings to half types, and contracts multiply-adds.
 
     A rounding stays where it gives one of the first `primal` results. The gradient can then read
-    that result in the place of what it was made from. With `keeps_overflow`, so does each
-    rounding to float16, whose range is narrower too. Loss scaling tests for that overflow.
+    that result in the place of what it was made from.
+
+    A function that `accelerate` found need only be as good as its types. It keeps each rounding to
+    float16, because loss scaling tests for that overflow. Its tanh in bfloat16 may be a rough one.
     """
     kept = _needs_rounding(results[:primal])
 
     def change(old: Node, new: Node) -> Node:
-        is_kept = old in kept or (keeps_overflow and old.op == "narrow" and old.detail == "float16")
+        is_kept = old in kept or (is_found and old.op == "narrow" and old.detail == "float16")
+        if is_found and old.op == "narrow" and old.detail == "bfloat16":
+            new = new.with_arguments([_rough(*new.arguments)])
         if old.op == "narrow" and is_float(old.dtype) and not is_kept:
             return new.arguments[0]
         return _contracted(new)

@@ -107,7 +107,7 @@ def region_of(closed: Any, *, native: bool, is_found: bool = False) -> Region:
     jaxpr, constants = opened(closed)
     types = [each.aval for each in (*jaxpr.constvars, *jaxpr.invars)]
     values = Converter(is_derived=is_found).convert(closed, [operand(*x) for x in enumerate(types)])
-    whole, count = graph.finished(values, len(values), keeps_overflow=is_found), len(constants)
+    whole, count = graph.finished(values, len(values), is_found=is_found), len(constants)
     outside = [each.detail for each in whole.nodes() if each.op == "outside"]
     names = frozenset(mesh_axes_in(*(each.subject for each in outside if each.op != "size")))
 
