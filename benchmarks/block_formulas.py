@@ -1,5 +1,7 @@
 """Each block as a JAX function: ours, and as Flax and Optax write it, without importing them."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,14 +9,14 @@ import jax
 import jax.numpy as jnp
 
 import baracuda_jax as bj
-from benchmarks.workloads import EPSILON, GROUPS
+from benchmarks.workloads import EPSILON, GROUPS, STEM_POOL, VGG_POOL
 
 
 class Formula(NamedTuple):
     operands: tuple[str, ...]  # "x", "scale", "bias", and last any "mask" or "labels"
     ours: Callable[..., Any]
     stock: Callable[..., Any]
-    before_relu: Callable[..., jax.Array] | None = None
+    to_kink: Callable[..., jax.Array] | None = None  # how far each result is from one
 
 
 def _widened(x: jax.Array) -> jax.Array:
@@ -77,6 +79,36 @@ def _group_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     return bj.group_norm(x, GROUPS, scale, bias, channels_last=True, epsilon=EPSILON)
 
 
+def _with_bias(x: jax.Array, bias: jax.Array) -> jax.Array:
+    return x + bias.astype(x.dtype)
+
+
+def _with_relu_and_pool(
+    operands: tuple[str, ...], ours: Any, stock: Any, pool: tuple[int, int, int]
+) -> Formula:
+    window, stride, padding = pool
+    pads = (0, 0), (padding, padding), (padding, padding), (0, 0)
+
+    def stock_pool(x: jax.Array) -> jax.Array:
+        geometry = (1, window, window, 1), (1, stride, stride, 1), pads
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, *geometry)
+
+    def to_kink(*arrays: jax.Array) -> jax.Array:
+        x = jax.lax.optimization_barrier(stock(*map(_widened, arrays)))
+        y, padded = stock_pool(x), jnp.pad(x, pads, constant_values=-jnp.inf)
+        corners = itertools.product(range(window), repeat=2)
+        taps = [padded[:, i::stride, j::stride][:, : y.shape[1], : y.shape[2]] for i, j in corners]
+        gaps = [jnp.where(each == y, jnp.inf, y - each) for each in taps]
+        return functools.reduce(jnp.minimum, gaps, abs(y))
+
+    return Formula(
+        operands,
+        bj.fuse(lambda *x: bj.max_pool2d(jax.nn.relu(ours(*x)), *pool, channels_last=True)),
+        lambda *x: stock_pool(jax.nn.relu(stock(*x))),
+        to_kink,
+    )
+
+
 FORMULAS = {
     "squared_distance": Formula(("x", "x"), bj.fuse(_squared_distance), _squared_distance),
     "masked_mean": Formula(("x", "mask"), bj.fuse(_masked_mean), _masked_mean),
@@ -108,5 +140,9 @@ FORMULAS = {
         ("x", "scale", "bias"),
         bj.fuse(lambda *operands: jax.nn.silu(_group_norm(*operands))),
         lambda *operands: jax.nn.silu(_stock_group_norm(*operands)),
+    ),
+    "bias_relu_max_pool": _with_relu_and_pool(("x", "bias"), _with_bias, _with_bias, VGG_POOL),
+    "batch_norm_relu_max_pool": _with_relu_and_pool(
+        ("x", "scale", "bias"), _batch_norm, _stock_batch_norm, STEM_POOL
     ),
 }

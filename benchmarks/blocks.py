@@ -35,7 +35,7 @@ from benchmarks.measure import (
 )
 from benchmarks.workloads import Block, formula_of
 
-# Within this distance of a ReLU's kink, rounding decides the gradient. Cotangents are 0 there.
+# So near the kink of a ReLU or a max, rounding decides the gradient. Cotangents are 0 there.
 KINK_MARGIN = 1 / 32
 TORCH_COMPILE_SECONDS = 150  # for each process that fills the cache
 
@@ -154,8 +154,8 @@ class BlockTrial:
                 for kind, like in zip(formula.operands, shapes[0], strict=True)
             ]
             dy = jax.tree.map(lambda like: draw_operand("x", next(keys), like, 0), shapes[1])
-            if dy and formula.before_relu:
-                distance = abs(formula.before_relu(*jax.lax.optimization_barrier(operands)))
+            if dy and formula.to_kink:
+                distance = abs(formula.to_kink(*jax.lax.optimization_barrier(operands)))
                 dy = [jnp.where(distance < KINK_MARGIN, 0, dy[0])]
             return operands, dy
 

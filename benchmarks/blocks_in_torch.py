@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.workloads import EPSILON, GROUPS
+from benchmarks.workloads import EPSILON, GROUPS, STEM_POOL, VGG_POOL
 
 
 def _like(x: Tensor, *weights: Tensor) -> list[Tensor]:
@@ -35,6 +35,10 @@ def _group_norm_silu(x: Tensor, *weights: Tensor) -> Tensor:
     return functional.silu(y).movedim(1, -1)
 
 
+def _relu_max_pool(x: Tensor, pool: tuple[int, int, int]) -> Tensor:
+    return functional.max_pool2d(x.relu().movedim(-1, 1), *pool).movedim(1, -1)
+
+
 FORMULAS = {
     "squared_distance": lambda a, b: ((a - b) ** 2).sum(-1),
     "masked_mean": lambda x, mask: (x * mask).sum(1) / mask.sum(1),
@@ -50,6 +54,8 @@ FORMULAS = {
     "batch_norm_relu": lambda *operands: _batch_norm(*operands).relu(),
     "batch_norm_add_relu": lambda x, r, *weights: (_batch_norm(x, *weights) + r).relu(),
     "group_norm_silu": _group_norm_silu,
+    "bias_relu_max_pool": lambda x, bias: _relu_max_pool(x + bias.to(x.dtype), VGG_POOL),
+    "batch_norm_relu_max_pool": lambda *operands: _relu_max_pool(_batch_norm(*operands), STEM_POOL),
 }
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ ONNX, COMPILED = "ONNX Runtime", "torch.compile"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 ON_CPU = jax.default_backend() == "cpu"
-QUEUE_SECONDS = 0.04
+QUEUE_SECONDS, LOOP_SECONDS = 0.04, 0.12
 # On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts. So does a CPU's.
 TURNS = 3
 SLOW_SECONDS = 0.1  # a call that takes longer is timed once more, or at five times that not again
@@ -97,6 +98,18 @@ def fastest_of_turns(
     """Seconds for a call of each, which must be warm. `brevity` divides the length of a queue."""
     times = [[seconds_per_call(c, brevity) for c in contenders.values()] for _ in range(turns)]
     return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
+
+
+def seconds_in_a_loop(contenders: dict[Any, Contender]) -> dict[Any, float]:
+    """Seconds for a step of each, which must be warm, as in a training loop.
+
+    On a GPU, this is the median of long queues. A rested GPU is faster, until its power runs short.
+    """
+    if ON_CPU:
+        return fastest_of_turns(contenders)
+    calls = math.ceil(LOOP_SECONDS / time_queue(next(iter(contenders.values())), 4))
+    times = [[time_queue(each, calls) for each in contenders.values()] for _ in range(TURNS)]
+    return dict(zip(contenders, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
 def copy_rates() -> Rates:

@@ -4,10 +4,13 @@ The speeds in accelerate's cost model are fitted to the forced times, and this s
 """
 
 import argparse
+import itertools
 import math
 import random
 import statistics
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +21,13 @@ from benchmarks.block_formulas import FORMULAS, Formula
 from benchmarks.blocks import draw_operand, operand_types
 from benchmarks.contenders import Contender
 from benchmarks.measure import ON_CPU, PASSES, compiled, fastest_of_turns
+from benchmarks.processes import measured
 from benchmarks.report import table, write_page
 
 WIDTHS = 3, 10, 16, 32, 64, 96, 197, 256, 768, 1000, 4096, 32000
+_PROCESSES = 15
+# Of two. On a GPU, a smaller case would take as long as its dispatch.
+_POWERS = (11, 23) if ON_CPU else (23.5, 27.5)
 
 
 def _stock(operands: tuple[str, ...], function: Callable[..., Any]) -> Formula:
@@ -31,7 +38,7 @@ def _channels_first(x: jax.Array) -> jax.Array:
     return jax.nn.relu(jax.nn.standardize(x, (0, 2)))
 
 
-CASES = FORMULAS | {
+CASES = {name: each for name, each in FORMULAS.items() if "pool" not in name} | {
     "bias_gelu": _stock(("x", "bias"), lambda x, bias: jax.nn.gelu(x + bias.astype(x.dtype))),
     "bias_relu": _stock(("x", "bias"), lambda x, bias: jax.nn.relu(x + bias.astype(x.dtype))),
     "sum_of_squares": _stock(("x",), lambda x: (x * x).sum()),
@@ -53,7 +60,7 @@ class Case(NamedTuple):
     def drawn(draw: random.Random) -> "Case":
         formula = draw.choice(list(CASES))
         width = draw.choice([w for w in WIDTHS if w % 32 == 0 or "group" not in formula])
-        rows = math.ceil(2 ** draw.uniform(11, 23 if ON_CPU else 27) / width)
+        rows = math.ceil(2 ** draw.uniform(*_POWERS) / width)
         batch = min(draw.choice([1, 4, 32]), rows)
         shape = (rows, width) if "entropy" in formula else (batch, max(rows // batch, 2), width)
         return Case(formula, shape, draw.choice(["float32", "bfloat16"]), draw.choice(list(PASSES)))
@@ -76,23 +83,31 @@ class Outcome(NamedTuple):
     chosen: float | None  # None if all is left to XLA
 
 
-def measure(case: Case) -> Outcome:
-    kinds = CASES[case.formula].operands
-    types = operand_types(kinds, case.shape, case.dtype)
-    keys = jax.random.split(jax.random.key(0, impl="rbg"), len(types))
-    operands = [
-        draw_operand(*each, case.shape[-1]) for each in zip(kinds, keys, types, strict=True)
-    ]
-    functions = [case.program, bj.accelerate(case.program, force=True), bj.accelerate(case.program)]
-    programs = [compiled(function, *operands) for function in functions]
-    calls = [each.as_text().count('target="baracuda') for each in programs]
-    contenders = {
-        count: Contender(lambda program=program: program(*operands))
-        for count, program in zip(calls, programs, strict=True)
-    }
-    jax.block_until_ready([each.call() for each in contenders.values()])
-    seconds = fastest_of_turns(contenders, brevity=2)
-    return Outcome(seconds[0], seconds[calls[1]], seconds[calls[2]] if calls[2] else None)
+class RegionTrial:
+    """Making one compiles. Programs with equally many of our calls count as one."""
+
+    def __init__(self, case: Case) -> None:
+        kinds = CASES[case.formula].operands
+        types = operand_types(kinds, case.shape, case.dtype)
+
+        def draw(key: jax.Array) -> list[jax.Array]:
+            arguments = zip(kinds, jax.random.split(key, len(types)), types, strict=True)
+            return [draw_operand(*each, case.shape[-1]) for each in arguments]
+
+        self.draw = compiled(draw, jax.random.key(0, impl="rbg"))
+        wraps = lambda f: f, bj.accelerate(force=True), bj.accelerate
+        lowered = [jax.jit(wrap(case.program)).lower(*types) for wrap in wraps]
+        self.calls = [each.as_text().count("@baracuda_") for each in lowered]
+        distinct = dict(zip(self.calls, lowered, strict=True))
+        self.programs = {count: each.compile() for count, each in distinct.items()}
+
+    def measure(self) -> Outcome:
+        operands = self.draw(jax.random.key(0, impl="rbg"))
+        contenders = {n: Contender(partial(each, *operands)) for n, each in self.programs.items()}
+        jax.block_until_ready([each.call() for each in contenders.values()])
+        seconds = fastest_of_turns(contenders, brevity=2 if ON_CPU else 12)
+        _, forced, chosen = self.calls
+        return Outcome(seconds[0], seconds[forced], seconds[chosen] if chosen else None)
 
 
 def summary(outcomes: dict[Case, Outcome]) -> list[str]:
@@ -128,7 +143,9 @@ def main() -> None:
     arguments = parser.parse_args()
     draw = random.Random(arguments.seed)
     cases = sorted(Case.drawn(draw) for _ in range(arguments.count))
-    outcomes = {case: measure(case) for case in cases}
+    batches = [cases[first::_PROCESSES] for first in range(min(_PROCESSES, len(cases)))]
+    results = measured([[partial(RegionTrial, case) for case in batch] for batch in batches])
+    outcomes = dict(sorted(zip(itertools.chain(*batches), results, strict=True), key=itemgetter(0)))
     header = ["Formula", "Shape", "Type", "Pass", "Stock, ms", "Forced", "By default"]
     lines = [
         "",

@@ -174,8 +174,12 @@ BLOCKS = [
     Block("batch_norm_relu", (256, 28, 28, 512), 3, 8),
     Block("batch_norm_add_relu", (128, 56, 56, 256), 4, 10),
     Block("group_norm_silu", (32, 64, 64, 640), 3, 8),
+    Block("bias_relu_max_pool", (128, 112, 112, 128), 1.25, 2.5),
+    Block("batch_norm_relu_max_pool", (128, 112, 112, 64), 2.25, 5.75),
 ]
 GROUPS = 32  # of a group norm
+# The window, the stride and the padding of the blocks' max pools.
+VGG_POOL, STEM_POOL = (2, 2, 0), (3, 2, 1)
 EPSILON = 1e-5  # of every norm
 
 

@@ -65,6 +65,13 @@ def mesh(request):
 
 
 @pytest.fixture
+def one_device():
+    """Tells tracing that XLA will shard nothing, although the host has four devices."""
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "a")):
+        yield
+
+
+@pytest.fixture
 def gpu():
     if jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")

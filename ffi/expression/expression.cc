@@ -57,6 +57,16 @@ bool Expression::has(Op op) const {
   return std::any_of(nodes.begin(), nodes.end(), [op](const Node& node) { return node.op == op; });
 }
 
+std::vector<int> Expression::overhung_buffers() const {
+  std::vector<int> numbers;
+  for (const Node& node : nodes) {
+    if (node.op != Op::kLoad || !view_of(node).overhangs) continue;
+    const int own = view_of(node).buffer;
+    if (std::find(numbers.begin(), numbers.end(), own) == numbers.end()) numbers.push_back(own);
+  }
+  return numbers;
+}
+
 std::pair<Expression, Expression> Expression::split_at_exactly() const {
   const auto marker = std::find_if(nodes.begin(), nodes.end(),
                                    [](const Node& node) { return node.op == Op::kExactly; });

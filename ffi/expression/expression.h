@@ -13,12 +13,14 @@ namespace baracuda {
 
 using AxisSet = u32;  // bit i stands for axis i of the domain
 
-// Maps a point of the domain to an element of a buffer. No point maps outside the buffer, and no
-// two points that a store writes map to one element.
+// Maps a point of the domain to an element of a buffer. No point maps outside the buffer unless the
+// view overhangs, and no two points that a store writes map to one element.
 struct View {
   int buffer;  // its number among the operands and then the results, or -1 for an iota
   i64 offset;
-  Shape strides;  // in elements, and 0 along the axes that broadcast it
+  Shape strides;           // in elements, and 0 along the axes that broadcast it
+  bool overhangs = false;  // some points map outside, as a pool's padding does, and load any value
+  bool is_overwritten = false;  // a result may share its buffer, so it is not read-only
 
   AxisSet axes() const;
 };
@@ -77,6 +79,7 @@ struct Expression {
   i64 result_elements() const { return size(all_axes()); }
   const View& view_of(const Node& node) const { return views[node.immediate]; }
   bool has(Op op) const;
+  std::vector<int> overhung_buffers() const;  // the numbers of those with a load that overhangs
   // The expressions of the nodes before a kExactly, and of those after it.
   std::pair<Expression, Expression> split_at_exactly() const;
 

@@ -89,6 +89,10 @@ enum class Op {
   kField,      // the immediate is its number
   kSumAcross,  // a sum across rows, which only kStore may read
 
+  // The reader makes a kLoad of these, and marks its view. See View.
+  kLoadOverhanging,
+  kLoadOverwritten,
+
   // Only the lowering of a chain makes the rest, which no attribute can name. Those on i32 and i64
   // are defined in fixed_point.h.
   kProduct = 256,  // an element of a matmul's product, whose number is the immediate
@@ -105,7 +109,7 @@ enum class Op {
   kExactly,
 };
 
-inline constexpr int kOpCount = int(Op::kSumAcross) + 1;  // that an attribute can name
+inline constexpr int kOpCount = int(Op::kLoadOverwritten) + 1;  // that an attribute can name
 
 // The word types that an operation takes.
 enum Kinds { kFloats = 1, kIntegers = 2, kBools = 4, kNumbers = 3, kBits = 6, kAllKinds = 7 };

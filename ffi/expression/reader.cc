@@ -8,8 +8,8 @@
 namespace baracuda {
 namespace {
 
-constexpr size_t kNodeFields = 6;  // the op, the type, three arguments and the immediate
-constexpr size_t kRemembered = 256;  // a whole model may have a hundred
+constexpr size_t kNodeFields = 6;       // the op, the type, three arguments and the immediate
+constexpr size_t kRemembered = 256;     // a whole model may have a hundred
 constexpr i64 kMostPoints = 1LL << 48;  // so that no sum of offsets overflows
 
 i64 times(i64 a, i64 b) {
@@ -99,20 +99,22 @@ class Reader {
     const bool is_iota = view.buffer < 0, is_written = view.buffer >= int(operands_);
     const i64 limit = is_iota ? kMostPoints : expression_.buffers[view.buffer].elements;
     require(0 < limit && limit <= kMostPoints, "a view's buffer is empty or too large");
+    const i64 lowest = is_iota || is_written ? 0 : -kMostPoints, end = limit - lowest;
     i64 pitch = 1, last = 0;
     for (size_t axis = extents.size(); axis-- > 0;) {
       const i64 start = numbers[1 + 2 * axis], step = extents[axis] > 1 ? numbers[2 + 2 * axis] : 0;
       const i64 size = is_iota ? 1 : arrays_[view.buffer].shape[axis];
-      require(0 <= start && start < limit && 0 <= step && step < limit, kOutside);
+      require(lowest <= start && start < end && 0 <= step && step < end, kOutside);
       const i64 span = times(step, extents[axis] - 1);
-      require(span < limit && times(start + span, pitch) < limit, kOutside);
+      require(span < end && lowest <= times(start, pitch) && times(start + span, pitch) < end,
+              kOutside);
       require(!is_written || start + span < size, "a store leaves an axis of its result");
       view.offset += start * pitch;
       view.strides[axis] = step * pitch;
       last += (start + span) * pitch;
       pitch *= size;
     }
-    require(last < limit, kOutside);
+    view.overhangs = view.offset < 0 || last >= limit;
     expression_.views.push_back(std::move(view));
   }
 
@@ -125,16 +127,24 @@ class Reader {
     for (size_t at = 0; at < numbers.size(); at += kNodeFields) {
       const Node node = read_node(&numbers[at]);
       check_types(node);
+      if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) {
+        View& view = expression_.views[node.immediate];
+        require(!view.overhangs || Op(numbers[at]) == Op::kLoadOverhanging, kOutside);
+        view.is_overwritten |= Op(numbers[at]) == Op::kLoadOverwritten;
+      }
       reductions += is_reduction(node.op) || node.op == Op::kSumAcross;
       expression_.nodes.push_back(node);
     }
     require(reductions <= kMostReductions, "the expression has too many reductions");
+    require(expression_.overhung_buffers().size() <= kMostOverhung,
+            "too many buffers are overhung");
     require(expression_.has(Op::kStore), "the expression stores nothing");
   }
 
   Node read_node(const int64_t* numbers) const {
     require(0 <= numbers[0] && numbers[0] < kOpCount, "unknown operation");
     Node node{Op(numbers[0]), element_type(numbers[1]), {}, numbers[kNodeFields - 1]};
+    if (is_one_of(node.op, Op::kLoadOverhanging, Op::kLoadOverwritten)) node.op = Op::kLoad;
     require(node.type == word_type(node.type), "a node's type must be a word type");
     for (int i = 0, count = signature_of(node.op).arguments; i < count; ++i) {
       const i64 argument = numbers[2 + i];

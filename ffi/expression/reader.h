@@ -5,7 +5,7 @@
 namespace baracuda {
 
 inline constexpr i64 kMostNodes = 1024, kMostBuffers = 96, kMostViews = 192, kMostAxes = 24;
-inline constexpr i64 kMostReductions = 32;
+inline constexpr i64 kMostReductions = 32, kMostOverhung = 32;
 inline constexpr i64 kLongestSummedRow = 16384;  // of an expression with a kSumAcross
 
 // Reads and checks the attributes that docs/design/ffi-targets.md describes. It takes every

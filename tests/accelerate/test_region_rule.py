@@ -69,11 +69,6 @@ def test_other_platforms_get_the_function_as_it_was(force, platforms):
         assert found == platforms
 
 
-def test_a_gpu_takes_regions_only_by_force(gpu):
-    [found] = decisions(norm, LARGE, "bfloat16")
-    assert found[:2] == ("left", "on a GPU it needs force=True")
-
-
 def test_a_call_outside_jit_is_left():
     report = bj.Report()
     bj.accelerate(norm, report=report)(jnp.ones((4, 4)))
@@ -109,7 +104,7 @@ def test_the_summary():
     assert report[0].bytes_saved == pytest.approx(2 * 64 * 128 * 512, rel=0.02)
     first, backward, forward = str(report).splitlines()
     total = sum(each.bytes_saved for each in report) / 1e6
-    assert first == f"accelerate: 6 replaced. The regions move about {total:.1f} MB less."
+    assert first == f"accelerate: 6 replaced. The program moves about {total:.1f} MB less."
     assert backward.startswith("    3 x replaced (saves ") and "gradient of region" in backward
     assert "): region of float32[64, 128, 512] at " in forward
     small = decisions(model, (4, 4), "float32")

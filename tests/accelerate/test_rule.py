@@ -18,9 +18,9 @@ CASES = [
     ("min", (3, 3), 2, LARGE, "bfloat16", BOTH, BOTH),
     ("sum", (9, 9), 1, SMALL, "bfloat16", NEITHER, NEITHER),
     ("sum", (9, 9), 1, LARGE, "float32", BOTH, BOTH),
-    ("sum", (3, 3), 1, LARGE, "bfloat16", BOTH, BOTH),
+    ("sum", (3, 3), 1, (256, 56, 56, 64), "bfloat16", BOTH, BOTH),
     ("sum", (3, 3), 1, LARGE, "float32", NEITHER, BOTH),
-    ("sum", (2, 2), 2, LARGE, "float32", NEITHER, NEITHER),
+    ("sum", (2, 2), 2, LARGE, "float32", NEITHER, GRADIENT),
     ("sum", (2, 2), 2, LARGE, "bfloat16", NEITHER, BOTH),
     ("sum", (8, 8), 8, LARGE, "float32", GRADIENT, GRADIENT),
     ("sum", (1, 3), 1, LARGE, "float32", NEITHER, NEITHER),
@@ -58,14 +58,13 @@ def test_inference_takes_only_maxima_that_overlap(platform):
     ("shape", "window", "stride", "expected"),
     [
         ((16, 1, 20000, 1), (1, 1023), 1, {POOL}),
-        ((16, 1, 20000, 1), (1, 9), 1, {POOL}),
         ((16, 1, 20000, 1), (1, 7), 1, NEITHER),
         ((16, 1, 20000, 1), (1, 64), 16, {POOL}),
         ((16, 1, 20000, 1), (1, 64), 64, NEITHER),
         ((10000, 1, 32, 1), (1, 15), 1, NEITHER),
         ((1, 255, 255, 1), (31, 31), 1, {POOL}),
         ((1, 128, 128, 1), (3, 3), 1, {POOL}),
-        ((1, 64, 64, 1), (3, 3), 1, NEITHER),
+        ((1, 32, 32, 1), (3, 3), 1, NEITHER),
     ],
     ids=str,
 )
@@ -88,7 +87,7 @@ def test_the_size_includes_the_axes_of_vmap(platform):
         ("max", (9, 9), 1, "replaced", ""),
         ("max", (2, 2), 2, "replaced under grad", ""),
         ("sum", (8, 8), 8, "replaced under grad", ""),
-        ("sum", (2, 2), 2, "left", "XLA is as fast"),
+        ("sum", (1, 3), 1, "left", "XLA is as fast"),
     ],
 )
 def test_verdicts(op, window, stride, verdict, reason):

@@ -76,6 +76,11 @@ T __ldg(const T* from) {
 }
 
 template <typename T>
+T __ldca(const T* from) {
+  return __ldg(from);
+}
+
+template <typename T>
 void __stwb(T* to, T value) {
   require_aligned(to, sizeof(T));
   *to = value;

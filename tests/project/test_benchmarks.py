@@ -243,7 +243,7 @@ def test_accelerate_can_take_parts_of_each_model(name):
 @pytest.mark.slow
 def test_the_benchmark_of_regions_runs():
     case = regions.Case("layer_norm", (2, 4, 16), "float32", "both")
-    outcome = regions.measure(case)
+    outcome = regions.RegionTrial(case).measure()
     assert outcome.forced != outcome.stock and regions.cells(case, outcome)[-1] == "left"
     assert "| Left, if forced | 1 |" in regions.summary({case: outcome})[-1]
 
@@ -251,8 +251,12 @@ def test_the_benchmark_of_regions_runs():
 @pytest.mark.slow
 def test_the_model_benchmark_runs():
     network = NETWORKS["lax_nchw_cnn"]._replace(sample=(3, 16, 16))
-    outcomes = models.ModelTrial(network, 2, "float32").measure()
-    assert tuple(outcomes) == models.VARIANTS
+    case, variants = (
+        models.Case("", 2, True),
+        (models.STOCK, models.OURS, models.INNER, models.AGAIN),
+    )
+    outcomes = models.ModelTrial(network, case, "float32", variants).measure()
+    assert tuple(outcomes) == variants and len(models.training_table({case: outcomes}, {})) == 3
     assert all(each.peak_bytes > 2 * 4 * 1000 * 512 for each in outcomes.values())
 
 

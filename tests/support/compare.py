@@ -53,13 +53,13 @@ def cotangent_of(y, dtype):
     return np.random.default_rng(0).normal(size=y.shape).astype(dtype)
 
 
-def check_pool(op, x, geometry, **extra):
+def check_pool(op, x, geometry, wrap=lambda function: function, **extra):
     """Checks inference, indices, and training. `extra` goes to the public function."""
     is_float, selects = not np.issubdtype(x.dtype, np.integer), op in oracle.SELECTING
     dtype = jnp.dtype(extra.get("dtype", "int32" if op == "sum" and not is_float else x.dtype))
     meaning = {name: value for name, value in extra.items() if name != "dtype"}
     expected = oracle.pool(x, geometry, op, **meaning)
-    function, dy = public_function(op, geometry, **extra), cotangent_of(expected.y, dtype)
+    function, dy = wrap(public_function(op, geometry, **extra)), cotangent_of(expected.y, dtype)
 
     def with_indices(x):
         return function(x, return_indices=True) if selects else (function(x), None)

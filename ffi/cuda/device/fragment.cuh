@@ -63,11 +63,12 @@ class Fragment {
     for (int i = 0; i < kChunks * kChunk; ++i) set(i, element);
   }
 
+  template <bool kIsReadOnly = true>
   BARACUDA_INLINE void load_chunk(const T* from, int chunk = 0) {
 #pragma unroll
     for (int move = 0; move < kMoves; ++move) {
-      unpack(__ldg(reinterpret_cast<const Moved*>(from) + move),
-             words_ + chunk * kChunkWords + 4 * move);
+      const Moved* const own = reinterpret_cast<const Moved*>(from) + move;
+      unpack(kIsReadOnly ? __ldg(own) : __ldca(own), words_ + chunk * kChunkWords + 4 * move);
     }
   }
 

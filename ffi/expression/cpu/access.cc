@@ -1,5 +1,7 @@
 #include "expression/cpu/access.h"
 
+#include <cstring>
+
 namespace baracuda::cpu {
 
 Walk::Walk(const Expression& expression, const View& view, AxisSet axes) {
@@ -20,6 +22,7 @@ Walk::Walk(const Expression& expression, const View& view, AxisSet axes) {
 Access::Access(const Expression& expression, const Node& node, const Tiling& tiling, bool saturates)
     : buffer_(node.op == Op::kIota ? Buffer{node.type, nullptr, 0}
                                    : expression.buffers[expression.view_of(node).buffer]),
+      overhangs_(expression.view_of(node).overhangs),
       loop_(BARACUDA_FOR_THIS_CPU(move_loop)(node.op, buffer_.type, saturates)),
       offset_(expression.view_of(node).offset),
       matrices_(expression, expression.view_of(node), ~(tiling.row_axes | tiling.column_axes)),
@@ -36,16 +39,38 @@ void Access::move(const Region& region, Table words) const {
       const i64 columns = least(along.length, region.columns - column);
       const bool is_flat =
           words.pitch == columns * word && rows_.stride() == columns * columns_.stride();
-      loop_({buffer_.data,
-             first + down.offset + along.offset,
-             rows_.stride(),
-             columns_.stride(),
-             {words[row] + column * word, words.pitch},
-             is_flat ? 1 : rows,
-             is_flat ? rows * columns : columns});
+      const Move move{buffer_.data,
+                      first + down.offset + along.offset,
+                      rows_.stride(),
+                      columns_.stride(),
+                      {words[row] + column * word, words.pitch},
+                      is_flat ? 1 : rows,
+                      is_flat ? rows * columns : columns};
+      overhangs_ ? load_overhanging(move) : loop_(move);
       column += columns;
     }
     row += rows;
+  }
+}
+
+// What lies outside the buffer gives 0.
+void Access::load_overhanging(const Move& move) const {
+  const auto [array, offset, row_stride, stride, words, rows, columns] = move;
+  const i64 last = offset + (rows - 1) * row_stride + (columns - 1) * stride;
+  if (0 <= offset && last < buffer_.elements) return loop_(move);
+  const i64 word = word_bytes(buffer_.type);
+  for (i64 row = 0; row < rows; ++row) {
+    const i64 first = offset + row * row_stride;
+    i64 bounds[] = {0, buffer_.elements};
+    for (i64& bound : bounds) {  // becomes the number of columns before it
+      const i64 room = bound - first;
+      bound = room <= 0 ? 0 : stride == 0 ? columns : least(ceil_div(room, stride), columns);
+    }
+    const auto [begin, end] = bounds;
+    std::memset(words[row], 0, columns * word);
+    if (begin == end) continue;
+    loop_(
+        {array, first + begin * stride, 0, stride, {words[row] + begin * word, 0}, 1, end - begin});
   }
 }
 
@@ -57,7 +82,7 @@ bool Access::find_in_place(const Region& region, bool is_packed, Table& words) c
   const i64 first = offset_of(region.matrix) + down.offset + along.offset;
   const i64 read =
       is_packed ? region.columns + kWidestVector : round_up(region.columns, kWidestVector);
-  if (down.length < region.rows || along.length < region.columns ||
+  if (down.length < region.rows || along.length < region.columns || first < 0 ||
       first + (region.rows - 1) * rows_.stride() + read > buffer_.elements) {
     return false;
   }
@@ -66,8 +91,8 @@ bool Access::find_in_place(const Region& region, bool is_packed, Table& words) c
 }
 
 bool Access::is_dense(i64 columns) const {
-  return buffer_.data && columns_.stride() == 1 && columns_.is_linear() && rows_.is_linear() &&
-         (rows_.stride() == columns || rows_.run_from(0).length == 1);
+  return buffer_.data && !overhangs_ && columns_.stride() == 1 && columns_.is_linear() &&
+         rows_.is_linear() && (rows_.stride() == columns || rows_.run_from(0).length == 1);
 }
 
 char* Access::start_of(const Region& region) const {

@@ -63,8 +63,10 @@ class Access {
 
  private:
   i64 offset_of(i64 matrix) const { return offset_ + matrices_.run_from(matrix).offset; }
+  void load_overhanging(const Move& move) const;
 
   Buffer buffer_;
+  bool overhangs_;
   MoveLoop loop_;
   i64 offset_;
   Walk matrices_, rows_, columns_;

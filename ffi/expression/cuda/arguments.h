@@ -11,7 +11,7 @@ struct ExpressionArguments {
   i64 outer, inner;  // how many values each index of a Place takes
   i64 pieces, rows_across;
   u32* partials;
-  u64 constants[kMostConstants];  // their bits
+  u64 constants[kMostConstants];  // their bits, and then the sizes of overhung buffers
   void* buffers[kMostArguments];
 };
 

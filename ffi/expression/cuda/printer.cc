@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "expression/reader.h"
+
 namespace baracuda::cuda {
 namespace {
 
@@ -24,11 +26,14 @@ string joined(const std::vector<string>& items) {
 bool has_view(const Node& node) { return is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota); }
 bool is_total(const Node& node) { return is_reduction(node.op) || node.op == Op::kSumAcross; }
 
+static_assert(kMostOverhung <= kMostConstants);
+
 // A float may follow from the batch size, as the divisor of a mean does, so it comes at launch.
 // Returns the nodes of those constants.
 std::vector<int> launch_constants(const Expression& expression) {
+  const size_t room = kMostConstants - expression.overhung_buffers().size();
   std::vector<int> numbers;
-  for (size_t n = 0; n < expression.nodes.size() && numbers.size() < kMostConstants; ++n) {
+  for (size_t n = 0; n < expression.nodes.size() && numbers.size() < room; ++n) {
     const Node& node = expression.nodes[n];
     if (node.op == Op::kConstant && is_float(node.type) && node.immediate != 0)
       numbers.push_back(n);
@@ -146,19 +151,29 @@ class Printer {
     if (view.buffer < 0) return 1;
     const Buffer& buffer = expression_.buffers[view.buffer];
     i64 chunk = std::gcd(walk_.lanes, view.offset);
+    if (view.overhangs) chunk = std::gcd(chunk, buffer.elements);  // none may be partly outside
     for (size_t axis = 0; axis < view.strides.size(); ++axis) {
       if (!(lane_axes_ >> axis & 1)) chunk = std::gcd(chunk, view.strides[axis]);
     }
     return least(chunk, greatest<i64>(aligned_bytes(buffer.data) / byte_width(buffer.type), 1));
   }
 
+  // The sizes of overhung buffers follow the constants.
+  string buffer_type(const View& view) const {
+    const std::vector<int> overhung = expression_.overhung_buffers();
+    const i64 place = std::find(overhung.begin(), overhung.end(), view.buffer) - overhung.begin();
+    const i64 size_at = view.overhangs ? i64(constants_.size()) + place : -1;
+    return "cuda::BufferOf<" + listed({view.buffer, size_at, !view.is_overwritten}) + ">";
+  }
+
   string view_type(int n) const {
     const View& view = expression_.view_of(nodes_[n]);
     const bool lanes_are_outer = walk_.outer >> (expression_.extents.size() - 1) & 1;
     const auto type = view.buffer < 0 ? nodes_[n].type : expression_.buffers[view.buffer].type;
-    return "cuda::ViewOf<" + lanes(n) + ", " + listed({lanes_are_outer, view.buffer}) + ", " +
-           device_name(type) + ", " + listed({view.offset, chunk(view)}) + ", " +
-           strides(view, walk_.outer) + ", " + strides(view, ~walk_.outer) + ">";
+    return "cuda::ViewOf<" + lanes(n) + ", " + listed({lanes_are_outer}) + ", " +
+           buffer_type(view) + ", " + device_name(type) + ", " +
+           listed({view.offset, chunk(view)}) + ", " + strides(view, walk_.outer) + ", " +
+           strides(view, ~walk_.outer) + ">";
   }
 
   string lanes(int n) const { return has_lanes(n) ? "kLanes" : "1"; }
@@ -360,7 +375,9 @@ bool fits_32_bits(const Expression& expression, i64 overshoot) {
     for (size_t axis = 0; axis < view.strides.size(); ++axis) {
       last += view.strides[axis] * (expression.extents[axis] - 1);
     }
-    most = greatest(most, last);
+    most = std::max({most, last, last - view.offset, -view.offset});
+    if (view.overhangs && view.buffer >= 0)
+      most = greatest(most, expression.buffers[view.buffer].elements);
   }
   return most <= INT32_MAX;
 }
@@ -409,6 +426,7 @@ ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 in
                                 nullptr, {},    {}};
   u64* next = arguments.constants;
   for (const int n : launch_constants(expression)) *next++ = expression.nodes[n].immediate;
+  for (const int i : expression.overhung_buffers()) *next++ = expression.buffers[i].elements;
   return arguments;
 }
 
@@ -417,9 +435,10 @@ PlanKey key_of(const Expression& expression) {
   key.add(expression.reduced, expression.across, expression.extents.size(),
           expression.buffers.size(), expression.views.size());
   for (const i64 extent : expression.extents) key.add(extent);
-  for (const Buffer& buffer : expression.buffers) key.add(buffer.type, buffer.data);
+  for (const Buffer& buffer : expression.buffers)
+    key.add(buffer.type, buffer.data, buffer.elements);
   for (const View& view : expression.views) {
-    key.add(view.buffer, view.offset);
+    key.add(view.buffer, view.offset, view.is_overwritten);
     for (const i64 stride : view.strides) key.add(stride);
   }
   for (const Node& node : expression.nodes) {

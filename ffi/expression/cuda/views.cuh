@@ -53,9 +53,24 @@ struct Strides {
   }
 };
 
+// If the view overhangs the buffer, the buffer's size is the constant kSizeAt. If not, that is -1.
+template <int kBufferNumber, int kSizeAt, bool kBufferIsReadOnly>
+struct BufferOf {
+  static constexpr bool kIsReadOnly = kBufferIsReadOnly, kIsOverhung = kSizeAt >= 0;
+
+  // A place outside the buffer gives its start.
+  template <typename T, typename Index>
+  BARACUDA_INLINE static T* at(const ExpressionArguments& arguments, Index offset) {
+    if constexpr (kIsOverhung) {
+      offset = is_below(offset, Index(arguments.constants[kSizeAt])) ? offset : 0;
+    }
+    return static_cast<T*>(arguments.buffers[kBufferNumber]) + offset;
+  }
+};
+
 // A vector's lanes lie along the outer index or the inner one. With a kChunk they are neighbours in
 // memory too, and move that many at a time. With a kChunk of 0, each lane finds its own element.
-template <int kLanes, bool kLanesAreOuter, int kBuffer, typename T, i64 kOffset, int kChunk,
+template <int kLanes, bool kLanesAreOuter, typename Buffer, typename T, i64 kOffset, int kChunk,
           typename Outer, typename Inner>
 struct ViewOf {
   using Vector = Fragment<T, kLanes, greatest(least(kChunk, kLanes), 1)>;
@@ -73,13 +88,13 @@ struct ViewOf {
   template <typename Index>
   BARACUDA_INLINE static Vector load(const ExpressionArguments& arguments, Place<Index> place) {
     Vector vector;
-    if constexpr (kChunk > 0) {
-      vector.load_all(address(arguments, place, 0));
-    } else {
-      BARACUDA_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) {
-        vector.load_chunk(address(arguments, place, lane), lane);
-      }
+    const T* const first = address(arguments, place, 0);
+    constexpr int kEach = greatest(least(kChunk, kLanes), 1);
+    BARACUDA_UNROLL
+    for (int lane = 0; lane < kLanes; lane += kEach) {
+      const bool follows = kChunk > 0 && !Buffer::kIsOverhung;
+      vector.template load_chunk<Buffer::kIsReadOnly>(
+          follows ? first + lane : address(arguments, place, lane), lane / kEach);
     }
     return vector;
   }
@@ -113,7 +128,7 @@ struct ViewOf {
   template <typename Index>
   BARACUDA_INLINE static T* address(const ExpressionArguments& arguments, Place<Index> place,
                                     int lane) {
-    return static_cast<T*>(arguments.buffers[kBuffer]) + offset(place, lane);
+    return Buffer::template at<T>(arguments, offset(place, lane));
   }
 };
 

@@ -1,75 +1,85 @@
-"""Estimates where the kernels are faster than XLA, which fuses a pool with its neighbours.
+"""Estimates how long some work takes in our kernels and in XLA's, and chooses between them.
 
-The thresholds come from `python -m benchmarks.fusion`, whose pages mark the cases that are
-replaced.
+`pool_work.py` counts the work of a pool, and `regions/work.py` that of a region.
 """
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import jax.numpy as jnp
-
-from baracuda_jax._pooling.any_axes import Geometry, tap_count
+import operator
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 
-class _Pool(NamedTuple):
-    """A forward pass, or the gradient of a sum."""
+class Work(NamedTuple):
+    """Operations and functions are counted once for each element."""
 
-    is_sum: bool
-    is_gradient: bool
-    is_half: bool  # XLA converts these floats on every read
-    elements: int
-    taps: int
-    stride: int  # the product of the strides
-    lengths: list[int]  # of the axes with more than one tap
+    kernels: float = 0
+    bytes: float = 0
+    operations: float = 0
+    functions: float = 0  # such as `exp`
+    scalar_functions: float = 0
+    half_operations: float = 0  # those of `operations` that XLA rounds to a half type
+    runs: float = 0  # how often an operation starts on a new run of neighbouring elements
+    totals: float = 0
+    in_columns: float = 0  # elements that are reduced along an axis other than the last
 
-    @property
-    def reads(self) -> float:
-        """How often XLA reads each element. It computes a gradient at stride 1, over zeros."""
-        return self.taps if self.is_gradient else self.taps / self.stride
-
-
-def _is_faster_on_gpu(pool: _Pool) -> bool:
-    if pool.elements * pool.reads < 2**25:  # one more launch costs as much as it saves
-        return False
-    if pool.is_half:
-        return pool.reads >= 9
-    if pool.is_gradient:
-        return pool.reads >= (16 if pool.stride > 1 else 81)
-    return pool.reads > 25
+    repeated_taps: float = 0  # those that read an element which another tap has read
+    half_taps: float = 0  # those that XLA converts from a half type
+    zero_taps: float = 0  # those of a strided gradient, which XLA runs over zeros too
+    overlapped: float = 0  # elements that lie in several windows
+    lines: float = 0  # along the last pooled axis
 
 
-def _is_faster_on_cpu(pool: _Pool) -> bool:
-    if pool.taps == 1 or (pool.elements < 2**16 and pool.elements * pool.reads < 2**17):
-        return False
-    if pool.is_half:
-        return pool.is_sum or pool.reads > 1
-    if len(pool.lengths) > 1:
-        return pool.reads > 1 and pool.taps >= 9
-    if pool.taps >= 32:
-        return pool.reads >= 4
-    return pool.reads >= 9 and pool.lengths[0] >= 128  # the kernels have a cost for each line
+def total(parts: Iterable[Work]) -> Work:
+    return Work(*map(sum, zip(*parts, strict=True)))
 
 
-def is_faster(
-    platform: str, op: str, geometry: Geometry, trains: bool, shape: Sequence[Any], dtype: Any
-) -> bool:
-    """Whether the kernels beat XLA, for an input of `shape` and `dtype`.
+Subject = Literal["pool", "region", "region in training"]
 
-    `trains` is true for a sum's gradient, and for a max or a min together with its gradient. A
-    symbolic size counts as 1.
+
+class Margin(NamedTuple):
+    """What our kernels must be expected to gain. It covers the model's error."""
+
+    nanoseconds: float
+    ratio: float
+
+
+class Speeds(NamedTuple):
+    """`ours` and `xla` give the nanoseconds for a unit of each kind of work.
+
+    Training has a lower margin, because the arrays that XLA would keep between the passes are not
+    counted.
     """
-    if trains and op != "sum":
-        return True
-    axes = [axis for axis in geometry if axis]
-    pool = _Pool(
-        is_sum=op == "sum",
-        is_gradient=trains,
-        is_half=dtype in (jnp.float16, jnp.bfloat16),
-        elements=math.prod(size for size in shape if isinstance(size, int)),
-        taps=tap_count(geometry),
-        stride=math.prod(min(axis.stride, axis.size) for axis in axes),
-        lengths=[axis.size for axis in axes if axis.window > 1],
-    )
-    return _is_faster_on_cpu(pool) if platform == "cpu" else _is_faster_on_gpu(pool)
+
+    ours: Work
+    xla: Work
+    margins: dict[Subject, Margin]
+
+
+# docs/design/accelerate.md says how these were fitted, and on what.
+_SPEEDS = {
+    "cpu": Speeds(
+        Work(6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08, 0, 0, 0, 0.002, 0.08),
+        Work(4000, 0.014, 0.06, 0.13, 1.3, 0.19, 0.5, 3.4, 0.04, 0.029, 0.2, 0.0035, 0.38, 0),
+        {
+            "pool": Margin(5000, 1.55),
+            "region": Margin(500_000, 1.7),
+            "region in training": Margin(500_000, 1.3),
+        },
+    ),
+    "cuda": Speeds(
+        Work(2500, 24e-5, 1e-5, 4e-5, 1e-3, 0, 0, 0, 0, 0, 0, 0, 27e-4, 0.067),
+        Work(2500, 24e-5, 1e-5, 4e-5, 1e-3, 2e-5, 0, 0, 0, 27e-5, 3e-4, 26e-5, 13e-4, 0),
+        {
+            "pool": Margin(5000, 1.2),
+            "region": Margin(5000, 1.1),
+            "region in training": Margin(5000, 1.0),
+        },
+    ),
+}
+
+
+def is_faster(platform: str, subject: Subject, ours: Work, xla: Work) -> bool:
+    speeds = _SPEEDS[platform]
+    after = sum(map(operator.mul, ours, speeds.ours))
+    before = sum(map(operator.mul, xla, speeds.xla))
+    gain, ratio = speeds.margins[subject]
+    return bool(before >= max(after + gain, after * ratio))

@@ -14,7 +14,7 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_jax._accelerate import cost_model
+from baracuda_jax._accelerate import cost_model, pool_work
 from baracuda_jax._core import partitioning
 from baracuda_jax._core.lowering import PLATFORMS, define_lowering
 from baracuda_jax._core.options import options
@@ -45,9 +45,14 @@ class Placeholder(NamedTuple):
         if platform not in PLATFORMS:
             return False
         trains = self.kind != "pool" or self.is_trained
-        return self.is_forced or cost_model.is_faster(
-            platform, self.op, self.geometry, trains, shape, dtype
-        )
+        if self.is_forced or (trains and self.op != "sum"):  # XLA's gradient would be a scatter
+            return True
+        work = pool_work.of_pool(self.op, self.geometry, trains, shape, dtype)
+        return cost_model.is_faster(platform, "pool", *work)
+
+    def function(self, *operands: jax.Array) -> Any:
+        """Computes it with our own primitives, which `fuse` takes."""
+        return _run(self, True, *operands)
 
 
 def _original(spec: Placeholder, x: jax.Array) -> jax.Array:

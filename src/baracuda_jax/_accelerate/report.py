@@ -3,17 +3,19 @@
 import collections
 import os
 import sysconfig
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
+from baracuda_jax._accelerate import pool_work
 from baracuda_jax._accelerate.matching import Match
 from baracuda_jax._accelerate.placeholder import Placeholder
 from baracuda_jax._core.arguments import FLOAT_TYPES
 from baracuda_jax._fusion.conversion import users_frame
 
-Verdict = Literal["replaced", "replaced under grad", "folded", "left"]
+Verdict = Literal["replaced", "replaced under grad", "folded", "padded", "left"]
 
 SMALL = "it is small"  # the reason for so many regions that a summary only counts them
 _LIBRARIES = (
@@ -32,16 +34,17 @@ class Decision(NamedTuple):
 
     Attributes:
       verdict: `"replaced"` by a kernel; `"replaced under grad"`, so only if it is differentiated;
-        `"folded"`, for a sum of a constant, which is computed in closed form; or `"left"` to XLA.
+        `"folded"`, for a sum of a constant, which is computed in closed form; `"padded"`, for a
+        product with a long, odd axis; or `"left"` to XLA.
       reason: why it is left to XLA. It is empty for the other verdicts.
-      op: `"max"`, `"min"`, `"sum"` or `"other"` for a window, or `"region"` for reductions with
-        their elementwise neighbours.
+      op: `"max"`, `"min"`, `"sum"` or `"other"` for a window, `"region"` for reductions or a
+        pool with their elementwise neighbours, or `"product"`.
       is_gradient: whether it belongs to a backward pass.
-      shape: the shape of the pool's input, or of that of the region's largest reduction.
-      dtype: the dtype of that input.
+      shape: that of the pool's input, or the largest at a region's reductions or a product.
+      dtype: the dtype of that array.
       window: the window's size along every axis. A region's is empty.
       source: the file, line and function that it was traced from.
-      bytes_saved: an estimate of how much less a replaced region reads and writes than XLA would.
+      bytes_saved: an estimate of how much less is read and written than XLA would.
     """
 
     verdict: Verdict
@@ -86,7 +89,7 @@ class Report(list[Decision]):
         verdicts = collections.Counter(each.verdict for each in self)
         counts = ", ".join(f"{verdicts[x]} {x}" for x in get_args(Verdict) if verdicts[x])
         saved = sum(each.bytes_saved for each in self)
-        total = f" The regions move about {_amount(saved)} less." if saved > 0 else ""
+        total = f" The program moves about {_amount(saved)} less." if saved > 0 else ""
         alike = collections.defaultdict[Decision, list[int]](list)
         for each in (x for x in self if x.reason != SMALL):
             alike[each._replace(bytes_saved=0)].append(each.bytes_saved)
@@ -111,15 +114,38 @@ def _verdict(platform: str, match: Match, spec: Placeholder | None) -> tuple[Ver
 
 
 def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder | None) -> Decision:
+    x, selects = match.x, spec and match.is_gradient and match.op != "sum"
     return Decision(
         *_verdict(platform, match, spec),
         match.op,
         match.is_gradient,
-        match.x.shape,
-        str(match.x.dtype),
+        x.shape,
+        str(x.dtype),
         tuple(eqn.params["window_dimensions"]),
         source_info_util.summarize(eqn.source_info),
+        pool_work.saved_by_winners(spec.geometry, x.shape, x.dtype) if spec and selects else 0,
     )
+
+
+def merged(of_pools: Sequence[Decision], of_regions: Sequence[Decision]) -> list[Decision]:
+    """A pool that a region takes in is in both. It has the region's verdict, unless it would be
+    replaced anyway, and the region counts its bytes.
+    """
+
+    def pool(each: Decision) -> Any:
+        return each.op, each.is_gradient, each.shape, each.dtype, each.window
+
+    taken = collections.defaultdict[Any, list[Verdict]](list)
+    for each in of_regions:
+        taken[pool(each)].append(each.verdict)
+
+    def final(each: Decision) -> Decision:
+        if not (verdicts := taken[pool(each)]):
+            return each
+        verdict = min(verdicts.pop(), each.verdict, key=get_args(Verdict).index)
+        return each._replace(verdict=verdict, reason="", bytes_saved=0)
+
+    return [*map(final, of_pools), *(each for each in of_regions if not each.window)]
 
 
 def _users_line(source: Any) -> str:
@@ -132,9 +158,17 @@ def is_in_gradient(eqn: JaxprEqn) -> bool:
     return "transpose(" in str(eqn.source_info.name_stack)
 
 
-def region_decision(reduction: Any, verdict: Verdict, reason: str, bytes_saved: int) -> Decision:
-    x, is_gradient = reduction.invars[0].aval, is_in_gradient(reduction)
-    line = _users_line(reduction.source_info)
+def _about(op: str, eqn: Any, verdict: Verdict, reason: str = "", saved: int = 0) -> Decision:
+    x = max((each.aval for each in (*eqn.invars, *eqn.outvars)), key=lambda aval: aval.size)
+    line = _users_line(eqn.source_info)
     return Decision(
-        verdict, reason, "region", is_gradient, x.shape, str(x.dtype), (), line, bytes_saved
+        verdict, reason, op, is_in_gradient(eqn), x.shape, str(x.dtype), (), line, saved
     )
+
+
+def region_decision(anchor: JaxprEqn, verdict: Verdict, reason: str, bytes_saved: int) -> Decision:
+    return _about("region", anchor, verdict, reason, bytes_saved)
+
+
+def product_decision(product: JaxprEqn) -> Decision:
+    return _about("product", product, "padded")

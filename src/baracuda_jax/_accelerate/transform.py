@@ -15,7 +15,7 @@ from baracuda_jax._accelerate.modules import called_through, is_module, linen_mo
 from baracuda_jax._accelerate.nnx import carrying_state
 from baracuda_jax._accelerate.references import Snapshot
 from baracuda_jax._accelerate.regions.replacement import Settings, with_regions
-from baracuda_jax._accelerate.report import Decision, pool_decision
+from baracuda_jax._accelerate.report import Decision, merged, pool_decision
 from baracuda_jax._accelerate.rewriting import rewritten
 from baracuda_jax._accelerate.tracing import is_unfinished, run_traced
 from baracuda_jax._core import nvrtc, options
@@ -68,8 +68,10 @@ class _Accelerator:
     force: bool
 
     def _changed(self, platform: str, jaxpr: Jaxpr, must_keep_order: bool) -> Jaxpr:
-        report = self.report
-        observer = None if report is None else lambda *pool: report(pool_decision(platform, *pool))
+        report, of_pools = self.report, list[Decision]()
+        observer = (
+            None if report is None else lambda *x: of_pools.append(pool_decision(platform, *x))
+        )
         jaxpr = rewritten(jaxpr, self.force, observer)
         is_compiled, obstacle = _is_staged(), ""
         donates = any(any(eqn.params.get("donated_invars", ())) for eqn in jaxpr.eqns)
@@ -82,7 +84,7 @@ class _Accelerator:
             jaxpr, settings, is_compiled=is_compiled, obstacle=obstacle
         )
         if report is not None:
-            for each in decisions:
+            for each in merged(of_pools, decisions):
                 report(each)
         return changed or jaxpr
 

@@ -86,6 +86,8 @@ OPS = [
     "reduce_exponentials",
     "field",
     "sum_across",
+    "load_overhanging",
+    "load_overwritten",
 ]
 _TYPES = [
     "float16",
@@ -158,7 +160,7 @@ class Call(NamedTuple):
         )
         if extent == 1 or (axis in self.reduced and not self.is_raw):
             return False
-        return all(each.is_whole(axis, extent) and each.is_box(self.extents) for each in of_buffers)
+        return all(each.can_split(axis, self.extents) for each in of_buffers)
 
     def on_shard(self, extents: Shape) -> "Call":
         def shortened(shape: Shape) -> Shape:
@@ -255,9 +257,8 @@ class Encoder:
     def _read(self, each: Node, field: Field, view: View) -> int:
         if (field, view.shape) not in self.operands:
             self.operands.append((field, view.shape))
-        return self._emit(
-            "load", each.dtype, (), self._view(self.operands.index((field, view.shape)), view)
-        )
+        number = self._view(self.operands.index((field, view.shape)), view)
+        return self._emit("load_overhanging" if view.span else "load", each.dtype, (), number)
 
     def _total(self, reduction: Node, field: int) -> int:
         total = self._numbers[reduction]
@@ -266,8 +267,12 @@ class Encoder:
 
     def _iota(self, each: Node) -> int:
         ones, zeros = ((number,) * len(self._extents) for number in (1, 0))
-        view = View(ones, (*zeros[1:], each.layout.offset), each.layout.strides(self._extents))
+        first = jax.core.max_dim(each.layout.offset, 0)
+        view = View(ones, (*zeros[1:], first), each.layout.strides(self._extents))
         own = self._emit("iota", each.dtype, (), self._view(None, view))
+        if first != each.layout.offset:  # it starts in a pool's padding
+            shift = self._expression(nodes.constant(each.layout.offset, each.dtype))
+            own = self._emit("add", each.dtype, (own, shift))
         if not self._is_sharded:
             return own
         start = self._read(each, (each, 0), View(ones, zeros, zeros))  # of this shard
@@ -283,6 +288,7 @@ class Encoder:
                 number = self._total(each.source, each.detail.field)
             elif each.op == "load":
                 view = view_of(each.layout, self._extents, nodes.size_of(each.source, self._sizes))
+                view = view._replace(span=each.detail.span)
                 number = self._read(each, (each.source, each.detail.field), view)
             else:
                 arguments = tuple(self._numbers[own] for own in each.arguments)

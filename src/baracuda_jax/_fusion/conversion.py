@@ -1,5 +1,6 @@
 """Turns a jaxpr into values, and refuses what cannot be fused."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from baracuda_jax._core.explicit import mesh_axes_in
-from baracuda_jax._fusion import definitions, nodes, picking, values
+from baracuda_jax._fusion import definitions, nodes, picking, pools, values
 from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
@@ -28,6 +29,7 @@ class Limits(NamedTuple):
 
 OF_FUNCTION = Limits(operations=300, arrays=32)
 OF_GRADIENT = Limits(operations=900, arrays=80)  # within those of ffi/expression/reader.h
+_MOST_REPEATED = 250  # nodes of a pool's cotangent, in all its taps
 
 _UNCHANGED = "stop_gradient", "copy", "copy_p", "name", "pvary", "reshard", "mesh_cast"
 _REDUCTIONS = {"reduce_prod": "product"} | {
@@ -35,6 +37,8 @@ _REDUCTIONS = {"reduce_prod": "product"} | {
 }
 _COLLECTIVES = {"psum": "sum", "psum_invariant": "sum", "pmax": "max", "pmin": "min"}
 _ONLY_DERIVED = "pad", "concatenate", "stack", "transpose"
+_NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
+_NAMES |= dict.fromkeys(pools.DEFINITIONS, "a pool")
 _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (jax.__file__, os.path.dirname(__file__))
 )
@@ -119,11 +123,11 @@ class Converter:
     def __init__(self, *, is_derived: bool) -> None:
         self._limits = OF_GRADIENT if is_derived else OF_FUNCTION
         self._is_derived = is_derived
-        self._is_in_definition = False
+        self._is_in_definition = self._is_in_pool = False
         self._first_reduced: _Reduced | None = None
         self._name, self._within = "", ""  # of the primitive, and of a library function around it
         self._source: Any = None
-        self.types: dict[Node, Any] = {}  # of the buffers that reductions and collectives make
+        self.types: dict[Node, Any] = {}  # of totals, collectives, and what a pool saves
 
     def convert(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         try:
@@ -157,7 +161,7 @@ class Converter:
                 self._within = f" in {eqn.params['name'].lstrip('_')}"
             if not self._is_in_definition:
                 name = eqn.primitive.name
-                self._name = "a reduction" if name in ("baracuda_fuse", "baracuda_totals") else name
+                self._name = _NAMES.get(name, name)
             results = self._equation(eqn, read(eqn.invars), is_users)
             value_of.update(zip(eqn.outvars, results, strict=True))
         return read(jaxpr.outvars)
@@ -169,6 +173,8 @@ class Converter:
         for each in (*eqn.invars, *eqn.outvars):
             if (dtype := getattr(each.aval, "dtype", each.aval)) not in REDUCIBLE_TYPES:
                 raise UnfusableError(f"it works on {dtype}, and no kernel does")
+        if name in pools.DEFINITIONS:
+            return self._pool(eqn, operands)
         if function := definitions.definition(eqn):
             return self._defined(eqn, function, operands)
         if name in _UNCHANGED:
@@ -180,7 +186,8 @@ class Converter:
                 )
             raise UnfusableError("it is not elementwise, a reduction, a slice or a reshape")
         if name in _REDUCTIONS or name == "baracuda_totals":
-            return self._with_types_noted(eqn, self._reduction(eqn, *operands))
+            results = self._reduction(eqn, *operands)
+            return results if self._is_in_pool else self._with_types_noted(eqn, results)
         if name in _COLLECTIVES:
             return self._with_types_noted(eqn, [self._collective(eqn, each) for each in operands])
         results = _moved(eqn, operands) or [_computed(eqn, operands)]
@@ -191,12 +198,30 @@ class Converter:
     def _with_types_noted(self, eqn: JaxprEqn, results: list[Value]) -> list[Value]:
         for variable, result in zip(eqn.outvars, results, strict=True):
             for each in nodes.loads_in([result.parts[0].node]):
-                self.types.setdefault(each.source, variable.aval)
+                if each.source.op != "stored":  # axes of size 1 leave an expression as it is
+                    self.types.setdefault(each.source, variable.aval)
+        return results
+
+    def _pool(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        spec = eqn.params["spec"]
+        if eqn.primitive.name == "baracuda_pool_backward":
+            terms = pools.terms_of_gradient(spec)
+            if terms > 1 and terms * len(nodes.in_order([operands[0].node])) > _MOST_REPEATED:
+                operands[0] = _in_memory(operands[0])
+            if spec.saved:
+                operands[1] = _in_memory(operands[1])
+                self.types[nodes.loads_in([operands[1].node])[0].source] = eqn.invars[1].aval
+        self._limits, self._is_in_pool = OF_GRADIENT, True
+        function = functools.partial(pools.DEFINITIONS[eqn.primitive.name], **eqn.params)
+        results = self._defined(eqn, function, operands)
+        self._is_in_pool = False
         return results
 
     def _defined(self, eqn: JaxprEqn, function: Any, operands: list[Value]) -> list[Value]:
         with eqn.ctx.manager, definitions.needs_64_bits(eqn):
-            types = [each.aval for each in eqn.invars]
+            types: list[Any] = [each.aval for each in eqn.invars]
+            if self._is_in_pool:  # its reshapes would need to be told their shardings
+                types = [x.update(sharding=x.sharding.update(spec=jax.P())) for x in types]
             with jax.enable_x64(
                 jax.enable_x64.value or any(x.dtype.itemsize == 8 for x in operands)
             ):
@@ -237,7 +262,7 @@ class Converter:
             raise UnfusableError(f"one value reads more than {self._limits.arrays} arrays")
 
     def _check_axes(self, shape: Shape, axes: Sequence[int]) -> None:
-        if self._is_derived or not axes:
+        if self._is_derived or self._is_in_pool or not axes:
             return
         kept = Layout.keeping(shape, [axis not in axes for axis in range(len(shape))])
         own = _Reduced(
@@ -253,6 +278,12 @@ class Converter:
                 f"must be over the same axes, and the one at {_line_of(first.source)} reduces the "
                 f"axes {first.axes} of shape {first.shape}"
             )
+
+
+def _in_memory(x: Value) -> Value:
+    if x.node.op == "load" and not x.node.detail.span:
+        return x
+    return Value.in_buffer(x.shape, nodes.stored(x.node, x.dtype, x.shape))
 
 
 def _across_devices(op: str, names: Any, x: Value, part: values.Part) -> values.Part:
@@ -302,6 +333,8 @@ def _moved(eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         placed = list(params["broadcast_dimensions"])
         sources = [placed.index(axis) if axis in placed else None for axis in range(len(shape))]
         return [values.arranged(x, shape, sources)]
+    if name == "baracuda_windows":
+        return [values.windowed(x, shape, dict(enumerate(params["taps"], params["first"])))]
     if name == "transpose":
         return [values.arranged(x, shape, params["permutation"])]
     if name == "slice":

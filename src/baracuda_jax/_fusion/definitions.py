@@ -34,6 +34,16 @@ def called(eqn: JaxprEqn, *, with_rules: bool) -> Any:
     return None
 
 
+def call_of(function: Definition, operands: Sequence[Any], like: JaxprEqn) -> JaxprEqn:
+    """Returns an equation that calls a function, with the source and the context of another."""
+    with like.ctx.manager:
+        [call] = jax.make_jaxpr(jax.jit(function))(*(each.aval for each in operands)).eqns
+    eqn: JaxprEqn = like.replace(
+        primitive=call.primitive, params=call.params, invars=list(operands), outvars=call.outvars
+    )
+    return eqn
+
+
 def _bitcast(x: jax.Array, new_dtype: Any) -> jax.Array:
     bits = special.bits_of_half(x) if is_float(x.dtype) else x
     return special.half_of_bits(bits, new_dtype) if is_float(new_dtype) else bits.astype(new_dtype)
@@ -53,7 +63,7 @@ def before_gradients(eqn: JaxprEqn) -> Definition | None:
     """Returns the definition of a primitive whose own gradient could not be fused."""
     name, params = eqn.primitive.name, eqn.params
     result: Any = eqn.outvars[0].aval if eqn.outvars else None
-    if name == "baracuda_fuse":
+    if name in ("baracuda_fuse", "baracuda_window"):
         function: Definition = params["spec"].function
         return function
     if name == "baracuda_reduce":

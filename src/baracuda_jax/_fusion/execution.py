@@ -28,6 +28,7 @@ from baracuda_jax._fusion.layouts import (
     refined,
 )
 from baracuda_jax._fusion.nodes import Node, Stored
+from baracuda_jax._fusion.overwriting import overwriting
 from baracuda_jax._fusion.partitioning import on_explicit_shards
 from baracuda_jax._fusion.scheduling import Pass, has_boxes, schedule
 from baracuda_jax._fusion.splitting import with_reductions_split
@@ -134,6 +135,7 @@ class _Run:
         self._passes = schedule(
             buffers, self._sizes, is_automatic=is_automatic, is_sharded=self._is_sharded
         )
+        self._spent = frozenset() if self._is_sharded else whole.spent
         self._arrays: dict[Field, jax.Array] = {}
 
     def _note(self, buffer: Node, shape: Shape, entries: Sequence[Any]) -> None:
@@ -224,6 +226,23 @@ class _Run:
                 entries[axis] = entries[axis] or (entry if is_free else None)
         return tuple(entries)
 
+    def _spent_after(self, pass_: Pass, buffers: Sequence[Node]) -> dict[int, Any]:
+        """Returns the dtypes of a call's operands that nothing else reads."""
+        if not self._spent:
+            return {}
+        later = self._passes[self._passes.index(pass_) + 1 :]
+        roots = [root for each in later if isinstance(each, Pass) for root in each.roots]
+        roots += [
+            root for each in self._passes if isinstance(each, Node) for root in each.arguments
+        ]
+        read = {each.source for each in nodes.loads_in(roots)}
+        return {
+            i: each.dtype
+            for i, each in enumerate(buffers)
+            if each.op == "operand" and each.detail in self._spent
+            if each not in read and buffers.count(each) == 1
+        }
+
     def _run_pass(self, pass_: Pass, wanted: set[Field]) -> None:
         extents = self._extents(pass_)
         encoder = Encoder(pass_, extents, self._sizes, wanted, self._is_sharded)
@@ -237,6 +256,7 @@ class _Run:
             encoder.call,
             [each for (each, _), _ in encoder.operands] + [x for x, _ in encoder.results],
         )
+        call = overwriting(call, len(operands), self._spent_after(pass_, buffers[: len(operands)]))
         entries = self._mesh_axes(call, buffers)
         if not self._native or entries is None:
             results = call_primitive.run_in_lax(call, *operands)

@@ -15,6 +15,7 @@ from baracuda_jax._fusion.definitions import opened, with_fusable_gradients
 from baracuda_jax._fusion.graph import Graph
 from baracuda_jax._fusion.nodes import Node
 from baracuda_jax._fusion.values import Value
+from baracuda_jax._fusion.winners import with_masks_in_winners
 
 Function = Callable[..., Sequence[Any]]
 
@@ -34,6 +35,12 @@ def pull_back(
 
     _, transposed, results = jax.vjp(of_wanted, *(primals[i] for i in wanted), has_aux=True)
     return list(results), list(transposed(list(cotangents.values())))
+
+
+def _with_masks_in_winners(closed: Any) -> Any:
+    inner = opened(closed)[0]
+    changed = inner.replace(eqns=with_masks_in_winners(inner.eqns, inner.outvars, inner.eqns))
+    return changed if inner is closed else closed.replace(jaxpr=changed)
 
 
 def _expressions(backward: Graph, but: Collection[Node] = ()) -> list[Node]:
@@ -76,6 +83,7 @@ class Training:
         self._is_found = is_found
         self.constants: list[Any] = []  # that the custom derivatives close over
         self._converter = Converter(is_derived=True)
+        self._types: dict[Node, Any] = {}  # of the buffers that might be saved
         self._joint: dict[tuple[int, ...], tuple[Graph, Graph]] = {}
         forward, backward = self._traced(self.differentiable)
         self._known = len(operands) + len(self.constants)
@@ -118,6 +126,7 @@ class Training:
 
             types = [self._results[i].to_tangent_aval() for i in given]
             jaxpr = jax.make_jaxpr(both)(self.operands, types)
+            jaxpr = _with_masks_in_winners(jaxpr)
             arguments = [
                 *map(self._constant, opened(jaxpr)[1]),
                 *(operand(*each) for each in enumerate(self.operands)),
@@ -125,7 +134,12 @@ class Training:
             ]
             count = len(self._results)
             values = self._converter.convert(jaxpr, arguments)
-            joint = graph.finished(values, count, is_found=self._is_found)
+            typed = self._converter.types
+            loads = [Value.in_buffer((), each) for each in typed]  # to see what becomes of them
+            joint = graph.finished([*values, *loads], count, is_found=self._is_found)
+            for new, aval in zip(joint.results[len(values) :], typed.values(), strict=True):
+                self._types[new.node.source] = aval
+            joint = joint._replace(results=joint.results[: len(values)])
             joint = joint._replace(compares_recomputed=_compares_recomputed(joint))
             forward, backward = (
                 joint._replace(results=x) for x in (joint.results[:count], joint.results[count:])
@@ -143,19 +157,25 @@ class Training:
 
     def _rows_to_save(self, forward: Graph, backward: Graph) -> dict[Node, Any]:
         """Returns the largest parts of the gradient that are one number for each row of a
-        reduction in `forward`, with their types.
+        reduction in `forward`, and what its pools save, with their types.
         """
-        computed, saved = set(forward.nodes()), {}
+        of_pools = [
+            each for each in backward.nodes() if each.op == "stored" and each in self._types
+        ]
+        computed = {*forward.nodes(), *nodes.in_order(of_pools, through_loads=True)}
+        saved = {each.arguments[0]: self._types[each] for each in of_pools}
 
         def is_saved(each: Node) -> bool:
             sources = {own.source for own in nodes.loads_in([each])}
             made = [own.source for own in nodes.loads_in([each]) if own.source.arguments]
+            if any(own.op == "stored" for own in made):
+                return False
             has_cotangent = any(own.op == "operand" and own.detail < 0 for own in sources)
             if has_cotangent or not made or not computed.issuperset(made):
                 return False
             small, layout = nodes.shrunk(each)
             for source in made:
-                if (aval := self._converter.types.get(source)) and aval.size == layout.distinct:
+                if (aval := self._types.get(source)) and aval.size == layout.distinct:
                     saved[small] = aval.update(dtype=small.dtype, weak_type=False)
                     return True
             return False
@@ -186,6 +206,8 @@ class Training:
         shapes = {(each.op, each.dtype) for each in buffers}
 
         def change(old: Node, new: Node) -> Node:
+            if old.op == "stored" and old in self._types:
+                return buffers.get(old.arguments[0], new)
             if old.is_buffer or (old.op, old.dtype) not in shapes:
                 return new
             small, layout = nodes.shrunk(old)

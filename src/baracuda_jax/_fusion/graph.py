@@ -16,6 +16,7 @@ class Graph(NamedTuple):
     results: tuple[Value, ...]
     first_cotangent: int | None = None  # among the operands of a gradient
     compares_recomputed: bool = False  # the gradient tests a value for equality with its maximum
+    spent: frozenset[int] = frozenset()  # operands that nothing reads afterwards
 
     @property
     def roots(self) -> list[Node]:
@@ -101,7 +102,8 @@ def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
         is_kept = old in kept or (is_found and old.op == "narrow" and old.detail == "float16")
         if is_found and old.op == "narrow" and old.detail == "bfloat16":
             new = new.with_arguments([_rough(*new.arguments)])
-        if old.op == "narrow" and is_float(old.dtype) and not is_kept:
+        is_rounding = old.op == "narrow" and is_float(old.dtype)
+        if is_rounding and (not is_kept or is_exact_in(new.arguments[0], old.detail)):
             return new.arguments[0]
         return _contracted(new)
 
@@ -130,6 +132,8 @@ def batched(graph: Graph, size: Any, operand_sizes: dict[int, Any]) -> Graph:
             detail = detail._replace(layout=with_axis(detail.layout, pitch(old.source)))
         elif old.is_reduction:
             detail = detail._replace(kept=with_axis(detail.kept, pitch(old)))
+        elif old.op == "stored":
+            detail = nodes.stored(done[old.arguments[0]], old.dtype, (size, *detail.shape)).detail
         elif old.op == "outside" and old.arguments:
             detail = detail._replace(size=size * detail.size)
         done[old] = nodes.node(
@@ -155,6 +159,8 @@ def is_exact_in(root: Node, dtype: Any) -> bool:
         return True
     if root.op == "select":
         return all(is_exact_in(each, dtype) for each in root.arguments[1:])
+    if root.op in ("maximum", "minimum"):
+        return all(is_exact_in(each, dtype) for each in root.arguments)
     if root.op == "constant":
         return bool(root.value.astype(dtype) == root.value)
     if root.op == "load":

@@ -80,9 +80,23 @@ def _offsets(view: View, extents: Shape, dtype: Any) -> Any:
     )
 
 
+def _read_taps(array: jax.Array, view: View, extents: Shape) -> jax.Array:
+    """The first axes stay apart, so that they may stay sharded."""
+    kept = view.axes_before_pool(extents)
+    spans = array.reshape(*view.shape[:kept], -1)
+    unshifted = view._replace(starts=(0,) * array.ndim)
+    if unshifted.is_box(extents):  # a slice is faster than a gather
+        start = sum(map(operator.mul, view.starts, pitches(view.shape)))
+        return _read(jnp.roll(spans, -start, -1).reshape(view.shape), unshifted, extents)
+    inner = View(view.shape[kept:], view.starts[kept:], view.steps[kept:])
+    return jnp.take(spans, _offsets(inner, extents[kept:], int), -1, mode="clip")
+
+
 def _read(array: jax.Array, view: View, extents: Shape) -> jax.Array:
     if view.is_box(extents):
         return lax.slice(array, *zip(*_box(view, extents), strict=True))
+    if view.span:
+        return _read_taps(array, view, extents)
     gathered: jax.Array = jnp.take(array, _offsets(view, extents, int), mode="clip")
     return gathered
 
@@ -132,8 +146,9 @@ def run(call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
     values: list[Any] = []
     for each in call.instructions:
         arguments = [values[number] for number in each.arguments]
-        buffer, view = call.views[each.detail] if each.op in ("load", "store") else call.views[0]
-        if each.op == "load":
+        is_load = each.op.startswith("load")
+        buffer, view = call.views[each.detail if is_load or each.op == "store" else 0]
+        if is_load:
             values.append(_read(buffers[buffer], view, call.extents).astype(each.dtype))
         elif each.op == "store":
             buffers[buffer] = _written(buffers[buffer], arguments[0], view, call.extents)

@@ -5,7 +5,7 @@ broadcast or a slice changes nothing but layouts. Sizes and strides may be symbo
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -139,6 +139,33 @@ class Layout(NamedTuple):
                 offset += skipped
             digits += own
         return Layout.of(digits, offset)
+
+    def windowed(self, shape: Shape, taps: Mapping[int, "Taps"]) -> tuple["Layout", Any]:
+        """Reads those taps of neighbouring axes. An axis for the taps of each follows the last.
+
+        Also returns the elements of the buffer that the axes span.
+        """
+        axes, offset, span, inner = self.by_axis(shape), self.offset, 0, list[Digit]()
+        for axis, own in sorted(taps.items(), reverse=True):
+            [(size, stride), *others] = axes[axis] or [Digit(1, 0)]
+            if others:
+                raise UnfusableError("it pools an axis that a reshape merged")
+            axes[axis] = [Digit(own.outputs, own.stride * stride)]
+            inner.insert(0, Digit(own.length, own.dilation * stride))
+            offset += own.start * stride
+            span = jax.core.max_dim(span, size * stride)
+        axes[max(taps)] += inner
+        return Layout.of((digit for digits in axes for digit in digits), offset), span
+
+
+class Taps(NamedTuple):
+    """Along one axis, tap `t` of window `w` is at `start + w * stride + t * dilation`."""
+
+    outputs: int
+    stride: int
+    start: int
+    length: int
+    dilation: int
 
 
 def _sliced(digits: list[Digit], indices: range) -> tuple[list[Digit], Any]:

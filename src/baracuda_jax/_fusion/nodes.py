@@ -18,7 +18,7 @@ import numpy as np
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion.layouts import Layout, Shape, refined
 
-BOOL, INT32, FLOAT32 = map(np.dtype, (bool, np.int32, np.float32))
+BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 COMPARISONS = "equal", "not_equal", "less", "less_or_equal"
 # Besides these, every reduction is a buffer.
 _BUFFERS = "operand", "array", "stored", "outside"
@@ -38,6 +38,9 @@ def word_type(dtype: DType) -> DType:
 class Load(NamedTuple):
     layout: Layout
     field: int = 0  # of a reduction's totals
+    # If it is a tap of a pool, the elements of the buffer that the pooled axes span. A point that
+    # leaves its own span is padding, and may load any value.
+    span: Any = 0
 
 
 class Reduction(NamedTuple):
@@ -204,12 +207,16 @@ def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
 
 def with_layouts(root: Node, change: Callable[[Layout], Layout]) -> Node:
     """Changes all the layouts of one expression."""
+    return with_leaves(root, lambda leaf: leaf.with_layout(change(leaf.layout)))
+
+
+def with_leaves(root: Node, change: Callable[[Node], Node]) -> Node:
+    """Changes all the loads and iotas of one expression."""
     done: dict[Node, Node] = {}
     for old in in_order([root]):
-        if old.layout:
-            done[old] = old.with_layout(change(old.layout))
-        else:
-            done[old] = old.with_arguments(done[each] for each in old.arguments)
+        done[old] = (
+            change(old) if old.layout else old.with_arguments(map(done.__getitem__, old.arguments))
+        )
     return done[root]
 
 

@@ -47,7 +47,9 @@ def _lower(platform: str, ctx: Any, *operands: Any, spec: Region) -> Any:
     if spec.graph is None or not spec.runs_kernels(platform, ctx):
         return mlir.lower_fun(spec.plain)(ctx, *operands)
     if spec.choice:  # the equal layers of a model are then lowered once
-        shared = functools.partial(_run_alone, spec.graph, spec.types, spec.native)
+        # A CPU's interpreter may read an operand in place after it has stored.
+        whole = spec.graph if platform == "cuda" else spec.graph._replace(spent=frozenset())
+        shared = functools.partial(_run_alone, whole, spec.types, spec.native)
         return mlir.lower_fun(shared)(ctx, *operands)
     return execution.lower(ctx, spec.graph, spec.native, operands)
 
@@ -80,7 +82,8 @@ def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any)
     types = tuple(
         training.operands[i].to_tangent_aval().update(weak_type=False) for i in training.wanted
     )
-    region = spec.derived(function, types, training.backward(numbers))
+    spent = spec.graph.spent if spec.graph else frozenset()  # only the gradient reads them later
+    region = spec.derived(function, types, training.backward(numbers)._replace(spent=spent))
     return [checked_for_nan(dx) for dx in fuse_p.bind(*operands, *given.values(), spec=region)]
 
 

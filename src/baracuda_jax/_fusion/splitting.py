@@ -47,7 +47,8 @@ def _with_fields(whole: Graph, fields_of: Callable[[Node, Node], Sequence[Node]]
         is_plain = layout == Layout.keeping(layout.sizes, [d.stride != 0 for d in layout.digits])
         if is_plain and layout.distinct == rows:
             return nodes.broadcast_by(field, layout)
-        return nodes.load(nodes.stored(field, field.dtype, (rows,)), layout)
+        buffer = nodes.stored(field, field.dtype, (rows,))
+        return nodes.node("load", field.dtype, buffer, detail=old.detail._replace(field=0))
 
     return whole.rewritten(change)
 

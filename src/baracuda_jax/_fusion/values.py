@@ -6,7 +6,7 @@ The gradient of a slice is padded, so a value may consist of *parts*, each with 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from baracuda_jax._fusion.layouts import (
     Box,
     Layout,
     Shape,
+    Taps,
     UnfusableError,
     box_shape,
     pitches,
@@ -25,6 +26,7 @@ from baracuda_jax._fusion.layouts import (
 from baracuda_jax._fusion.nodes import Node, Reduction
 
 _MOST_PARTS = 64
+_MOST_POOLED = 16  # within kMostOverhung of ffi/expression/reader.h
 
 
 class Cut(NamedTuple):
@@ -136,6 +138,23 @@ def broadcast(value: Value, shape: Shape) -> Value:
 def sliced(value: Value, box: Box) -> Value:
     node = nodes.with_layouts(value.node, lambda layout: layout.sliced(value.shape, box))
     return Value.of(box_shape(value.shape, box), value.dtype, node)
+
+
+def windowed(value: Value, shape: Shape, taps: Mapping[int, Taps]) -> Value:
+    """See `Layout.windowed`."""
+
+    def change(leaf: Node) -> Node:
+        layout, span = leaf.layout.windowed(value.shape, taps)
+        if leaf.op == "iota":
+            return leaf.with_layout(layout)
+        if leaf.detail.span:
+            raise UnfusableError("it pools the result of another pool")
+        detail = leaf.detail._replace(layout=layout, span=span)
+        return nodes.node("load", leaf.dtype, leaf.source, detail=detail)
+
+    if len({each.source for each in nodes.loads_in([value.node])}) > _MOST_POOLED:
+        raise UnfusableError(f"its input is made of more than {_MOST_POOLED} arrays")
+    return Value.of(shape, value.dtype, nodes.with_leaves(value.node, change))
 
 
 def _common(a: range | None, b: range | None) -> range | None:
@@ -256,13 +275,14 @@ def reduced(op: str, value: Value, axes: Sequence[int], is_sharded: bool) -> Val
     small = tuple(1 if axis in fine else size for axis, size in enumerate(grid))
     zero = nodes.constant(0, nodes.word_type(value.dtype))
     total = Value.of(small, value.dtype, zero)
+    add = functools.partial(nodes.apply, "add")
+    terms: dict[tuple[Shape, Box], Node] = {}  # parts of one shape and the same rows share a sum
     for part in value.parts:
-        if part.node is not zero:
-            box = part.box(grid)
-            own = reduced(
-                op, Value.of(box_shape(grid, box), value.dtype, part.node), fine, is_sharded
-            )
-            kept = tuple(None if axis in fine else each for axis, each in enumerate(box))
-            term = padded(own, small, kept, zero)
-            total = mapped(functools.partial(nodes.apply, "add"), value.dtype, total, term)
+        box = part.box(grid)
+        key = box_shape(grid, box), tuple(None if i in fine else x for i, x in enumerate(box))
+        terms[key] = add(terms.get(key, zero), part.node)
+    for (own_shape, kept), term in terms.items():
+        if term is not zero:
+            own = reduced(op, Value.of(own_shape, value.dtype, term), fine, is_sharded)
+            total = mapped(add, value.dtype, total, padded(own, small, kept, zero))
     return total.reshaped(shape)

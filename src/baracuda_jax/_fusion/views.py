@@ -1,5 +1,6 @@
 """Turns a layout into what a native call takes: a start and a step along each axis of a buffer."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ class View(NamedTuple):
     shape: Shape
     starts: Shape
     steps: Shape
+    span: Any = 0  # as in `nodes.Load`
 
     def is_whole(self, axis: int, extent: Any) -> bool:
         """Whether it takes all of an axis in order, or broadcasts along it."""
@@ -22,11 +24,27 @@ class View(NamedTuple):
 
     def is_box(self, extents: Shape) -> bool:
         """Whether it is a slice of the reshaped buffer. If not, indices overrun an axis."""
-        for axis, extent in enumerate(extents):
-            end = self.starts[axis] + (extent - 1) * self.steps[axis] + 1
-            if jax.core.min_dim(end, self.shape[axis]) != end:
+        for start, step, extent, size in zip(
+            self.starts, self.steps, extents, self.shape, strict=True
+        ):
+            end = start + (extent - 1) * step + 1
+            if jax.core.min_dim(end, size) != end or jax.core.min_dim(start, 0) != 0:
                 return False
         return True
+
+    def axes_before_pool(self, extents: Shape) -> int:
+        """Counts the first axes, along which a tap reads what a slice would."""
+
+        def is_before(axis: int) -> bool:
+            is_outside = divides(self.span, math.prod(self.shape[axis + 1 :]))
+            return is_outside and self.is_whole(axis, extents[axis])
+
+        return len(list(itertools.takewhile(is_before, range(len(extents))))) if self.span else 0
+
+    def can_split(self, axis: int, extents: Shape) -> bool:
+        """Whether each part of an axis reads only that part of the buffer."""
+        is_apart = axis < self.axes_before_pool(extents) or self.is_box(extents)
+        return is_apart and self.is_whole(axis, extents[axis])
 
 
 def _pitch(stride: Any, outer: Any) -> Any:

@@ -20,13 +20,15 @@ class Kind(enum.IntEnum):
     VIEW = 0  # costs nothing to repeat, so its result is never stored
     MAP = 1
     REDUCTION = 2
-    OPAQUE = 3  # no region takes it
+    POOL = 3
+    OPAQUE = 4  # no region takes it
 
 
 _VIEWS = "broadcast_in_dim", "reshape", "squeeze", "stop_gradient", "copy", "copy_p", "pvary"
 _EXTREMES = "reduce_max", "reduce_min", "argmax", "argmin"
 _REDUCTIONS = *_EXTREMES, "reduce_sum", "reduce_and", "reduce_or"
 _OURS = "baracuda_reduce", "baracuda_fuse"
+_POOLS = "baracuda_window", "baracuda_pool", "baracuda_pool_backward"
 # A change in the last bit of an operand may change the result of these by much.
 _STEPS = "floor", "ceil", "round", "rem"
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
@@ -81,11 +83,17 @@ def _is_plain_array(aval: Any) -> bool:
     )
 
 
-def kind_of(eqn: Any) -> Kind:
-    name, params = eqn.primitive.name, eqn.params
+def has_plain_arrays(eqn: JaxprEqn) -> bool:
+    """Whether it only computes arrays of known sizes from others, wherever XLA likes."""
     if eqn.effects or has_placement(eqn) or not eqn.outvars:
-        return Kind.OPAQUE
-    if not all(_is_plain_array(each.aval) for each in (*eqn.invars, *eqn.outvars)):
+        return False
+    return all(_is_plain_array(each.aval) for each in (*eqn.invars, *eqn.outvars))
+
+
+def kind_of(eqn: Any) -> Kind:
+    """A pool is opaque, unless `pools.opened` says otherwise."""
+    name, params = eqn.primitive.name, eqn.params
+    if not has_plain_arrays(eqn):
         return Kind.OPAQUE
     if name == "custom_jvp_call" or is_plain_call(eqn):
         inner = definitions.opened(definitions.called(eqn, with_rules=True))[0]
@@ -125,7 +133,14 @@ def keeps_axes(eqn: Any) -> bool:
     if name == "reshape":
         before, after = ([n for n in x.aval.shape if n != 1] for x in (*eqn.invars, *eqn.outvars))
         return before == after
-    return name not in ("slice", "split", "pad", "tile")
+    return name not in ("slice", "split", "pad", "tile", *_POOLS)
+
+
+def is_rough(eqn: Any) -> bool:
+    """Whether a GPU's kernel takes a function in fewer instructions than XLA does."""
+    if inner := definitions.called(eqn, with_rules=True):
+        return any(map(is_rough, definitions.opened(inner)[0].eqns))
+    return bool(eqn.primitive.name == "tanh" and eqn.outvars[0].aval.dtype == "bfloat16")
 
 
 def is_ours(eqn: JaxprEqn) -> bool:

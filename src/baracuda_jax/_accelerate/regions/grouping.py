@@ -19,8 +19,15 @@ def _levels(eqns: Sequence[JaxprEqn], kinds: Mapping[JaxprEqn, Kind]) -> dict[Ja
     levels: dict[JaxprEqn, int] = {}
     of_values: dict[Any, int] = {}
     of_effects = 0  # their order is a dependency too
+    pooled: set[Any] = set()  # what follows from a pool of its own level
     for eqn in eqns:
-        level = max((of_values.get(each, 0) for each in variables(eqn.invars)), default=0)
+        operands = variables(eqn.invars)
+        level = max((of_values.get(each, 0) for each in operands), default=0)
+        follows_pool = any(each in pooled and of_values[each] == level for each in operands)
+        if kinds[eqn] == Kind.POOL:  # no expression holds one pool within another
+            level += follows_pool
+        if kinds[eqn] == Kind.POOL or (follows_pool and kinds[eqn] != Kind.OPAQUE):
+            pooled.update(eqn.outvars)
         if eqn.effects:
             level = of_effects = max(level, of_effects) + 1
         elif kinds[eqn] == Kind.OPAQUE:

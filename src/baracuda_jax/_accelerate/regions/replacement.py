@@ -9,21 +9,22 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from baracuda_jax._accelerate.caching import cached_by_jaxpr
 from baracuda_jax._accelerate.nesting import open_jaxpr, with_nested_changed
-from baracuda_jax._accelerate.regions import cost_model
-from baracuda_jax._accelerate.regions.cost_model import Judgement
+from baracuda_jax._accelerate.regions import judging, pools
 from baracuda_jax._accelerate.regions.equations import (
     Kind,
     has_placement,
     is_ours,
     keeps_axes,
     kind_of,
-    size,
+    largest_size,
     variables,
 )
 from baracuda_jax._accelerate.regions.inlining import inlined
+from baracuda_jax._accelerate.regions.judging import Judgement
+from baracuda_jax._accelerate.regions.products import padded_products
 from baracuda_jax._accelerate.regions.row_indices import with_rows_batched
 from baracuda_jax._accelerate.regions.storing import Candidate, candidates
-from baracuda_jax._accelerate.report import Decision, region_decision
+from baracuda_jax._accelerate.report import Decision, product_decision, region_decision
 from baracuda_jax._accelerate.tracing import run_traced
 from baracuda_jax._core.lowering import PLATFORMS
 from baracuda_jax._fusion.layouts import UnfusableError
@@ -55,18 +56,18 @@ def _sources(candidate: Candidate) -> tuple[frozenset[int], ...]:
     return tuple(of_values[each] for each in candidate.results)
 
 
-def _is_mere_reduction(candidate: Candidate) -> bool:
+def _is_alone(candidate: Candidate, platform: str) -> bool:
     """Whether it has no neighbours to take in, and is small or runs on a kernel already."""
-    reduction = candidate.reduction
-    is_alone = all(eqn is reduction or kind_of(eqn) == Kind.VIEW for eqn in candidate.eqns)
-    is_small = size(reduction.invars[0]) < cost_model.FEWEST_ELEMENTS
-    return is_alone and (is_small or is_ours(reduction))
+    anchor = candidate.anchor
+    is_alone = all(eqn is anchor or kind_of(eqn) == Kind.VIEW for eqn in candidate.eqns)
+    is_small = largest_size(anchor) < judging.FEWEST_ELEMENTS[platform]
+    return is_alone and (is_small or is_ours(anchor) or bool(pools.pool_of(anchor)))
 
 
 def _judged(
     candidate: Candidate, whole: Jaxpr, settings: Settings, obstacle: str
 ) -> tuple[Region | None, Judgement]:
-    if reason := obstacle or cost_model.reason_to_skip(candidate, *settings):
+    if reason := obstacle or judging.reason_to_skip(candidate, *settings):
         return None, Judgement("left", reason)
     jaxpr = whole.replace(
         constvars=[],
@@ -76,10 +77,10 @@ def _judged(
         effects=core.no_effects,
     )
     try:
-        with candidate.reduction.ctx.manager:
+        with candidate.anchor.ctx.manager:
             region = region_of(jaxpr, native=True, is_found=True)
             assert region.graph
-            judgement = cost_model.judged(candidate, region.graph, *settings)
+            judgement = judging.judged(candidate, region.graph, *settings)
     except (ValueError, UnfusableError) as error:
         return None, Judgement("left", f"no kernel takes it: {str(error).split(': ')[-1]}")
     if judgement.verdict == "left":
@@ -87,7 +88,8 @@ def _judged(
     platforms = frozenset(PLATFORMS if settings.force else [settings.platform])
     is_whole = all(map(keeps_axes, candidate.eqns))
     choice = Choice(platforms, judgement.verdict != "replaced", is_whole, _sources(candidate))
-    return dataclasses.replace(region, choice=choice), judgement
+    graph = region.graph._replace(spent=candidate.spent)
+    return dataclasses.replace(region, graph=graph, choice=choice), judgement
 
 
 def _in_order(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
@@ -141,22 +143,49 @@ def _nested(jaxpr: Any, settings: Settings) -> Outcome:
     return Outcome(inner if is_open or inner is None else jaxpr.replace(jaxpr=inner), decisions)
 
 
+def _found(
+    jaxpr: Jaxpr, settings: Settings, obstacle: str, takes_pools: bool = True
+) -> tuple[Jaxpr, list[JaxprEqn], list[Decision]]:
+    """Returns the program as its regions need it, and their calls."""
+    eqns, fused_pools = jaxpr.eqns, set[JaxprEqn]()
+    if takes_pools and not obstacle:
+        eqns, fused_pools = pools.opened(eqns, jaxpr.outvars, *settings)
+    flat, calls, decisions = jaxpr.replace(eqns=eqns), [], []
+    for candidate in candidates(with_rows_batched(flat.eqns), flat.outvars, fused_pools):
+        anchor, own_pools = candidate.anchor, fused_pools.intersection(candidate.eqns)
+        is_map = kind_of(anchor) == Kind.MAP
+        if _is_alone(candidate, settings.platform) or (is_map and settings.platform != "cuda"):
+            continue
+        region, judgement = _judged(candidate, flat, settings, obstacle)
+        if region:
+            call = anchor.replace(primitive=fuse_p, params={"spec": region})
+            calls.append(call.replace(invars=candidate.operands, outvars=candidate.results))
+        elif own_pools:  # the rest of the region may still gain
+            return _found(jaxpr, settings, obstacle, takes_pools=False)
+        if region or not is_map:
+            decisions.append(region_decision(anchor, *judgement))
+        decisions += pools.decisions(candidate.eqns, judgement.verdict)
+    return flat, calls, decisions
+
+
+def _with_products_padded(flat: Jaxpr, decisions: list[Decision]) -> Jaxpr:
+    changed = padded_products(flat.eqns, flat.outvars)
+    decisions += map(product_decision, changed)
+    eqns = [each for eqn in flat.eqns for each in changed.get(eqn, [eqn])]
+    return inlined(flat.replace(eqns=eqns), lambda _: True) if changed else flat
+
+
 def with_regions(
     jaxpr: Jaxpr, settings: Settings, *, is_compiled: bool = True, obstacle: str = ""
 ) -> Outcome:
     """`obstacle` is a reason to leave all the regions that are not nested."""
     flat = inlined(jaxpr, lambda eqn: is_compiled or not (obstacle or kind_of(eqn) == Kind.OPAQUE))
-    decisions: list[Decision] = []
-    calls = []
-    for candidate in candidates(with_rows_batched(flat.eqns), flat.outvars):
-        if _is_mere_reduction(candidate):
-            continue
-        region, judgement = _judged(candidate, flat, settings, obstacle)
-        decisions.append(region_decision(candidate.reduction, *judgement))
-        if region:
-            call = candidate.reduction.replace(primitive=fuse_p, params={"spec": region})
-            calls.append(call.replace(invars=candidate.operands, outvars=candidate.results))
+    before, decisions = list(flat.eqns), list[Decision]()
+    if settings.platform == "cuda" and is_compiled and not obstacle:
+        flat = _with_products_padded(flat, decisions)
+    flat, calls, own = _found(flat, settings, obstacle)
+    decisions += own
     eqns = [_with_nested_replaced(eqn, settings, decisions) for eqn in flat.eqns]
-    if not calls and all(new is old for new, old in zip(eqns, flat.eqns, strict=True)):
+    if not calls and list(map(id, eqns)) == list(map(id, before)):
         return Outcome(None, decisions)
     return Outcome(flat.replace(eqns=_with_calls(eqns, calls) if calls else eqns), decisions)

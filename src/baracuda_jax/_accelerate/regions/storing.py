@@ -6,7 +6,7 @@ others, so a group stores only the cheapest values from which all the wanted one
 
 import collections
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn
@@ -28,19 +28,21 @@ _FUSED_BY_XLA = frozenset(_FUSED_NAMES.split())
 
 
 class Candidate(NamedTuple):
-    """A part of a program that holds a reduction.
+    """A part of a program that holds a reduction, a pool, or a function that we compute faster.
 
     Attributes:
       eqns: its group's own equations, and those of earlier groups that it computes again.
-      reduction: the largest.
+      anchor: the largest of those.
       outside: the opaque equations that make or read each of its operands and results.
+      spent: numbers the operands that a product makes, and that nothing else reads.
     """
 
     eqns: list[JaxprEqn]
     operands: list[Any]
     results: list[Any]
-    reduction: JaxprEqn
+    anchor: JaxprEqn
     outside: dict[Any, list[JaxprEqn]]
+    spent: frozenset[int]
 
     @property
     def is_too_large(self) -> bool:
@@ -53,13 +55,18 @@ def is_fused_by_xla(eqn: JaxprEqn) -> bool:
 
 
 class _Planner:
-    def __init__(self, eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> None:
+    def __init__(
+        self, eqns: Sequence[JaxprEqn], results: Sequence[Any], pools: Collection[JaxprEqn]
+    ) -> None:
         self.kinds = {eqn: equations.kind_of(eqn) for eqn in eqns}
+        for eqn in pools:  # the others compute on a pool's winners
+            self.kinds[eqn] = Kind.POOL if "spec" in eqn.params else Kind.REDUCTION
         self._places = {eqn: i for i, eqn in enumerate(eqns)}
         self._makers = {each: eqn for eqn in eqns for each in eqn.outvars}
         self._readers = collections.defaultdict[Any, list[JaxprEqn]](list)
         self._outside = collections.defaultdict[Any, list[JaxprEqn]](list)
         self._stored = set(map(self._viewed, variables(results)))
+        self._read_outside = set(self._stored)
         fusable = [eqn for eqn in eqns if self.kinds[eqn] != Kind.OPAQUE]
         self._pinned = equations.pinned(fusable)
         self._chains: dict[Any, int] = {}
@@ -70,6 +77,7 @@ class _Planner:
                 for each in *eqn.outvars, *map(self._viewed, variables(eqn.invars)):
                     self._outside[each].append(eqn)
                     self._stored.add(each)
+                self._read_outside.update(map(self._viewed, variables(eqn.invars)))
 
     def _viewed(self, value: Any) -> Any:
         while (eqn := self._makers.get(value)) and self.kinds[eqn] == Kind.VIEW:
@@ -137,24 +145,43 @@ class _Planner:
     def _is_computed_once(self, value: Any) -> bool:
         kind = self.kinds[self._makers[value]]
         is_late = self._chains[value] > _LONGEST_CHAIN
-        return kind == Kind.REDUCTION or value in self._pinned or is_late
+        return kind >= Kind.REDUCTION or value in self._pinned or is_late
+
+    def _is_spent(self, value: Any, group: set[JaxprEqn]) -> bool:
+        """Whether nothing outside a group reads a product's result, or computes again from it."""
+        maker = self._makers.get(value)
+        if not maker or maker.primitive.name != "dot_general" or value in self._read_outside:
+            return False
+        waiting, seen = [value], {value}
+        for each in waiting:  # the list grows meanwhile
+            for reader in self._readers[each]:
+                if reader not in group:
+                    return False
+                new = [y for y in reader.outvars if y not in seen and not self._is_at_hand(y)]
+                seen.update(new)
+                waiting += new
+        return True
 
     def candidate(self, group: list[JaxprEqn]) -> Candidate | None:
         self._store_for_later(group)
         own = set(group)
         results = [each for eqn in group for each in eqn.outvars if self._is_at_hand(each)]
         eqns = self._making(results, own)
-        reductions = [eqn for eqn in eqns if self.kinds[eqn] == Kind.REDUCTION]
-        if not reductions:
+        anchors = [eqn for eqn in eqns if self.kinds[eqn] >= Kind.REDUCTION]
+        if not (anchors := anchors or list(filter(equations.is_rough, eqns))):
             return None
         made = {each for eqn in eqns for each in eqn.outvars}
         operands = {x: None for eqn in eqns for x in variables(eqn.invars) if x not in made}
         outside = {each: self._outside[each] for each in (*operands, *results)}
-        largest = max(reductions, key=equations.largest_size)
-        return Candidate(eqns, list(operands), results, largest, outside)
+        spent = frozenset(i for i, each in enumerate(operands) if self._is_spent(each, own))
+        largest = max(anchors, key=equations.largest_size)
+        return Candidate(eqns, list(operands), results, largest, outside, spent)
 
 
-def candidates(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> Iterator[Candidate]:
+def candidates(
+    eqns: Sequence[JaxprEqn], results: Sequence[Any], pools: Collection[JaxprEqn]
+) -> Iterator[Candidate]:
+    """`pools` are the equations of the pools that they may hold."""
     eqns = live_equations(eqns, results)
-    planner = _Planner(eqns, results)
+    planner = _Planner(eqns, results, pools)
     return filter(None, map(planner.candidate, groups(eqns, planner.kinds)))

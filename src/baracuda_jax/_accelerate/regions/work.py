@@ -4,9 +4,10 @@ import collections
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from baracuda_jax._fusion import graph, nodes
+from baracuda_jax._accelerate.cost_model import Work, total
+from baracuda_jax._fusion import nodes
 from baracuda_jax._fusion.calls import OPS
 from baracuda_jax._fusion.execution import passes_of
 from baracuda_jax._fusion.graph import Graph
@@ -18,32 +19,16 @@ _FUNCTIONS = {"divide", *OPS[OPS.index("sqrt") : OPS.index("reduce_sum")]}
 _SCALAR = {"remainder", *OPS[OPS.index("sin") : OPS.index("reduce_sum")]}
 
 
-class Work(NamedTuple):
-    """Operations and functions are counted once for each element."""
-
-    kernels: float = 0
-    bytes: float = 0
-    operations: float = 0
-    functions: float = 0  # such as `exp`
-    scalar_functions: float = 0
-    half_operations: float = 0  # those of `operations` that XLA rounds to a half type
-    runs: float = 0  # how often an operation starts on a new run of neighbouring elements
-    totals: float = 0
-    in_columns: float = 0  # elements that are reduced along an axis other than the last
-
-
-def total(parts: Iterable[Work]) -> Work:
-    return Work(*map(sum, zip(*parts, strict=True)))
-
-
-def _computing(roots: Sequence[Node], shape: Sequence[int]) -> Work:
-    """A node is computed once for each of its different values."""
+def _computing(roots: Sequence[Node], shape: Sequence[int], is_rough: bool = False) -> Work:
+    """A node is computed once for each of its different values. With `is_rough`, a rough function
+    is one operation.
+    """
     counts, axes = [0, 0, 0], dict[Node, set[int]]()  # along which each node varies
     for each in nodes.in_order(roots):
         strides = each.layout.strides(shape) if each.layout else ()
         own = {axis for axis, stride in enumerate(strides) if stride}
         axes[each] = own.union(*map(axes.__getitem__, each.inputs))
-        is_function = each.op in _FUNCTIONS
+        is_function = each.op in _FUNCTIONS and not (each.detail and is_rough)
         is_scalar = each.op in _SCALAR or (is_function and each.dtype.itemsize == 8)
         counts[2 if is_scalar else is_function] += math.prod(shape[axis] for axis in axes[each])
     return Work(0, 0, *counts)._replace(runs=math.prod(shape[:-1]) * len(axes))
@@ -58,18 +43,35 @@ def _reducing(reduction: Node) -> Work:
     return Work(totals=kept.distinct, in_columns=kept.size * _is_of_columns(reduction))
 
 
-def _of_pass(pass_: Pass, sizes: Sequence[int]) -> Work:
-    read = graph.bytes_read(x for x in nodes.loads_in(pass_.roots) if x.source not in pass_.members)
-    written = sum(x.dtype.itemsize * nodes.size_of(x, sizes) for x in pass_.members)
+def _bytes_read(loads: Iterable[Node], sizes: Sequence[int]) -> int:
+    """The taps of a pool find each other's elements in a cache."""
+    counts = collections.Counter[tuple[Node, int]]()
+    for each in loads:
+        counts[each.source, each.detail.field] += each.layout.distinct
+    return sum(
+        source.dtype.itemsize * min(count, nodes.size_of(source, sizes))
+        for (source, _), count in counts.items()
+    )
+
+
+def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
+    loads = nodes.loads_in(pass_.roots)
+    read = _bytes_read((each for each in loads if each.source not in pass_.members), sizes)
+    written = sum(
+        member.dtype.itemsize * layout.distinct
+        for member in pass_.members
+        for layout in pass_.layouts(member)
+    )
     reductions = [_reducing(each) for each in pass_.members if each.is_reduction]
-    return total([Work(1, read + written), _computing(pass_.roots, pass_.sizes), *reductions])
+    computing = _computing(pass_.roots, pass_.sizes, is_rough=platform == "cuda")
+    return total([Work(1, read + written), computing, *reductions])
 
 
 @functools.lru_cache(256)
-def in_kernels(whole: Graph, sizes: tuple[int, ...]) -> Work:
+def in_kernels(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     """`sizes` are those of the operands."""
     passes = [each for each in passes_of(whole, sizes) if isinstance(each, Pass)]
-    return total([Work(), *(_of_pass(each, sizes) for each in passes)])
+    return total([Work(), *(_of_pass(each, sizes, platform) for each in passes)])
 
 
 def _in_loop(root: Node) -> Work:
@@ -79,7 +81,7 @@ def _in_loop(root: Node) -> Work:
 
 
 @functools.lru_cache(256)
-def in_xla(whole: Graph, platform: str) -> Work:
+def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     """Each result is a kernel, and so is each reduction. On a GPU, those of one stage and one
     shape share a kernel.
     """
@@ -99,4 +101,5 @@ def in_xla(whole: Graph, platform: str) -> Work:
         for root, _ in value.parts:
             parts.append(_in_loop(root))
             kernels[root if platform == "cpu" else (stages[root], value.size)].append(root)
-    return total([*parts, *(Work(1, graph.bytes_read(roots)) for roots in kernels.values())])
+    reads = [Work(1, _bytes_read(nodes.loads_in(roots), sizes)) for roots in kernels.values()]
+    return total([*parts, *reads])

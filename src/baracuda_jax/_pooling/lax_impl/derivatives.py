@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from baracuda_jax._pooling.lax_impl.forward import divide_if_average
 from baracuda_jax._pooling.lax_impl.lifts import LIFTS, Lift
+from baracuda_jax._pooling.lax_impl.norms import if_used, norm_weights
 from baracuda_jax._pooling.lax_impl.taps import UNROLLED_TAPS, Taps, read_winners, taps_of
 from baracuda_jax._pooling.specs import PoolSpec, Residuals
 
@@ -27,33 +28,11 @@ def _with_slope(spec: PoolSpec, residuals: Residuals, values: jax.Array) -> jax.
     return lift.times_slope(residuals.x.astype(values.dtype), values) if lift else values
 
 
-def _norm_weights(spec: PoolSpec, taps: Taps, residuals: Residuals) -> Weigh:
-    p, norms = spec.reducer.p, residuals.saved
-    read = taps.reader(residuals.x.astype(norms.dtype))
-
-    def weigh(tap: jax.Array, values: jax.Array) -> jax.Array:
-        x = read(tap)
-        if p == 2:  # smooth at x = 0, so that second derivatives are right there
-            is_flat = (norms == 0) | ((x == 0) & jnp.isnan(norms))
-            weights = x / jnp.where(is_flat, 1, norms)
-        else:
-            is_flat = (norms == 0) | (x == 0)
-            size, norm = jnp.where(is_flat, 1, abs(x)), jnp.where(is_flat, 1, norms)
-            if p < 2:  # the ratio may underflow where its power fits
-                weights = jnp.sign(x) * size ** (p - 1) / norm ** (p - 1)
-            else:
-                ratio = size / norm
-                # Rounding may take the ratio past 1. Clamp it, but keep its derivative.
-                one = 1 + (ratio - jax.lax.stop_gradient(ratio))
-                weights = jnp.sign(x) * jnp.where(ratio > 1, one, ratio) ** (p - 1)
-        return jnp.where(is_flat, 0, weights) * values
-
-    return weigh
-
-
 def _weights(spec: PoolSpec, taps: Taps, residuals: Residuals) -> Weigh:
     if spec.saved == "norms":
-        return _norm_weights(spec, taps, residuals)
+        p, norms = spec.reducer.p, residuals.saved
+        read = taps.reader(residuals.x.astype(norms.dtype))
+        return lambda tap, values: norm_weights(p, read(tap), norms) * values
 
     def if_won(tap: jax.Array, values: jax.Array) -> jax.Array:
         name = taps.indices(tap) if spec.saved == "indices" else tap
@@ -89,11 +68,14 @@ def backward(spec: PoolSpec, dy: jax.Array, *operands: jax.Array) -> list[jax.Ar
 
         def terms(tap: jax.Array) -> jax.Array:
             weighted = weigh(tap, dy)
-            if spec.saved != "norms":
-                return weighted
-            return jnp.where((dy == 0) & jnp.isnan(weighted), 0, weighted)  # an unused window
+            return if_used(dy, weighted) if spec.saved == "norms" else weighted
 
         sums = taps.scatter_add(terms, dy.dtype)
+    return input_gradient(spec, residuals, sums)
+
+
+def input_gradient(spec: PoolSpec, residuals: Residuals, sums: jax.Array) -> list[jax.Array]:
+    """`sums` is what each element gets from its windows."""
     dx = _with_slope(spec, residuals, sums)
     lift = _lift_of(spec)
     if lift and not lift.has_finite_slope:  # an infinite or NaN element may lie in no window

@@ -8,11 +8,12 @@ import numpy as np
 
 from baracuda_jax._pooling.lax_impl.arrays import narrowed
 from baracuda_jax._pooling.lax_impl.lifts import LIFTS
+from baracuda_jax._pooling.lax_impl.norms import norms
 from baracuda_jax._pooling.lax_impl.taps import Taps, taps_of
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 
 
-def _identity(op: str, dtype: Any) -> Any:
+def identity(op: str, dtype: Any) -> Any:
     if op == "abs_max":
         return 0
     if jnp.issubdtype(dtype, jnp.integer):
@@ -33,23 +34,16 @@ def _select(spec: PoolSpec, taps: Taps, x: jax.Array) -> list[jax.Array]:
         candidates = values, tap.astype(spec.offset_dtype)
         return [jnp.where(wins, new, old) for new, old in zip(candidates, best, strict=False)]
 
-    initial = [taps.full(_identity(op, x.dtype), x.dtype)]
+    initial = [taps.full(identity(op, x.dtype), x.dtype)]
     if spec.saved:
         initial.append(taps.full(spec.no_offset, spec.offset_dtype))
     return taps.loop(body, initial)
 
 
 def _norms(spec: PoolSpec, taps: Taps, x: jax.Array) -> jax.Array:
-    """Scales each window by its largest magnitude, so that no power overflows."""
     p, read = spec.reducer.p, taps.reader(abs(x))
     [largest] = _select(spec._replace(reducer=Reducer("abs_max"), saved=None), taps, x)
-    is_usual = (largest > 0) & (largest < np.inf)
-    scale = jnp.where(is_usual, largest, 1)
-    sums = taps.add(lambda tap: (read(tap) / scale) ** p, x.dtype)
-    if p >= 1:
-        return jnp.where(is_usual, scale * sums ** (1 / p), largest)
-    half = sums ** (0.5 / p)  # the whole root may overflow where the norm does not
-    return jnp.where(is_usual, scale * half * half, largest)
+    return norms(p, largest, lambda scale: taps.add(lambda tap: (read(tap) / scale) ** p, x.dtype))
 
 
 def divide_if_average(reducer: Reducer, taps: Taps, sums: jax.Array) -> jax.Array:

@@ -26,6 +26,10 @@ _TAPS_PER_PARTIAL_SUM = 1024
 _SHORT_AXIS = 64
 
 
+def _ceil_div(numbers: jax.Array, divisor: int) -> jax.Array:
+    return numbers if divisor == 1 else -(-numbers // divisor)
+
+
 def _span(axis: Axis) -> int:
     """From the first window's start to the last one's, inclusive."""
     return (axis.outputs - 1) * axis.stride + 1
@@ -106,7 +110,7 @@ class Taps(abc.ABC):
         for axis, (start, length) in zip(self.windows.axes, self._bounds, strict=True):
             low, high = (axis.pad_low, axis.pad_high) if reducer.count_include_pad else (0, 0)
             first, end = (
-                jnp.clip(-((start - bound) // axis.dilation), 0, length)
+                jnp.clip(_ceil_div(bound - start, axis.dilation), 0, length)
                 for bound in (-low, min(axis.size + high, self._reach(axis)))
             )
             counts = counts * (end - first)

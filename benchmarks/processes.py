@@ -1,0 +1,36 @@
+"""Makes trials in many processes at once, because tracing holds Python's lock."""
+
+import itertools
+import multiprocessing
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from benchmarks.measure import ON_CPU
+
+Job = Callable[[], Any]  # makes a trial, which has a method `measure`
+
+
+def _in_turn(jobs: Sequence[Job], all_ready: Any, turn: Any) -> list[Any]:
+    try:
+        trials = [job() for job in jobs]
+    finally:
+        all_ready.wait()
+    with turn:
+        return [trial.measure() for trial in trials]
+
+
+def measured(batches: Sequence[Sequence[Job]]) -> list[Any]:
+    """Each batch has a process. They measure one by one, once nothing compiles any more."""
+    if ON_CPU:  # compiled programs and their constants would crowd its memory
+        return [job().measure() for job in itertools.chain(*batches)]
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    context = multiprocessing.get_context("spawn")
+    with (
+        context.Manager() as manager,
+        ProcessPoolExecutor(len(batches), context, max_tasks_per_child=1) as processes,
+    ):
+        shared = manager.Barrier(len(batches)), manager.Lock()
+        futures = [processes.submit(_in_turn, jobs, *shared) for jobs in batches]
+        return [each for future in futures for each in future.result()]

@@ -1,0 +1,55 @@
+"""Asks the cost model whether a region is replaced."""
+
+from typing import NamedTuple
+
+from baracuda_jax._accelerate import pool_work
+from baracuda_jax._accelerate.cost_model import Subject, Work, is_faster, total
+from baracuda_jax._accelerate.regions import pools, work
+from baracuda_jax._accelerate.regions.equations import byte_count, largest_size, size
+from baracuda_jax._accelerate.regions.storing import Candidate, is_fused_by_xla
+from baracuda_jax._accelerate.report import SMALL, Verdict, is_in_gradient
+from baracuda_jax._fusion.graph import Graph
+
+# A smaller array cannot gain what a call costs, so it is not worth the time to convert its region.
+FEWEST_ELEMENTS = {"cpu": 2**15, "cuda": 2**20}
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    bytes_saved: int = 0
+
+
+def reason_to_skip(candidate: Candidate, platform: str, force: bool) -> str:
+    """Says why a region is left, if that is plain without a look inside it."""
+    if candidate.is_too_large:
+        return "it has too many operations"
+    return "" if force or largest_size(candidate.anchor) >= FEWEST_ELEMENTS[platform] else SMALL
+
+
+def _at_the_edges(candidate: Candidate) -> Work:
+    """XLA would not have stored an array that only such neighbours make or read."""
+    arrays = [
+        x for x, eqns in candidate.outside.items() if eqns and all(map(is_fused_by_xla, eqns))
+    ]
+    return Work(len(arrays), 2 * sum(map(byte_count, arrays)))
+
+
+def judged(candidate: Candidate, whole: Graph, platform: str, force: bool) -> Judgement:
+    sizes = tuple(map(size, candidate.operands))
+    ours = total([work.in_kernels(whole, sizes, platform), _at_the_edges(candidate)])
+    stock = work.in_xla(whole, sizes, platform)
+    selecting = [each for each in map(pools.pool_of, candidate.eqns) if each and each.op != "sum"]
+    saved = int(stock.bytes - ours.bytes)
+    saved += sum(
+        pool_work.saved_by_winners(each.geometry, each.x.shape, each.x.dtype)
+        for each in selecting
+        if each.is_gradient
+    )
+    subject: Subject = "region in training" if is_in_gradient(candidate.anchor) else "region"
+    # As on its own, a max that is differentiated is always replaced.
+    if force or any(x.trains for x in selecting) or is_faster(platform, subject, ours, stock):
+        return Judgement("replaced", "", saved)
+    if selecting or is_faster(platform, "region in training", ours, stock):
+        return Judgement("replaced under grad")
+    return Judgement("left", "XLA is about as fast")

@@ -1,0 +1,137 @@
+"""What `accelerate` does only for a GPU. Most of it is traced and checked without one."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import baracuda_jax as bj
+from baracuda_jax._accelerate import transform
+from tests.accelerate.test_region_rule import decisions, norm, trained
+from tests.accelerate.test_regions import assert_close, forced
+from tests.fuse.by_hand import OPS
+from tests.fuse.running import run
+from tests.support.cuda_plans import native_requests
+
+pytestmark = pytest.mark.usefixtures("exact_products", "one_device", "traced_for_a_gpu")
+
+WORDS = 4099
+DRAW = np.random.default_rng(0)
+X, TABLE = (DRAW.normal(size=(rows, 8)).astype(np.float32) for rows in (40, WORDS))
+LABELS = np.int32([0, WORDS - 1, *DRAW.integers(WORDS, size=38)])
+
+
+@pytest.fixture
+def traced_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(transform, "_default_platform", lambda: "cuda")
+
+
+def loss(x, table, bias):
+    logits = x @ table.T + bias
+    return optax.softmax_cross_entropy_with_integer_labels(logits, LABELS).mean()
+
+
+def steps(wrap):
+    step = jax.value_and_grad
+    return {"inside": wrap(step(loss, (0, 1, 2))), "outside": step(wrap(loss), (0, 1, 2))}
+
+
+def product_shapes(function, *arguments):
+    eqns = jax.make_jaxpr(function)(*arguments).eqns
+    products = [eqn for eqn in eqns if eqn.primitive.name == "dot_general"]
+    return [
+        max((x.aval for x in (*e.invars, *e.outvars)), key=lambda a: a.size).shape for e in products
+    ]
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+@pytest.mark.parametrize("wrap", [bj.accelerate, forced], ids=["default", "forced"])
+def test_an_odd_vocabulary_is_padded_for_its_products(wrap, gradient):
+    step, arguments = steps(wrap)[gradient], (X, TABLE, TABLE[:, 0])
+    assert product_shapes(step, *arguments) == [(40, 4160)] * 3
+    assert_close(jax.jit(step)(*arguments), jax.jit(steps(lambda f: f)[gradient])(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "table"),
+    [
+        (lambda x, table: x @ table.T, X, TABLE),  # its slice would be a copy
+        (lambda x, table: (x @ table.T).sum(-1), X[:8], TABLE),  # so would most of the data
+        (lambda x, table: (x @ table.T).sum(-1), X, TABLE[:4096]),
+        (lambda x, table: (x @ table.T).sum(-1), X, TABLE[:1001]),
+    ],
+    ids=["returned", "few rows", "even", "short"],
+)
+def test_other_products_stay(function, x, table):
+    assert product_shapes(forced(function), x, table) == product_shapes(function, x, table)
+
+
+def test_the_report_names_a_padded_product():
+    report = bj.Report()
+    jax.eval_shape(bj.accelerate(loss, report=report), X, TABLE, TABLE[:, 0])
+    assert report[0][:5] == ("padded", "", "product", False, (40, WORDS))
+
+
+def overwrites(function, *arguments):
+    requests = native_requests(function, *arguments)
+    ops = [attributes["nodes"].reshape(-1, 6)[:, 0] for *_, attributes in requests]
+    return sum((each == OPS.index("load_overwritten")).sum() for each in ops)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+@pytest.mark.parametrize("words", [WORDS, 4096])
+def test_the_gradient_of_a_loss_overwrites_the_logits_on_cuda(words, gradient):
+    def loss(x):
+        return optax.softmax_cross_entropy_with_integer_labels(x @ TABLE[:words].T, LABELS % words)
+
+    def step(loss):
+        return lambda x: (y := jax.vjp(loss, x))[1](y[0])
+
+    ours = forced(step(loss)) if gradient == "inside" else step(forced(loss))
+    assert overwrites(ours, X) == 1
+    assert_close(run("on_cuda", ours, X), jax.jit(step(loss))(X))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.nn.softmax(x),
+        lambda x: (y := x @ TABLE[:64].T, jax.nn.softmax(y)),
+        lambda x: jax.nn.softmax(y := x @ TABLE[:64].T) @ y.T,
+        lambda x: jax.nn.softmax((x @ TABLE[:64].T)[:, 1:]),
+    ],
+    ids=["argument", "returned", "read again", "shifted"],
+)
+def test_what_is_still_needed_is_not_overwritten(function):
+    assert overwrites(forced(function), X) == 0
+
+
+def gelu_and_gradient(x):
+    y, pull_back = jax.vjp(jax.nn.gelu, x)
+    return y, *pull_back(jax.lax.optimization_barrier(x))
+
+
+def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda():
+    x = np.linspace(-8, 8, 4096).astype("bfloat16")
+    exact = gelu_and_gradient(jnp.asarray(x, np.float32))
+    results = run("on_cuda", forced(gelu_and_gradient), x, calls=2)
+    for y, stock, wanted in zip(results, gelu_and_gradient(jnp.asarray(x)), exact, strict=True):
+        errors = [abs(each.astype(np.float32) - wanted).max() for each in (y, stock)]
+        assert errors[0] <= errors[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype", "verdicts"),
+    [
+        (trained(norm), (16, 1024, 1024), "bfloat16", ["replaced"] * 2),
+        (trained(norm), (1, 128, 768), "bfloat16", ["left"] * 2),
+        (lambda x: (x * x).sum(-1), (16, 1024, 1024), "float32", ["left"]),
+        (jax.nn.gelu, (16, 1024, 4096), "bfloat16", ["replaced"]),
+        (jax.nn.gelu, (16, 1024, 4096), "float32", []),
+    ],
+)
+def test_verdicts(function, shape, dtype, verdicts):
+    assert [each.verdict for each in decisions(function, shape, dtype)] == verdicts
