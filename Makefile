@@ -34,7 +34,7 @@ OTHER_KERNEL_TESTS := $(wildcard tests/*/test_random.py tests/*/test_handlers.py
   conformance benchmark lint format install dist release
 
 demo: install
-	$(BIN)/python examples/train_digits.py
+	$(BIN)/python examples/one_line.py
 
 test: install
 	$(PYTEST) $(ARGS)

@@ -1,6 +1,7 @@
-"""Times pools between elementwise neighbours, stock against native: the basis of accelerate's rule.
+"""Times pools between elementwise neighbours, stock against direct calls of our kernels.
 
-XLA fuses its own window reductions with those neighbours, and cannot fuse ours.
+XLA fuses its own window reductions with those neighbours, and cannot fuse ours. The speeds of pools
+in accelerate's cost model are fitted to this.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from benchmarks.report import table, write_page
 # Each is a window and its stride on every axis.
 WINDOWS = [((2, 2), 2), ((4, 4), 4), ((8, 8), 8), ((3, 3), 2), ((5, 5), 3), ((7, 7), 2)]
 WINDOWS += [((2, 2), 1), ((3, 3), 1), ((5, 5), 1), ((9, 9), 1), ((1, 3), 1), ((1, 15), 1)]
-# Around the thresholds of the CPU's rule: a batch, a plane, its channels, a window and its stride.
+# Where the choice is close on a CPU: a batch, a plane, its channels, a window and its stride.
 LINES = [(16, (1, 20000), 1, (1, taps), 1) for taps in (7, 9, 31, 1023)]
 LINES += [(8, (1, 2048), 64, (1, taps), 1) for taps in (7, 9, 63)]
 LINES += [(8, (1, 2048), 64, (1, 64), stride) for stride in (16, 64)]
@@ -49,12 +50,12 @@ class Case(NamedTuple):
     def spread(self, batch: Any, pooled: Any, channels: Any) -> tuple[Any, ...]:
         return (batch, *pooled, channels) if self.layout == "last" else (batch, channels, *pooled)
 
-    def layer(self) -> Callable[[jax.Array], Any]:
+    def layer(self, reduce_window: Any) -> Callable[[jax.Array], Any]:
         op = (-jnp.inf, lax.max) if self.passes.startswith("max") else (0.0, lax.add)
         geometry = self.spread(1, self.window, 1), self.spread(1, [self.stride] * 2, 1), "SAME"
 
         def forward(x: jax.Array) -> jax.Array:
-            return lax.reduce_window(jax.nn.relu(x * 0.5 + 1), *op, *geometry) * 0.25
+            return reduce_window(jax.nn.relu(x * 0.5 + 1), *op, *geometry) * 0.25
 
         def training(x: jax.Array) -> Any:
             y, pull_back = jax.vjp(forward, x)
@@ -77,16 +78,9 @@ class FusionTrial:
     """Making one compiles, and may go on in many threads."""
 
     def __init__(self, case: Case) -> None:
-        layer, self.types = jax.jit(case.layer()), case.input_types()
-
-        def each(xs: list[jax.Array]) -> Any:
-            return list(map(layer, xs))
-
-        functions = each, bj.accelerate(each, force=True)
-        self.programs = [compiled(function, self.types) for function in functions]
-        found: list[bj.Decision] = []
-        jax.eval_shape(bj.accelerate(layer, report=found.append), self.types[0])
-        self.is_replaced = found[-1].verdict == "replaced"
+        layers = (jax.jit(case.layer(each.reduce_window)) for each in (lax, bj.lax))
+        self.types = case.input_types()
+        self.programs = [compiled(lambda xs, f=f: list(map(f, xs)), self.types) for f in layers]
 
     def inputs(self) -> list[jax.Array]:
         x = jax.random.normal(jax.random.key(0), self.types[0].shape).astype(self.types[0].dtype)
@@ -99,7 +93,7 @@ class FusionTrial:
         xs = self.inputs()
         contenders = {i: Contender(lambda p=p: p(xs)) for i, p in enumerate(self.programs)}
         stock, native = fastest_of_turns(contenders, turns=2, brevity=8).values()
-        return f"**{stock / native:.2f}**" if self.is_replaced else f"{stock / native:.2f}"
+        return f"{stock / native:.2f}"
 
 
 def by(sizes: tuple[int, ...]) -> str:
@@ -148,7 +142,6 @@ def main() -> None:
         "",
         "Each cell is stock JAX's time over ours, for `pool(relu(x * a + b)) * c`. Unless a row",
         f"gives a shape, planes are {SIDE}x{SIDE} with {CHANNELS} channels.",
-        "Bold marks what `accelerate` replaces.",
     ]
     for group in (large, "last"), (large, "first"), (large // 32, "last"), (2**16, "last"):
         lines += on_planes(*group)

@@ -98,10 +98,10 @@ class Expression:
         self.views.append((side, number, starts or [0] * len(shape), steps))
         return len(self.views) - 1
 
-    def load(self, array, starts=None, steps=None):
+    def load(self, array, starts=None, steps=None, op="load"):
         self.operands.append(array)
         view = self._view("operand", len(self.operands) - 1, array.shape, starts, steps)
-        return self.node("load", dtype=word_type(array.dtype), immediate=view)
+        return self.node(op, dtype=word_type(array.dtype), immediate=view)
 
     def random(self, dtype, shape=None, **view):
         values = self.rng.standard_normal(shape or self.extents, np.float32)

@@ -148,7 +148,23 @@ def test_malformed_expressions_are_errors(message):
             call(**changes)
 
 
+def overhanging(e, dtype):
+    """It reads before the start of one operand, and past the end of another."""
+    rank, ones = len(e.extents), [1] * len(e.extents)
+    before, after = (
+        e.random(dtype, starts=[start] * rank, steps=ones, op="load_overhanging")
+        for start in (-1, 1)
+    )
+    e.store(
+        before.then("maximum", after).reduce("max") if e.reduced else before + after,
+        dtype,
+        e.reduced,
+    )
+
+
 VALID = [
+    (overhanging, (3, 5, 40), (), ()),
+    (overhanging, (9, 7), (0,), ()),
     (cpu_cases.affine, (3, 5, 18), (), ()),
     (cpu_cases.strided, (4, 35), (), ()),
     (cpu_cases.strided, (3, 9, 4), (1,), ()),

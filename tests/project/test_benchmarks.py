@@ -260,7 +260,8 @@ def test_the_model_benchmark_runs():
     assert all(each.peak_bytes > 2 * 4 * 1000 * 512 for each in outcomes.values())
 
 
-def test_the_fusion_benchmark_marks_what_is_replaced():
+def test_the_fusion_benchmark_compares_with_our_kernels():
     trial = fusion.FusionTrial(fusion.Case(2**16, "last", (2, 2), 2, "max, training", "float32"))
     trial.warm()
-    assert re.fullmatch(r"\*\*[\d.]+\*\*", trial.measure())
+    assert ["baracuda_pool" in each.as_text() for each in trial.programs] == [False, True]
+    assert float(trial.measure()) > 0

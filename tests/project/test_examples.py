@@ -56,7 +56,15 @@ def test_training_in_two_processes_matches_one_device():
 
 
 @pytest.mark.slow
-def test_the_demo_learns():
+def test_the_demo_gives_the_same_loss():
+    output = output_of("examples/one_line.py")
+    stock, ours = map(float, re.findall(r"loss (\S+)", output))
+    assert ours == pytest.approx(stock, rel=0.05)
+    assert re.search(r"accelerate: \d+ replaced", output)
+
+
+@pytest.mark.slow
+def test_the_digits_are_learned():
     output = output_of("examples/train_digits.py", "--epochs", "6")
     assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) > 93
     assert re.search(r"stock JAX +[\d.]+ ms\n +baracuda_jax +[\d.]+ ms", output)

@@ -20,6 +20,7 @@ from baracuda_jax._fusion.totals import Along, field_count, merged
 from baracuda_jax._fusion.values import Value
 
 _LONGEST_ROW = 2**18  # that a GPU's cluster of blocks, or a CPU's cache, holds
+_LONG_ROW = 2**13
 _LONGEST_COLUMN = 256
 _SHORT_RUN = 64  # elements; neighbours fewer than this make poor vectors
 _FEWEST_MERGED = 64  # elements in each total of a first level, so that the totals stay few
@@ -66,10 +67,12 @@ def _of_rows(term: Node, reduction: Node) -> Node | None:
     return smaller if nodes.broadcast_by(smaller, rows.kept) is term else None
 
 
-def _exponentials_in_one_pass(_: Node, reduction: Node) -> list[Node]:
+def _exponentials_in_one_pass(largest_result: int, _: Node, reduction: Node) -> list[Node]:
     """Frees `sum(exp(x - shift))` from waiting for a pass that finds the shift."""
     [term], rows = reduction.arguments, reduction.detail
-    if fits_on_chip(rows) or (reduction.op, term.op) != ("reduce_sum", "exp"):
+    # A long row is worth holding only for a result that has as many elements.
+    is_held = estimate(rows.count) <= _LONG_ROW or largest_result > estimate(rows.kept.size) // 4
+    if (fits_on_chip(rows) and is_held) or (reduction.op, term.op) != ("reduce_sum", "exp"):
         return []
     if term.arguments[0].op != "subtract":
         return []
@@ -171,7 +174,8 @@ def _in_two_levels(reduction: Node, others: Sequence[Reduction]) -> list[Node]:
 
 
 def with_reductions_split(whole: Graph) -> Graph:
-    whole = _with_fields(whole, _exponentials_in_one_pass)
+    largest = max((estimate(each.size) for each in whole.results), default=0)
+    whole = _with_fields(whole, functools.partial(_exponentials_in_one_pass, largest))
     every = list(dict.fromkeys(each.detail for each in whole.nodes() if each.is_reduction))
 
     def split(old: Node, new: Node) -> list[Node]:

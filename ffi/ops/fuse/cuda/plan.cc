@@ -18,8 +18,8 @@ constexpr i64 kMostThreads = 1024, kMostCluster = 8, kStaticSharedBytes = 48 << 
 // What an expression asks of a thread. Nothing here may tell an input from a broadcast operand,
 // because in a batch of one they look alike.
 struct Demands {
-  i64 operations = 0, written = 0;       // moving nodes, and those stored or summed across rows
-  i64 loaded_bytes = 0, held_words = 0;  // for each lane
+  i64 operations = 0, written = 0;  // moving nodes, and those stored or summed across rows
+  i64 loaded_bytes = 0, written_bytes = 0, held_words = 0;  // for each lane
   i64 total_words = 0, across_words = 0;
   int stages = 0;
   bool has_later_stage = false, has_moments = false, has_heavy_total = false, sums_doubles = false;
@@ -33,6 +33,8 @@ struct Demands {
       has_later_stage |= node.stage > 1 || (node.stage > 0 && is_moving);
       if (node.op == Op::kStore) {
         written += is_moving;  // a sum across rows counts by its store
+        written_bytes +=
+            is_moving * byte_width(expression.buffers[expression.view_of(node).buffer].type);
       } else if (node.op == Op::kSumAcross) {
         across_words += words;
         sums_doubles |= words > 1;
@@ -104,6 +106,9 @@ class Planner : TeamPlan {
     const i64 fewest = choose_row_lanes();
     const i64 heavy = rows::kHeavyElements / (count_ <= rows::kShortRow ? 2 : 1);
     i64 most = most_unroll(demands_.written > 1 ? heavy : rows::kElements);
+    if (expression_.across && count_ <= rows::kShortRow) {
+      most = most_unroll(least(across::kElements, across::kVectors * lanes));
+    }
     // A large team waits long at its barriers, and more bytes in flight make up for that.
     if (demands_.loaded_bytes <= 2 && vectors > most * rows::kClusterMembers && lanes > 1)
       most *= 2;
@@ -159,22 +164,38 @@ class Planner : TeamPlan {
     };
     while (lanes > 1 && !can_merge()) lanes /= 2;
     team = count_ > columns::kLinesOfOneThread && can_merge() ? threads / tasks : 1;
-    unroll = bit_floor(columns::kLoadedBytes / greatest<i64>(lanes * demands_.loaded_bytes, 1));
+    unroll =
+        bit_floor(least(columns::kLoadedBytes / greatest<i64>(lanes * demands_.loaded_bytes, 1),
+                        columns::kWrittenBytes / greatest<i64>(lanes * demands_.written_bytes, 1)));
     unroll =
         least(std::clamp<i64>(unroll, 2, columns::kUnroll), most_unroll(columns::kUnroll * lanes));
     if (team == 1) unroll = least(unroll, bit_ceil(count_));
+    plan_column_pieces();
+  }
+
+  void plan_column_pieces() {
     const bool is_plain = !demands_.has_heavy_total && demands_.held_words == 0;
-    const i64 lines = columns::kPieceLines * (is_plain ? 2 : 1);
+    const bool is_large = count_ * outputs_of_sample() >= columns::kLargeSample;
+    const i64 lines = is_large ? columns::kLargeSampleLines : columns::kPieceLines * (is_plain + 1);
     const i64 tiles = ceil_div(outputs_of_sample() / lanes, threads / team);
-    pieces = least(ceil_div(count_, team * lines), greatest<i64>(columns::kBlocks / tiles, 1));
+    const i64 fewest =
+        least(ceil_div(columns::kFewestBlocks, tiles), count_ / (team * columns::kFewestLines));
+    const i64 blocks = demands_.has_heavy_total           ? columns::kBlocksOfMoments
+                       : words + demands_.held_words <= 2 ? columns::kLightBlocks
+                                                          : columns::kHeavyBlocks;
+    pieces = greatest(ceil_div(count_, team * lines), fewest);
+    pieces = least(pieces, greatest<i64>(blocks / tiles, 1));
     pieces = greatest(pieces, ceil_div(count_, team * unroll * kLongestChain));
   }
 
   // These blocks run for the whole launch, so there are as many as the GPU holds at once.
   void plan_across() {
-    const i64 each = words + ceil_div<i64>(demands_.loaded_bytes, 4) + demands_.operations / 16;
+    const i64 others = ceil_div<i64>(demands_.loaded_bytes, 4) + demands_.operations / 16;
+    const i64 each = words + greatest(others, across::kEachElement);
     const auto* occupancy = across::kOccupancy;
-    while (occupancy->words < unroll * lanes * each) ++occupancy;
+    while (occupancy->registers < across::kRegisters + unroll * lanes * each) ++occupancy;
+    const i64 even = std::gcd(occupancy->threads, across::kBlockThreads);
+    threads = least(threads, greatest<i64>(even / team, 1) * team);
     resident_blocks = greatest<i64>((occupancy->threads + threads / 3) / threads, 1);
     const i64 rows = expression_.size(summed), teams = threads / team;
     pieces = least(ceil_div(rows, greatest(teams, across::kRowsForEachSum * words)),

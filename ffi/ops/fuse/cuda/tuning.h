@@ -24,22 +24,30 @@ constexpr i64 kManyPieces = 2048;  // of one sample; pieces grow to stay this fe
 
 namespace columns {
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kLinesOfOneThread = 8;            // a column this short needs no team
-constexpr i64 kHeavyLanes = 4;                  // for totals that are slow to merge
-constexpr i64 kHeldWords = 48;                  // of totals and held operands, in each thread
-constexpr i64 kLoadedBytes = 192, kUnroll = 8;  // at most, in each round
+constexpr i64 kLinesOfOneThread = 8;  // a column this short needs no team
+constexpr i64 kHeavyLanes = 4;        // for totals that are slow to merge
+constexpr i64 kHeldWords = 48;        // of totals and held operands, in each thread
+constexpr i64 kLoadedBytes = 192, kWrittenBytes = 64, kUnroll = 8;  // at most, in each round
 constexpr i64 kPieceLines = 64;  // for each member, at least; twice that for a plain sum
-constexpr i64 kBlocks = 528;     // of one sample; pieces grow to stay this few
+// A large sample may be all there is, so its pieces are shorter. A small one gets a few blocks.
+constexpr i64 kLargeSample = 1 << 22, kLargeSampleLines = 16, kFewestBlocks = 8, kFewestLines = 8;
+// Of one sample; pieces grow to stay this few. They are what a GPU holds at once, if the threads
+// have moments, hold few words, or hold many.
+constexpr i64 kBlocksOfMoments = 528, kLightBlocks = 396, kHeavyBlocks = 264;
 }  // namespace columns
 
 namespace across {
 constexpr i64 kBlockThreads = 256;
 constexpr i64 kRowsForEachSum = 16;  // of a block, which keeps the scratch small
+// In each thread. Fewer would not repay what it works out for each row, nor merging its team.
+constexpr i64 kElements = 24, kVectors = 4;
 constexpr i64 kMultiprocessors = 132;
-// The threads that a multiprocessor holds, if each needs up to so many words for its elements.
+// A thread needs about kRegisters, and for each element its sums and at least kEachElement more.
+constexpr i64 kRegisters = 32, kEachElement = 3;
+// The threads that a multiprocessor holds, if each needs up to so many registers.
 constexpr struct {
-  i64 words, threads;
-} kOccupancy[] = {{56, 1024}, {80, 768}, {144, 512}, {1 << 30, 256}};
+  i64 registers, threads;
+} kOccupancy[] = {{64, 1024}, {80, 768}, {128, 512}, {168, 384}, {1 << 30, 256}};
 }  // namespace across
 
 namespace merging {

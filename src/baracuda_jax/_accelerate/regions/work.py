@@ -64,6 +64,8 @@ def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
     )
     reductions = [_reducing(each) for each in pass_.members if each.is_reduction]
     computing = _computing(pass_.roots, pass_.sizes, is_rough=platform == "cuda")
+    if platform == "cuda" and math.prod(pass_.sizes[-1:]) % 4 == 0:  # its vectors are whole
+        computing = computing._replace(runs=0)
     return total([Work(1, read + written), computing, *reductions])
 
 
