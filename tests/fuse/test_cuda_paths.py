@@ -46,7 +46,7 @@ CHANNELS = Block(lambda x: bj.layer_norm(x, axis=1), lambda x: standardized(x, 1
 CASES = {
     "a row for each thread": Case(SOFTMAX, (70, 4), [rows(Team=1)]),
     "rows within a warp": Case(LAYER_NORM, (75, 72), [rows(Team=4), across(), MERGES]),
-    "rows of several warps": Case(LAYER_NORM, (37, 1544), [rows(Team=64), across(Team=96)]),
+    "rows of several warps": Case(LAYER_NORM, (37, 1544), [rows(Team=64), across(Team=128)]),
     "odd rows": Case(LAYER_NORM, (9, 101), [rows(Lanes=1), across(Lanes=1)]),
     "rows of a block": Case(BLOCKS["add_rms_norm"], (3, 5000), [rows(Team=320), across()]),
     "rows of a cluster": Case(SOFTMAX, (2, 20000), [rows(Cluster=4)]),

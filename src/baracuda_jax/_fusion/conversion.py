@@ -11,10 +11,11 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from baracuda_jax._core.explicit import mesh_axes_in
-from baracuda_jax._fusion import definitions, nodes, picking, pools, values
+from baracuda_jax._fusion import definitions, nodes, picking, values
 from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
+from baracuda_jax._fusion.pools import by_taps
 from baracuda_jax._fusion.totals import field_count
 from baracuda_jax._fusion.values import Value
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
@@ -38,7 +39,7 @@ _REDUCTIONS = {"reduce_prod": "product"} | {
 _COLLECTIVES = {"psum": "sum", "psum_invariant": "sum", "pmax": "max", "pmin": "min"}
 _ONLY_DERIVED = "pad", "concatenate", "stack", "transpose"
 _NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
-_NAMES |= dict.fromkeys(pools.DEFINITIONS, "a pool")
+_NAMES |= dict.fromkeys(by_taps.DEFINITIONS, "a pool")
 _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (jax.__file__, os.path.dirname(__file__))
 )
@@ -173,7 +174,7 @@ class Converter:
         for each in (*eqn.invars, *eqn.outvars):
             if (dtype := getattr(each.aval, "dtype", each.aval)) not in REDUCIBLE_TYPES:
                 raise UnfusableError(f"it works on {dtype}, and no kernel does")
-        if name in pools.DEFINITIONS:
+        if name in by_taps.DEFINITIONS:
             return self._pool(eqn, operands)
         if function := definitions.definition(eqn):
             return self._defined(eqn, function, operands)
@@ -205,14 +206,14 @@ class Converter:
     def _pool(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         spec = eqn.params["spec"]
         if eqn.primitive.name == "baracuda_pool_backward":
-            terms = pools.terms_of_gradient(spec)
+            terms = by_taps.terms_of_gradient(spec)
             if terms > 1 and terms * len(nodes.in_order([operands[0].node])) > _MOST_REPEATED:
                 operands[0] = _in_memory(operands[0])
             if spec.saved:
                 operands[1] = _in_memory(operands[1])
                 self.types[nodes.loads_in([operands[1].node])[0].source] = eqn.invars[1].aval
         self._limits, self._is_in_pool = OF_GRADIENT, True
-        function = functools.partial(pools.DEFINITIONS[eqn.primitive.name], **eqn.params)
+        function = functools.partial(by_taps.DEFINITIONS[eqn.primitive.name], **eqn.params)
         results = self._defined(eqn, function, operands)
         self._is_in_pool = False
         return results

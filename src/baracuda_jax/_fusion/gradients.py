@@ -14,8 +14,8 @@ from baracuda_jax._fusion.conversion import Converter, known, operand
 from baracuda_jax._fusion.definitions import opened, with_fusable_gradients
 from baracuda_jax._fusion.graph import Graph
 from baracuda_jax._fusion.nodes import Node
+from baracuda_jax._fusion.pools.winners import with_masks_in_winners
 from baracuda_jax._fusion.values import Value
-from baracuda_jax._fusion.winners import with_masks_in_winners
 
 Function = Callable[..., Sequence[Any]]
 

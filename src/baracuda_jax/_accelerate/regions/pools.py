@@ -11,9 +11,9 @@ from baracuda_jax._accelerate.regions.equations import Kind, has_plain_arrays, k
 from baracuda_jax._accelerate.report import Decision, Verdict
 from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._fusion.nodes import is_float
-from baracuda_jax._fusion.pools import why_unfusable
-from baracuda_jax._fusion.windows import UNROLLED_TAPS
-from baracuda_jax._fusion.winners import with_masks_in_winners
+from baracuda_jax._fusion.pools.by_taps import why_unfusable
+from baracuda_jax._fusion.pools.windows import UNROLLED_TAPS
+from baracuda_jax._fusion.pools.winners import with_masks_in_winners
 from baracuda_jax._pooling.any_axes import Geometry, tap_count
 from baracuda_jax._pooling.primitives import pool_backward_p, pool_p
 from baracuda_jax._pooling.specs import PoolSpec, Reducer

@@ -17,7 +17,7 @@ from jax import lax
 
 from baracuda_jax._fusion.layouts import Taps, UnfusableError
 from baracuda_jax._fusion.nodes import is_float, word_type
-from baracuda_jax._fusion.windows import UNROLLED_TAPS, Along, TapGroup, folded, tap_groups
+from baracuda_jax._fusion.pools.windows import UNROLLED_TAPS, Along, TapGroup, folded, tap_groups
 from baracuda_jax._pooling.lax_impl.arrays import narrowed
 from baracuda_jax._pooling.lax_impl.derivatives import input_gradient
 from baracuda_jax._pooling.lax_impl.forward import identity

@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
 from baracuda_jax._fusion.definitions import call_of
-from baracuda_jax._fusion.pools import is_tiled
+from baracuda_jax._fusion.pools.by_taps import is_tiled
 from baracuda_jax._pooling.primitives import pool_tangent_p
 from baracuda_jax._pooling.specs import PoolSpec
 
