@@ -121,6 +121,7 @@ class ModelTrial:
             raise ValueError(f"{self.case} differs from stock JAX, by {errors} of its norm")
 
     def measure(self) -> dict[str, Outcome]:
+        print(self.case, end=" ", flush=True)  # a first call may take cuDNN most of a minute
         self._check()
         arguments = self.weights, *self.batch
         seconds = seconds_in_a_loop(
@@ -129,7 +130,7 @@ class ModelTrial:
         outcomes = {
             name: Outcome(seconds[name], _peak_bytes(x)) for name, x in self.programs.items()
         }
-        print(self.case, *(f"{each.seconds * 1e3:.3f}" for each in outcomes.values()), flush=True)
+        print(*(f"{s * 1e3:.3f} ms, {b / 1e6:.0f} MB;" for s, b in outcomes.values()), flush=True)
         return outcomes
 
 

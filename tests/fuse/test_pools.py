@@ -132,6 +132,12 @@ BLOCKS = {
     "then a norm": around(
         lambda pool, x: standardized(pool("max", jnp.sin(x), 2, 2, 0), (0, 1, 2)), "x"
     ),
+    "its result in the gradient": around(
+        lambda pool, x, w: jax.nn.relu(pool("max", x, 2, 2, 1) - w), "xw"
+    ),
+    "last row": around(lambda pool, x: pool("max", x * x, 2, 2, 0)[:, -1], "x"),
+    "cropped": around(lambda pool, x: jnp.sin(pool("max", x, 3, 2, 1))[1:, 1:, ::2], "x"),
+    "gated": around(lambda pool, x: jax.nn.glu(pool("sum", x, 3, 1, 1)[..., :4]), "x"),
     "by position": around(_by_position, "x"),
 }
 SHAPES = quick([(2, 8, 10, 8), (3, 7, 6, 5)], (2, 8, 10, 8))
@@ -240,7 +246,7 @@ def test_another_batch_size_needs_no_new_kernel():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: bj.adaptive_avg_pool2d(x, 5), "not evenly spaced"),
+        (lambda x: bj.adaptive_avg_pool2d(x, 5), "its outputs do not divide its input"),
         (lambda x: bj.avg_pool2d(x.astype("int8"), 2), "it sums integers"),
         (lambda x: bj.max_pool2d(x, 6, 5), "strides multiply to over 16"),
         (lambda x: bj.max_pool2d(bj.avg_pool2d(x, 2), 2), "the result of another pool"),

@@ -60,7 +60,8 @@ def check(implementation, seed):
     has_tangents = seed % 3 == 0 and "custom_vjp" not in drawn.steps
     with types_of(drawn.dtype):
         actual = run(implementation, all_passes(bj.fuse(ours), has_tangents), *arrays)
-    with jax.enable_x64(True):
+    # The gradient of a max compares values that XLA computes twice. A GPU may round them apart.
+    with jax.enable_x64(True), jax.default_device("cpu"):
         wide = jax.tree.map(lambda a: a.astype(np.float64) if is_float(a) else a, arrays)
         expected = jax.tree.map(np.asarray, jax.jit(all_passes(exact, has_tangents))(*wide))
 

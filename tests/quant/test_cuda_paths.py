@@ -55,7 +55,8 @@ def planned(shape, dtype, steps, result="int8"):
 @each_path
 def test_the_case_takes_its_path(shape, dtype, of_value, access, facts):
     launch = planned(shape, dtype, steps_for(shape, of_value))
-    lanes, chunk = re.search(r"ViewOf<(\w+), 0, 1, \w+, 0, (\d)", launch.source).groups()
+    view = r"ViewOf<(\w+), 0, cuda::BufferOf<1, .*?>, \w+, 0, (\d)"
+    lanes, chunk = re.search(view, launch.source).groups()
     assert access == ("Uniform" if lanes == "1" else "Gathered" if chunk == "0" else "Run")
     assert launch.facts.items() >= facts.items()
 

@@ -122,7 +122,7 @@ def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder 
         x.shape,
         str(x.dtype),
         tuple(eqn.params["window_dimensions"]),
-        source_info_util.summarize(eqn.source_info),
+        _users_line(eqn.source_info),
         pool_work.saved_by_winners(spec.geometry, x.shape, x.dtype) if spec and selects else 0,
     )
 
@@ -150,8 +150,9 @@ def merged(of_pools: Sequence[Decision], of_regions: Sequence[Decision]) -> list
 
 def _users_line(source: Any) -> str:
     """Returns the innermost line outside installed packages, which says which layer it is."""
-    own = users_frame(source, _LIBRARIES)
-    return f"{own.file_name}:{own.line_num} ({own.function_name})" if own else "an unknown line"
+    if own := users_frame(source, _LIBRARIES):
+        return f"{own.file_name}:{own.line_num} ({own.function_name})"
+    return source_info_util.summarize(source) or "an unknown line"
 
 
 def is_in_gradient(eqn: JaxprEqn) -> bool:

@@ -15,7 +15,7 @@ from baracuda_jax._fusion import definitions, nodes, picking, values
 from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
-from baracuda_jax._fusion.pools import by_taps
+from baracuda_jax._fusion.pools import by_taps, cotangents
 from baracuda_jax._fusion.totals import field_count
 from baracuda_jax._fusion.values import Value
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
@@ -30,7 +30,6 @@ class Limits(NamedTuple):
 
 OF_FUNCTION = Limits(operations=300, arrays=32)
 OF_GRADIENT = Limits(operations=900, arrays=80)  # within those of ffi/expression/reader.h
-_MOST_REPEATED = 250  # nodes of a pool's cotangent, in all its taps
 
 _UNCHANGED = "stop_gradient", "copy", "copy_p", "name", "pvary", "reshard", "mesh_cast"
 _REDUCTIONS = {"reduce_prod": "product"} | {
@@ -40,6 +39,7 @@ _COLLECTIVES = {"psum": "sum", "psum_invariant": "sum", "pmax": "max", "pmin": "
 _ONLY_DERIVED = "pad", "concatenate", "stack", "transpose"
 _NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
 _NAMES |= dict.fromkeys(by_taps.DEFINITIONS, "a pool")
+_OF_POOLS = "pool_by_spec", "pool_any_axes"  # their names would mean nothing to a user
 _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (jax.__file__, os.path.dirname(__file__))
 )
@@ -158,7 +158,7 @@ class Converter:
         for eqn in live_equations(jaxpr.eqns, jaxpr.outvars):
             if is_users:
                 self._source, self._within = eqn.source_info, ""
-            if is_users and eqn.primitive.name == "jit":
+            if is_users and eqn.primitive.name == "jit" and eqn.params["name"] not in _OF_POOLS:
                 self._within = f" in {eqn.params['name'].lstrip('_')}"
             if not self._is_in_definition:
                 name = eqn.primitive.name
@@ -206,11 +206,9 @@ class Converter:
     def _pool(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         spec = eqn.params["spec"]
         if eqn.primitive.name == "baracuda_pool_backward":
-            terms = by_taps.terms_of_gradient(spec)
-            if terms > 1 and terms * len(nodes.in_order([operands[0].node])) > _MOST_REPEATED:
-                operands[0] = _in_memory(operands[0])
+            operands[0] = cotangents.readable(operands[0], spec.windows)
             if spec.saved:
-                operands[1] = _in_memory(operands[1])
+                operands[1] = cotangents.in_memory(operands[1])
                 self.types[nodes.loads_in([operands[1].node])[0].source] = eqn.invars[1].aval
         self._limits, self._is_in_pool = OF_GRADIENT, True
         function = functools.partial(by_taps.DEFINITIONS[eqn.primitive.name], **eqn.params)
@@ -279,12 +277,6 @@ class Converter:
                 f"must be over the same axes, and the one at {_line_of(first.source)} reduces the "
                 f"axes {first.axes} of shape {first.shape}"
             )
-
-
-def _in_memory(x: Value) -> Value:
-    if x.node.op == "load" and not x.node.detail.span:
-        return x
-    return Value.in_buffer(x.shape, nodes.stored(x.node, x.dtype, x.shape))
 
 
 def _across_devices(op: str, names: Any, x: Value, part: values.Part) -> values.Part:

@@ -26,7 +26,7 @@ from baracuda_jax._fusion.layouts import (
 from baracuda_jax._fusion.nodes import Node, Reduction
 
 _MOST_PARTS = 64
-_MOST_POOLED = 16  # within kMostOverhung of ffi/expression/reader.h
+MOST_POOLED = 16  # within kMostOverhung of ffi/expression/reader.h
 
 
 class Cut(NamedTuple):
@@ -152,8 +152,8 @@ def windowed(value: Value, shape: Shape, taps: Mapping[int, Taps]) -> Value:
         detail = leaf.detail._replace(layout=layout, span=span)
         return nodes.node("load", leaf.dtype, leaf.source, detail=detail)
 
-    if len({each.source for each in nodes.loads_in([value.node])}) > _MOST_POOLED:
-        raise UnfusableError(f"its input is made of more than {_MOST_POOLED} arrays")
+    if len({each.source for each in nodes.loads_in([value.node])}) > MOST_POOLED:
+        raise UnfusableError(f"its input is made of more than {MOST_POOLED} arrays")
     return Value.of(shape, value.dtype, nodes.with_leaves(value.node, change))
 
 

@@ -17,7 +17,7 @@ from jax import lax
 
 from baracuda_jax._fusion.layouts import Taps, UnfusableError
 from baracuda_jax._fusion.nodes import is_float, word_type
-from baracuda_jax._fusion.pools.windows import UNROLLED_TAPS, Along, TapGroup, folded, tap_groups
+from baracuda_jax._fusion.pools.windows import Along, TapGroup, folded, tap_groups
 from baracuda_jax._pooling.lax_impl.arrays import narrowed
 from baracuda_jax._pooling.lax_impl.derivatives import input_gradient
 from baracuda_jax._pooling.lax_impl.forward import identity
@@ -43,7 +43,7 @@ def is_tiled(windows: Windows) -> bool:
 def why_unfusable(spec: PoolSpec) -> str:
     windows = spec.windows
     if not windows.is_evenly_spaced:
-        return "its windows are not evenly spaced"
+        return "it is fractional, or it is adaptive and its outputs do not divide its input"
     if not (spec.reducer.selects or is_float(spec.input_dtype)):
         return "it sums integers"
     if spec.saved == "indices":
@@ -201,11 +201,6 @@ def _from_all_windows(spec: PoolSpec, dy: jax.Array, term: Term) -> jax.Array:
 
     phases = itertools.product(*(range(min(a.stride, a.size)) for a in axes))
     return functools.reduce(jnp.add, map(of_phase, phases))
-
-
-def terms_of_gradient(spec: PoolSpec) -> int:
-    """How many copies of the cotangent's expression the gradient holds."""
-    return 1 if is_tiled(spec.windows) else min(spec.windows.taps, 4 * UNROLLED_TAPS)
 
 
 def gradient(dy: jax.Array, *operands: jax.Array, spec: PoolSpec, native: bool) -> list[jax.Array]:
