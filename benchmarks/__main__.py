@@ -5,7 +5,9 @@ import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from baracuda_jax._core.lowering import untried_kernels
 from benchmarks import report
 from benchmarks.blocks import BlockTrial, warm_torch_compile
 from benchmarks.measure import (
@@ -24,7 +26,8 @@ from benchmarks.measure import (
 )
 from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
-from benchmarks.workloads import SUITES, Block, Pool, Quant, Reduce
+from benchmarks.segments import DETERMINISTIC, SegmentTrial
+from benchmarks.workloads import SUITES, Block, Pool, Quant, Reduce, Segments
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workload", nargs="+", help="names from the suite; default: all")
     for flag, choices in (
         ("--layout", ["last", "first"]),
-        ("--op", [*OPS, "rescale", "apply", "matmul"]),
+        ("--op", [*OPS, "softmax", *SUITES["scans"][0].ops, "rescale", "apply", "matmul"]),
         ("--dtype", list(TOLERANCE)),
         ("--passes", list(PASSES)),
     ):
@@ -55,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def variants_of(
-    workload: Pool | Reduce | Block | Quant, arguments: argparse.Namespace
+    workload: Pool | Reduce | Segments | Block | Quant, arguments: argparse.Namespace
 ) -> list[str]:
     if isinstance(workload, Block):
         return ["x".join(map(str, (workload.for_cpu() if ON_CPU else workload).shape))]
@@ -70,7 +73,8 @@ def main() -> None:
     usual = [library for library in LIBRARIES if library != BY_AXES]
     kind, libraries = {
         Pool: (Trial, list(LIBRARIES)),
-        Reduce: (ReductionTrial, usual),
+        Reduce: (SegmentTrial if arguments.suite == "scans" else ReductionTrial, usual),
+        Segments: (SegmentTrial, usual + [DETERMINISTIC] * (not ON_CPU)),
         Block: (BlockTrial, usual + [COMPILED] * (TORCH in usual and arguments.torch_compile)),
         Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (ON_CPU and HAS_ONNX)]),
     }[type(SUITES[arguments.suite][0])]
@@ -89,8 +93,13 @@ def main() -> None:
         importlib.import_module("benchmarks.chart")  # fails before the measuring, not after
     if COMPILED in libraries:
         warm_torch_compile([(block, dtype) for block, _, dtype in cases], arguments.passes)
+
+    def make(case: tuple[Any, ...]) -> Any:
+        with untried_kernels(True):
+            return kind(*case, arguments.passes, libraries)
+
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
+        trials = list(threads.map(make, cases))
         list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 
     rates = copy_rates()

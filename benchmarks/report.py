@@ -24,6 +24,8 @@ TITLES = {
     "reductions": "reductions",
     "reduction-edges": "edges of reductions",
     "blocks": "softmax, norms and losses with their neighbours",
+    "segments": "segment reductions",
+    "scans": "scans",
     "quant": "fixed point",
 }
 FAMILIES = {"first": "Channels first", "last": "Channels last"}
@@ -38,7 +40,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1)
 
 
 def table_header(suite: str, libraries: list[str], rates: Rates) -> str:
-    variant = "Op" if suite.startswith(("reduction", "quant")) else "Channels"
+    variant = "Op" if suite.startswith(("reduction", "segments", "scans", "quant")) else "Channels"
     names = [
         "Workload",
         "Shape" if suite == "blocks" else variant,
@@ -125,6 +127,11 @@ def _times_as_long(rows: list[Row], peers: list[str]) -> list[tuple[float, Row]]
     return sorted(ratios, key=lambda pair: -pair[0])
 
 
+def _label(row: Row) -> str:
+    """A block has only one shape."""
+    return ", ".join([row.workload, *[row.variant] * row.variant.isalpha(), row.dtype])
+
+
 def _summary_by_pass(rows: list[Row], libraries: list[str]) -> list[str]:
     peers = libraries[1:]
     against = {"The fastest peer": peers} | {peer: [peer] for peer in (STOCK, TORCH)}
@@ -138,7 +145,7 @@ def _summary_by_pass(rows: list[Row], libraries: list[str]) -> list[str]:
             if not ratios:
                 continue
             mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
-            worst = "; ".join(f"{row.workload}, {row.dtype}: {r:.2f}" for r, row in ratios[:3])
+            worst = "; ".join(f"{_label(row)}: {r:.2f}" for r, row in ratios[:3])
             behind = f"{sum(ratio > 1.05 for ratio, _ in ratios)} of {len(ratios)}"
             cells.append([passes.capitalize(), name, worst, f"{mean:.2f}", behind])
     header = ["Pass", "Our time, as a multiple of", "Worst rows", "Geometric mean", "Over 1.05"]
@@ -150,7 +157,11 @@ def _summary_by_pass(rows: list[Row], libraries: list[str]) -> list[str]:
 
 
 def summary_of(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> list[str]:
-    return _summary_by_pass(rows, libraries) if suite == "blocks" else summary(rows, rates)
+    return (
+        _summary_by_pass(rows, libraries)
+        if suite in ("blocks", "segments", "scans")
+        else summary(rows, rates)
+    )
 
 
 def page_path(name: str) -> Path:

@@ -224,6 +224,37 @@ QUANT = [
     Quant("12544x27x32", "matmul", (12544, 27, 32), -1, _BYTES[:1]),
 ]
 
+
+class Segments(NamedTuple):
+    name: str
+    rows: int
+    width: int
+    segments: int
+    skew: int  # an id is floor(segments * uniform() ** skew)
+    is_sorted: bool = False
+    ops: tuple[str, ...] = ("sum", "max", "softmax")
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+
+    def for_cpu(self) -> "Segments":
+        return self._replace(rows=self.rows // 8)
+
+
+_SHUFFLED = [
+    Segments("molecules", 2_000_000, 64, 100_000, 1),
+    Segments("social_graph", 1_000_000, 128, 50_000, 6),
+    Segments("embedding_gradient", 131_072, 1024, 50_257, 4),
+    Segments("group_by", 100_000_000, 1, 4096, 1),
+]
+SEGMENTS = [*_SHUFFLED, *(x._replace(name=f"{x.name}_sorted", is_sorted=True) for x in _SHUFFLED)]
+
+_SCANS = "cumsum", "cummax", "cumlogsumexp"
+SCANS = [
+    Reduce("rows", (4096, 32768), (1,), _SCANS),
+    Reduce("short_rows", (1048576, 100), (1,), _SCANS),
+    Reduce("columns", (65536, 2048), (0,), _SCANS),
+    Reduce("everything", (134217728,), (0,), _SCANS),
+]
+
 SUITES = {
     "layers": POOLS,
     "windows": WINDOWS,
@@ -231,5 +262,7 @@ SUITES = {
     "reductions": REDUCTIONS,
     "reduction-edges": REDUCTION_EDGES,
     "blocks": BLOCKS,
+    "segments": SEGMENTS,
+    "scans": SCANS,
     "quant": QUANT,
 }

@@ -1,8 +1,9 @@
-"""ONNX's reduction operators in terms of ours. An attribute not named here is a `TypeError`."""
+"""ONNX's reductions and scans in terms of ours. An attribute not named here is a `TypeError`."""
 
 import functools
 
 import jax.numpy as jnp
+from jax import lax
 
 import baracuda_jax as bj
 
@@ -25,6 +26,15 @@ def _position(ours, x, *, axis=0, keepdims=1, select_last_index=0):
     return x.shape[axis] - 1 - find(jnp.flip(x, axis)) if select_last_index else find(x)
 
 
+def _scan(ours, identity, x, *, axis, exclusive=0, reverse=0):
+    y = ours(x, axis, reverse=bool(reverse))
+    if not exclusive:
+        return y
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (-1, 1, 0) if reverse else (1, -1, 0)
+    return lax.pad(y, y.dtype.type(identity), widths)
+
+
 _REDUCERS = {
     "ReduceL1": lambda x, axes, keepdims: bj.sum(jnp.abs(x), axes, keepdims=keepdims),
     "ReduceL2": bj.norm2,
@@ -41,4 +51,6 @@ _REDUCERS = {
 OPERATORS = {name: functools.partial(_reduce, ours) for name, ours in _REDUCERS.items()} | {
     "ArgMax": functools.partial(_position, bj.argmax),
     "ArgMin": functools.partial(_position, bj.argmin),
+    "CumProd": functools.partial(_scan, bj.cumprod, 1),
+    "CumSum": functools.partial(_scan, bj.cumsum, 0),
 }

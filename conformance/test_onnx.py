@@ -24,7 +24,7 @@ def operator_of(case):
 def is_ours(case):
     """An "expanded" case repeats another one as a graph of simpler operators."""
     is_one_node = len(case.model.graph.node) == 1
-    names = "[Pp]ool|^Reduce|^Arg|QLinearMatMul|MatMulInteger|Softmax"
+    names = "[Pp]ool|^Reduce|^Arg|^Cum|QLinearMatMul|MatMulInteger|Softmax"
     names += "|(Layer|RMS|Group|Instance|Batch)Normalization"
     return is_one_node and re.search(names, operator_of(case))
 
@@ -55,6 +55,8 @@ def test_node(case, implementation):
         inputs, attributes["output_shape"] = inputs[:2], inputs[2].tolist()
     if node.op_type.startswith("Reduce") and len(inputs) == 2:
         inputs, attributes["axes"] = inputs[:1], inputs[1].tolist()
+    if node.op_type.startswith("Cum"):
+        inputs, attributes["axis"] = inputs[:1], inputs[1].item()
     if node.op_type == "QLinearMatMul":  # and scales
         attributes["scales"] = inputs[1], inputs[4], inputs[6]
         inputs = [inputs[i] for i in (0, 2, 3, 5, 7)]

@@ -1,4 +1,4 @@
-"""PyTorch's reductions in terms of ours, with PyTorch's argument names and defaults."""
+"""PyTorch's reductions and scans in terms of ours, with PyTorch's argument names and defaults."""
 
 import functools
 
@@ -29,6 +29,12 @@ def _vector_norm(x, ord=2, dim=None, keepdim=False):
     return _reduce({2: bj.norm2}[ord], x, dim, keepdim)
 
 
+def _scan(ours, x, dim, dtype=None):
+    """PyTorch's sums and products of integers are int64, and a scalar stays a scalar."""
+    widens = ours in (bj.cumsum, bj.cumprod) and x.dtype.kind != "f"
+    return ours(x, _axis(x, dim), dtype="int64" if widens else dtype).reshape(x.shape)
+
+
 def _sum_to_size(x, *size):
     """The sizes come as one sequence, or one by one."""
     return bj.reduce_to(x, size[0] if len(size) == 1 else size)
@@ -39,7 +45,12 @@ _SAME_NAMES = "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "m
 COUNTERPARTS = {op: functools.partial(_reduce, getattr(bj, op)) for op in _SAME_NAMES} | {
     "amax": functools.partial(_reduce, bj.max),
     "amin": functools.partial(_reduce, bj.min),
+    "cummax": functools.partial(_scan, bj.cummax),
+    "cummin": functools.partial(_scan, bj.cummin),
+    "cumprod": functools.partial(_scan, bj.cumprod),
+    "cumsum": functools.partial(_scan, bj.cumsum),
     "linalg.vector_norm": _vector_norm,
+    "logcumsumexp": functools.partial(_scan, bj.cumlogsumexp),
     "std": functools.partial(_spread, bj.std),
     "sum_to_size": _sum_to_size,
     "trace": bj.trace,

@@ -84,6 +84,8 @@ def _op_samples(info, dtype, prefix=""):
             sample = _with_random_cotangent(sample)
         elif op == "logsumexp" and dtype == torch.float64:
             sample = dataclasses.replace(sample, oracle=_centered_logsumexp)
+        elif op in ("cummax", "cummin"):  # without the indices
+            sample = dataclasses.replace(sample, oracle=lambda *args: info.op(*args).values)
         yield sample
 
 

@@ -60,6 +60,8 @@ using IntegerProduct = Combined<Multiplication, 1>;
 using AllBits = Combined<BitwiseAnd, -1>;
 using AnyBits = Combined<BitwiseOr, 0>;
 
+struct PlainSum : Combined<Addition, 0> {};  // of floats
+
 // For a sum, and for elements whose sum cannot overflow.
 struct PlainMean : Combined<Addition, 0> {
   template <typename V>

@@ -111,6 +111,12 @@ struct ExponentialsTotal {
 
   BARACUDA_INLINE static ExponentialsTotal empty() { return from(Fast::empty()); }
 
+  BARACUDA_INLINE static ExponentialsTotal of(V x) {
+    const V largest = constant<V>(Fast::kLargest);
+    const V peak = select(x > -largest, select(x < largest, x, largest), -largest);
+    return {peak, select(x == peak, V{}, select(x < peak, constant<V>(-1), x))};
+  }
+
   BARACUDA_INLINE void merge(ExponentialsTotal other) {
     const auto wins = other.peak > peak;
     const V lower = select(wins, rest, other.rest) + constant<V>(1);

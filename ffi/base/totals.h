@@ -1,7 +1,7 @@
 // A total is what a reduction knows of some of its elements. It starts empty(), absorbs a few
 // Inputs at a time, and merges with the total of other elements. V is a scalar, or a CPU vector
 // whose lanes are separate totals. Every field is as wide as V, so kernels may move a total as
-// words.
+// words. A total that a scan uses can also be made `of` one element.
 #pragma once
 
 #include "base/combiners.h"
@@ -67,6 +67,7 @@ struct PlainTotal {
   V value;
 
   BARACUDA_INLINE static PlainTotal empty() { return {V{} + Lane<V>(kIdentity)}; }
+  BARACUDA_INLINE static PlainTotal of(V x) { return {x}; }
   BARACUDA_INLINE void merge(PlainTotal other) { value = Combiner::combine(value, other.value); }
 
   template <typename Inputs>
@@ -109,6 +110,7 @@ struct ExtremeTotal {
   V rank;
 
   BARACUDA_INLINE static ExtremeTotal empty() { return {lowest_rank<V>()}; }
+  BARACUDA_INLINE static ExtremeTotal of(V x) { return {ranked<kReversed>(x)}; }
   BARACUDA_INLINE void merge(ExtremeTotal other) { rank = larger(rank, other.rank); }
 
   template <typename Inputs>

@@ -21,6 +21,13 @@ inline i64 aligned_bytes(const void* buffer) {
   return std::gcd<u64>(reinterpret_cast<uintptr_t>(buffer), kVectorBytes);
 }
 
+// The most elements of that many bytes, dividing `wanted`, that can move at once. A move of over 16
+// bytes is several moves.
+inline i64 aligned_elements(const void* buffer, i64 element_bytes, i64 wanted) {
+  const i64 bytes = aligned_bytes(buffer);
+  return bytes < kVectorBytes ? std::gcd(wanted, greatest<i64>(bytes / element_bytes, 1)) : wanted;
+}
+
 // The size of the fewest parts, of at most `limit`, that cover `total` most evenly.
 constexpr i64 even_part(i64 total, i64 limit) { return ceil_div(total, ceil_div(total, limit)); }
 

@@ -50,6 +50,12 @@ int64_t read_scratch(const Array& scratch, Shape prefix, int64_t entry_bytes) {
   return count;
 }
 
+int64_t read_scratch_words(const Array& scratch, int64_t batch, void*& data) {
+  require(scratch.type == ElementType::kU32, "scratch must be u32");
+  data = scratch.data;
+  return product(scratch.shape) / greatest<int64_t>(batch, 1) * sizeof(u32);
+}
+
 int64_t product(const Shape& sizes) {
   int64_t total = 1;
   for (int64_t size : sizes) {

@@ -69,6 +69,9 @@ void require_shape(const char* name, const Array& array, const Shape& expected);
 // Takes scratch that is u32 and shaped (*prefix, count, entry_bytes / 4). Returns the count.
 int64_t read_scratch(const Array& scratch, Shape prefix, int64_t entry_bytes);
 
+// Takes scratch that is u32 and has any shape. Returns its bytes for each sample.
+int64_t read_scratch_words(const Array& scratch, int64_t batch, void*& data);
+
 int64_t product(const Shape& sizes);
 
 }  // namespace baracuda

@@ -1,4 +1,4 @@
-"""Fast, deterministic pooling, reductions and fixed-point arithmetic for JAX, on CPU and CUDA."""
+"""Fast, deterministic pools, reductions, scans and fixed point for JAX, on CPU and CUDA."""
 
 from importlib.metadata import version as _version
 
@@ -38,6 +38,15 @@ from baracuda_jax._reduction.extremes import argmax, argmin, max, min
 from baracuda_jax._reduction.logical import all, any, count_nonzero
 from baracuda_jax._reduction.shaped import reduce_to, trace
 from baracuda_jax._reduction.statistics import logsumexp, moments, norm2, std, var
+from baracuda_jax._scans.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
+from baracuda_jax._segments.monoids import segment_max, segment_min, segment_prod, segment_sum
+from baracuda_jax._segments.softmax import segment_softmax
+from baracuda_jax._segments.statistics import (
+    segment_logsumexp,
+    segment_mean,
+    segment_std,
+    segment_var,
+)
 
 __version__ = _version("baracuda-jax")
 
@@ -62,6 +71,11 @@ __all__ = [
     "batch_norm",
     "count_nonzero",
     "cross_entropy",
+    "cumlogsumexp",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "flax",
     "fractional_max_pool1d",
     "fractional_max_pool2d",
@@ -93,6 +107,15 @@ __all__ = [
     "quant",
     "reduce_to",
     "rms_norm",
+    "segment_logsumexp",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_softmax",
+    "segment_std",
+    "segment_sum",
+    "segment_var",
     "softmax",
     "std",
     "sum",

@@ -1,4 +1,4 @@
-"""Reductions with the signatures, shapes and dtypes of `jax.lax`, on the native kernels.
+"""Reductions and scans with the signatures, shapes and dtypes of `jax.lax`, on our kernels.
 
 A call is passed on to `jax.lax` if no kernel takes it, or if an argument is bad, so that the error
 is JAX's own. So is a call with `out_sharding` or another keyword, as those vary with JAX's version.
@@ -21,10 +21,16 @@ from baracuda_jax._reduction.dispatch import run_reduction
 from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES, BOOL, REDUCIBLE_TYPES
 from baracuda_jax._reduction.extremes import position
 from baracuda_jax._reduction.monoids import is_identity, op_of
+from baracuda_jax._scans.cumulative import run_scan
 
 __all__ = [
     "argmax",
     "argmin",
+    "cumlogsumexp",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "reduce",
     "reduce_and",
     "reduce_max",
@@ -38,6 +44,7 @@ __all__ = [
 _TYPES = {
     "sum": FLOAT_TYPES + ALL_INTEGER_TYPES,
     "prod": FLOAT_TYPES + ALL_INTEGER_TYPES,
+    "logsumexp": FLOAT_TYPES,
     "and": (*ALL_INTEGER_TYPES, BOOL),
     "or": (*ALL_INTEGER_TYPES, BOOL),
 }
@@ -118,6 +125,40 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> jax.Array:
     Unlike there, an axis that is too long for `index_dtype` is an error.
     """
     return _position("argmin", operand, axis, index_dtype)
+
+
+def _scan(op: str, operand: Any, axis: int, reverse: bool) -> jax.Array:
+    has_kernel = _has_kernel(op, operand, [axis]) and operand.dtype != BOOL
+    if has_kernel and isinstance(reverse, bool) and not jax.typeof(operand).weak_type:
+        y: jax.Array = run_scan(operand, op, int(axis), reverse, jax.typeof(operand).dtype)
+    else:
+        y = getattr(jax.lax, f"cum{op}")(operand, axis, reverse)
+    return y
+
+
+def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> jax.Array:
+    """Returns the running sums along `axis`, as `jax.lax.cumsum` does."""
+    return _scan("sum", operand, axis, reverse)
+
+
+def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> jax.Array:
+    """Returns the running products along `axis`, as `jax.lax.cumprod` does."""
+    return _scan("prod", operand, axis, reverse)
+
+
+def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> jax.Array:
+    """Returns the running maxima along `axis`, as `jax.lax.cummax` does."""
+    return _scan("max", operand, axis, reverse)
+
+
+def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> jax.Array:
+    """Returns the running minima along `axis`, as `jax.lax.cummin` does."""
+    return _scan("min", operand, axis, reverse)
+
+
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> jax.Array:
+    """Returns the running `logsumexp` along `axis`, as `jax.lax.cumlogsumexp` does."""
+    return _scan("logsumexp", operand, axis, reverse)
 
 
 def reduce(

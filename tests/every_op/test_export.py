@@ -1,5 +1,6 @@
 """Every family of ops through `jax.export`."""
 
+import re
 from functools import partial
 
 import jax
@@ -70,7 +71,9 @@ def test_an_export_for_tpu_needs_no_custom_call(op):
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_any_host_exports_for_both_platforms(op, platform):
     program = exported(with_gradient(op.function), op.input(2), platforms=[platform])
-    assert program.mlir_module().count("custom_call @baracuda_") == len(op.calls)
+    assert len(re.findall("custom_call @baracuda_(?!group)", program.mlir_module())) == len(
+        op.calls
+    )
 
 
 def test_a_sharded_program(mesh):

@@ -8,11 +8,17 @@ from jax.test_util import check_grads
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from tests.support import programs
 from tests.support.compare import assert_close
 from tests.support.ops import each_family, each_op, each_signature, quick_ops
-from tests.support.programs import native_calls, with_gradient
+from tests.support.programs import with_gradient
 
 pytestmark = pytest.mark.cover("values", lax=0)
+
+
+def native_calls(function, x):
+    """Without the call that sorts segment ids, which only a CPU makes."""
+    return [name for name in programs.native_calls(function, x) if name != "baracuda_group_v1"]
 
 
 def loss_of(op):

@@ -30,6 +30,13 @@ def test_checking_gradients():
 
 
 @pytest.mark.slow
+def test_the_graph_network_learns_and_repeats():
+    output = output_of("examples/graph_network.py")
+    assert int(re.search(r"(\d+) of 34", output)[1]) >= 30
+    assert "the same bits: True" in output
+
+
+@pytest.mark.slow
 def test_the_fused_loss():
     output = output_of("examples/fused_loss.py")
     assert output.count("agree") == 2

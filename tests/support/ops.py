@@ -89,6 +89,17 @@ def _loss(x):
     )
 
 
+def _scan(name, sample, curvature=0, shifts=False, **keywords):
+    calls = "scan", "scan" if name == "cumsum" else "scan_backward"
+    return Op(name, partial(getattr(bj, name), **keywords), sample, calls, curvature, shifts)
+
+
+def _segments(name, width, ids, curvature=0, shifts=False, **keywords):
+    function = partial(getattr(bj, name), segment_ids=np.int32(ids), num_segments=3, **keywords)
+    function = jnp.vectorize(lambda x, f=function: f(x), signature="(n,w)->(s,w)")
+    return Op(name, function, (len(ids), width), ("segment", "segment_backward"), curvature, shifts)
+
+
 def _chain(x):
     by_row = bj.quant.Mul(np.float32([[2], [-1], [0.5]]))
     return bj.quant.apply(x, by_row, bj.quant.Max(0), bj.quant.Scale([0.75, 3, -1, 0.1, 7]))
@@ -128,6 +139,12 @@ OPS = [
     _reduction("moments", (6, 4), _mean_times_variance, curvature=3),
     _reduction("trace", (4, 2, 5), offset=1, axis1=-3, axis2=-1),
     _reduction("reduce_to", (5, 3), lambda x: bj.reduce_to(x, (*x.shape[:-2], 1, 3), "max")),
+    _scan("cumsum", (7, 3), axis=-2, reverse=True),
+    _scan("cummax", (2, 9), axis=-1),
+    _scan("cumlogsumexp", (6, 2), shifts=True, axis=-2),
+    _segments("segment_sum", 5, [2, 0, -1, 2, 3, 2]),
+    _segments("segment_min", 2, [0, 0, 1, 2, 2], indices_are_sorted=True),
+    _segments("segment_logsumexp", 1, [1, 2, 0, 1, 1, 9, 0], shifts=True),
     _fused("layer_norm", bj.fuse(_norm_and_activation), (2, 12)),
     _fused("softmax", partial(bj.softmax, axis=-2), (5, 3)),
     _fused("log_softmax", bj.log_softmax, (2, 11)),
@@ -149,6 +166,6 @@ each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 # For what depends only on the family, and for what depends on a call's operands and results too.
 FAMILIES = "max2d", "unpool2d", "var", "chain", "layer_norm"
 SIGNATURES = *FAMILIES, "avg1d", "fractional2d", "l2_2d", "max_pool_backward", "mean", "moments"
-SIGNATURES += "cross_entropy", "gated"
+SIGNATURES += "cross_entropy", "gated", "cumlogsumexp", "segment_sum"
 each_family = quick_ops(*FAMILIES)
 each_signature = quick_ops(*SIGNATURES)

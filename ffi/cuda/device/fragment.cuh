@@ -217,6 +217,17 @@ class Fragment {
     }
   }
 
+  // Floats round, and integers wrap.
+  template <typename A>
+  BARACUDA_INLINE void set_narrowed(const A (&values)[kLength]) {
+    if constexpr (kIsInteger<T>) {
+#pragma unroll
+      for (int i = 0; i < kLength; ++i) set(i, values[i]);
+    } else {
+      set_rounded([&](int i) { return values[i]; });
+    }
+  }
+
  private:
   // Unless it shifts, each chunk starts a word.
   BARACUDA_INLINE static int word(int i) {
@@ -266,16 +277,11 @@ BARACUDA_INLINE constexpr bool is_worth_shifting(int bytes, int aligned) {
   return bytes > aligned && (aligned < 4 || bytes > 3 * aligned);
 }
 
-// Floats round, and integers wrap. `to` is aligned to all kCount elements, a power of two of them.
+// `to` is aligned to all kCount elements, a power of two of them.
 template <typename T, typename A, int kCount>
 BARACUDA_INLINE void store_narrowed(T* to, const A (&values)[kCount]) {
   Fragment<T, kCount> narrow;
-  if constexpr (kIsInteger<T>) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) narrow.set(i, values[i]);
-  } else {
-    narrow.set_rounded([&](int i) { return values[i]; });
-  }
+  narrow.set_narrowed(values);
   narrow.store_all(to);
 }
 

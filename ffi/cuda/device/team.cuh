@@ -115,4 +115,50 @@ BARACUDA_INLINE void merge_in_strided_team(T (&own)[kCount], Merge merge) {
   for (T& each : own) each = merged_in_warp<kInWarp, kStride, Tree::kFarFirst>(each, merge);
 }
 
+template <typename T>
+struct Scanned {
+  T before, all;  // the values of the earlier members, and of the whole team
+};
+
+// Every lane of the warp must call it. merge(a, b) is always given the earlier value first.
+template <int kMembers, int kStride, typename T, typename Merge>
+BARACUDA_INLINE Scanned<T> scanned_in_warp(T own, Merge merge) {
+  Scanned<T> result{T::empty(), own};
+#pragma unroll
+  for (int apart = kStride; apart < kMembers * kStride; apart *= 2) {
+    const T other = exchanged(result.all, apart);
+    const bool is_later = threadIdx.x & apart;
+    if (is_later) result.before = merge(other, result.before);
+    result.all = merge(is_later ? other : result.all, is_later ? result.all : other);
+  }
+  return result;
+}
+
+// Scans kCount values of each member. A team may have as many warps as one warp has members. Every
+// thread of the block must call it, with a `turn` that alternates between 0 and 1.
+template <typename Config, int kMembers, int kStride, typename T, int kCount, typename Merge>
+BARACUDA_INLINE void scan_in_team(Scanned<T> (&values)[kCount], int turn, Merge merge) {
+  constexpr int kInWarp = least(kMembers, 32 / kStride), kWarps = kMembers / kInWarp;
+  static_assert(kWarps <= kInWarp);
+#pragma unroll
+  for (Scanned<T>& each : values) each = scanned_in_warp<kInWarp, kStride>(each.all, merge);
+  if constexpr (kWarps > 1) {
+    __shared__ T of_warps[2][kCount][Config::kBlockThreads / 32][kStride];
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % kStride;
+    const int read = threadIdx.x / kStride % kWarps;  // the warp whose value this member takes
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (threadIdx.x % 32 < kStride) of_warps[turn][i][warp][lane] = values[i].all;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Scanned<T> warps = scanned_in_warp<kWarps, kStride>(
+          of_warps[turn][i][warp / kWarps * kWarps + read][lane], merge);
+      const T before = exchanged(warps.before, (read ^ warp % kWarps) * kStride);
+      values[i] = {merge(before, values[i].before), warps.all};
+    }
+  }
+}
+
 }  // namespace baracuda::cuda

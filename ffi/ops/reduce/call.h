@@ -44,6 +44,19 @@ inline constexpr Named<ReduceOp> kReduceOps[] = {{"sum", ReduceOp::kSum},
                                                  {"any", ReduceOp::kOr},
                                                  {"count_nonzero", ReduceOp::kSum}};
 
+// An accumulator that keeps the order of the elements.
+constexpr ElementType ordered_accumulator(ElementType type, bool is_wide) {
+  using Type = ElementType;
+  if (byte_width(type) == 8) return type;
+  if (is_float(type)) return is_wide ? Type::kF64 : Type::kF32;
+  return is_wide ? Type::kI64 : type == Type::kU32 ? type : Type::kI32;
+}
+
+// One for the sums and products of integers.
+constexpr ElementType wrapping_accumulator(ElementType result) {
+  return byte_width(result) == 8 ? ElementType::kU64 : ElementType::kU32;
+}
+
 struct ReduceCall {
   ReduceOp op;
   Pass pass;

@@ -1,5 +1,4 @@
 // Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -55,17 +54,9 @@ Shape read_axes(const Attributes& attributes, const Shape& shape, ReduceCall& ca
   return kept;
 }
 
-// One that keeps the order of the elements.
-ElementType ordered_accumulator(ElementType type, bool is_wide) {
-  using Type = ElementType;
-  if (byte_width(type) == 8) return type;
-  if (is_float(type)) return is_wide ? Type::kF64 : Type::kF32;
-  return is_wide ? Type::kI64 : type == Type::kU32 ? type : Type::kI32;
-}
-
 ElementType accumulator_of(const ReduceCall& call) {
   const ElementType input = call.input_type, output = call.output_type;
-  const ElementType wrapping = byte_width(output) == 8 ? ElementType::kU64 : ElementType::kU32;
+  const ElementType wrapping = wrapping_accumulator(output);
   const i64 reduced = call.axes.reduced();
   if (finds_position(call.op) || (call.tests_nonzero && call.op == ReduceOp::kSum)) {
     require(can_index(output), "indices and counts must be i32 or i64");
@@ -126,10 +117,7 @@ ReduceCall read_forward(Request& request) {
   read_outputs(request.results, kept, call);
   if (request.attributes.flag("stats")) read_stats(request.results.take(), kept, call);
   if (request.results.left() > 0) {
-    const Array& scratch = request.results.take();
-    require(scratch.type == ElementType::kU32, "scratch must be u32");
-    call.scratch = scratch.data;
-    call.scratch_bytes = product(scratch.shape) / std::max<i64>(call.batch, 1) * sizeof(u32);
+    call.scratch_bytes = read_scratch_words(request.results.take(), call.batch, call.scratch);
   }
   request.require_all_taken();
   return call;

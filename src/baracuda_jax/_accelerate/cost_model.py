@@ -3,6 +3,7 @@
 `pool_work.py` counts the work of a pool, and `regions/work.py` that of a region.
 """
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -27,12 +28,17 @@ class Work(NamedTuple):
     overlapped: float = 0  # elements that lie in several windows
     lines: float = 0  # along the last pooled axis
 
+    scanned: float = 0  # elements
+    scattered: float = 0
+    sorted_rows: float = 0  # rows of a scatter, which we sort
+    segments: float = 0
+
 
 def total(parts: Iterable[Work]) -> Work:
     return Work(*map(sum, zip(*parts, strict=True)))
 
 
-Subject = Literal["pool", "region", "region in training"]
+Subject = Literal["pool", "region", "region in training", "scan or scatter"]
 
 
 class Margin(NamedTuple):
@@ -57,12 +63,34 @@ class Speeds(NamedTuple):
 # docs/design/accelerate.md says how these were fitted, and on what.
 _SPEEDS = {
     "cpu": Speeds(
-        Work(6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08, 0, 0, 0, 0.002, 0.08),
-        Work(4000, 0.014, 0.06, 0.13, 1.3, 0.19, 0.5, 3.4, 0.04, 0.029, 0.2, 0.0035, 0.38, 0),
+        Work(
+            6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08, 0, 0, 0, 0.002, 0.08, 0.2, 0.05, 5, 10
+        ),
+        Work(
+            4000,
+            0.014,
+            0.06,
+            0.13,
+            1.3,
+            0.19,
+            0.5,
+            3.4,
+            0.04,
+            0.029,
+            0.2,
+            0.0035,
+            0.38,
+            0,
+            1.5,
+            0.3,
+            1,
+            0,
+        ),
         {
             "pool": Margin(5000, 1.55),
             "region": Margin(500_000, 1.7),
             "region in training": Margin(500_000, 1.3),
+            "scan or scatter": Margin(20_000, 1.3),
         },
     ),
     "cuda": Speeds(
@@ -74,6 +102,7 @@ _SPEEDS = {
             "pool": Margin(0, 1.1),
             "region": Margin(3000, 1.15),
             "region in training": Margin(3000, 1.05),
+            "scan or scatter": Margin(math.inf, 1),  # their speeds have not been measured
         },
     ),
 }

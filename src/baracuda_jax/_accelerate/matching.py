@@ -32,11 +32,22 @@ class Match(NamedTuple):
     fill: float | None = None  # set if a sum's input is known to be this constant everywhere
 
 
+def _unbroadcast(atom: Any, producers: dict[Any, JaxprEqn]) -> Any:
+    while isinstance(atom, Var) and (eqn := producers.get(atom)):
+        if eqn.primitive.name not in _BROADCASTING_PRIMITIVES:
+            break
+        atom = eqn.invars[0]
+    return atom
+
+
+def is_filled(atom: Any, producers: dict[Any, JaxprEqn]) -> bool:
+    """Whether it is one number, repeated."""
+    return bool(_unbroadcast(atom, producers).aval.shape == ())
+
+
 def _fill(atom: Any, producers: dict[Any, JaxprEqn]) -> float | None:
-    while isinstance(atom, Var):
-        if atom not in producers or producers[atom].primitive.name not in _BROADCASTING_PRIMITIVES:
-            return None
-        atom = producers[atom].invars[0]
+    if isinstance(atom := _unbroadcast(atom, producers), Var):
+        return None
     is_scalar = atom.aval.shape == () and atom.aval.dtype in FLOAT_TYPES
     return float(atom.val) if is_scalar and math.isfinite(atom.val) else None
 

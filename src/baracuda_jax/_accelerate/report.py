@@ -38,7 +38,8 @@ class Decision(NamedTuple):
         product with a long, odd axis; or `"left"` to XLA.
       reason: why it is left to XLA. It is empty for the other verdicts.
       op: `"max"`, `"min"`, `"sum"` or `"other"` for a window, `"region"` for reductions or a
-        pool with their elementwise neighbours, or `"product"`.
+        pool with their elementwise neighbours, `"segments"` for a scatter of rows, `"scan"`, or
+        `"product"`.
       is_gradient: whether it belongs to a backward pass.
       shape: that of the pool's input, or the largest at a region's reductions or a product.
       dtype: the dtype of that array.
@@ -95,8 +96,8 @@ class Report(list[Decision]):
             alike[each._replace(bytes_saved=0)].append(each.bytes_saved)
         order = sorted(alike, key=lambda each: (each.verdict == "left", -sum(alike[each])))
         lines = [f"{len(alike[x]):5} x {x._replace(bytes_saved=sum(alike[x]))}" for x in order]
-        if small := sum(each.reason == SMALL for each in self):
-            lines.append(f"{small:5} x left ({SMALL}): region")
+        small = collections.Counter(each.op for each in self if each.reason == SMALL)
+        lines += [f"{count:5} x left ({SMALL}): {op}" for op, count in small.items()]
         return "\n".join([f"accelerate: {counts or 'no pool or region'}.{total}", *lines])
 
 
@@ -122,7 +123,7 @@ def pool_decision(platform: str, eqn: JaxprEqn, match: Match, spec: Placeholder 
         x.shape,
         str(x.dtype),
         tuple(eqn.params["window_dimensions"]),
-        _users_line(eqn.source_info),
+        users_line(eqn.source_info),
         pool_work.saved_by_winners(spec.geometry, x.shape, x.dtype) if spec and selects else 0,
     )
 
@@ -148,7 +149,7 @@ def merged(of_pools: Sequence[Decision], of_regions: Sequence[Decision]) -> list
     return [*map(final, of_pools), *(each for each in of_regions if not each.window)]
 
 
-def _users_line(source: Any) -> str:
+def users_line(source: Any) -> str:
     """Returns the innermost line outside installed packages, which says which layer it is."""
     if own := users_frame(source, _LIBRARIES):
         return f"{own.file_name}:{own.line_num} ({own.function_name})"
@@ -159,17 +160,19 @@ def is_in_gradient(eqn: JaxprEqn) -> bool:
     return "transpose(" in str(eqn.source_info.name_stack)
 
 
-def _about(op: str, eqn: Any, verdict: Verdict, reason: str = "", saved: int = 0) -> Decision:
+def decision_about(
+    op: str, eqn: Any, verdict: Verdict, reason: str = "", saved: int = 0
+) -> Decision:
     x = max((each.aval for each in (*eqn.invars, *eqn.outvars)), key=lambda aval: aval.size)
-    line = _users_line(eqn.source_info)
+    line = users_line(eqn.source_info)
     return Decision(
         verdict, reason, op, is_in_gradient(eqn), x.shape, str(x.dtype), (), line, saved
     )
 
 
 def region_decision(anchor: JaxprEqn, verdict: Verdict, reason: str, bytes_saved: int) -> Decision:
-    return _about("region", anchor, verdict, reason, bytes_saved)
+    return decision_about("region", anchor, verdict, reason, bytes_saved)
 
 
 def product_decision(product: JaxprEqn) -> Decision:
-    return _about("product", product, "padded")
+    return decision_about("product", product, "padded")

@@ -17,6 +17,7 @@ from baracuda_jax._accelerate.references import Snapshot
 from baracuda_jax._accelerate.regions.replacement import Settings, with_regions
 from baracuda_jax._accelerate.report import Decision, merged, pool_decision
 from baracuda_jax._accelerate.rewriting import rewritten
+from baracuda_jax._accelerate.substitutes import with_substitutes
 from baracuda_jax._accelerate.tracing import is_unfinished, run_traced
 from baracuda_jax._core import nvrtc, options
 from baracuda_jax._core.arguments import Argument
@@ -24,6 +25,8 @@ from baracuda_jax._core.lowering import runs_kernels
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Reporter = Callable[[Decision], Any]
+
+_NOT_IN_JIT = "it is not inside a jit"
 
 # Advice to add to errors that may arise only because `fn` is traced, by the error's class name.
 _NEEDS_A_VALUE = (
@@ -76,15 +79,17 @@ class _Accelerator:
         is_compiled, obstacle = _is_staged(), ""
         donates = any(any(eqn.params.get("donated_invars", ())) for eqn in jaxpr.eqns)
         if not is_compiled and (donates or not self.force):
-            obstacle = "it is not inside a jit"
+            obstacle = _NOT_IN_JIT
         elif must_keep_order:
             obstacle = "a custom derivative closes over an array"
         settings = Settings(platform, self.force)
         changed, decisions = with_regions(
             jaxpr, settings, is_compiled=is_compiled, obstacle=obstacle
         )
+        jaxpr = changed or jaxpr
+        changed, others = with_substitutes(jaxpr, settings, "" if is_compiled else _NOT_IN_JIT)
         if report is not None:
-            for each in merged(of_pools, decisions):
+            for each in (*merged(of_pools, decisions), *others):
                 report(each)
         return changed or jaxpr
 

@@ -23,6 +23,10 @@ def widened(dtype: DType) -> DType:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.uint64 if dtype.kind == "u" else np.int64))
 
 
+def float_accumulator(dtype: DType) -> DType:
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+
 def inexact(dtype: DType) -> DType:
     """Returns the type of a mean of `dtype`."""
     if dtype in FLOAT_TYPES:

@@ -39,16 +39,8 @@ class _Rows:
 
     def product(self) -> jax.Array:
         """Multiplies mantissas and adds exponents, so that no partial product overflows."""
-
-        def times(a: Any, b: Any) -> Any:
-            mantissa = a[0] * b[0]
-            doublings = (abs(mantissa) < 0.5).astype(mantissa.dtype)
-            return mantissa * (1 + doublings), a[1] + b[1] - doublings
-
-        info, number = np.finfo(self.x.dtype), self.x.dtype.type
-        mantissas, exponents = jnp.frexp(jnp.where(abs(self.x) < info.tiny, 0 * self.x, self.x))
-        parts = mantissas, exponents.astype(self.x.dtype)
-        mantissa, exponent = lax.reduce(parts, (number(1), number(0)), times, self.axes)
+        identity = self.x.dtype.type(1), self.x.dtype.type(0)
+        mantissa, exponent = lax.reduce(factor_parts(self.x), identity, times, self.axes)
         return jnp.expand_dims(ldexp(mantissa, exponent), self.axes)
 
     def products_of_the_others(self) -> jax.Array:
@@ -131,6 +123,18 @@ def binade(x: jax.Array) -> jax.Array:
     bits = lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
     fraction = np.finfo(x.dtype).nmant
     return lax.bitcast_convert_type(bits >> fraction << fraction, x.dtype)
+
+
+def factor_parts(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns mantissas and exponents, for `times`. Subnormal numbers count as 0."""
+    mantissas, exponents = jnp.frexp(jnp.where(abs(x) < np.finfo(x.dtype).tiny, 0 * x, x))
+    return mantissas, exponents.astype(x.dtype)
+
+
+def times(a: Any, b: Any) -> Any:
+    mantissa = a[0] * b[0]
+    doublings = (abs(mantissa) < 0.5).astype(mantissa.dtype)
+    return mantissa * (1 + doublings), a[1] + b[1] - doublings
 
 
 def ldexp(x: jax.Array, times: jax.Array) -> jax.Array:

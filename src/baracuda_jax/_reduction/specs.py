@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from baracuda_jax._core.arguments import DType
+from baracuda_jax._reduction.dtypes import float_accumulator
 
 Shape = tuple[int, ...]
 
 # The differentiable ops, and how many *stats* each has: the numbers that the forward pass saves for
 # each output, for the backward pass to read. ffi/base/axis_reducers.h defines them.
-_NUM_STATS = {
+NUM_STATS = {
     "sum": 0,
     "mean": 0,
     "prod": 5,
@@ -72,15 +73,15 @@ class ReduceSpec(NamedTuple):
 
     @property
     def num_stats(self) -> int:
-        return _NUM_STATS[self.op]
+        return NUM_STATS[self.op]
 
     @property
     def is_differentiable(self) -> bool:
-        return self.op in _NUM_STATS and jnp.issubdtype(self.input_dtype, jnp.floating)
+        return self.op in NUM_STATS and jnp.issubdtype(self.input_dtype, jnp.floating)
 
     @property
     def float_accumulator(self) -> DType:
-        return np.dtype(np.float64 if self.output_dtype == np.float64 else np.float32)
+        return float_accumulator(self.output_dtype)
 
     def output_shape(self, input_shape: Shape) -> Shape:
         sizes = enumerate(input_shape, -len(input_shape))

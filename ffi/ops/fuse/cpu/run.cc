@@ -6,10 +6,11 @@
 #include <cstring>
 #include <memory>
 
+#include "cpu/total_tree.h"
 #include "expression/cpu/interpreter.h"
 #include "expression/cpu/memory.h"
 #include "ops/fuse/cpu/plan.h"
-#include "ops/fuse/cpu/total_tree.h"
+#include "ops/fuse/cpu/reduction_loops.h"
 #include "ops/map/cpu/run.h"
 
 namespace baracuda::cpu {
@@ -28,7 +29,8 @@ struct Job {
       const bool is_across = node->op == Op::kSumAcross;
       const Region most{0, 0, is_across ? plan.summed_rows : tiling.block_rows, 0,
                         tiling.block_columns};
-      trees.emplace_back(*node, lanes(*node, most), leaves(*node, most), layout);
+      trees.emplace_back(BARACUDA_FOR_THIS_CPU(reduction_loops)(node->op, node->type),
+                         word_bytes(node->type), lanes(*node, most), leaves(*node, most), layout);
     }
   }
 
@@ -64,7 +66,7 @@ struct Job {
   ScratchLayout layout;
   const Program program;
   const bool is_ahead;
-  std::vector<TotalTree> trees;
+  std::vector<TotalTree<ReductionLoops>> trees;
 };
 
 // One thread's totals, and its interpreter.
@@ -134,7 +136,7 @@ class Worker final : Reductions {
 
   void absorb(int reduction, const Region& tile, const Terms& terms) override {
     const Node& node = *job_.program.reductions[reduction];
-    const TotalTree& tree = job_.trees[reduction];
+    const auto& tree = job_.trees[reduction];
     if (job_.is_along_rows(node)) {
       const i64 leaf = (tile.column - block_.column) / job_.plan.tiling.tile_columns;
       tree.loops.of_rows(tree.leaf(scratch_, leaf), terms, tile.rows, tile.columns);
@@ -174,7 +176,7 @@ void for_each(const Job& job, xla::ffi::ThreadPool& threads, i64 tasks, double w
 class Partials {
  public:
   Partials(const Job& job, i64 tasks) : job_(job) {
-    for (const TotalTree& tree : job.trees) tables_.emplace_back(new char[tasks * tree.bytes()]);
+    for (const auto& tree : job.trees) tables_.emplace_back(new char[tasks * tree.bytes()]);
   }
 
   char* at(int reduction, i64 task) const {

@@ -43,15 +43,6 @@ __attribute__((flatten)) void differentiate(Table coefficients, bool are_uniform
 template <typename Reducer>
 constexpr bool kIsDifferentiable = Reducer::kStats > 0 || kSame<Reducer, PlainMean>;
 
-// The combinations that the handlers let through.
-template <typename A, typename Reducer>
-constexpr bool is_used() {
-  if (kIsDifferentiable<Reducer> || kSame<Reducer, Mean>) return !kIsInteger<A>;
-  const bool orders =
-      Reducer::kFindsPosition || kSame<Reducer, Extreme<false>> || kSame<Reducer, Extreme<true>>;
-  return orders || kSame<A, u32> || kSame<A, u64>;
-}
-
 template <typename A, typename T, typename Reducer>
 ElementLoops element_loops() {
   using Bits = If<sizeof(A) == 4, u32, u64>;
@@ -104,20 +95,7 @@ ReduceLoops loops_in(const ReduceCall& call) {
 }  // namespace
 
 ReduceLoops reduce_loops(const ReduceCall& call) {
-  switch (call.accumulator) {
-    case ElementType::kF32:
-      return loops_in<float>(call);
-    case ElementType::kF64:
-      return loops_in<double>(call);
-    case ElementType::kI32:
-      return loops_in<i32>(call);
-    case ElementType::kI64:
-      return loops_in<i64>(call);
-    case ElementType::kU32:
-      return loops_in<u32>(call);
-    default:
-      return loops_in<u64>(call);
-  }
+  return with_accumulator(call.accumulator, [&](auto a) { return loops_in<decltype(a)>(call); });
 }
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -16,6 +16,29 @@ BARACUDA_INLINE void with_any_element(ElementType type, Body body) {
   with_bits(byte_width(type), body);
 }
 
+// Returns body(A{}).
+template <typename Body>
+BARACUDA_INLINE auto with_accumulator(ElementType type, Body body) {
+  if (type == ElementType::kF32) return body(float{});
+  if (type == ElementType::kF64) return body(double{});
+  if (type == ElementType::kI32) return body(i32{});
+  if (type == ElementType::kI64) return body(i64{});
+  if (type == ElementType::kU32) return body(u32{});
+  return body(u64{});
+}
+
+// Whether a handler gives that accumulator to that reducer.
+template <typename A, typename Reducer>
+constexpr bool is_used() {
+  if (Reducer::kStats > 0 || kSame<Reducer, PlainSum> || kSame<Reducer, PlainMean> ||
+      kSame<Reducer, Mean>) {
+    return !kIsInteger<A>;
+  }
+  const bool orders =
+      Reducer::kFindsPosition || kSame<Reducer, Extreme<false>> || kSame<Reducer, Extreme<true>>;
+  return orders || kSame<A, u32> || kSame<A, u64>;
+}
+
 template <typename A, typename T, bool kTestsNonzero>
 void widen(const void* from, i64 count, void* to) {
   const T* __restrict const elements = static_cast<const T*>(from);

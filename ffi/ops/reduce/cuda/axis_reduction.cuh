@@ -1,20 +1,12 @@
-// What the forward kernels of reductions have in common: fetching elements, absorbing them into
-// totals, and writing results.
+// What the forward kernels of reductions have in common: fetching elements and writing results.
 #pragma once
 
 #include "cuda/device/fragment.cuh"
 #include "cuda/device/team.cuh"
+#include "ops/reduce/cuda/accumulate.cuh"
 #include "ops/reduce/cuda/config.cuh"
 
 namespace baracuda::cuda {
-
-struct MergeTotals {
-  template <typename Total>
-  BARACUDA_INLINE Total operator()(Total own, Total other) const {
-    own.merge(other);
-    return own;
-  }
-};
 
 template <typename Config>
 struct AxisReduction {
@@ -78,35 +70,6 @@ struct AxisReduction {
    private:
     Vector vectors_[Config::kUnroll] = {};
   };
-
-  // read(absorb) calls absorb(number of a total, inputs) for all of a thread's elements. It runs a
-  // second time only if a total needs the slow path.
-  template <int kCount, typename Read>
-  BARACUDA_INLINE static void accumulate(Total (&totals)[kCount], Read read) {
-    FastOf<Total> fast[kCount];
-    BARACUDA_UNROLL
-    for (auto& each : fast) each = FastOf<Total>::empty();
-    read([&](int i, const auto& inputs) { fast[i].absorb(inputs); });
-    if constexpr (kHasFast<Total>) {
-      u32 again = 0;
-      BARACUDA_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        totals[i] = Total::from(fast[i]);
-        again |= u32(totals[i].needs_slow_path()) << i;
-      }
-      if (__builtin_expect(again == 0, 1)) return;
-      BARACUDA_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        if (again >> i & 1) totals[i] = Total::empty();
-      }
-      read([&](int i, const auto& inputs) {
-        if (again >> i & 1) totals[i].absorb(inputs);
-      });
-    } else {
-      BARACUDA_UNROLL
-      for (int i = 0; i < kCount; ++i) totals[i] = fast[i];
-    }
-  }
 
   // Writes kCount neighbouring outputs, which must be aligned to that many.
   template <int kCount>

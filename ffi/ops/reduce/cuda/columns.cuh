@@ -54,7 +54,7 @@ class ColumnReduction {
     const int column = threadIdx.x % kAcross * kVector;
     Total totals[kVector];
     const bool has_columns = column < task.outputs * kRun;
-    R::accumulate(totals, [&](auto absorb) {
+    accumulate(totals, [&](auto absorb) {
       if (!has_columns) return;
       constexpr auto kAxes = Config::kAxes;
       const Index top = kAxes.first_element_of(task.first_output) + column;

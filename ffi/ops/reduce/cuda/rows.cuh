@@ -111,7 +111,7 @@ BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
   for (int t = 0; t < kTasks; ++t) tasks[t].start(least(output_of(t), outputs - 1));
 
   typename R::Total totals[kTasks];
-  R::accumulate(totals, [&](auto absorb) {
+  accumulate(totals, [&](auto absorb) {
     Index round = piece;
     if constexpr (Task::kWholeRounds > 0) {
 #pragma unroll 1

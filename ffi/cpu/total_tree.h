@@ -1,19 +1,19 @@
 #pragma once
 
 #include "cpu/scratch_layout.h"
-#include "expression/expression.h"
-#include "ops/fuse/cpu/reduction_loops.h"
+#include "cpu/table.h"
 
 namespace baracuda::cpu {
 
 // Merges the totals of consecutive *leaves* pairwise, as a binary counter carries. An aligned run
 // of a power of two of leaves is one subtree. So such runs can be totalled apart and then merged as
-// leaves themselves, and no bit changes.
+// leaves themselves, and no bit changes. Loops has `total_words` and `merge`.
+template <typename Loops>
 class TotalTree {
  public:
-  TotalTree(const Node& node, i64 lanes, i64 leaves, ScratchLayout& layout)
-      : loops(BARACUDA_FOR_THIS_CPU(reduction_loops)(node.op, node.type)),
-        word(word_bytes(node.type)),
+  TotalTree(Loops own, i64 word_bytes, i64 lanes, i64 leaves, ScratchLayout& layout)
+      : loops(own),
+        word(word_bytes),
         pitch_(round_up(lanes, kWidestVector) * word),
         offset_(layout.add((64 - __builtin_clzll(leaves)) * bytes())) {}
 
@@ -42,7 +42,7 @@ class TotalTree {
     }
   }
 
-  const ReductionLoops loops;
+  const Loops loops;
   const i64 word;
 
  private:

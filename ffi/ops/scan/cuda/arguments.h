@@ -1,0 +1,14 @@
+// What a kernel learns at launch. All else is a constant of its Config.
+#pragma once
+
+#include "ops/scan/scanners.h"
+
+namespace baracuda::cuda {
+
+struct ScanArguments {
+  const void* inputs[kMostScanInputs];
+  void *result, *of_spans;
+  i64 batch;
+};
+
+}  // namespace baracuda::cuda

@@ -1,0 +1,225 @@
+// Reduces grouped rows. A segment is cut into *leaves* at fixed distances from its own start, and
+// their totals merge in a fixed tree, so its bits do not depend on its neighbours.
+//
+// Segment s has the *key* starts[s] + s, and its rows follow it. A task takes the *pieces* that
+// begin within its range of keys, so it gets about the same work whatever the ids are. A piece is a
+// subtree. The totals of a segment of several pieces are kept, and merged in a second pass.
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "cpu/huge_pages.h"
+#include "cpu/parallel.h"
+#include "cpu/total_tree.h"
+#include "ops/segment/cpu/loops.h"
+#include "ops/segment/cpu/run.h"
+#include "xla/request.h"
+
+namespace baracuda::cpu {
+namespace {
+
+constexpr i64 kLeafLines = 128, kPieceElements = 32768, kShortestPiece = 512;
+constexpr i64 kWidestStrip = 1024, kWidestFolded = 4;
+constexpr i64 kBytesAhead = 4096;
+
+class Forward {
+ public:
+  explicit Forward(const SegmentCall& call)
+      : call_(call),
+        strip_(least(call.width, kWidestStrip)),
+        strips_(ceil_div(call.width, strip_)),
+        fold_(!call.is_sorted || strip_ > kWidestFolded ? 1
+                                                        : kWidestVector / (strip_ + (strip_ == 3))),
+        leaf_(kLeafLines * fold_),
+        piece_(piece_rows()),
+        tasks_(ceil_div(call.rows + call.segments, piece_)),
+        tree_(BARACUDA_FOR_THIS_CPU(segment_loops)(call.reduction),
+              byte_width(call.reduction.accumulator), strip_ * fold_ + kWidestVector,
+              greatest(piece_ / leaf_, tasks_) + 1, layout_),
+        spare_(layout_.add(2 * tree_.bytes())) {}
+
+  Path path() const {
+    return {{"kernel", "segments"}, {"is_sorted", call_.is_sorted},
+            {"strips", strips_},    {"fold", fold_},
+            {"leaf", leaf_},        {"piece", piece_}};
+  }
+
+  void run(xla::ffi::ThreadPool& threads) {
+    const std::vector<Segment> long_ones = checked_long_segments();
+    const i64 tasks = call_.batch * strips_ * tasks_;
+    if (!long_ones.empty()) kept_.reset(new char[2 * tasks * tree_.bytes()]);
+    const double work = 1.0 * (call_.rows + call_.segments) / tasks_ * (strip_ + 4 / fold_);
+    parallel_for(threads, tasks, work, layout_.bytes(), [this](Range<i64> own, void* scratch) {
+      for (i64 task = own.begin; task < own.end; ++task) {
+        run_task(static_cast<char*>(scratch), task / tasks_, task % tasks_);
+      }
+    });
+    if (long_ones.empty()) return;
+    parallel_for(threads, long_ones.size() * strips_, 4.0 * strip_, layout_.bytes(),
+                 [&](Range<i64> own, void* scratch) {
+                   for (i64 i = own.begin; i < own.end; ++i) {
+                     const auto [sample, segment] = long_ones[i / strips_];
+                     merge(static_cast<char*>(scratch), sample * strips_ + i % strips_, segment);
+                   }
+                 });
+  }
+
+ private:
+  struct Segment {
+    i64 sample, number;
+  };
+
+  i64 piece_rows() const {
+    i64 rows = greatest(leaf_, kShortestPiece);
+    while (rows * strip_ < kPieceElements) rows *= 2;
+    return rows;
+  }
+
+  RowNumbers starts_of(i64 sample) const {
+    return call_.starts.from(sample * (call_.segments + 1));
+  }
+
+  std::vector<Segment> checked_long_segments() const {
+    std::vector<Segment> found;
+    for (i64 sample = 0; sample < call_.batch; ++sample) {
+      const RowNumbers starts = starts_of(sample);
+      bool rises = 0 <= starts[0] && starts[call_.segments] <= call_.rows;
+      for (i64 i = 0; rises && i < call_.segments; ++i) {
+        rises = starts[i] <= starts[i + 1];
+        if (rises && starts[i + 1] - starts[i] > piece_) found.push_back({sample, i});
+      }
+      require(rises, "starts must not fall, and must lie from 0 to the number of rows");
+    }
+    return found;
+  }
+
+  // A *plane* is one strip of one sample.
+  Strip strip_of(i64 plane) const {
+    const i64 sample = plane / strips_, column = plane % strips_ * strip_;
+    const i64 bytes = byte_width(call_.reduction.input_type), pitch = call_.width * bytes;
+    const char* const x = static_cast<const char*>(call_.reduction.x);
+    const i64 ahead = least<i64>(greatest<i64>(kBytesAhead / (strip_ * bytes), kRowsAtOnce), 64);
+    return {x + (call_.rows > 0) * (sample * call_.rows * pitch + column * bytes),
+            x + call_.batch * call_.rows * pitch,
+            pitch,
+            least(strip_, call_.width - column),
+            call_.rows - 1,
+            call_.order.data ? call_.order.from(sample * call_.rows) : call_.order,
+            ahead};
+  }
+
+  // Where the results of a plane's first segment go.
+  i64 first_element(i64 plane) const {
+    return plane / strips_ * call_.segments * call_.width + plane % strips_ * strip_;
+  }
+
+  // A task has at most one piece that is not its segment's first, and one long segment's first.
+  char* kept(i64 plane, i64 key, bool is_first) const {
+    return &kept_[(2 * (plane * tasks_ + key / piece_) + is_first) * tree_.bytes()];
+  }
+
+  void run_task(char* scratch, i64 plane, i64 task) const {
+    const RowNumbers starts = starts_of(plane / strips_);
+    const Strip strip = strip_of(plane);
+    const Table root = tree_.leaf(scratch, 0);
+    const i64 begin = task * piece_, end = begin + piece_, element = first_element(plane);
+    Range<i64> later{0, call_.segments};  // narrows down to the first key from `begin` on
+    while (!later.empty()) {
+      const i64 middle = (later.begin + later.end) / 2;
+      const bool is_early = starts[middle] + middle < begin;
+      later = is_early ? Range<i64>{middle + 1, later.end} : Range<i64>{later.begin, middle};
+    }
+    i64 segment = later.begin;
+    if (segment > 0) {
+      const i64 key = starts[segment - 1] + segment - 1, done = round_up(begin - key, piece_);
+      const Range<i64> rest{starts[segment - 1] + done, starts[segment]};
+      if (!rest.empty()) {
+        total_of_piece(scratch, strip, rest);
+        std::memcpy(kept(plane, key + done, false), root[0], tree_.bytes());
+      }
+    }
+    for (; segment < call_.segments && starts[segment] + segment < end; ++segment) {
+      const Range<i64> rows{starts[segment], starts[segment + 1]};
+      total_of_piece(scratch, strip, rows);
+      if (rows.size() > piece_) {
+        std::memcpy(kept(plane, rows.begin + segment, true), root[0], tree_.bytes());
+      } else {
+        tree_.loops.finish(call_, root, strip.lanes, rows.size(), element + segment * call_.width);
+      }
+    }
+  }
+
+  // Leaves the total of the first piece of those rows at the tree's root.
+  void total_of_piece(char* scratch, const Strip& strip, Range<i64> rows) const {
+    if (rows.size() <= leaf_) return total_of_leaf(scratch, strip, rows, tree_.leaf(scratch, 0));
+    const i64 leaves = ceil_div(least(rows.size(), piece_), leaf_);
+    for (i64 leaf = 0; leaf < leaves; ++leaf) {
+      const i64 first = rows.begin + leaf * leaf_;
+      total_of_leaf(scratch, strip, {first, least(first + leaf_, rows.end)},
+                    tree_.leaf(scratch, leaf));
+      tree_.close_leaf(scratch, leaf, strip.lanes);
+    }
+    tree_.close(scratch, leaves, strip.lanes);
+  }
+
+  // Narrow rows are *folded*: fold_ of them fill the lanes as one line, and the lanes then merge.
+  void total_of_leaf(char* scratch, const Strip& strip, Range<i64> rows, Table totals) const {
+    const SegmentLoops& loops = tree_.loops;
+    const Table spare{scratch + spare_, totals.pitch};
+    if (fold_ == 1 || rows.size() < 2 * fold_) return loops.absorb(strip, rows, totals, spare);
+    const i64 lines = rows.size() / fold_;
+    Strip folded = strip;
+    folded.first += rows.begin * strip.pitch;
+    folded.pitch *= fold_;
+    folded.lanes *= fold_;
+    folded.last_row = (call_.rows - rows.begin) / fold_ - 1;
+    loops.absorb(folded, {0, lines}, totals, spare);
+    for (i64 lanes = folded.lanes / 2; lanes >= strip.lanes; lanes /= 2) {
+      loops.merge(totals, lanes, {totals.words + lanes * tree_.word, totals.pitch});
+    }
+    if (const Range<i64> rest{rows.begin + lines * fold_, rows.end}; !rest.empty()) {
+      const Table others{spare.words + tree_.bytes(), totals.pitch};
+      loops.absorb(strip, rest, others, spare);
+      loops.merge(totals, strip.lanes, others);
+    }
+  }
+
+  void merge(char* scratch, i64 plane, i64 segment) const {
+    const RowNumbers starts = starts_of(plane / strips_);
+    const i64 rows = starts[segment + 1] - starts[segment], pieces = ceil_div(rows, piece_);
+    const i64 lanes = strip_of(plane).lanes;
+    for (i64 i = 0; i < pieces; ++i) {
+      const char* const totals = kept(plane, starts[segment] + segment + i * piece_, i == 0);
+      std::memcpy(tree_.leaf(scratch, i)[0], totals, tree_.bytes());
+      tree_.close_leaf(scratch, i, lanes);
+    }
+    tree_.close(scratch, pieces, lanes);
+    tree_.loops.finish(call_, tree_.leaf(scratch, 0), lanes, rows,
+                       first_element(plane) + segment * call_.width);
+  }
+
+  const SegmentCall& call_;
+  const i64 strip_, strips_, fold_;
+  const i64 leaf_, piece_, tasks_;  // in rows, in rows, and for each plane
+  ScratchLayout layout_;
+  const TotalTree<SegmentLoops> tree_;
+  const i64 spare_;
+  std::unique_ptr<char[]> kept_;
+};
+
+}  // namespace
+
+void reduce_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads) {
+  const ReduceCall& reduction = call.reduction;
+  const i64 elements = call.result_elements(), bytes = elements * byte_width(reduction.accumulator);
+  const HugePages of_results[] = {
+      {reduction.y[0], size_t(elements * byte_width(reduction.output_type))},
+      {call.stats[0], size_t(bytes)},
+      {call.stats[1], size_t(bytes)},
+      {call.stats[2], size_t(bytes)}};
+  Forward(call).run(threads);
+}
+
+Path segments_path(const SegmentCall& call, i64) { return Forward(call).path(); }
+
+}  // namespace baracuda::cpu

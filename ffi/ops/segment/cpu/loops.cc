@@ -1,0 +1,117 @@
+// Instantiates the loops of segment reductions for the instruction set BARACUDA_INSTRUCTION_SET.
+#include "ops/segment/cpu/loops.h"
+
+#include "ops/reduce/cpu/totals.h"
+#include "ops/reduce/cpu/words.h"
+#include "ops/segment/counts.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+namespace {
+
+BARACUDA_INLINE u64 row_at(const Strip& strip, i64 place) {
+  const u64 row = least(place, strip.last_row);
+  const u64 own = strip.order.data ? least<u64>(strip.order[row], strip.last_row) : row;
+  return address(strip.first) + own * strip.pitch;
+}
+
+template <typename A, typename T, typename Total>
+__attribute__((noinline)) void absorb_rows(const Strip& given, Range<i64> rows, Table totals) {
+  using V = Vector<A>;
+  const Strip strip = given;  // a vector store may alias the original
+  for (i64 place = rows.begin; place < rows.end; place += kRowsAtOnce) {
+    const int count = least<i64>(rows.end - place, kRowsAtOnce);
+    u64 own[kRowsAtOnce], later[kRowsAtOnce];
+    BARACUDA_UNROLL
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      own[i] = row_at(strip, place + least(i, count - 1));
+      later[i] = row_at(strip, place + i + strip.ahead);
+    }
+    for (i64 lane = 0; lane < strip.lanes; lane += kLanes<A>) {
+      V values[kRowsAtOnce];
+      BARACUDA_UNROLL
+      for (int i = 0; i < kRowsAtOnce; ++i) {
+        __builtin_prefetch(reinterpret_cast<const T*>(later[i]) + lane);
+        values[i] = load_widened<A>(reinterpret_cast<const T*>(own[i]) + lane,
+                                    reinterpret_cast<const T*>(strip.end));
+      }
+      const i64 at = lane * sizeof(A);
+      Total total = place == rows.begin ? Total::empty() : load_fields<Total, V>(totals, at);
+      absorb_inputs(total, inputs_of(
+                               values, count, [count](int i) { return i < count; },
+                               IntegersLike<V>{}, [](int) { return 0; }));
+      store_fields<V>(totals, at, total);
+    }
+  }
+}
+
+template <typename A, typename T, typename Total>
+void absorb(const Strip& strip, Range<i64> rows, Table totals, Table spare) {
+  if (rows.empty()) return clear_totals<A, Total>(totals, strip.lanes);
+  if constexpr (kHasFast<Total>) {
+    // The exponentials of a few rows would nearly always take both paths.
+    if (rows.size() > kRowsAtOnce || !kSame<Total, ExponentialsTotal<Vector<A>>>) {
+      absorb_rows<A, T, FastOf<Total>>(strip, rows, totals);
+      if (!TotalLoops<A, Total>::convert_fast(totals, strip.lanes)) return;
+      absorb_rows<A, T, Total>(strip, rows, spare);
+      return TotalLoops<A, Total>::take_slow(totals, strip.lanes, spare);
+    }
+  }
+  absorb_rows<A, T, Total>(strip, rows, totals);
+}
+
+template <typename Element, typename V>
+BARACUDA_INLINE void store_first(void* array, i64 at, V elements, i64 count) {
+  char* const to = static_cast<char*>(array) + at * sizeof(Element);
+  if (count >= kLanesOf<V>) return store(to, elements);
+  for (i64 i = 0; i < count; i = opaque(i + 1)) store(to + i * sizeof(Element), elements[i]);
+}
+
+template <typename A, typename T, typename Reducer>
+void finish(const SegmentCall& call, Table totals, i64 lanes, i64 rows, i64 element) {
+  using V = Vector<A>;
+  const Counts counts = counts_of_segment(call.reduction.op == ReduceOp::kSum, rows);
+  const bool narrows = call.reduction.output_type != call.reduction.accumulator;
+  const bool has_stats = call.reduction.has_stats;
+  void* const y = call.reduction.y[0];
+  for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
+    const auto total =
+        load_fields<typename Reducer::template Total<V>, V>(totals, lane * sizeof(A));
+    const auto outcome = Reducer::template finish<V>(total, counts);
+    const i64 at = element + lane, count = lanes - lane;
+    if constexpr (kIsHalf<T>) {
+      if (narrows) store_first<T>(y, at, narrowed<T>(outcome.at[0]), count);
+    }
+    if (!kIsHalf<T> || !narrows) store_first<A>(y, at, outcome.at[0], count);
+    BARACUDA_UNROLL
+    for (int i = 0; i < least(Reducer::kStats, kMostSegmentStats); ++i) {
+      if (has_stats) store_first<A>(call.stats[i], at, outcome.at[1 + i], count);
+    }
+  }
+}
+
+template <typename A, typename T>
+SegmentLoops loops_in(const ReduceCall& call) {
+  return with_axis_reducer(call, [](auto reducer, const char*) -> SegmentLoops {
+    using Reducer = decltype(reducer);
+    constexpr bool kIsOfAxes = Reducer::kFindsPosition || Reducer::kResults > 1 ||
+                               kSame<Reducer, EuclideanNorm> || kSame<Reducer, AllBits> ||
+                               kSame<Reducer, AnyBits>;
+    if constexpr (is_used<A, Reducer>() && !kIsOfAxes) {
+      using Total = typename Reducer::template Total<Vector<A>>;
+      return {sizeof(Total) / sizeof(Vector<A>), absorb<A, T, Total>, merge_totals<A, Total>,
+              finish<A, T, Reducer>};
+    }
+    return {};
+  });
+}
+
+}  // namespace
+
+SegmentLoops segment_loops(const ReduceCall& call) {
+  if (call.input_type == ElementType::kBF16) return loops_in<float, BFloat16>(call);
+  if (call.input_type == ElementType::kF16) return loops_in<float, Float16>(call);
+  return with_accumulator(call.accumulator,
+                          [&](auto a) { return loops_in<decltype(a), decltype(a)>(call); });
+}
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cpu/path.h"
+#include "ops/segment/call.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace baracuda::cpu {
+
+// Each call must have a result.
+
+void run_group(const GroupCall& call, xla::ffi::ThreadPool& threads);
+Path group_path(const GroupCall& call, i64 threads);
+
+void reduce_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
+Path segments_path(const SegmentCall& call, i64 threads);
+
+void spread_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
+Path spread_path(const SegmentCall& call, i64 threads);
+
+}  // namespace baracuda::cpu

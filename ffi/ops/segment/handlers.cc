@@ -1,0 +1,166 @@
+// Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
+#include "ops/segment/cpu/run.h"
+#include "ops/segment/cuda/backend.h"
+#include "xla/handler.h"
+
+namespace baracuda {
+namespace {
+
+constexpr i64 kMostMovedBytes = 32;  // of a row that is sorted itself
+
+// The axes before the last few.
+Shape batch_of(const Array& array, size_t core_rank) {
+  require(array.shape.size() >= core_rank, "an array has too few axes");
+  return {array.shape.begin(), array.shape.end() - core_rank};
+}
+
+Shape extended(Shape batch, const Shape& core) {
+  batch.insert(batch.end(), core.begin(), core.end());
+  return batch;
+}
+
+RowNumbers read_row_numbers(const char* name, const Array& array, const Shape& shape, i64 rows) {
+  require_shape(name, array, shape);
+  require(array.type == ElementType::kI64 || (array.type == ElementType::kI32 && rows <= INT32_MAX),
+          "numbers of rows must be i64, or i32 if they fit");
+  return {array.data, array.type == ElementType::kI64};
+}
+
+const i32* read_ids(const Array& ids, const Shape& shape, i64 segments) {
+  require_shape("ids", ids, shape);
+  require(ids.type == ElementType::kI32, "ids must be i32");
+  require(0 <= segments && segments <= INT32_MAX, "there must be from 0 to 2^31 - 1 segments");
+  return static_cast<const i32*>(ids.data);
+}
+
+GroupCall read_group(Request& request) {
+  GroupCall call{};
+  const Array &ids = request.operands.take(), &starts = request.results.take();
+  const Shape batch = batch_of(starts, 1);
+  require(batch_of(ids, 1) == batch, "the ids and the starts must have the same batch");
+  call.batch = product(batch);
+  call.rows = ids.shape.back();
+  call.segments = starts.shape.back() - 1;
+  call.ids = read_ids(ids, extended(batch, {call.rows}), call.segments);
+  call.starts = read_row_numbers("starts", starts, starts.shape, call.rows);
+  if (request.operands.left() > 0) {
+    const Array &values = request.operands.take(), &sorted = request.results.take();
+    require(batch_of(values, 1) == ids.shape, "values must have a row for each id");
+    require_shape("sorted values", sorted, values.shape);
+    require(sorted.type == values.type, "sorting must keep the type of the values");
+    call.row_bytes = product({values.shape.back(), byte_width(values.type)});
+    require(call.row_bytes <= kMostMovedBytes, "a row of values may have at most 32 bytes");
+    call.values = values.data;
+    call.sorted = sorted.data;
+  } else if (request.results.left() > 0) {
+    const Array& order = request.results.take();
+    require(order.type == starts.type, "the order and the starts must have the same type");
+    call.sorted = read_row_numbers("order", order, ids.shape, call.rows).data;
+    call.row_bytes = byte_width(order.type);
+  }
+  request.require_all_taken();
+  return call;
+}
+
+ElementType accumulator_of(const ReduceCall& call) {
+  const ElementType input = call.input_type, output = call.output_type;
+  if (is_float(input)) {
+    const ElementType wide = ordered_accumulator(input, false);
+    require(output == input || output == wide, "y must have the type of x, or f32 for a half type");
+    return wide;
+  }
+  require(input == output && byte_width(input) >= 4, "integers must keep a type of 32 or 64 bits");
+  if (is_one_of(call.op, ReduceOp::kMax, ReduceOp::kMin)) return input;
+  require(is_one_of(call.op, ReduceOp::kSum, ReduceOp::kProduct), "this op takes only floats");
+  return wrapping_accumulator(input);
+}
+
+SegmentCall read_arrays(const Attributes& attributes, Pass pass, const Array& x, const Array& y) {
+  SegmentCall call{};
+  ReduceCall& reduction = call.reduction;
+  reduction.pass = pass;
+  reduction.op = attributes.choice("op", kReduceOps);
+  require(is_one_of(attributes.text("op"), "sum", "mean", "prod", "max", "min", "logsumexp", "var",
+                    "std"),
+          "segments have no such op");
+  const Shape batch = batch_of(x, 2);
+  require(batch_of(y, 2) == batch, "the input and the output must have the same batch");
+  call.batch = product(batch);
+  call.rows = x.shape.end()[-2];
+  call.segments = y.shape.end()[-2];
+  call.width = x.shape.back();
+  require_shape("output", y, extended(batch, {call.segments, call.width}));
+  reduction.input_type = x.type;
+  reduction.output_type = y.type;
+  reduction.accumulator = accumulator_of(reduction);
+  reduction.y[0] = y.data;
+  return call;
+}
+
+void read_stats(Arrays& arrays, const Array& y, SegmentCall& call) {
+  call.reduction.has_stats = true;
+  const int count = reducer_facts(call.reduction).stats;
+  require(0 < count && count <= kMostSegmentStats && is_float(y.type), "this op has no stats");
+  // A caller that has divided dy by the sum of exponentials leaves out that stat.
+  const bool is_divided = !call.reduction.is_forward() &&
+                          call.reduction.op == ReduceOp::kLogSumExp && arrays.left() == 1;
+  call.stat_count = count - is_divided;
+  for (int i = 0; i < call.stat_count; ++i) {
+    const Array& stat = arrays.take();
+    require_shape("stat", stat, y.shape);
+    require(stat.type == call.reduction.accumulator, "stats must have the accumulator's type");
+    call.stats[i] = stat.data;
+  }
+}
+
+SegmentCall read_forward(Request& request) {
+  const Array &x = request.operands.take(), &y = request.results.take();
+  SegmentCall call = read_arrays(request.attributes, Pass::kForward, x, y);
+  call.reduction.x = x.data;
+  const Array& starts = request.operands.take();
+  call.starts =
+      read_row_numbers("starts", starts, extended(batch_of(x, 2), {call.segments + 1}), call.rows);
+  call.is_sorted = request.operands.left() == 0;
+  if (!call.is_sorted) {
+    const Array& order = request.operands.take();
+    require(order.type == starts.type, "the order and the starts must have the same type");
+    call.order = read_row_numbers("order", order, batch_of(x, 1), call.rows);
+  }
+  if (request.attributes.flag("stats")) read_stats(request.results, y, call);
+  if (request.results.left() > 0) {
+    call.reduction.scratch_bytes =
+        read_scratch_words(request.results.take(), call.batch, call.reduction.scratch);
+  }
+  request.require_all_taken();
+  return call;
+}
+
+SegmentCall read_backward(Request& request) {
+  const Array &dy = request.operands.take(), &dx = request.results.take();
+  SegmentCall call = read_arrays(request.attributes, Pass::kBackward, dx, dy);
+  require(is_float(dx.type), "integers have no gradient");
+  call.reduction.dx = dx.data;
+  call.ids = read_ids(request.operands.take(), batch_of(dx, 1), call.segments);
+  if (call.reduction.op != ReduceOp::kSum) {
+    const Array& x = request.operands.take();
+    require_shape("input", x, dx.shape);
+    require(x.type == dx.type, "the input and its gradient must have the same element type");
+    call.reduction.x = x.data;
+    read_stats(request.operands, dy, call);
+  }
+  request.require_all_taken();
+  return call;
+}
+
+}  // namespace
+
+std::vector<Target> segment_targets() {
+  using cuda::SegmentBackend;
+  return {cpu_target<read_group, cpu::run_group, cpu::group_path>("baracuda_group_v1"),
+          target<read_forward, cpu::reduce_segments, cpu::segments_path, SegmentBackend>(
+              "baracuda_segment_v1"),
+          target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
+              "baracuda_segment_backward_v1")};
+}
+
+}  // namespace baracuda

@@ -1,0 +1,132 @@
+"""Recognises scans, scatters of whole rows, and the gathers whose gradients are such scatters."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from baracuda_jax._accelerate.cost_model import Work
+from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE
+from baracuda_jax._core.explicit import has_sharded_core
+from baracuda_jax._core.options import options
+from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES
+from baracuda_jax._scans.cumulative import run_scan
+from baracuda_jax._segments import request
+from baracuda_jax._segments.definitions import Segments
+from baracuda_jax._segments.monoids import Monoid
+
+_SCANS = {f"cum{op}": op for op in ("sum", "prod", "max", "min", "logsumexp")}
+_SCATTERS = {
+    "scatter-add": "sum",
+    "scatter-mul": "prod",
+    "scatter-max": "max",
+    "scatter-min": "min",
+}
+_COMBINE: dict[str, Any] = {"sum": lax.add, "prod": lax.mul, "max": lax.max, "min": lax.min}
+
+
+class Found(NamedTuple):
+    """An equation that our kernels can compute from the same operands."""
+
+    kind: Literal["scan", "segments", "gather"]
+    op: str
+    axis: int = 0
+    reverse: bool = False
+    clips: bool = False
+
+    def run(self, x: jax.Array, *others: jax.Array) -> Any:
+        """A gather gives 0 for an index out of range, so it serves only for tangents."""
+        with options(implementation="native", autodiff="primitive"):
+            if self.kind == "scan":
+                return run_scan(x, self.op, self.axis, self.reverse, x.dtype)
+            indices, *updates = others
+            ids = request.narrowed_ids(indices.ravel())
+            ids = ids.clip(0, len(x) - 1) if self.clips else ids
+            if self.kind == "gather":
+                rows = request.run(_spread, len(x), False, x, ids)
+                return rows.reshape(*indices.shape[:-1], *x.shape[1:])
+            data = updates[0].reshape(len(ids), *x.shape[1:])
+            return _COMBINE[self.op](x, request.run(Monoid(self.op), len(x), False, data, ids))
+
+    def work(self, x: Any, *others: Any, is_filled: bool) -> tuple[Work, Work]:
+        """That of our kernels and of XLA's. `is_filled` says that `x` is one repeated number."""
+        size, is_half = x.dtype.itemsize, x.dtype in FLOAT_TYPES[:2]
+        if self.kind == "scan":
+            heavy = x.size * (self.op in ("prod", "logsumexp") and x.dtype in FLOAT_TYPES)
+            both = Work(1, 2 * x.size * size, scanned=x.size)
+            return both._replace(functions=8 * heavy), both._replace(
+                half_operations=x.size * is_half
+            )
+        rows = others[0].size
+        elements = rows * math.prod(x.shape[1:])
+        both = Work(1, (elements + x.size * is_filled) * size, scattered=elements, sorted_rows=rows)
+        ours = both._replace(kernels=2, segments=x.shape[0])
+        if not is_filled:  # XLA updates it in place
+            ours = ours._replace(kernels=3, bytes=ours.bytes + 4 * x.size * size)
+        heavy = elements * (self.op == "prod")
+        return ours._replace(functions=4 * heavy), both._replace(half_operations=elements * is_half)
+
+
+def _spread(own: Segments, x: jax.Array) -> Any:
+    return own.spread(x)
+
+
+def _takes_rows(x: Any, indices: Any, rows: Any, window: Any, *along_first: Any) -> bool:
+    """Whether each index names one whole row of `x`."""
+    count = indices.ndim - 1
+    return (
+        all(tuple(each) == (0,) for each in along_first)
+        and tuple(window) == tuple(range(count, rows.ndim))
+        and rows.shape == (*indices.shape[:-1], *x.shape[1:])
+        and x.shape[0] < MAX_SIZE
+    )
+
+
+def found_in(eqn: Any) -> Found | None:
+    name, params = eqn.primitive.name, eqn.params
+    if name not in (*_SCANS, *_SCATTERS, "gather"):
+        return None
+    x, *others = types = [each.aval for each in eqn.invars]
+    is_static = all(isinstance(size, int) and size > 0 for each in types for size in each.shape)
+    if not is_static or x.dtype not in FLOAT_TYPES + ALL_INTEGER_TYPES:
+        return None
+    if name in _SCANS:
+        return Found("scan", _SCANS[name], params["axis"], params["reverse"])
+    axes, clips = params["dimension_numbers"], params["mode"] == lax.GatherScatterMode.CLIP
+    if name == "gather":
+        kind: Any = "gather"
+        # A table of scalars may be a region's to look up.
+        is_rows = (
+            x.ndim > 1
+            and jnp.issubdtype(x.dtype, np.floating)
+            and _takes_rows(
+                x,
+                *others,
+                eqn.outvars[0].aval,
+                axes.offset_dims,
+                axes.collapsed_slice_dims,
+                axes.start_index_map,
+            )
+        )
+    else:
+        kind = "segments"
+        is_rows = _takes_rows(
+            x,
+            *others,
+            axes.update_window_dims,
+            axes.inserted_window_dims,
+            axes.scatter_dims_to_operand_dims,
+        )
+    if not is_rows or axes.operand_batching_dims:
+        return None
+    return Found(kind, _SCATTERS.get(name, "sum"), clips=clips)
+
+
+def is_sharded(eqn: Any) -> bool:
+    """Whether its types are sharded, or vary over different axes of a `shard_map`."""
+    types = [each.aval for each in (*eqn.invars, *eqn.outvars)]
+    varying = {each.manual_axis_type for each in types}
+    return has_sharded_core(types, types[0].ndim) or len(varying) > 1

@@ -1,0 +1,90 @@
+"""Sorts rows by their ids, and finds where each segment starts.
+
+This is a call of its own, so XLA shares it among all reductions over the same ids.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from baracuda_jax._core.explicit import Function
+from baracuda_jax._core.lowering import ResultType
+from baracuda_jax._core.primitive import define_primitive
+
+
+class GroupSpec(NamedTuple):
+    segments: Any
+    is_sorted: bool
+
+    @property
+    def core_rank(self) -> int:
+        return 1
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+
+def _position_dtype(rows: Any) -> Any:
+    return np.int64 if isinstance(rows, int) and rows >= 2**31 else np.int32
+
+
+def _results(spec: GroupSpec, ids: Any, *values: Any) -> list[ResultType]:
+    position = _position_dtype(ids.shape[-1])
+    starts = (*ids.shape[:-1], spec.segments + 1), position
+    if spec.is_sorted:
+        return [starts]
+    return [starts, (values[0].shape, values[0].dtype) if values else (ids.shape, position)]
+
+
+def for_each_sample(function: Any, leading: int) -> Any:
+    return functools.reduce(lambda inner, _: jax.vmap(inner), range(leading), function)
+
+
+def _group_sample(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
+    [rows], moved = ids.shape, []
+    if not spec.is_sorted:
+        # A radix sort takes a pass for each byte of its keys.
+        is_short = isinstance(spec.segments, int) and spec.segments < 2**16
+        keys = jnp.minimum(ids.astype(np.uint32), jnp.asarray(spec.segments, np.uint32))
+        keys = keys.astype(np.uint16) if is_short else keys
+        if values and values[0].shape[1] == 1:
+            ids, own = lax.sort((keys, values[0][:, 0]))
+            moved = [own[:, None]]
+        else:
+            ids, order = lax.sort((keys, lax.iota(_position_dtype(rows), rows)))
+            moved = [values[0].at[order].get(mode="promise_in_bounds") if values else order]
+    return [_count_below(ids, lax.iota(ids.dtype, spec.segments + 1)), *moved]
+
+
+def _count_below(ids: jax.Array, limits: jax.Array) -> jax.Array:
+    """A binary search. That of `jax.numpy` takes no symbolic size."""
+    [rows] = ids.shape
+    counts = jnp.zeros(limits.shape, _position_dtype(rows))
+    for bit in reversed(range(rows.bit_length() if isinstance(rows, int) else 31)):
+        last = counts + (2**bit - 1)
+        is_below = (last < rows) & (ids.at[last].get(mode="clip") < limits)
+        counts = jnp.where(is_below, last + 1, counts)
+    return counts
+
+
+def _in_lax(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> Any:
+    return for_each_sample(functools.partial(_group_sample, spec), ids.ndim - 1)(ids, *values)
+
+
+def _by_xla_on_cuda(bind: Function, spec: GroupSpec, on_cuda: bool, ctx: Any) -> Function | None:
+    return functools.partial(_in_lax, spec) if on_cuda else None
+
+
+# Takes ids, and perhaps a row of values for each. Returns the starts, and unless the ids are
+# sorted, the sorted values or else the numbers of the sorted rows.
+group_p = define_primitive(
+    "group",
+    results=_results,
+    lax_impl=_in_lax,
+    target="baracuda_group_v1",
+    alternative=_by_xla_on_cuda,
+)

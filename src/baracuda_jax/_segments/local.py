@@ -1,0 +1,113 @@
+"""Runs a segment reduction, or its gradient, on rows that are all on one device."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_jax._core.arguments import FLOAT_TYPES, DType
+from baracuda_jax._core.lowering import ResultType
+from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._core.scratch import planned_scratch
+from baracuda_jax._scans.prefixes import cumulative
+from baracuda_jax._segments.grouping import GroupSpec, for_each_sample, group_p
+from baracuda_jax._segments.specs import SegmentSpec
+
+FORWARD = "baracuda_segment_v1"
+_WIDEST_MOVED = 4  # such short rows are sorted themselves, because gathering them would cost more
+_MANY_ROWS = 2**30
+
+
+def identity(op: str, dtype: DType) -> Any:
+    if op in ("sum", "prod"):
+        return dtype.type(op == "prod")
+    if dtype in FLOAT_TYPES:
+        return dtype.type(np.inf if op == "min" else -np.inf)
+    return dtype.type(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min)
+
+
+def forward_results(spec: SegmentSpec, x: Any, *_: Any) -> list[ResultType]:
+    shape = *x.shape[:-2], spec.segments, x.shape[-1]
+    stats = [(shape, spec.accumulator)] * (spec.num_stats * spec.saves_stats)
+    return [(shape, spec.output_dtype), *stats]
+
+
+def _scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[ResultType]:
+    *leading, rows, width = x.shape
+    own = _MANY_ROWS if jax.export.is_symbolic_dim(rows) else rows
+    x, spec = x.update(shape=(*leading, own, width)), spec._replace(segments=1)
+    operands = [x, starts.update(shape=(*leading, 2))]
+    scratch = planned_scratch(FORWARD, spec, operands, forward_results(spec, x), leading)
+    if own is rows:
+        return scratch
+    [((*_, slots, words), dtype)] = scratch
+    return [((*leading, rows // (own // (slots - 1)) + 1, words), dtype)]
+
+
+def _monoid_of_sample(spec: SegmentSpec, x: jax.Array, starts: jax.Array, *order: Any) -> jax.Array:
+    nothing = identity(spec.op, spec.accumulator)
+    if x.shape[0] == 0:
+        return jnp.full((spec.segments, x.shape[1]), nothing)
+    x = (x.at[order].get(mode="promise_in_bounds") if order else x).astype(spec.accumulator)
+    is_first = jnp.zeros((x.shape[0], 1), bool).at[starts].set(True, mode="drop")
+    totals = cumulative(spec.op, x, 0, False, is_first)
+    last = totals.at[starts[1:] - 1].get(mode="clip")
+    return jnp.where((starts[1:] > starts[:-1])[:, None], last, nothing)
+
+
+def _monoid_in_lax(spec: SegmentSpec, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
+    of_sample = functools.partial(_monoid_of_sample, spec)
+    return [for_each_sample(of_sample, x.ndim - 2)(x, *others).astype(spec.output_dtype)]
+
+
+def _copies_in_lax(spec: SegmentSpec, dy: jax.Array, ids: jax.Array) -> list[jax.Array]:
+    if spec.segments == 0:
+        return [jnp.zeros((*ids.shape, dy.shape[-1]), spec.input_dtype)]
+
+    def of_sample(dy: jax.Array, ids: jax.Array) -> jax.Array:
+        return dy.at[ids].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    return [for_each_sample(of_sample, dy.ndim - 2)(dy, ids).astype(spec.input_dtype)]
+
+
+# Without kernels, these two take only monoids, and only the gradient of a sum.
+_grouped_p = define_primitive(
+    "segment_grouped",
+    results=forward_results,
+    lax_impl=_monoid_in_lax,
+    target=FORWARD,
+    cuda_scratch=_scratch,
+)
+_spread_p = define_primitive(
+    "segment_spread",
+    results=lambda spec, dy, ids, *_: [((*ids.shape, dy.shape[-1]), spec.input_dtype)],
+    lax_impl=_copies_in_lax,
+    target="baracuda_segment_backward_v1",
+)
+
+
+def _for_each_sample_of(x: jax.Array, array: jax.Array) -> jax.Array:
+    return jnp.broadcast_to(array, (*x.shape[:-2], array.shape[-1]))
+
+
+def forward(spec: SegmentSpec, native: bool, x: jax.Array, ids: jax.Array) -> Sequence[jax.Array]:
+    grouping, ids = GroupSpec(spec.segments, spec.is_sorted), ids[..., 0]
+    group = functools.partial(group_p.bind, spec=grouping, native=native)
+    if not spec.is_sorted and isinstance(x.shape[-1], int) and x.shape[-1] <= _WIDEST_MOVED:
+        starts, x = group(_for_each_sample_of(x, ids), x)
+        places = [starts]
+    else:
+        places = [_for_each_sample_of(x, each) for each in group(ids)]
+    results: Sequence[jax.Array] = _grouped_p.bind(x, *places, spec=spec, native=native)
+    return results
+
+
+def backward(
+    spec: SegmentSpec, native: bool, dy: jax.Array, ids: jax.Array, *residuals: jax.Array
+) -> Sequence[jax.Array]:
+    ids, spec = _for_each_sample_of(dy, ids[..., 0]), spec._replace(output_dtype=dy.dtype)
+    results: Sequence[jax.Array] = _spread_p.bind(dy, ids, *residuals, spec=spec, native=native)
+    return results

@@ -1,0 +1,80 @@
+"""Each path through the GPU's segment reductions is taken, compiles, and agrees with the oracle."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import baracuda_jax as bj
+from tests.emulator.devices import emulated
+from tests.scan.compare import values_for
+from tests.segment.compare import TYPED_OPS, check_segments, draw_ids
+from tests.support.cuda_plans import assert_compiles, launches, native_requests
+
+CASES = {  # rows, width, segments, skew, and facts about the path
+    "one launch": (100, 64, 9, 1, {"Across": 16, "Vector": 4}),
+    "scalars": (5000, 1, 40, 9, {"Across": 1, "Piece": 1024}),
+    "odd rows": (1500, 5, 70, 7, {"Across": 8, "Vector": 1, "Piece": 128}),
+    "strips": (700, 136, 4, 4, {"Across": 32, "Vector": 4}),
+    "many pieces": (4500, 33, 2, 30, {"Across": 32, "Piece": 128}),
+    "mostly empty": (40, 6, 1500, 1, {"Across": 4, "Vector": 2}),
+}
+
+
+def planned(op, dtype, rows, width, segments):
+    function = partial(getattr(bj, f"segment_{op}"), num_segments=segments)
+    return launches(lambda x: function(x, np.zeros(rows, np.int32)), (rows, width), dtype)
+
+
+@pytest.mark.cover("all")
+@pytest.mark.parametrize("case", CASES)
+def test_the_case_takes_its_path(case):
+    rows, width, segments, _, facts = CASES[case]
+    kernels = planned("sum", "float32", rows, width, segments)
+    merges = ["merge_segments"] * (rows > kernels[0].facts["Piece"])
+    assert [each.function for each in kernels] == ["reduce_segments", *merges, "spread_segments"]
+    assert kernels[0].facts.items() >= facts.items()
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(("op", "dtype"), TYPED_OPS)
+@pytest.mark.parametrize("case", ["scalars", "strips"])
+def test_the_path_compiles(case, op, dtype, compiler):
+    assert_compiles(planned(op, dtype, *CASES[case][:3]), 90)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize(("op", "dtype"), TYPED_OPS)
+@pytest.mark.parametrize("case", CASES)
+def test_the_path_is_right_on_cuda(case, op, dtype, is_sorted):
+    rows, width, segments, skew, _ = CASES[case]
+    x, ids = values_for(op, (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
+    check_segments("on_cuda", op, x, ids, segments, is_sorted)
+
+
+def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
+    x, ids = (
+        values_for("sum", (2, 600, 8), "float32"),
+        np.stack([draw_ids(600, 5, 4, seed=i) for i in (0, 1)]),
+    )
+    function = partial(bj.segment_sum, num_segments=5)
+    with emulated(misalignment=1):
+        batched = np.asarray(jax.vmap(function)(x, ids))
+    with emulated():
+        assert function(x[1], ids[1]).tobytes() == batched[1].tobytes()
+
+
+def test_other_counts_need_no_new_kernel():
+    first, second = planned("max", "float32", 900, 16, 5), planned("max", "float32", 4000, 16, 70)
+    assert [each.source for each in first] == [each.source for each in second]
+
+
+@pytest.mark.parametrize("width", [1, 64, 5000])
+def test_scratch_is_a_few_words_for_each_row(width):
+    rows = 2**20
+    function = partial(bj.segment_var, num_segments=2**22)
+    arrays = jax.ShapeDtypeStruct((rows, width), "float32"), jax.ShapeDtypeStruct((rows,), "int32")
+    [(_, _, (_, scratch), _)] = native_requests(function, *arrays)
+    assert scratch.size <= 9 * rows

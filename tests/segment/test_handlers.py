@@ -1,0 +1,75 @@
+"""The segment targets, called directly. Exported programs rely on these names and attributes."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.emulator.kernels import Device, run_call
+
+X, Y = np.float32([[1], [5], [2]]), np.float32([[0], [0]])
+IDS, STARTS, ORDER = np.int32([1, 7, 1]), np.int32([0, 0, 2]), np.int32([0, 2, 1])
+ERRORS = ValueError, jax.errors.JaxRuntimeError
+
+
+def call(target, results, *operands, op="sum", stats=False):
+    function = jax.ffi.ffi_call(f"baracuda_{target}_v1", list(map(jax.typeof, results)))
+    with jax.default_device("cpu"):
+        return [each.ravel().tolist() for each in function(*operands, op=op, stats=stats)]
+
+
+@pytest.mark.parametrize("position", [np.int32, np.int64])
+def test_each_target(position, x64):
+    starts, order = position(STARTS), position(ORDER)
+    assert call("group", [starts, order], IDS) == [[0, 0, 2], [0, 2, 1]]
+    assert call("group", [starts, X], IDS, X) == [[0, 0, 2], [1, 2, 5]]
+    assert call("group", [starts], np.sort(IDS)) == [[0, 0, 2]]
+    results = call("segment", [Y] * 3, X, starts, order, op="max", stats=True)
+    assert results == [[-np.inf, 2], [-np.inf, 2], [0, 1]]
+    assert call("segment_backward", [X], Y + 3, IDS, X, Y + 2, Y + 1, op="max") == [[0, 0, 3]]
+
+
+def test_a_bad_order_reads_some_row():
+    [[_, total]] = call("segment", [Y], X, STARTS, np.int32([-9, 2**31 - 1, 0]))
+    assert total in {a + b for a in X.ravel() for b in X.ravel()}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_bad_starts_and_a_bad_order_stay_in_bounds_on_cuda(seed):
+    random = np.random.default_rng(seed)
+    starts, order = (random.integers(-50, 400, size, np.int32) for size in (4, 300))
+    y, scratch = np.zeros((3, 5), np.float32), np.zeros((3, 10), np.uint32)
+    operands = [
+        np.ones((300, 5), np.float32),
+        np.sort(starts.view(np.uint32)).view(np.int32),
+        order,
+    ]
+    attributes = {"op": "sum", "stats": False}
+    run_call(Device(sanitizes=True), "baracuda_segment_v1", attributes, operands, [y, scratch])
+    assert 0 <= y[:, 0].sum() <= 300
+
+
+@pytest.mark.parametrize(
+    ("target", "results", "operands", "changes", "message"),
+    [
+        ("group", [STARTS], [np.float32(IDS)], {}, "ids must be i32"),
+        ("group", [STARTS], [IDS[None]], {}, "the same batch"),
+        ("group", [STARTS, ORDER[:2]], [IDS], {}, "its buffer has"),
+        ("group", [STARTS, Y], [IDS, Y], {}, "a row for each id"),
+        ("group", [STARTS, np.tile(X, 9)], [IDS, np.tile(X, 9)], {}, "at most 32 bytes"),
+        ("segment", [Y], [X, STARTS], {"op": "argmax"}, "no such op"),
+        ("segment", [Y], [X, STARTS[:2]], {}, "its buffer has"),
+        ("segment", [Y], [X, np.int32([0, 2, 1])], {}, "starts must not fall"),
+        ("segment", [Y], [X, np.int32([0, 2, 4])], {}, "starts must not fall"),
+        ("segment", [Y], [X, np.int32([-1, 2, 3])], {}, "starts must not fall"),
+        ("segment", [Y[:, 0]], [X, STARTS], {}, "too few axes"),
+        ("segment", [np.int8(Y)], [np.int8(X), STARTS], {}, "32 or 64 bits"),
+        ("segment", [np.int32(Y)], [np.int32(X), STARTS], {"op": "var"}, "only floats"),
+        ("segment", [Y] * 6, [X, STARTS], {"op": "prod", "stats": True}, "no stats"),
+        ("segment_backward", [X], [Y, IDS[:2]], {}, "its buffer has"),
+        ("segment_backward", [X], [Y, IDS, X], {"op": "mean"}, "no stats"),
+        ("segment_backward", [X], [Y, IDS, X, Y], {"op": "max"}, "wrong number"),
+    ],
+)
+def test_a_bad_call_is_refused(target, results, operands, changes, message):
+    with pytest.raises(ERRORS, match=message):
+        call(target, results, *operands, **changes)
