@@ -116,12 +116,12 @@ def test_other_scatters_are_left(function):
         (lambda x: jnp.cumsum(x), (100,), "scan", "left"),
         (
             lambda x: jax.ops.segment_sum(x, jnp.zeros(2**15, int), 99),
-            (2**15, 64),
+            (2**15, 256),
             "segments",
             "replaced",
         ),
-        (lambda x: x.at[IDS].add(1.0), (2**15, 64), "segments", "left"),
-        (lambda x: x[jnp.zeros(2**15, int)], (99, 64), "segments", "replaced under grad"),
+        (lambda x: x.at[IDS].add(1.0), (2**15, 256), "segments", "left"),
+        (lambda x: x[jnp.zeros(2**15, int)], (99, 256), "segments", "replaced under grad"),
     ],
 )
 def test_the_default_choice_on_a_cpu(function, shape, op, verdict, monkeypatch):

@@ -15,6 +15,7 @@ CASES = {  # all along axis 1
     "one element": ((5, 1), {"lanes": "samples"}),
     "short samples": ((37, 13), {"lanes": "samples"}),
     "short samples with columns": ((18, 41, 3), {"lanes": "samples"}),
+    "short samples, many columns": ((70, 3, 20), {"lanes": "samples"}),
     "the longest such sample": ((3, 512), {"lanes": "samples"}),
     "a short tile": ((2, 513), {"lanes": "chunks", "tiles": 1}),
     "chunks": ((17, 2500), {"lanes": "chunks", "tiles": 3, "is_split": 0}),

@@ -13,11 +13,11 @@ from tests.support.cpu_plans import needs_the_requested_instruction_set
 pytestmark = needs_the_requested_instruction_set
 
 CASES = {  # rows, width, segments, skew, and facts about the path
-    "tiny segments of scalars": (3000, 1, 5000, 1, {"fold": 16}),
+    "tiny segments of scalars": (3000, 1, 5000, 1, {"short": 32}),
     "folded scalars in pieces": (140_000, 1, 9, 8, {"fold": 16, "leaf": 2048, "piece": 32768}),
     "folded pairs": (900, 2, 7, 3, {"fold": 8}),
     "folded triples": (3000, 3, 20, 4, {"fold": 4}),
-    "a partial vector": (700, 5, 30, 2, {"fold": 1}),
+    "a partial vector": (700, 5, 30, 2, {"fold": 1, "short": 8}),
     "leaves and pieces": (5000, 70, 40, 9, {"leaf": 128, "piece": 512}),
     "strips": (1300, 1030, 3, 5, {"strips": 2, "piece": 512}),
     "mostly empty": (50, 33, 9000, 1, {"strips": 1}),

@@ -63,34 +63,17 @@ class Speeds(NamedTuple):
 # docs/design/accelerate.md says how these were fitted, and on what.
 _SPEEDS = {
     "cpu": Speeds(
-        Work(
-            6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08, 0, 0, 0, 0.002, 0.08, 0.2, 0.05, 5, 10
+        Work(6000, 0.014, 0.09, 0.27, 1.3, 0, 0.25, 0.9, 0.08, 0, 0, 0, 0.002, 0.08)._replace(
+            scanned=0.6, scattered=0.05, sorted_rows=6, segments=10
         ),
-        Work(
-            4000,
-            0.014,
-            0.06,
-            0.13,
-            1.3,
-            0.19,
-            0.5,
-            3.4,
-            0.04,
-            0.029,
-            0.2,
-            0.0035,
-            0.38,
-            0,
-            1.5,
-            0.3,
-            1,
-            0,
+        Work(4000, 0.014, 0.06, 0.13, 1.3, 0.19, 0.5, 3.4, 0.04, 0.029, 0.2, 0.0035, 0.38)._replace(
+            scanned=3, scattered=0.06, sorted_rows=1.5
         ),
         {
             "pool": Margin(5000, 1.55),
             "region": Margin(500_000, 1.7),
             "region in training": Margin(500_000, 1.3),
-            "scan or scatter": Margin(20_000, 1.3),
+            "scan or scatter": Margin(40_000, 1.3),
         },
     ),
     "cuda": Speeds(

@@ -26,6 +26,8 @@ _SCATTERS = {
     "scatter-min": "min",
 }
 _COMBINE: dict[str, Any] = {"sum": lax.add, "prod": lax.mul, "max": lax.max, "min": lax.min}
+_XLA_BLOCK = 16
+_UNCACHED_BYTES, _FRESH_BYTES = 2**24, 2**25  # the allocator does not reuse the second
 
 
 class Found(NamedTuple):
@@ -55,19 +57,24 @@ class Found(NamedTuple):
         """That of our kernels and of XLA's. `is_filled` says that `x` is one repeated number."""
         size, is_half = x.dtype.itemsize, x.dtype in FLOAT_TYPES[:2]
         if self.kind == "scan":
-            heavy = x.size * (self.op in ("prod", "logsumexp") and x.dtype in FLOAT_TYPES)
-            both = Work(1, 2 * x.size * size, scanned=x.size)
-            return both._replace(functions=8 * heavy), both._replace(
-                half_operations=x.size * is_half
-            )
+            # XLA takes a step for each element of a short axis, and cuts a long one into blocks.
+            steps = x.size * min(x.shape[self.axis], _XLA_BLOCK) ** 2 / _XLA_BLOCK**2
+            ours, logs = Work(1, 2 * x.size * size, scanned=x.size), self.op == "logsumexp"
+            xla = ours._replace(scanned=steps * (1 + 3 * is_half + 30 * logs))
+            heavy = self.op in ("prod", "logsumexp") and x.dtype in FLOAT_TYPES
+            return ours._replace(scanned=x.size * (1 + 3 * heavy)), xla
         rows = others[0].size
         elements = rows * math.prod(x.shape[1:])
         both = Work(1, (elements + x.size * is_filled) * size, scattered=elements, sorted_rows=rows)
         ours = both._replace(kernels=2, segments=x.shape[0])
         if not is_filled:  # XLA updates it in place
             ours = ours._replace(kernels=3, bytes=ours.bytes + 4 * x.size * size)
-        heavy = elements * (self.op == "prod")
-        return ours._replace(functions=4 * heavy), both._replace(half_operations=elements * is_half)
+        ours = ours._replace(functions=4 * elements * (self.op == "prod"))
+        # XLA converts half types for each update, does not prefetch, and has no huge pages.
+        xla = both._replace(half_operations=2 * (elements + x.size * is_filled) * is_half)
+        misses = 3 * elements * (elements * size >= _UNCACHED_BYTES)
+        faults = 4 * x.size * (is_filled and x.size * size >= _FRESH_BYTES)
+        return ours, xla._replace(scattered=elements + misses + faults)
 
 
 def _spread(own: Segments, x: jax.Array) -> Any:

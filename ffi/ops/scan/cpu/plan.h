@@ -9,7 +9,7 @@ namespace baracuda::cpu {
 
 // What the lanes of a vector hold.
 enum class ScanLanes {
-  kSamples,  // a sequence is kWidestVector short samples, and has one tile
+  kSamples,  // a sequence is some short samples, and has one tile
   kChunks,   // a sequence is a sample, and a tile is kWidestVector chunks of it
   kColumns   // a sequence is a strip of a sample's columns
 };
@@ -17,37 +17,39 @@ enum class ScanLanes {
 struct ScanPlan {
   static constexpr i64 kChunk = 64, kShortestChunk = 16;
   static constexpr i64 kWidestStrip = 1024, kNarrowestStrip = 128;
+  static constexpr i64 kShortSample = 256, kTileWords = 2048, kFewestSplit = 1 << 18;  // elements
 
   ScanPlan(const ScanCall& call, i64 threads) : strip(call.columns) {
     while (call.columns < kWidestVector && chunk > kShortestChunk && chunk * strip > kChunk) {
       chunk /= 2;
     }
-    if (call.columns >= kWidestVector) {
+    const bool is_narrow = call.columns < kWidestVector;
+    if (call.length * call.columns <= kShortSample ||
+        (is_narrow && 2 * call.length <= kWidestVector * chunk)) {
+      lanes = ScanLanes::kSamples;
+      tile = chunk = call.length;
+      samples = round_up(least(ceil_div(kTileWords, tile * strip), call.batch), kWidestVector);
+    } else if (!is_narrow) {
       lanes = ScanLanes::kColumns;
       const i64 for_each_thread = call.columns / ceil_div(threads, call.batch);
       const i64 widest = least(greatest(for_each_thread, kNarrowestStrip), kWidestStrip);
       const i64 even = ceil_div(call.columns, ceil_div(call.columns, widest));
       strip = least(round_up(even, kWidestVector), call.columns);
       tile = chunk;
-    } else if (2 * call.length <= kWidestVector * chunk) {
-      lanes = ScanLanes::kSamples;
-      tile = chunk = call.length;
     } else {
       lanes = ScanLanes::kChunks;
       tile = kWidestVector * chunk;
     }
     strips = ceil_div(call.columns, strip);
     tiles = ceil_div(call.length, tile);
-    sequences =
-        lanes == ScanLanes::kSamples ? ceil_div(call.batch, kWidestVector) : call.batch * strips;
+    sequences = lanes == ScanLanes::kSamples ? ceil_div(call.batch, samples) : call.batch * strips;
     // Splitting reads the input twice.
     is_split = tiles > 1 && 2 * sequences <= threads && call.result_elements() >= kFewestSplit;
   }
 
-  static constexpr i64 kFewestSplit = 1 << 18;
-
   ScanLanes lanes;
-  i64 chunk = kChunk, tile;  // positions along the scanned axis
+  i64 chunk = kChunk, tile;     // positions along the scanned axis
+  i64 samples = kWidestVector;  // or chunks, in a tile
   i64 strip, strips, tiles, sequences;
   bool is_split;  // threads share a sequence, after a pass that finds the totals of its tiles
 };

@@ -7,7 +7,7 @@ namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kLanes = kWidestVector;
-constexpr i64 kBandWords = 2048, kFewestLines = 4;
+constexpr i64 kFewestLines = 4;
 constexpr i64 kTotalsLanes = 3 * kLanes;  // of the totals of chunks, with room on either side
 
 }  // namespace
@@ -19,13 +19,14 @@ TileScanner::TileScanner(const ScanCall& call, const ScanPlan& plan, ScratchLayo
       call_(call),
       plan_(plan) {
   const bool has_columns = plan.lanes == ScanLanes::kColumns;
-  pitch_ = (has_columns ? round_up(plan.strip, kLanes) : kLanes) * word;
-  band_ = has_columns ? least(greatest(kBandWords / plan.strip, kFewestLines), plan.tile)
+  pitch_ = (has_columns ? round_up(plan.strip, kLanes) : plan.samples) * word;
+  band_ = has_columns ? least(greatest(ScanPlan::kTileWords / plan.strip, kFewestLines), plan.tile)
                       : plan.chunk * call.columns;
   const i64 bytes = (band_ + kLanes * !has_columns) * pitch_ + kLanes * word;
   staged_ = layout.add(has_columns ? 0 : bytes);
   for (int i = 0; i < facts.inputs; ++i) tables_[i] = layout.add(bytes);
-  for (i64& each : totals_) each = layout.add(facts.total_words * kTotalsLanes * word);
+  for (i64& each : totals_)
+    each = layout.add(facts.total_words * greatest(kTotalsLanes, plan.samples) * word);
 }
 
 void TileScanner::run(char* scratch, i64 sequence, i64 tile, const Table* carry,
@@ -114,8 +115,8 @@ ScanLines TileScanner::column_of(char* scratch, i64 column) const {
 }
 
 void TileScanner::of_samples(char* scratch, i64 sequence) const {
-  const i64 samples = least(kLanes, call_.batch - sequence * kLanes);
-  const i64 first = sequence * kLanes * band_;
+  const i64 samples = least(plan_.samples, call_.batch - sequence * plan_.samples);
+  const i64 first = sequence * plan_.samples * band_;
   const Table staged{scratch + staged_, band_ * word}, results{scratch + tables_[0], pitch_};
   const Table totals{scratch + totals_[0], pitch_}, nothing{scratch + totals_[1], pitch_};
   for (int i = 0; i < facts.inputs; ++i) {
@@ -123,7 +124,7 @@ void TileScanner::of_samples(char* scratch, i64 sequence) const {
     read(i, first, samples * band_, staged[0]);
     loops.transpose(staged, samples, band_, {scratch + tables_[i], pitch_}, none);
   }
-  prefetch(first + kLanes * band_, kLanes * band_);
+  prefetch(first + samples * band_, samples * band_);
   loops.clear(nothing, samples);
   for (i64 column = 0; column < call_.columns; ++column) {
     loops.clear(totals, samples);

@@ -11,8 +11,8 @@
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "cpu/total_tree.h"
-#include "ops/segment/cpu/loops.h"
 #include "ops/segment/cpu/run.h"
+#include "ops/segment/cpu/short_segments.h"
 #include "xla/request.h"
 
 namespace baracuda::cpu {
@@ -36,19 +36,24 @@ class Forward {
         tree_(BARACUDA_FOR_THIS_CPU(segment_loops)(call.reduction),
               byte_width(call.reduction.accumulator), strip_ * fold_ + kWidestVector,
               greatest(piece_ / leaf_, tasks_) + 1, layout_),
-        spare_(layout_.add(2 * tree_.bytes())) {}
+        spare_(layout_.add(2 * tree_.bytes())),
+        short_(call, tree_.loops,
+               call.width > ShortSegments::kWidest ? 0 : 2 * (fold_ > 1 ? fold_ : kRowsAtOnce),
+               layout_) {}
 
   Path path() const {
     return {{"kernel", "segments"}, {"is_sorted", call_.is_sorted},
             {"strips", strips_},    {"fold", fold_},
-            {"leaf", leaf_},        {"piece", piece_}};
+            {"leaf", leaf_},        {"piece", piece_},
+            {"short", short_.limit}};
   }
 
   void run(xla::ffi::ThreadPool& threads) {
     const std::vector<Segment> long_ones = checked_long_segments();
     const i64 tasks = call_.batch * strips_ * tasks_;
     if (!long_ones.empty()) kept_.reset(new char[2 * tasks * tree_.bytes()]);
-    const double work = 1.0 * (call_.rows + call_.segments) / tasks_ * (strip_ + 4 / fold_);
+    const double work =
+        (call_.rows * (strip_ + 4.0 / fold_) + call_.segments * (strip_ + 16.0)) / tasks_;
     parallel_for(threads, tasks, work, layout_.bytes(), [this](Range<i64> own, void* scratch) {
       for (i64 task = own.begin; task < own.end; ++task) {
         run_task(static_cast<char*>(scratch), task / tasks_, task % tasks_);
@@ -138,8 +143,13 @@ class Forward {
         std::memcpy(kept(plane, key + done, false), root[0], tree_.bytes());
       }
     }
+    const ShortSegments::Sample sample{strip, starts, element};
     for (; segment < call_.segments && starts[segment] + segment < end; ++segment) {
       const Range<i64> rows{starts[segment], starts[segment + 1]};
+      if (rows.size() < short_.limit) {
+        short_.add(scratch, sample, segment, rows.size());
+        continue;
+      }
       total_of_piece(scratch, strip, rows);
       if (rows.size() > piece_) {
         std::memcpy(kept(plane, rows.begin + segment, true), root[0], tree_.bytes());
@@ -147,6 +157,7 @@ class Forward {
         tree_.loops.finish(call_, root, strip.lanes, rows.size(), element + segment * call_.width);
       }
     }
+    short_.flush(scratch, sample);
   }
 
   // Leaves the total of the first piece of those rows at the tree's root.
@@ -204,6 +215,7 @@ class Forward {
   ScratchLayout layout_;
   const TotalTree<SegmentLoops> tree_;
   const i64 spare_;
+  const ShortSegments short_;
   std::unique_ptr<char[]> kept_;
 };
 

@@ -8,10 +8,8 @@
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
 
-BARACUDA_INLINE u64 row_at(const Strip& strip, i64 place) {
-  const u64 row = least(place, strip.last_row);
-  const u64 own = strip.order.data ? least<u64>(strip.order[row], strip.last_row) : row;
-  return address(strip.first) + own * strip.pitch;
+BARACUDA_INLINE u64 address_at(const Strip& strip, i64 place) {
+  return address(strip.first) + strip.row_at(least(place, strip.last_row)) * strip.pitch;
 }
 
 template <typename A, typename T, typename Total>
@@ -23,8 +21,8 @@ __attribute__((noinline)) void absorb_rows(const Strip& given, Range<i64> rows, 
     u64 own[kRowsAtOnce], later[kRowsAtOnce];
     BARACUDA_UNROLL
     for (int i = 0; i < kRowsAtOnce; ++i) {
-      own[i] = row_at(strip, place + least(i, count - 1));
-      later[i] = row_at(strip, place + i + strip.ahead);
+      own[i] = address_at(strip, place + least(i, count - 1));
+      later[i] = address_at(strip, place + i + strip.ahead);
     }
     for (i64 lane = 0; lane < strip.lanes; lane += kLanes<A>) {
       V values[kRowsAtOnce];

@@ -16,6 +16,11 @@ struct Strip {
   i64 pitch, lanes, last_row;
   RowNumbers order;  // null for sorted rows
   i64 ahead;         // how many rows to prefetch
+
+  // The row at that place among the sorted ones.
+  BARACUDA_INLINE i64 row_at(i64 place) const {
+    return order.data ? least<u64>(order[place], last_row) : place;
+  }
 };
 
 struct SegmentLoops {
