@@ -32,7 +32,7 @@ def _vector_norm(x, ord=2, dim=None, keepdim=False):
 def _scan(ours, x, dim, dtype=None):
     """PyTorch's sums and products of integers are int64, and a scalar stays a scalar."""
     widens = ours in (bj.cumsum, bj.cumprod) and x.dtype.kind != "f"
-    return ours(x, _axis(x, dim), dtype="int64" if widens else dtype).reshape(x.shape)
+    return ours(x, _axis(x, dim), dtype=dtype or ("int64" if widens else None)).reshape(x.shape)
 
 
 def _sum_to_size(x, *size):

@@ -73,6 +73,14 @@ def _centered_logsumexp(x, dim, keepdim):
     return y + peak.reshape(y.shape)
 
 
+def _centered_logcumsumexp(x, dim):
+    """Its gradient has the same fault. Each prefix is centred on its own peak."""
+    if x.ndim == 0:
+        return x + 0
+    prefixes = (x.narrow(dim, 0, n + 1) for n in range(x.shape[dim]))
+    return torch.cat([_centered_logsumexp(each, dim, True) for each in prefixes], dim)
+
+
 def _op_samples(info, dtype, prefix=""):
     op = info.name.removeprefix("nn.functional.")
     for number, given in enumerate(info.sample_inputs_func(info, "cpu", dtype, False)):
@@ -84,6 +92,8 @@ def _op_samples(info, dtype, prefix=""):
             sample = _with_random_cotangent(sample)
         elif op == "logsumexp" and dtype == torch.float64:
             sample = dataclasses.replace(sample, oracle=_centered_logsumexp)
+        elif op == "logcumsumexp" and dtype == torch.float64:
+            sample = dataclasses.replace(sample, oracle=_centered_logcumsumexp)
         elif op in ("cummax", "cummin"):  # without the indices
             sample = dataclasses.replace(sample, oracle=lambda *args: info.op(*args).values)
         yield sample

@@ -24,7 +24,7 @@ PROGRAMS = {
     "cumlogsumexp": (jax.lax.cumlogsumexp, SCAN),
     "segment_sum": (lambda x: jax.ops.segment_sum(x, IDS, 3), SEGMENT),
     "segment_max": (lambda x: jax.ops.segment_max(x, IDS, 3), SEGMENT),
-    "clipped": (lambda x: jax.ops.segment_min(x[:, 0], IDS, 2, mode="clip"), SEGMENT),
+    "clipped": (lambda x: jax.ops.segment_sum(x[:, 0], IDS, 2, mode="clip"), SEGMENT),
     "at": (lambda x: x.at[IDS.reshape(2, 4)].add(jnp.sin(x).reshape(2, 4, 6)), SEGMENT),
     "at max": (lambda x: x.at[IDS].max(x[::-1]), SEGMENT),
     "in a loop": (lambda x: jax.lax.fori_loop(0, 2, lambda _, x: x.at[IDS].add(x), x), SEGMENT),
@@ -80,6 +80,25 @@ def test_jet_and_transposition_outside(name):
         return y, term, jax.linear_transpose(f, x)(y)
 
     assert_all_close(jax.jit(partial(both, forced(function)))(X), both(function, jnp.asarray(X)))
+
+
+def test_the_tangent_of_a_clamped_row():
+    def tangent(function, x):
+        return jax.jvp(function, [x], [x])[1]
+
+    def embed(x):
+        return x[IDS]
+
+    assert_all_close(*(jax.jit(partial(tangent, f))(X) for f in (forced(embed), embed)))
+
+
+def test_updates_that_fit_only_with_the_array_that_they_update():
+    def function(x, ids):
+        return x.at[ids].add(np.float16(200)), (0 * x).at[ids].mul(np.float16(200))
+
+    arguments = np.full((1, 2), -6e4, np.float16), np.zeros(512, np.int32)
+    assert SEGMENT in native_calls(forced(function), *arguments)
+    assert np.ravel(jax.jit(forced(function))(*arguments)).tolist() == [42400, 42400, 0, 0]
 
 
 def test_checkify_still_finds_a_bad_index():

@@ -25,12 +25,13 @@ KNOWN = {  # x, y, and the gradient of the sum of y
     "zeros": ("prod", [2, 0, 3, 0, 5], [2, 0, 0, 0, 0], [1, 8, 0, 0, 0]),
     "masked": ("logsumexp", [-inf, 0, -inf, 0], [-inf, 0, 0, np.log(2)], [0, 2.5, 0, 0.5]),
     "far apart": ("logsumexp", [-500, 500, 0], [-500, 500, 500], [1, 2, 0]),
+    "large ties": ("logsumexp", [1e6, 1e6], [1e6, 1e6 + np.log(2)], [1.5, 0.5]),
     "a result near 0": ("logsumexp", [0, -20], [0, 2.0611536e-9], [2, 2.0611536e-9]),
     "infinities": ("sum", [1, inf, -inf], [1, inf, nan], [3, 2, 1]),
 }
 
 
-@pytest.mark.cover("values", crossed=["case"], lax=9)
+@pytest.mark.cover("values", crossed=["case"], lax=10)
 @everywhere
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("case", KNOWN)
@@ -144,11 +145,10 @@ def test_other_axes_stay_sharded(op, mesh, implementation):
     function = with_gradient(partial(getattr(bj, f"cum{op}"), axis=1))
     x = values_for(op, (4, 6, 8), "float32")
     expected = jax.jit(function)(x)
-    with jax.set_mesh(mesh):
-        for spec in jax.P("a", None, "b"), jax.P(None, "a"):
-            sharded = jax.device_put(x, spec)
-            assert_allclose(jax.jit(function)(sharded), expected, rtol=1e-5, atol=1e-5)
-            assert spec[1] or not COLLECTIVE.search(compiled_text(function, sharded))
+    for spec in jax.P("a", None, "b"), jax.P("b", None), jax.P(None, "a"):
+        sharded = jax.device_put(x, jax.NamedSharding(mesh, spec))
+        assert_allclose(jax.jit(function)(sharded), expected, rtol=1e-5, atol=1e-5)
+        assert spec[1] or not COLLECTIVE.search(compiled_text(function, sharded))
 
 
 @pytest.mark.cover("values", lax=2)

@@ -50,7 +50,7 @@ def test_scan(case, op, dtype, reverse):
 
 @pytest.mark.parametrize("shape", [(300_000,), (16_000, 17)])
 def test_splitting_a_sequence_changes_no_bit(shape):
-    attributes = {"op": "sum", "axis": -len(shape), "reverse": False}
+    attributes = {"op": "sum", "axis": -len(shape), "reverse": False, "stats": False}
     x = values_for("sum", shape, "float32")
     for batch in 1, 9:
         arrays = [("float32", (batch, *shape))]

@@ -7,9 +7,9 @@ import pytest
 X = np.float32([[1, 5, 2]])
 
 
-def call(target, result, *operands, op="max", axis=-1):
+def call(target, result, *operands, op="max", axis=-1, stats=False):
     function = jax.ffi.ffi_call(f"baracuda_{target}_v1", jax.typeof(result))
-    return function(*operands, op=op, axis=np.int64(axis), reverse=False).tolist()
+    return function(*operands, op=op, axis=np.int64(axis), reverse=False, stats=stats).tolist()
 
 
 def test_both_passes():
@@ -27,6 +27,8 @@ def test_both_passes():
         ("scan", X, [X, X], {}, "wrong number"),
         ("scan", X, [np.int32(X)], {}, "the same element type"),
         ("scan", np.int32(X), [X], {"op": "sum"}, "the result must be a float"),
+        ("scan", X, [X], {"stats": True}, "no stats"),
+        ("scan", X, [X], {"op": "logsumexp", "stats": True}, "wrong number"),
         ("scan_backward", X, [X], {"op": "sum"}, "unknown op 'sum'"),
         ("scan_backward", X, [X, X], {"op": "logsumexp"}, "wrong number"),
         ("scan_backward", np.int32(X), [np.int32(X)] * 2, {}, "the result must be a float"),

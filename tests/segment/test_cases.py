@@ -23,6 +23,8 @@ KNOWN = {  # the rows of segment 0, its result, and their gradient
     "a NaN": ("min", [1, nan], nan, [nan, nan]),
     "one zero": ("prod", [2, 0, 3], 0, [0, 6, 0]),
     "two zeros": ("prod", [0, 0, 3], 0, [0, 0, 0]),
+    "a product that underflows": ("prod", [1e-30, 1e-30], 0, [1e-30, 1e-30]),
+    "a product that overflows": ("prod", [1e30, -1e30], -inf, [-1e30, 1e30]),
     "an infinite factor": ("prod", [2, -inf], -inf, [-inf, 2]),
     "a huge mean": ("mean", [3e38, 3e38], 3e38, [0.5, 0.5]),
     "a large mean": ("var", [1e7, 1e7 + 2], 1, [-1, 1]),
@@ -38,7 +40,7 @@ def function_of(op, segments, **keywords):
     return partial(getattr(bj, f"segment_{op}"), num_segments=segments, **keywords)
 
 
-@pytest.mark.cover("values", crossed=["case"], lax=13)
+@pytest.mark.cover("values", crossed=["case"], lax=15)
 @everywhere
 @pytest.mark.parametrize("case", KNOWN)
 def test_a_known_answer_beside_dropped_rows(case, implementation):
@@ -79,6 +81,12 @@ def test_large_integers_do_not_cancel(dtype, first):
     assert_allclose(
         run("native", TARGET, function_of("mean", 1), x, ids), [float(first + 15)], 1e-7
     )
+
+
+def test_the_softmax_of_large_integers():
+    x, ids = np.int32([1_700_000_000, 1_700_000_001]), np.zeros(2, np.int32)
+    y = run("native", TARGET, function_of("softmax", 1), x, ids)
+    assert_allclose(y, np.float32([0.26894142, 0.73105858]), 1e-6, strict=True)
 
 
 def test_a_giant_segment_among_a_million_empty_ones():

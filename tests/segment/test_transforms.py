@@ -94,6 +94,16 @@ def test_a_later_axis_of_features_may_be_sharded(mesh):
     )
 
 
+@pytest.mark.parametrize("op", ["mean", "std", "prod", "softmax"])
+@pytest.mark.parametrize("spec", [jax.P("a"), jax.P("a", "b")], ids=str)
+def test_without_a_current_mesh(op, spec, mesh, implementation):
+    x, ids = values_for(op, (16, 6), "float32"), draw_ids(16, SEGMENTS)
+    function = jax.jit(training(op))
+    assert_all_close(
+        function(jax.device_put(x, jax.NamedSharding(mesh, spec)), ids), function(x, ids)
+    )
+
+
 def test_only_the_ids_are_sharded(mesh):
     x, ids = values_for("sum", (16, 6), "float32"), draw_ids(16, SEGMENTS)
     assert TARGET in run_sharded(training("sum"), mesh, x, ids, jax.P(), jax.P("a"))

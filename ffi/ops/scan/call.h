@@ -11,13 +11,13 @@ enum class ScanOp { kSum, kProduct, kMax, kMin, kLogSumExp, kExtremeGradient, kL
 // Every array has the shape (batch, length, columns), and is scanned along its middle axis.
 struct ScanCall {
   ScanOp op;
-  bool is_reversed;
+  bool is_reversed, has_stats;
   i64 batch, length, columns;
 
-  ElementType input_types[kMostScanInputs], result_type;
+  ElementType input_types[kMostScanInputs], result_types[kMostScanResults];
   ElementType accumulator;  // of 4 or 8 bytes
   const void* inputs[kMostScanInputs];
-  void* result;
+  void* results[kMostScanResults];
 
   i64 scratch_bytes = 0;  // for each sample, on a GPU
   void* scratch = nullptr;
@@ -41,7 +41,8 @@ BARACUDA_INLINE auto with_scanner(const ScanCall& call, Body body) {
     case ScanOp::kMin:
       return BARACUDA_SCANNER(Cumulative<Extreme<true>>);
     case ScanOp::kLogSumExp:
-      return BARACUDA_SCANNER(Cumulative<LogSumExp>);
+      return call.has_stats ? BARACUDA_SCANNER(LogSumExpWithStats)
+                            : BARACUDA_SCANNER(Cumulative<LogSumExp>);
     case ScanOp::kExtremeGradient:
       return BARACUDA_SCANNER(ExtremeGradient);
     case ScanOp::kLogSumExpGradient:
@@ -53,7 +54,7 @@ BARACUDA_INLINE auto with_scanner(const ScanCall& call, Body body) {
 
 struct ScannerFacts {
   const char* name;
-  int inputs, total_words;
+  int inputs, results, total_words;
 };
 
 ScannerFacts scanner_facts(const ScanCall& call);

@@ -17,7 +17,7 @@ constexpr Named<ScanOp> kGradients[] = {{"max", ScanOp::kExtremeGradient},
                                         {"logsumexp", ScanOp::kLogSumExpGradient}};
 
 ElementType accumulator_of(const ScanCall& call) {
-  const ElementType input = call.input_types[0], result = call.result_type;
+  const ElementType input = call.input_types[0], result = call.result_types[0];
   if (is_one_of(call.op, ScanOp::kMax, ScanOp::kMin)) {
     require(input == result, "the input and the result must have the same element type");
     return ordered_accumulator(input, false);
@@ -27,6 +27,20 @@ ElementType accumulator_of(const ScanCall& call) {
               result != ElementType::kBool,
           "the result must be a float, or an integer for a sum or a product of integers");
   return wrapping_accumulator(result);
+}
+
+void read_stats(Arrays& arrays, const Array& y, ScanCall& call) {
+  require(call.op == ScanOp::kLogSumExp, "this scan has no stats");
+  call.has_stats = true;
+  call.result_types[1] = y.type;
+  call.result_types[2] = call.accumulator;
+  for (int i = 1; i < kMostScanResults; ++i) {
+    const Array& stat = arrays.take();
+    require_shape("stat", stat, y.shape);
+    require(stat.type == call.result_types[i],
+            "the stats must have the types of y and its accumulator");
+    call.results[i] = stat.data;
+  }
 }
 
 template <Pass kPass>
@@ -44,8 +58,8 @@ ScanCall read_scan(Request& request) {
   call.batch = product({shape.begin(), shape.end() + axis});
   call.length = shape.end()[axis];
   call.columns = product({shape.end() + axis + 1, shape.end()});
-  call.result_type = result.type;
-  call.result = result.data;
+  call.result_types[0] = result.type;
+  call.results[0] = result.data;
 
   for (int i = 0; i < scanner_facts(call).inputs; ++i) {
     const Array& input = request.operands.take();
@@ -56,6 +70,7 @@ ScanCall read_scan(Request& request) {
     call.inputs[i] = input.data;
   }
   call.accumulator = accumulator_of(call);
+  if (is_forward && attributes.flag("stats")) read_stats(request.results, result, call);
   if (request.results.left() > 0) {
     call.scratch_bytes = read_scratch_words(request.results.take(), call.batch, call.scratch);
   }
@@ -69,7 +84,7 @@ ScannerFacts scanner_facts(const ScanCall& call) {
   return with_scanner(call, [](auto scanner, const char* name) {
     using Scanner = decltype(scanner);
     constexpr int kWords = sizeof(typename Scanner::template Total<float>) / sizeof(float);
-    return ScannerFacts{name, Scanner::kInputs, kWords};
+    return ScannerFacts{name, Scanner::kInputs, Scanner::kResults, kWords};
   });
 }
 

@@ -1,5 +1,5 @@
 // The arithmetic of scans, for both backends. A *scanner* lifts the inputs at one position to a
-// total. It emits that position's result from them, from the total of all earlier positions, and
+// total. It emits that position's results from them, from the total of all earlier positions, and
 // from the total through this one. Merging need not commute: `other` is always the later total.
 #pragma once
 
@@ -7,7 +7,7 @@
 
 namespace baracuda {
 
-inline constexpr int kMostScanInputs = 3;
+inline constexpr int kMostScanInputs = 4, kMostScanResults = 3;
 
 template <typename Total>
 BARACUDA_INLINE Total joined(Total earlier, Total later) {
@@ -15,11 +15,11 @@ BARACUDA_INLINE Total joined(Total earlier, Total later) {
   return earlier;
 }
 
-// Input: x.
-template <typename TheReducer>
+// Input: x. Results: y, and perhaps the reducer's stats.
+template <typename TheReducer, bool kHasStats = false>
 struct Cumulative {
   using Reducer = TheReducer;
-  static constexpr int kInputs = 1;
+  static constexpr int kInputs = 1, kResults = kHasStats ? 1 + Reducer::kStats : 1;
 
   template <typename V>
   using Total = typename Reducer::template Total<V>;
@@ -30,16 +30,18 @@ struct Cumulative {
   }
 
   template <typename V>
-  BARACUDA_INLINE static V emit(Fields<V, kInputs>, Total<V>, Total<V> through) {
-    return Reducer::template finish<V>(through, {1, 0}).at[0];
+  BARACUDA_INLINE static auto emit(Fields<V, kInputs>, Total<V>, Total<V> through) {
+    return Reducer::template finish<V>(through, {1, 0});
   }
 };
+
+using LogSumExpWithStats = Cumulative<LogSumExp, true>;
 
 // The gradients scan against the direction of the forward pass.
 
 // Inputs: dy, and 1 where x sets a new extreme. Such an element takes the sum since the last one.
 struct ExtremeGradient {
-  static constexpr int kInputs = 2;
+  static constexpr int kInputs = 2, kResults = 1;
 
   template <typename V>
   struct Total {
@@ -58,15 +60,16 @@ struct ExtremeGradient {
   }
 
   template <typename V>
-  BARACUDA_INLINE static V emit(Fields<V, kInputs> inputs, Total<V> before, Total<V>) {
+  BARACUDA_INLINE static Fields<V, 1> emit(Fields<V, kInputs> inputs, Total<V> before, Total<V>) {
     const auto [dy, is_new] = inputs.at;
-    return select(is_new == V{}, V{}, before.sum + dy);
+    return {select(is_new == V{}, V{}, before.sum + dy)};
   }
 };
 
-// Inputs: dy, y and x. The total is the sum of dy * exp(floor - y), where `floor` is the lowest y.
+// Inputs: dy, x, and the stats `peak` and `weight`. The total is the sum of
+// dy * weight * exp(floor - peak), where `floor` is the lowest peak.
 struct LogSumExpGradient {
-  static constexpr int kInputs = 3;
+  static constexpr int kInputs = 4, kResults = 1;
 
   template <typename V>
   struct Total {
@@ -84,14 +87,13 @@ struct LogSumExpGradient {
 
   template <typename V>
   BARACUDA_INLINE static Total<V> lift(Fields<V, kInputs> inputs) {
-    const V dy = inputs.at[0], y = inputs.at[1];
-    return {ExponentialsTotal<V>::of(y).peak, select(y == y, dy, y)};
+    const auto [dy, x, peak, weight] = inputs.at;
+    return {ExponentialsTotal<V>::of(peak).peak, dy * weight};  // a half type may make it infinite
   }
 
   template <typename V>
-  BARACUDA_INLINE static V emit(Fields<V, kInputs> inputs, Total<V>, Total<V> through) {
-    const V excess = inputs.at[2] - through.floor;  // only rounding could make it positive
-    return through.sum * exponential(select(excess > V{}, V{}, excess));
+  BARACUDA_INLINE static Fields<V, 1> emit(Fields<V, kInputs> inputs, Total<V>, Total<V> through) {
+    return {through.sum * exponential(inputs.at[1] - through.floor)};
   }
 };
 

@@ -40,9 +40,9 @@ def _unbroadcast(atom: Any, producers: dict[Any, JaxprEqn]) -> Any:
     return atom
 
 
-def is_filled(atom: Any, producers: dict[Any, JaxprEqn]) -> bool:
-    """Whether it is one number, repeated."""
-    return bool(_unbroadcast(atom, producers).aval.shape == ())
+def is_filled_with_identity(op: str, atom: Any, producers: dict[Any, JaxprEqn]) -> bool:
+    source = _unbroadcast(atom, producers)
+    return isinstance(source, Literal) and is_identity(op, source.val, atom.aval.dtype)
 
 
 def _fill(atom: Any, producers: dict[Any, JaxprEqn]) -> float | None:

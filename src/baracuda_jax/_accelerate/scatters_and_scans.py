@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from baracuda_jax._accelerate.cost_model import Work
+from baracuda_jax._accelerate.matching import is_filled_with_identity
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE
 from baracuda_jax._core.explicit import has_sharded_core
 from baracuda_jax._core.options import options
@@ -38,9 +39,10 @@ class Found(NamedTuple):
     axis: int = 0
     reverse: bool = False
     clips: bool = False
+    starts_empty: bool = False  # whether a scatter updates an array of its identity
 
     def run(self, x: jax.Array, *others: jax.Array) -> Any:
-        """A gather gives 0 for an index out of range, so it serves only for tangents."""
+        """A gather gives 0 for an index out of range, so only its transpose is used."""
         with options(implementation="native", autodiff="primitive"):
             if self.kind == "scan":
                 return run_scan(x, self.op, self.axis, self.reverse, x.dtype)
@@ -51,10 +53,14 @@ class Found(NamedTuple):
                 rows = request.run(_spread, len(x), False, x, ids)
                 return rows.reshape(*indices.shape[:-1], *x.shape[1:])
             data = updates[0].reshape(len(ids), *x.shape[1:])
-            return _COMBINE[self.op](x, request.run(Monoid(self.op), len(x), False, data, ids))
+            is_half_sum = self.op == "sum" and x.dtype in FLOAT_TYPES[:2] and not self.starts_empty
+            y = request.run(_wide_sum if is_half_sum else Monoid(self.op), len(x), False, data, ids)
+            return (
+                y if self.starts_empty else _COMBINE[self.op](x.astype(y.dtype), y).astype(x.dtype)
+            )
 
-    def work(self, x: Any, *others: Any, is_filled: bool) -> tuple[Work, Work]:
-        """That of our kernels and of XLA's. `is_filled` says that `x` is one repeated number."""
+    def work(self, x: Any, *others: Any) -> tuple[Work, Work]:
+        """That of our kernels and of XLA's."""
         size, is_half = x.dtype.itemsize, x.dtype in FLOAT_TYPES[:2]
         if self.kind == "scan":
             # XLA takes a step for each element of a short axis, and cuts a long one into blocks.
@@ -65,20 +71,27 @@ class Found(NamedTuple):
             return ours._replace(scanned=x.size * (1 + 3 * heavy)), xla
         rows = others[0].size
         elements = rows * math.prod(x.shape[1:])
-        both = Work(1, (elements + x.size * is_filled) * size, scattered=elements, sorted_rows=rows)
+        both = Work(
+            1, (elements + x.size * self.starts_empty) * size, scattered=elements, sorted_rows=rows
+        )
         ours = both._replace(kernels=2, segments=x.shape[0])
-        if not is_filled:  # XLA updates it in place
+        if not self.starts_empty:  # XLA updates it in place
             ours = ours._replace(kernels=3, bytes=ours.bytes + 4 * x.size * size)
         ours = ours._replace(functions=4 * elements * (self.op == "prod"))
         # XLA converts half types for each update, does not prefetch, and has no huge pages.
-        xla = both._replace(half_operations=2 * (elements + x.size * is_filled) * is_half)
+        xla = both._replace(half_operations=2 * (elements + x.size * self.starts_empty) * is_half)
         misses = 3 * elements * (elements * size >= _UNCACHED_BYTES)
-        faults = 4 * x.size * (is_filled and x.size * size >= _FRESH_BYTES)
+        faults = 4 * x.size * (self.starts_empty and x.size * size >= _FRESH_BYTES)
         return ours, xla._replace(scattered=elements + misses + faults)
 
 
 def _spread(own: Segments, x: jax.Array) -> Any:
     return own.spread(x)
+
+
+def _wide_sum(own: Segments, x: jax.Array) -> Any:
+    """It is rounded once, after the array that it updates has been added."""
+    return own.forward(x, own.ids, spec=own.spec._replace(output_dtype=own.spec.accumulator))[0]
 
 
 def _takes_rows(x: Any, indices: Any, rows: Any, window: Any, *along_first: Any) -> bool:
@@ -92,7 +105,7 @@ def _takes_rows(x: Any, indices: Any, rows: Any, window: Any, *along_first: Any)
     )
 
 
-def found_in(eqn: Any) -> Found | None:
+def found_in(eqn: Any, producers: dict[Any, Any]) -> Found | None:
     name, params = eqn.primitive.name, eqn.params
     if name not in (*_SCANS, *_SCATTERS, "gather"):
         return None
@@ -129,7 +142,11 @@ def found_in(eqn: Any) -> Found | None:
         )
     if not is_rows or axes.operand_batching_dims:
         return None
-    return Found(kind, _SCATTERS.get(name, "sum"), clips=clips)
+    op = _SCATTERS.get(name, "sum")
+    starts_empty = name == "gather" or is_filled_with_identity(op, eqn.invars[0], producers)
+    if op == "prod" and x.dtype in FLOAT_TYPES and not starts_empty:
+        return None  # the product of the updates alone may not fit
+    return Found(kind, op, clips=clips, starts_empty=starts_empty)
 
 
 def is_sharded(eqn: Any) -> bool:

@@ -15,7 +15,6 @@ from jax.interpreters import ad, batching, mlir
 
 from baracuda_jax._accelerate.caching import cached_by_jaxpr
 from baracuda_jax._accelerate.cost_model import is_faster
-from baracuda_jax._accelerate.matching import is_filled
 from baracuda_jax._accelerate.nesting import open_jaxpr, with_nested_changed
 from baracuda_jax._accelerate.regions.replacement import Outcome, Settings
 from baracuda_jax._accelerate.report import SMALL, Decision, Verdict, decision_about, users_line
@@ -36,6 +35,7 @@ class Substitute(NamedTuple):
     found: Found
     settings: Settings
     mapped: int = 0  # the leading axes that `vmap` has added
+    is_tangent: bool = False  # its transpose then runs on our kernels
 
     def run(self, *operands: jax.Array) -> Any:
         return for_each_sample(self.found.run, self.mapped)(*operands)
@@ -73,11 +73,16 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Substitute) -
         or may_be_partitioned(jax.typeof(result))
     ):
         return y, tangents[0]
-    return y, spec.run(tangents[1], *others)
+    return y, substitute_p.bind(*tangents[:2], *others, spec=spec._replace(is_tangent=True))
 
 
 def _transpose(cotangent: Any, *operands: Any, spec: Substitute) -> list[Any]:
-    return [cotangent, *[None] * (len(operands) - 1)]
+    """The cotangent takes one way back: through the result, or through our kernels."""
+    _, x, *others = operands
+    if not (spec.is_tangent and ad.is_undefined_primal(x)) or isinstance(cotangent, ad.Zero):
+        return [cotangent, *[None] * (len(operands) - 1)]
+    [dx] = jax.linear_transpose(lambda own: spec.run(own, *others), x.aval)(cotangent)
+    return [None, dx, *[None] * len(others)]
 
 
 def _jet(primals: Sequence[Any], series: Sequence[Any], *, spec: Substitute) -> Any:
@@ -94,9 +99,7 @@ jet.jet_rules[substitute_p] = _jet  # type: ignore[assignment]
 define_lowering(substitute_p, _lower)
 
 
-def _judged(
-    eqn: Any, found: Found, settings: Settings, obstacle: str, makers: dict[Any, JaxprEqn]
-) -> tuple[Verdict, str]:
+def _judged(eqn: Any, found: Found, settings: Settings, obstacle: str) -> tuple[Verdict, str]:
     types = [each.aval for each in eqn.invars]
     if obstacle:
         return "left", obstacle
@@ -107,9 +110,7 @@ def _judged(
     if not settings.force:
         if max(each.size for each in (*types, eqn.outvars[0].aval)) < _FEWEST_ELEMENTS:
             return "left", SMALL
-        starts_filled = found.kind == "gather" or is_filled(eqn.invars[0], makers)
-        work = found.work(*types, is_filled=starts_filled)
-        if not is_faster(settings.platform, "scan or scatter", *work):
+        if not is_faster(settings.platform, "scan or scatter", *found.work(*types)):
             return "left", "XLA is about as fast"
     return "replaced under grad" if found.kind == "gather" else "replaced", ""
 
@@ -136,14 +137,14 @@ def with_substitutes(jaxpr: Jaxpr, settings: Settings, obstacle: str = "") -> Ou
         return run_traced(lambda: rule(*arguments), lambda inner, _: change(inner), [rule])
 
     for eqn in jaxpr.eqns:
-        if not (found := found_in(eqn) if eqn in live else None):
+        if not (found := found_in(eqn, makers) if eqn in live else None):
             known = len(decisions)
             eqns.append(with_nested_changed(eqn, change, run_changed))
             if eqn.primitive.name == "jit" and not is_users_function(eqn.params["jaxpr"]):
                 line = users_line(eqn.source_info)
                 decisions[known:] = [each._replace(source=line) for each in decisions[known:]]
             continue
-        verdict, reason = _judged(eqn, found, settings, obstacle, makers)
+        verdict, reason = _judged(eqn, found, settings, obstacle)
         is_differentiated = "jvp(" in str(eqn.source_info.name_stack)
         if found.kind != "gather" or not (verdict == "left" or is_differentiated):
             decisions.append(

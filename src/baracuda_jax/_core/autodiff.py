@@ -36,6 +36,12 @@ def partial_jvp(function: Function, primals: Sequence[Any], tangents: dict[int, 
     return jax.jvp(of_varying, [{i: primals[i] for i in tangents}], [tangents])
 
 
+def _sharded_like(result: Any, cotangent: jax.Array) -> Any:
+    """Without a current mesh, a cotangent may have none, although its result is sharded."""
+    lacks_mesh = any(result.sharding.spec) and jax.typeof(cotangent).sharding.mesh.empty
+    return jax.sharding.reshard(cotangent, result.sharding) if lacks_mesh else cotangent
+
+
 def define_transpose(
     primitive: Primitive, transposed: Function, linear: Callable[[Any], int] = _one
 ) -> None:
@@ -49,7 +55,10 @@ def define_transpose(
         if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
             return [None] * len(operands)
         others = operands[linear(params["spec"]) :]
-        results = transposed(*map(ad.instantiate_zeros, cotangents), *others, **params)
+        types = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in operands]
+        given = map(ad.instantiate_zeros, cotangents)
+        sharded = map(_sharded_like, primitive.abstract_eval(*types, **params)[0], given)
+        results = transposed(*sharded, *others, **params)
         return [
             checked_for_nan(results[i]) if ad.is_undefined_primal(operand) else None
             for i, operand in enumerate(operands)

@@ -1,6 +1,7 @@
 """The scan primitives in `jax.lax` operations, for platforms without native kernels.
 
 The derivatives take the residuals that `primitives.py` describes, and can be differentiated again.
+They do not read the stats, which are zeros here.
 """
 
 import functools
@@ -20,7 +21,8 @@ from baracuda_jax._scans.specs import ScanSpec
 def scan(spec: ScanSpec, x: jax.Array) -> list[jax.Array]:
     dtype = spec.output_dtype
     wide = spec.float_accumulator if dtype in FLOAT_TYPES else np.uint8 if dtype == BOOL else dtype
-    return [cumulative(spec.op, x.astype(wide), spec.axis, spec.reverse).astype(dtype)]
+    y = cumulative(spec.op, x.astype(wide), spec.axis, spec.reverse).astype(dtype)
+    return [y, jnp.zeros_like(y), jnp.zeros_like(y, wide)] if spec.saves_stats else [y]
 
 
 def _decayed(keys: jax.Array, terms: jax.Array, axis: int, reverse: bool) -> Any:
@@ -32,8 +34,15 @@ def _decayed(keys: jax.Array, terms: jax.Array, axis: int, reverse: bool) -> Any
     return prefixes(combine, (keys, terms), axis, reverse)[1]
 
 
-def _finite(y: jax.Array) -> jax.Array:
-    return y.clip(np.finfo(y.dtype).min, np.finfo(y.dtype).max)
+def _exponentials(spec: ScanSpec, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Returns the peaks so far, `exp(x - peak)`, and one over the sums so far, or 0 for none."""
+    x, limits = x.astype(spec.float_accumulator), np.finfo(spec.float_accumulator)
+    peaks = cumulative("max", lax.stop_gradient(x), spec.axis, spec.reverse).clip(
+        limits.min, limits.max
+    )
+    powers = jnp.exp(x - peaks)
+    sums = _decayed(peaks, powers, spec.axis, spec.reverse)
+    return peaks, powers, jnp.where(sums == 0, 0, 1 / jnp.where(sums == 0, 1, sums))
 
 
 def _plain_products(spec: ScanSpec, x: jax.Array) -> Any:
@@ -45,8 +54,8 @@ def tangent(spec: ScanSpec, t: jax.Array, *residuals: jax.Array) -> list[jax.Arr
     if spec.op == "prod":
         wide = jax.jvp(functools.partial(_plain_products, spec), residuals, (t,))[1]
     elif spec.op == "logsumexp":
-        y, x = _finite(residuals[0]), residuals[1].astype(wide.dtype)
-        wide = _decayed(y, wide * jnp.exp(x - y), spec.axis, spec.reverse)
+        peaks, powers, weights = _exponentials(spec, residuals[0])
+        wide = _decayed(peaks, wide * powers, spec.axis, spec.reverse) * weights
     else:
         [is_new] = residuals
         wide = cumulative("sum", jnp.where(is_new, wide, 0), spec.axis, spec.reverse, is_new)
@@ -58,8 +67,8 @@ def backward(spec: ScanSpec, dy: jax.Array, *residuals: jax.Array) -> list[jax.A
     if spec.op == "prod":
         [wide] = jax.vjp(functools.partial(_plain_products, spec), *residuals)[1](wide)
     elif spec.op == "logsumexp":
-        y, x = _finite(residuals[0]), residuals[1].astype(wide.dtype)
-        wide = _decayed(-y, wide, spec.axis, not spec.reverse) * jnp.exp(x - y)
+        peaks, powers, weights = _exponentials(spec, residuals[0])
+        wide = _decayed(-peaks, wide * weights, spec.axis, not spec.reverse) * powers
     else:
         [is_new] = residuals
         is_last = jnp.roll(is_new, 1 if spec.reverse else -1, spec.axis)

@@ -3,7 +3,8 @@
 A sum is linear, and its transpose is a sum in the other direction. The other ops have residuals:
 
 - `max` and `min`: whether each element sets a new extreme
-- `logsumexp`: `y` before it is rounded, and `x`
+- `logsumexp`: `x`, and the stats of the reduction so far. `y` would not do, because its rounding
+  error grows with its size.
 - `prod`: `x`
 """
 
@@ -30,7 +31,8 @@ _POSITIONS_PER_WORD = 64  # of scratch. With too little, a GPU does not split th
 
 
 def _like_output(spec: ScanSpec, x: Any, *_: Any) -> list[ResultType]:
-    return [(x.shape, spec.output_dtype)]
+    stats = [spec.output_dtype, spec.float_accumulator] * spec.saves_stats
+    return [(x.shape, dtype) for dtype in (spec.output_dtype, *stats)]
 
 
 def _like_input(spec: ScanSpec, dy: Any, *_: Any) -> list[ResultType]:
@@ -46,8 +48,10 @@ def _scratch(target: str, results: Any, spec: ScanSpec, *operands: Any) -> list[
 
 def _kept_axes(spec: ScanSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
     rank = operands[0].ndim
-    kept = [tuple(range(rank + spec.axis + 1, rank))] * (len(operands) + 1)
-    return kept + [tuple(range(rank + spec.axis, rank - 1))] * (len(results) - 1)  # of scratch
+    arrays = len(operands) + 1 + 2 * spec.saves_stats
+    kept = [tuple(range(rank + spec.axis + 1, rank))] * arrays
+    of_scratch = tuple(range(rank + spec.axis, rank - 1))
+    return kept + [of_scratch] * (len(operands) + len(results) - arrays)
 
 
 def _binding_scans(native: bool) -> Function:
@@ -105,14 +109,12 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: ScanSpec, nat
     [x], bind = primals, _binding_scans(native)
     if spec.op == "sum":
         return bind(x, spec=spec), bind(*tangents, spec=spec)
-    if spec.op == "logsumexp":
-        [y] = bind(x, spec=spec._replace(output_dtype=spec.float_accumulator))
-        residuals = [y, x]
-    else:
-        [y] = bind(x, spec=spec)
-        residuals = [x if spec.op == "prod" else _sets_new_extreme(spec, lax.stop_gradient(y))]
-    tangent = scan_tangent_p.bind(*tangents, *residuals, spec=spec, native=native)
-    return [y.astype(spec.output_dtype)], tangent
+    y, *stats = bind(x, spec=spec._replace(saves_stats=spec.op == "logsumexp"))
+    selects = spec.op in ("max", "min")
+    residuals = [_sets_new_extreme(spec, lax.stop_gradient(y))] if selects else [x, *stats]
+    plain, stats = spec._replace(saves_stats=False), stats * spec.saves_stats
+    [tangent] = scan_tangent_p.bind(*tangents, *residuals, spec=plain, native=native)
+    return [y, *stats], [tangent, *(ad.Zero(jax.typeof(each)) for each in stats)]
 
 
 def _transposed_sum(dy: jax.Array, *, spec: ScanSpec, native: bool) -> Any:

@@ -16,6 +16,7 @@ class ScanSpec(NamedTuple):
     reverse: bool
     input_dtype: DType
     output_dtype: DType
+    saves_stats: bool = False
 
     @property
     def core_rank(self) -> int:
@@ -30,4 +31,9 @@ class ScanSpec(NamedTuple):
         return self._replace(op=op, input_dtype=dtype, output_dtype=dtype)
 
     def attributes(self) -> dict[str, Any]:
-        return {"op": self.op, "axis": np.int64(self.axis), "reverse": self.reverse}
+        return {
+            "op": self.op,
+            "axis": np.int64(self.axis),
+            "reverse": self.reverse,
+            "stats": self.saves_stats,
+        }

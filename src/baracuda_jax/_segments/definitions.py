@@ -104,6 +104,16 @@ def _log_sum_exp(own: Segments, x: Array) -> Outcome:
     return Outcome(peak + jnp.log1p(rest), [peak, weight], powers * own.spread(weight))
 
 
+def _products_of_the_others(own: Segments, factors: Array) -> Any:
+    """The product of all may not fit where these do. The factors are then scaled towards 1."""
+    limit = np.finfo(factors.dtype).maxexp - 4
+    exponent = own.reduce("sum", jnp.log2(abs(lax.stop_gradient(factors))))
+    shift = jnp.where(abs(exponent) < limit, 0, -exponent).clip(-limit, limit)
+    scale = own.spread(jnp.where(shift == 0, 1, jnp.exp2(shift / own.counts())))
+    scaled, scales = (own.spread(own.reduce("prod", each)) for each in (factors * scale, scale))
+    return scaled / factors / jnp.where(scales == 0, 1, scales)
+
+
 def _product(own: Segments, x: Array) -> Outcome:
     """A weight is the product of the others. Factors that cannot be divided out are counted."""
 
@@ -113,7 +123,7 @@ def _product(own: Segments, x: Array) -> Outcome:
 
     is_zero, is_infinite, is_nan = abs(x) < np.finfo(x.dtype).tiny, jnp.isinf(x), jnp.isnan(x)
     factors = jnp.where(is_zero | is_nan, 1, jnp.where(is_infinite, jnp.sign(x), x))
-    weights, zeros = own.spread(own.reduce("prod", factors)) / factors, of_others(is_zero)
+    weights, zeros = _products_of_the_others(own, factors), of_others(is_zero)
     # The sum of the other zeros is 0, but the second derivative needs it.
     one_zero = jnp.nan_to_num(weights) * of_others(jnp.where(is_zero, x, 0))
     weights = jnp.where(zeros == 0, weights, jnp.where(zeros == 1, one_zero, 0))

@@ -53,12 +53,19 @@ def _batch(primitive: Primitive, axis: Any, operands: Any, dims: Any, **params: 
 
 
 def _primitive(name: str, types: Callable[..., Any], lower: Callable[..., Any]) -> Primitive:
+    def on_its_mesh(platform: str, ctx: Any, *operands: Any, **params: Any) -> Any:
+        """Without a current mesh, the arrays that lowering makes would not be sharded."""
+        if not explicit.has_sharded_core(ctx.avals_in, ctx.avals_in[0].ndim):
+            return lower(platform, ctx, *operands, **params)
+        with jax.sharding.use_abstract_mesh(explicit.mesh_of(ctx.avals_in)):
+            return lower(platform, ctx, *operands, **params)
+
     primitive = Primitive(f"baracuda_{name}")
     primitive.multiple_results = True
     define_evaluation(primitive)
     primitive.def_abstract_eval(types)
     batching.fancy_primitive_batchers[primitive] = functools.partial(_batch, primitive)
-    define_lowering(primitive, lower)
+    define_lowering(primitive, on_its_mesh)
     return primitive
 
 

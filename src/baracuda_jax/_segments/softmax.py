@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import jax
+import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core import options
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._reduction.dtypes import inexact
+from baracuda_jax._reduction.integers import would_cancel
 from baracuda_jax._segments.definitions import Segments
 from baracuda_jax._segments.primitives import segments_of
 from baracuda_jax._segments.request import Request
@@ -37,9 +39,13 @@ def _jvp(spec: SegmentSpec, native: bool, primals: Sequence[Any], tangents: Sequ
 
 
 def _of_any_type(own: Segments, x: jax.Array) -> jax.Array:
-    x = x.astype(inexact(x.dtype))
-    spec = own.spec.of("logsumexp", x.dtype)
-    return checked_for_nan(_softmax(spec, options.uses_native_kernels(), x, own.ids))
+    is_wide = would_cancel("var", x.dtype)  # float32 would lose the differences between integers
+    with jax.enable_x64(is_wide or jax.enable_x64.value):
+        floats = x.astype(np.float64 if is_wide else inexact(x.dtype))
+        y = _softmax(
+            own.spec.of("logsumexp", floats.dtype), options.uses_native_kernels(), floats, own.ids
+        )
+        return checked_for_nan(y.astype(inexact(x.dtype)))
 
 
 def segment_softmax(

@@ -28,11 +28,13 @@ struct Loops {
         Fields<V, Scanner::kInputs> inputs;
         BARACUDA_UNROLL
         for (int i = 0; i < Scanner::kInputs; ++i)
-          inputs.at[i] = load<V>(lines.inputs[i][line] + at);
+          inputs.at[i] = load<V>(lines.tables[i][line] + at);
         const Total before = joined(carry, total);
         total.merge(Scanner::lift(inputs));
-        if (kEmits)
-          store(lines.results[line] + at, Scanner::emit(inputs, before, joined(carry, total)));
+        const auto results = Scanner::emit(inputs, before, joined(carry, total));
+        BARACUDA_UNROLL
+        for (int i = 0; i < kEmits * Scanner::kResults; ++i)
+          store(lines.tables[i][line] + at, results.at[i]);
       }
       store_fields<V>(totals, at, total);
     }

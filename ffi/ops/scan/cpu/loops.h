@@ -7,8 +7,9 @@
 
 namespace baracuda::cpu {
 
+// Result i takes the place of input i.
 struct ScanLines {
-  Table inputs[kMostScanInputs], results;
+  Table tables[kMostScanInputs];
   i64 count;
 };
 

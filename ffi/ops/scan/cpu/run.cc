@@ -104,7 +104,10 @@ class Scan {
 }  // namespace
 
 void run_scan(const ScanCall& call, xla::ffi::ThreadPool& threads) {
-  const HugePages of_result(call.result, call.result_elements() * byte_width(call.result_type));
+  const auto pages = [&call](int i) {
+    return HugePages(call.results[i], call.result_elements() * byte_width(call.result_types[i]));
+  };
+  const HugePages of_results[kMostScanResults] = {pages(0), pages(1), pages(2)};
   Scan(call, greatest<i64>(threads.num_threads(), 1)).run(threads);
 }
 

@@ -17,14 +17,15 @@ TileScanner::TileScanner(const ScanCall& call, const ScanPlan& plan, ScratchLayo
       facts(scanner_facts(call)),
       word(byte_width(call.accumulator)),
       call_(call),
-      plan_(plan) {
+      plan_(plan),
+      table_count_(greatest(facts.inputs, facts.results)) {
   const bool has_columns = plan.lanes == ScanLanes::kColumns;
   pitch_ = (has_columns ? round_up(plan.strip, kLanes) : plan.samples) * word;
   band_ = has_columns ? least(greatest(ScanPlan::kTileWords / plan.strip, kFewestLines), plan.tile)
                       : plan.chunk * call.columns;
   const i64 bytes = (band_ + kLanes * !has_columns) * pitch_ + kLanes * word;
   staged_ = layout.add(has_columns ? 0 : bytes);
-  for (int i = 0; i < facts.inputs; ++i) tables_[i] = layout.add(bytes);
+  for (int i = 0; i < table_count_; ++i) tables_[i] = layout.add(bytes);
   for (i64& each : totals_)
     each = layout.add(facts.total_words * greatest(kTotalsLanes, plan.samples) * word);
 }
@@ -57,9 +58,10 @@ void TileScanner::read(int input, i64 element, i64 count, char* to) const {
   loops.widen[input](static_cast<const char*>(call_.inputs[input]) + at, count, to);
 }
 
-void TileScanner::write(const char* from, i64 count, i64 element) const {
-  char* const to = static_cast<char*>(call_.result) + element * byte_width(call_.result_type);
-  loops.narrow(call_.result_type, from, count, to);
+void TileScanner::write(int result, const char* from, i64 count, i64 element) const {
+  const ElementType type = call_.result_types[result];
+  loops.narrow(type, from, count,
+               static_cast<char*>(call_.results[result]) + element * byte_width(type));
 }
 
 // The elements may lie outside the arrays.
@@ -84,40 +86,41 @@ void TileScanner::of_columns(char* scratch, i64 sequence, i64 tile, const Table*
   for (i64 position = tile * plan_.tile; position < end; position += band_) {
     const auto [first, count] = lines_at(sample, position, least(band_, end - position));
     const i64 moves = is_dense ? 1 : count, moved = is_dense ? count * width : width;
-    ScanLines lines{{}, {}, count};
-    for (int i = 0; i < facts.inputs; ++i) {
+    ScanLines lines{{}, count};
+    for (int i = 0; i < table_count_; ++i) {
       const Table table{scratch + tables_[i], pitch_};
-      for (i64 j = 0; j < moves; ++j) read(i, first + j * call_.columns + column, moved, table[j]);
-      lines.inputs[i] = in_scan_order(table, count);
+      for (i64 j = 0; i < facts.inputs && j < moves; ++j)
+        read(i, first + j * call_.columns + column, moved, table[j]);
+      lines.tables[i] = in_scan_order(table, count);
     }
     for (i64 j = 0; j < moves; ++j) prefetch(first + j * call_.columns + column + ahead, moved);
-    lines.results = lines.inputs[0];
     if (!carry) {
       loops.absorb(totals, width, lines);
       continue;
     }
     loops.scan(totals, width, lines, *carry);
-    for (i64 j = 0; j < moves; ++j) {
-      write(scratch + tables_[0] + j * pitch_, moved, first + j * call_.columns + column);
+    for (int i = 0; i < facts.results; ++i) {
+      for (i64 j = 0; j < moves; ++j) {
+        write(i, scratch + tables_[i] + j * pitch_, moved, first + j * call_.columns + column);
+      }
     }
   }
 }
 
-// The transposed lines of one column. Results take the place of the first input.
+// The transposed lines of one column.
 ScanLines TileScanner::column_of(char* scratch, i64 column) const {
-  ScanLines lines{{}, {}, plan_.chunk};
-  for (int i = 0; i < facts.inputs; ++i) {
+  ScanLines lines{{}, plan_.chunk};
+  for (int i = 0; i < table_count_; ++i) {
     const Table table{scratch + tables_[i] + column * pitch_, call_.columns * pitch_};
-    lines.inputs[i] = in_scan_order(table, plan_.chunk);
+    lines.tables[i] = in_scan_order(table, plan_.chunk);
   }
-  lines.results = lines.inputs[0];
   return lines;
 }
 
 void TileScanner::of_samples(char* scratch, i64 sequence) const {
   const i64 samples = least(plan_.samples, call_.batch - sequence * plan_.samples);
   const i64 first = sequence * plan_.samples * band_;
-  const Table staged{scratch + staged_, band_ * word}, results{scratch + tables_[0], pitch_};
+  const Table staged{scratch + staged_, band_ * word};
   const Table totals{scratch + totals_[0], pitch_}, nothing{scratch + totals_[1], pitch_};
   for (int i = 0; i < facts.inputs; ++i) {
     ReadAhead none;
@@ -132,11 +135,14 @@ void TileScanner::of_samples(char* scratch, i64 sequence) const {
   }
   // A partial vector spills into the next sample, so it goes first.
   const i64 whole = band_ - band_ % (vector_bytes() / word);
-  ReadAhead none;
-  loops.transpose(results.from_row(whole), band_ - whole, samples,
-                  {staged[0] + whole * word, staged.pitch}, none);
-  loops.transpose(results, whole, samples, staged, none);
-  write(staged[0], samples * band_, first);
+  for (int i = 0; i < facts.results; ++i) {
+    const Table results{scratch + tables_[i], pitch_};
+    ReadAhead none;
+    loops.transpose(results.from_row(whole), band_ - whole, samples,
+                    {staged[0] + whole * word, staged.pitch}, none);
+    loops.transpose(results, whole, samples, staged, none);
+    write(i, staged[0], samples * band_, first);
+  }
 }
 
 // Returns the totals through each chunk, which follow empty ones. Each step doubles their reach.
@@ -184,9 +190,10 @@ void TileScanner::of_chunks(char* scratch, i64 sample, i64 tile, const Table* ca
     loops.clear(prefixes, kLanes);
     loops.scan(prefixes, kLanes, lines, carries);
   }
-  if (!carry) return;
-  loops.transpose({scratch + tables_[0], pitch_}, band_, kLanes, chunks, none);
-  write(own, elements, first);
+  for (int i = 0; carry && i < facts.results; ++i) {
+    loops.transpose({scratch + tables_[i], pitch_}, band_, kLanes, chunks, none);
+    write(i, own, elements, first);
+  }
 }
 
 }  // namespace baracuda::cpu

@@ -28,7 +28,7 @@ class TileScanner {
   Lines lines_at(i64 sample, i64 position, i64 most) const;
   Table in_scan_order(Table table, i64 count) const;
   void read(int input, i64 element, i64 count, char* to) const;
-  void write(const char* from, i64 count, i64 element) const;
+  void write(int result, const char* from, i64 count, i64 element) const;
   void prefetch(i64 element, i64 count) const;
 
   void of_columns(char* scratch, i64 sequence, i64 tile, const Table* carry, Table totals) const;
@@ -39,6 +39,7 @@ class TileScanner {
 
   const ScanCall& call_;
   const ScanPlan plan_;
+  const int table_count_;
   i64 pitch_, band_;  // of the tables of lines, and how many lines they hold
   i64 staged_, tables_[kMostScanInputs], totals_[3];  // places in scratch
 };

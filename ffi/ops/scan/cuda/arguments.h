@@ -7,7 +7,7 @@ namespace baracuda::cuda {
 
 struct ScanArguments {
   const void* inputs[kMostScanInputs];
-  void *result, *of_spans;
+  void *results[kMostScanResults], *of_spans;
   i64 batch;
 };
 

@@ -43,7 +43,10 @@ i64 chunk_of(const ScanCall& call, i64 wanted) {
   for (int i = 0; i < scanner_facts(call).inputs; ++i) {
     wanted = aligned_elements(call.inputs[i], byte_width(call.input_types[i]), wanted);
   }
-  return aligned_elements(call.result, byte_width(call.result_type), wanted);
+  for (int i = 0; i < scanner_facts(call).results; ++i) {
+    wanted = aligned_elements(call.results[i], byte_width(call.result_types[i]), wanted);
+  }
+  return wanted;
 }
 
 }  // namespace
@@ -60,10 +63,10 @@ std::vector<KernelLaunch> ScanBackend::plan(const ScanCall& call, i64) {
   KernelSource source;
   source.type("Scanner", scanner_facts(call).name)
       .type("Accumulator", device_name(call.accumulator))
-      .type("Result", device_name(call.result_type))
+      .type("Result", device_name(call.result_types[0]))
       .type("Index", 1.0 * reach * call.columns < (1LL << 31) - (1 << 24) ? "i32" : "i64");
   for (int i = 0; i < kMostScanInputs; ++i) {
-    const char* const names[] = {"First", "Second", "Third"};
+    const char* const names[] = {"First", "Second", "Third", "Fourth"};
     source.type(names[i], device_name(call.input_types[least(i, scanner_facts(call).inputs - 1)]));
   }
   source.constant("kReversed", call.is_reversed)
@@ -89,18 +92,20 @@ std::vector<KernelLaunch> ScanBackend::plan(const ScanCall& call, i64) {
 
 // It unpacks every field, so that a new one cannot be left out.
 PlanKey ScanBackend::key_of(const ScanCall& call) {
-  const auto& [op, is_reversed, batch, length, columns, input_types, result_type, accumulator,
-               inputs, result, scratch_bytes, scratch] = call;
+  const auto& [op, is_reversed, has_stats, batch, length, columns, input_types, result_types,
+               accumulator, inputs, results, scratch_bytes, scratch] = call;
   PlanKey key;
-  key.add(op, is_reversed, batch, length, columns, result_type, accumulator, result, scratch_bytes,
-          scratch);
+  key.add(op, is_reversed, has_stats, batch, length, columns, accumulator, scratch_bytes, scratch);
   for (int i = 0; i < kMostScanInputs; ++i) key.add(input_types[i], inputs[i]);
+  for (int i = 0; i < kMostScanResults; ++i) key.add(result_types[i], results[i]);
   return key;
 }
 
 void ScanBackend::set_buffers(const ScanCall& call, ScanArguments& arguments) {
-  arguments = {
-      {call.inputs[0], call.inputs[1], call.inputs[2]}, call.result, call.scratch, call.batch};
+  arguments = {{call.inputs[0], call.inputs[1], call.inputs[2], call.inputs[3]},
+               {call.results[0], call.results[1], call.results[2]},
+               call.scratch,
+               call.batch};
 }
 
 std::vector<int64_t> ScanBackend::scratch(const ScanCall& call) {

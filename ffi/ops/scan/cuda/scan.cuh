@@ -18,9 +18,10 @@ struct ScanConfig : KernelConfig<Planned, ScanArguments> {
   using Scanner = typename Planned::Scanner;
   using Accumulator = typename Planned::Accumulator;
   using Result = typename Planned::Result;
-  using First = typename Planned::First;  // this and the next two are the types of the inputs
+  using First = typename Planned::First;  // this and the next three are the types of the inputs
   using Second = typename Planned::Second;
   using Third = typename Planned::Third;
+  using Fourth = typename Planned::Fourth;
   using Total = typename Scanner::template Total<Accumulator>;
   static constexpr bool kReversed{Planned::kReversed};
   static constexpr i64 kLength{Planned::kLength}, kColumns{Planned::kColumns};
@@ -58,6 +59,7 @@ class OwnElements {
     first_.load(arguments.inputs[0], place, {});
     if constexpr (Scanner::kInputs > 1) second_.load(arguments.inputs[1], place, {});
     if constexpr (Scanner::kInputs > 2) third_.load(arguments.inputs[2], place, {});
+    if constexpr (Scanner::kInputs > 3) fourth_.load(arguments.inputs[3], place, {});
   }
 
   BARACUDA_INLINE Fields<A, Scanner::kInputs> inputs(int i) const {
@@ -65,6 +67,7 @@ class OwnElements {
     own.at[0] = first_.template get_widened<A>(i);
     if constexpr (Scanner::kInputs > 1) own.at[1] = second_.template get_widened<A>(i);
     if constexpr (Scanner::kInputs > 2) own.at[2] = third_.template get_widened<A>(i);
+    if constexpr (Scanner::kInputs > 3) own.at[3] = fourth_.template get_widened<A>(i);
     return own;
   }
 
@@ -72,6 +75,7 @@ class OwnElements {
   Own<typename Config::First> first_ = {};
   Own<typename Config::Second> second_ = {};
   Own<typename Config::Third> third_ = {};
+  Own<typename Config::Fourth> fourth_ = {};
 };
 
 template <typename Config, typename Place>
@@ -80,7 +84,7 @@ BARACUDA_INLINE void write_results(const ScanArguments& arguments, Place place,
                                    typename Config::Total (&totals)[Config::kVector]) {
   using Own = OwnElements<Config>;
   using Scanner = typename Config::Scanner;
-  typename Config::Accumulator results[Own::kCount];
+  typename Config::Accumulator results[Scanner::kResults][Own::kCount];
   BARACUDA_UNROLL
   for (int line = 0; line < Config::kLines; ++line) {
     BARACUDA_UNROLL
@@ -88,12 +92,21 @@ BARACUDA_INLINE void write_results(const ScanArguments& arguments, Place place,
       const auto inputs = own.inputs(Own::at(line, v));
       const auto before = totals[v];
       totals[v].merge(Scanner::lift(inputs));
-      results[Own::at(line, v)] = Scanner::emit(inputs, before, totals[v]);
+      const auto emitted = Scanner::emit(inputs, before, totals[v]);
+      BARACUDA_UNROLL
+      for (int i = 0; i < Scanner::kResults; ++i) results[i][Own::at(line, v)] = emitted.at[i];
     }
   }
-  typename Own::template Own<typename Config::Result> narrow;
-  narrow.set_narrowed(results);
-  narrow.store(arguments.result, place);
+  const auto store = [&](int i, auto element) {
+    typename Own::template Own<decltype(element)> narrow;
+    narrow.set_narrowed(results[i]);
+    narrow.store(arguments.results[i], place);
+  };
+  store(0, typename Config::Result{});
+  if constexpr (Scanner::kResults > 1) {
+    store(1, typename Config::Result{});
+    store(2, typename Config::Accumulator{});
+  }
 }
 
 template <typename Config, bool kEmits>
