@@ -1,5 +1,6 @@
 """Segment reductions under `vmap`, sharding and export."""
 
+import re
 from functools import partial
 
 import jax
@@ -140,3 +141,12 @@ def test_symbolic_rows_get_scratch_on_a_gpu():
     arrays = np.zeros((21, 6), np.float32), np.zeros(21, np.int32)
     program = export(*jax.export.symbolic_args_specs(arrays, ["e, _", "e"]))
     assert "tensor<?x12xui32>" in program.mlir_module()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("width", [1, 8])
+def test_rows_past_the_integers_of_int32(width, platform):
+    shapes = ((2**31 + 8, width), "bfloat16"), ((2**31 + 8,), "int32")
+    traced = jax.jit(training("max")).trace(*(jax.ShapeDtypeStruct(*each) for each in shapes))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert re.search(rf"@baracuda_segment_v1.*tensor<{SEGMENTS + 1}xi64>", text)
