@@ -67,6 +67,7 @@ BARACUDA_INLINE void store_first(void* array, i64 at, V elements, i64 count) {
 template <typename A, typename T, typename Reducer>
 void finish(const SegmentCall& call, Table totals, i64 lanes, i64 rows, i64 element) {
   using V = Vector<A>;
+  constexpr int kStats = least(Reducer::kStats, kMostSegmentStats);
   const Counts counts = counts_of_segment(call.reduction.op == ReduceOp::kSum, rows);
   const bool narrows = call.reduction.output_type != call.reduction.accumulator;
   const bool has_stats = call.reduction.has_stats;
@@ -81,7 +82,7 @@ void finish(const SegmentCall& call, Table totals, i64 lanes, i64 rows, i64 elem
     }
     if (!kIsHalf<T> || !narrows) store_first<A>(y, at, outcome.at[0], count);
     BARACUDA_UNROLL
-    for (int i = 0; i < least(Reducer::kStats, kMostSegmentStats); ++i) {
+    for (int i = 0; i < kStats; ++i) {
       if (has_stats) store_first<A>(call.stats[i], at, outcome.at[1 + i], count);
     }
   }
