@@ -20,7 +20,7 @@ def test_the_quick_start(capsys):
 @pytest.mark.slow
 def test_accelerating_flax():
     output = output_of("examples/accelerate_flax.py")
-    assert len(re.findall("^replaced: .*max, window", output, re.MULTILINE)) == 4
+    assert len(re.findall("^replaced[: ].*max, window", output, re.MULTILINE)) == 4
     assert float(re.search(r"at most (\S+)", output)[1]) < 1e-3
 
 
