@@ -72,14 +72,20 @@ def test_the_gradient_of_an_embedding(mode, transform):
 
 
 @pytest.mark.parametrize("name", ["cumsum", "segment_sum"])
-def test_jet_and_transposition_outside(name):
+def test_transposition_outside(name):
     function, _ = PROGRAMS[name]
+    y = function(X)
+    ours, stock = (jax.linear_transpose(f, X) for f in (jax.jit(forced(function)), function))
+    assert_all_close(ours(y), stock(y))
 
-    def both(f, x):
-        y, [term] = jet.jet(f, [x], [[x]])
-        return y, term, jax.linear_transpose(f, x)(y)
 
-    assert_all_close(jax.jit(partial(both, forced(function)))(X), both(function, jnp.asarray(X)))
+def test_jet_outside():
+    """Of a scan, because the rule of JAX 0.12 for a scatter fails on its own."""
+    function, _ = PROGRAMS["cumsum"]
+    ours, stock = (
+        jax.jit(lambda x, f=f: jet.jet(f, [x], [[x]])) for f in (forced(function), function)
+    )
+    assert_all_close(ours(X), stock(X))
 
 
 def test_the_tangent_of_a_clamped_row():
