@@ -1,6 +1,7 @@
 """Estimates how long some work takes in our kernels and in XLA's, and chooses between them.
 
-`pool_work.py` counts the work of a pool, and `regions/work.py` that of a region.
+`pool_work.py` counts the work of a pool, `regions/work.py` that of a region, and
+`scatters_and_scans.py` that of the rest.
 """
 
 import math

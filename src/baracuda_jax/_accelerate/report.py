@@ -156,6 +156,11 @@ def users_line(source: Any) -> str:
     return source_info_util.summarize(source) or "an unknown line"
 
 
+def is_differentiated(eqn: JaxprEqn) -> bool:
+    """Whether it belongs to either pass of a gradient."""
+    return "jvp(" in str(eqn.source_info.name_stack)
+
+
 def is_in_gradient(eqn: JaxprEqn) -> bool:
     return "transpose(" in str(eqn.source_info.name_stack)
 

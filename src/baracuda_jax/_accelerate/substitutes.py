@@ -13,11 +13,17 @@ from jax.experimental import jet
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_jax._accelerate.caching import cached_by_jaxpr
 from baracuda_jax._accelerate.cost_model import is_faster
-from baracuda_jax._accelerate.nesting import open_jaxpr, with_nested_changed
-from baracuda_jax._accelerate.regions.replacement import Outcome, Settings
-from baracuda_jax._accelerate.report import SMALL, Decision, Verdict, decision_about, users_line
+from baracuda_jax._accelerate.nesting import with_nested_changed
+from baracuda_jax._accelerate.regions.replacement import Outcome, Settings, nested_outcome
+from baracuda_jax._accelerate.report import (
+    SMALL,
+    Decision,
+    Verdict,
+    decision_about,
+    is_differentiated,
+    users_line,
+)
 from baracuda_jax._accelerate.scatters_and_scans import Found, found_in, is_sharded
 from baracuda_jax._accelerate.tracing import run_traced
 from baracuda_jax._core.lowering import define_lowering, runs_kernels
@@ -115,13 +121,6 @@ def _judged(eqn: Any, found: Found, settings: Settings, obstacle: str) -> tuple[
     return "replaced under grad" if found.kind == "gather" else "replaced", ""
 
 
-@cached_by_jaxpr
-def _nested(jaxpr: Any, settings: Settings) -> Outcome:
-    inner, decisions = with_substitutes(open_jaxpr(jaxpr), settings)
-    is_open = isinstance(jaxpr, Jaxpr)
-    return Outcome(inner if is_open or inner is None else jaxpr.replace(jaxpr=inner), decisions)
-
-
 def with_substitutes(jaxpr: Jaxpr, settings: Settings, obstacle: str = "") -> Outcome:
     """`obstacle` is a reason to leave all that is not nested."""
     decisions, eqns = list[Decision](), list[JaxprEqn]()
@@ -129,7 +128,7 @@ def with_substitutes(jaxpr: Jaxpr, settings: Settings, obstacle: str = "") -> Ou
     live = set(live_equations(jaxpr.eqns, jaxpr.outvars))
 
     def change(inner: Any) -> Any:
-        outcome = _nested(inner, settings)
+        outcome = nested_outcome(inner, with_substitutes, settings)
         decisions.extend(outcome.decisions)
         return outcome.jaxpr or inner
 
@@ -145,8 +144,7 @@ def with_substitutes(jaxpr: Jaxpr, settings: Settings, obstacle: str = "") -> Ou
                 decisions[known:] = [each._replace(source=line) for each in decisions[known:]]
             continue
         verdict, reason = _judged(eqn, found, settings, obstacle)
-        is_differentiated = "jvp(" in str(eqn.source_info.name_stack)
-        if found.kind != "gather" or not (verdict == "left" or is_differentiated):
+        if found.kind != "gather" or not (verdict == "left" or is_differentiated(eqn)):
             decisions.append(
                 decision_about("scan" if found.kind == "scan" else "segments", eqn, verdict, reason)
             )

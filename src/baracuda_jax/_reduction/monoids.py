@@ -26,7 +26,7 @@ def op_of(computation: Any) -> str | None:
     return next((op for op, functions in known if any(computation is f for f in functions)), None)
 
 
-def _identity(op: str, dtype: DType) -> Any:
+def identity(op: str, dtype: DType) -> Any:
     if op in ("sum", "or", "prod"):
         return int(op == "prod")
     if op == "and":
@@ -42,4 +42,4 @@ def is_identity(op: str, value: Any, dtype: DType) -> bool:
     is_scalar = isinstance(value, (int, float, np.generic, np.ndarray, jax.Array))
     if not is_scalar or isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
         return False
-    return bool(np.asarray(value).item() == np.asarray(_identity(op, dtype)).item())
+    return bool(np.asarray(value).item() == np.asarray(identity(op, dtype)).item())

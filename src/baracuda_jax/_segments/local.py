@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from baracuda_jax._core.arguments import FLOAT_TYPES, DType
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._core.scratch import planned_scratch
+from baracuda_jax._reduction.monoids import identity
 from baracuda_jax._scans.prefixes import cumulative
 from baracuda_jax._segments.grouping import GroupSpec, for_each_sample, group_p
 from baracuda_jax._segments.specs import SegmentSpec
@@ -19,14 +18,6 @@ from baracuda_jax._segments.specs import SegmentSpec
 FORWARD = "baracuda_segment_v1"
 _WIDEST_MOVED = 4  # such short rows are sorted themselves, because gathering them would cost more
 _MANY_ROWS = 2**30
-
-
-def identity(op: str, dtype: DType) -> Any:
-    if op in ("sum", "prod"):
-        return dtype.type(op == "prod")
-    if dtype in FLOAT_TYPES:
-        return dtype.type(np.inf if op == "min" else -np.inf)
-    return dtype.type(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min)
 
 
 def forward_results(spec: SegmentSpec, x: Any, *_: Any) -> list[ResultType]:
@@ -48,7 +39,7 @@ def _scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[Result
 
 
 def _monoid_of_sample(spec: SegmentSpec, x: jax.Array, starts: jax.Array, *order: Any) -> jax.Array:
-    nothing = identity(spec.op, spec.accumulator)
+    nothing = spec.accumulator.type(identity(spec.op, spec.accumulator))
     if x.shape[0] == 0:
         return jnp.full((spec.segments, x.shape[1]), nothing)
     x = (x.at[order].get(mode="promise_in_bounds") if order else x).astype(spec.accumulator)

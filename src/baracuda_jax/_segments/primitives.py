@@ -34,10 +34,8 @@ def _forward_types(x: Any, *others: Any, spec: SegmentSpec, native: bool) -> lis
 
 
 def _backward_types(dy: Any, ids: Any, *_: Any, spec: SegmentSpec, native: bool) -> list[Any]:
-    shape, core = (
-        (*dy.shape[:-2], ids.shape[-2], dy.shape[-1]),
-        [ids.sharding.spec[-2], dy.sharding.spec[-1]],
-    )
+    shape = *dy.shape[:-2], ids.shape[-2], dy.shape[-1]
+    core = [ids.sharding.spec[-2], dy.sharding.spec[-1]]
     return result_types([dy, ids], [(shape, spec.input_dtype)], 2, core)
 
 
@@ -100,10 +98,8 @@ def _pieces(spec: SegmentSpec, ctx: Any) -> int:
 
 def _lowered(ctx: Any, operands: Any, general: Function, on_device: Function | None = None) -> Any:
     """`general` is right for any sharding, and `on_device` for a shard with all the rows."""
-    shards, is_empty = (
-        sharding.automatic_shards(ctx),
-        any(x.size == 0 for x in (*ctx.avals_in, *ctx.avals_out)),
-    )
+    shards = sharding.automatic_shards(ctx)
+    is_empty = any(x.size == 0 for x in (*ctx.avals_in, *ctx.avals_out))
     if not on_device or shards == 1 or is_empty or not partitioning.is_partitioned(ctx):
         return mlir.lower_fun(general)(ctx, *operands)
     fallback = mlir.lower_fun(general)(ctx.replace(), *operands)  # a context serves only once
@@ -113,10 +109,8 @@ def _lowered(ctx: Any, operands: Any, general: Function, on_device: Function | N
 
 def _lower_forward(platform: str, ctx: Any, *operands: Any, spec: SegmentSpec, native: bool) -> Any:
     bind = functools.partial(segment_p.bind, native=native)
-    has_kernel, defined = (
-        _has_kernel(platform, ctx, native),
-        _defined(definitions.forward, native, spec),
-    )
+    has_kernel = _has_kernel(platform, ctx, native)
+    defined = _defined(definitions.forward, native, spec)
     if not (has_kernel or spec.is_monoid):
         return _lowered(ctx, operands, defined)
     if ctx.avals_in[0].sharding.spec[-2]:

@@ -7,7 +7,7 @@ from baracuda_jax._accelerate.cost_model import Subject, Work, is_faster, total
 from baracuda_jax._accelerate.regions import pools, work
 from baracuda_jax._accelerate.regions.equations import byte_count, largest_size, size
 from baracuda_jax._accelerate.regions.storing import Candidate, is_fused_by_xla
-from baracuda_jax._accelerate.report import SMALL, Verdict
+from baracuda_jax._accelerate.report import SMALL, Verdict, is_differentiated
 from baracuda_jax._fusion.graph import Graph
 
 # A smaller array cannot gain what a call costs, so it is not worth the time to convert its region.
@@ -46,8 +46,7 @@ def judged(candidate: Candidate, whole: Graph, platform: str, force: bool) -> Ju
         for each in selecting
         if each.is_gradient
     )
-    is_differentiated = "jvp(" in str(candidate.anchor.source_info.name_stack)
-    subject: Subject = "region in training" if is_differentiated else "region"
+    subject: Subject = "region in training" if is_differentiated(candidate.anchor) else "region"
     # As on its own, a max that is differentiated is always replaced.
     if force or any(x.trains for x in selecting) or is_faster(platform, subject, ours, stock):
         return Judgement("replaced", "", saved)

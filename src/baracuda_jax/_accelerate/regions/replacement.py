@@ -122,7 +122,7 @@ def _with_calls(eqns: Sequence[JaxprEqn], calls: Sequence[JaxprEqn]) -> list[Jax
 
 def _with_nested_replaced(eqn: JaxprEqn, settings: Settings, decisions: list[Decision]) -> Any:
     def change(jaxpr: Any) -> Any:
-        outcome = _nested(jaxpr, settings)
+        outcome = nested_outcome(jaxpr, with_regions, settings)
         decisions.extend(outcome.decisions)
         return outcome.jaxpr or jaxpr
 
@@ -137,8 +137,9 @@ def _with_nested_replaced(eqn: JaxprEqn, settings: Settings, decisions: list[Dec
 
 
 @cached_by_jaxpr
-def _nested(jaxpr: Any, settings: Settings) -> Outcome:
-    inner, decisions = with_regions(open_jaxpr(jaxpr), settings)
+def nested_outcome(jaxpr: Any, change: Callable[..., Outcome], settings: Settings) -> Outcome:
+    """Changes the jaxpr of an equation, which may be a closed one."""
+    inner, decisions = change(open_jaxpr(jaxpr), settings)
     is_open = isinstance(jaxpr, Jaxpr)
     return Outcome(inner if is_open or inner is None else jaxpr.replace(jaxpr=inner), decisions)
 
