@@ -96,14 +96,16 @@ class ModelTrial:
         self.case, self.batch = case, compiled(draw, key)(key)
         types = jax.eval_shape(lambda x: network.initialise(key, x, dtype), self.batch[0])
         functions = (steps if case.trains else inference)(network, dtype)
+        self.weights, self.nearby = _weights(types), _weights(types, _ROUNDING[dtype])
+
+        def program(name: str) -> Any:
+            function = partial(functions[STOCK if name == AGAIN else name])
+            return compiled(function, types, *self.batch)
+
+        # Stock comes first, so that the others reuse what XLA's autotuner chose for it.
+        self.programs, others = {STOCK: program(STOCK)}, [x for x in variants if x != STOCK]
         with ThreadPoolExecutor() as threads:
-            futures = {
-                name: threads.submit(jax.jit(partial(each)).lower(types, *self.batch).compile)
-                for name in variants
-                if (each := functions.get(STOCK if name == AGAIN else name))
-            }
-            self.weights, self.nearby = _weights(types), _weights(types, _ROUNDING[dtype])
-        self.programs = {name: each.result() for name, each in futures.items()}
+            self.programs |= zip(others, threads.map(program, others), strict=True)
 
     def _check(self) -> None:
         """A new network with batch norms is chaotic. Rounding its weights shows by how much."""
