@@ -1,13 +1,11 @@
 """Times baracuda_jax and its peers against the memory floor, on JAX's default device."""
 
 import argparse
-import importlib
+import importlib.util
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from baracuda_jax._core.lowering import untried_kernels
 from benchmarks import report
 from benchmarks.blocks import BlockTrial, warm_torch_compile
 from benchmarks.measure import (
@@ -26,7 +24,7 @@ from benchmarks.measure import (
 )
 from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
-from benchmarks.segments import DETERMINISTIC, SegmentTrial
+from benchmarks.segments import CUPY, DETERMINISTIC, DETERMINISTIC_TORCH, SegmentTrial
 from benchmarks.workloads import SUITES, Block, Pool, Quant, Reduce, Segments
 
 
@@ -78,6 +76,10 @@ def main() -> None:
         Block: (BlockTrial, usual + [COMPILED] * (TORCH in usual and arguments.torch_compile)),
         Quant: (QuantTrial, [OURS, STOCK, *[ONNX] * (ON_CPU and HAS_ONNX)]),
     }[type(SUITES[arguments.suite][0])]
+    if arguments.suite == "segments" and TORCH in usual and not ON_CPU:
+        libraries.append(DETERMINISTIC_TORCH)
+    if arguments.suite == "scans" and importlib.util.find_spec("cupy") and not ON_CPU:
+        libraries.append(CUPY)
     if arguments.no_peers or arguments.suite.endswith("edges"):
         libraries = [OURS] if arguments.no_peers else [OURS, STOCK]
     cases = [
@@ -94,12 +96,8 @@ def main() -> None:
     if COMPILED in libraries:
         warm_torch_compile([(block, dtype) for block, _, dtype in cases], arguments.passes)
 
-    def make(case: tuple[Any, ...]) -> Any:
-        with untried_kernels(True):
-            return kind(*case, arguments.passes, libraries)
-
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        trials = list(threads.map(make, cases))
+        trials = list(threads.map(lambda case: kind(*case, arguments.passes, libraries), cases))
         list(threads.map(kind.warm, trials))  # afterwards, so as not to upset XLA's autotuner
 
     rates = copy_rates()

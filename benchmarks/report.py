@@ -152,7 +152,10 @@ def _summary_by_pass(rows: list[Row], libraries: list[str]) -> list[str]:
     lines = table(header, cells, 3)
     for peer in peers:
         if gaps := sum(peer not in row.seconds for row in rows):
-            lines += ["", f"{peer} failed in {gaps} of {len(rows)} rows, whose cells are empty."]
+            lines += [
+                "",
+                f"{peer} did not run in {gaps} of {len(rows)} rows, whose cells are empty.",
+            ]
     return lines
 
 

@@ -12,7 +12,7 @@ from benchmarks.contenders import Contender
 from benchmarks.measure import OURS, PASSES, STOCK, TORCH, TURNS, Row, compiled, largest_error
 from benchmarks.workloads import Reduce, Segments
 
-DETERMINISTIC = "deterministic JAX"
+DETERMINISTIC, DETERMINISTIC_TORCH, CUPY = "deterministic JAX", "deterministic PyTorch", "CuPy"
 Function = Callable[[Any, Any], Any]  # of the data and the ids
 
 
@@ -76,7 +76,7 @@ def _passes(function: Function, x: jax.Array, ids: Any, dy: jax.Array | None) ->
     return y, *vjp(dy)
 
 
-def _in_torch(function: Function, *arrays: Any) -> Contender:
+def _in_torch(function: Function, arrays: Any, is_deterministic: bool) -> Contender:
     import torch
 
     x, ids, dy = jax.tree.map(torch.from_dlpack, jax.block_until_ready(arrays))
@@ -86,10 +86,30 @@ def _in_torch(function: Function, *arrays: Any) -> Contender:
         y = function(x, ids)
         return (y,) if dy is None else (y, *torch.autograd.grad(y, x, dy))
 
+    def deterministic_call() -> tuple[Any, ...]:
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False
+        try:
+            return call()
+        finally:
+            torch.use_deterministic_algorithms(False)
+
     return Contender(
-        call,
+        deterministic_call if is_deterministic else call,
         lambda _: torch.cuda.synchronize() if x.is_cuda else None,
         lambda tensor: jax.dlpack.from_dlpack(tensor.detach().contiguous()),
+    )
+
+
+def _in_cupy(x: jax.Array, axis: int) -> Contender:
+    """It leaves a whole array to CUB."""
+    import cupy
+
+    own = cupy.from_dlpack(jax.block_until_ready(x))
+    return Contender(
+        lambda: (own.cumsum(None if x.ndim == 1 else axis),),
+        lambda _: cupy.cuda.Device().synchronize(),
+        lambda y: jax.dlpack.from_dlpack(cupy.ascontiguousarray(y)),
     )
 
 
@@ -153,6 +173,16 @@ class SegmentTrial:
     def warm(self) -> None:
         """The first call of a contender is not timed on a GPU."""
 
+    def _contender(self, library: str, name: str, arrays: Any) -> Contender | None:
+        if library == CUPY:  # it has no other scan, no bfloat16 and no gradients
+            has_it = (self.op, self.dtype, name) == ("cumsum", "float32", "forward")
+            return _in_cupy(arrays[0], self.workload.axes[0]) if has_it else None
+        if library == DETERMINISTIC_TORCH and self.op != "sum":
+            return None
+        if library in (TORCH, DETERMINISTIC_TORCH):
+            return _in_torch(self.functions.in_torch, arrays, library != TORCH)
+        return Contender(partial(self.runs[name, library], *arrays))
+
     def measure(self, rate: float) -> Iterator[Row]:
         x, ids, dy = self.draw(jax.random.key(0, impl="rbg"))
         with jax.enable_x64(True):
@@ -164,10 +194,7 @@ class SegmentTrial:
                 moved = 2 * moved + x.nbytes * (self.op not in ("sum", "cumsum"))
             row = Row(self.workload.name, self.op, self.dtype, PASSES[name], moved / rate, {}, {})
             contenders = {
-                library: _in_torch(self.functions.in_torch, *arrays)
-                if library == TORCH
-                else Contender(partial(self.runs[name, library], *arrays))
-                for library in self.libraries
+                x: own for x in self.libraries if (own := self._contender(x, name, arrays))
             }
             row.record(contenders, _error, expected[: 1 + (name != "forward")], TURNS)
             yield row

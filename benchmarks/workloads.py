@@ -246,6 +246,9 @@ _SHUFFLED = [
     Segments("group_by", 100_000_000, 1, 4096, 1),
 ]
 SEGMENTS = [*_SHUFFLED, *(x._replace(name=f"{x.name}_sorted", is_sorted=True) for x in _SHUFFLED)]
+SEGMENTS += [  # these show what skew costs
+    x._replace(name=f"{x.name}_even", skew=1, ops=("sum",)) for x in SEGMENTS if x.skew == 6
+]
 
 _SCANS = "cumsum", "cummax", "cumlogsumexp"
 SCANS = [

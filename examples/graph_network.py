@@ -19,11 +19,16 @@ SIDES = np.array([GRAPH.nodes[node]["club"] == "Officer" for node in GRAPH], np.
 SENDERS, RECEIVERS = np.array([*GRAPH.to_directed().edges, *((node, node) for node in GRAPH)]).T
 
 
-def attend(weights: dict[str, jax.Array], x: jax.Array) -> jax.Array:
-    x = x @ weights["mix"]
-    scores = jax.nn.leaky_relu(x[SENDERS] @ weights["send"] + x[RECEIVERS] @ weights["receive"])
+@bj.fuse  # no message is written to memory, in either pass
+def pass_messages(x: jax.Array, scores: jax.Array) -> jax.Array:
     shares = bj.segment_softmax(scores, RECEIVERS, NODES)
     return bj.segment_sum(shares * x[SENDERS], RECEIVERS, NODES)
+
+
+def attend(weights: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+    x = x @ weights["mix"]
+    scores = (x @ weights["send"])[SENDERS] + (x @ weights["receive"])[RECEIVERS]
+    return pass_messages(x, jax.nn.leaky_relu(scores))
 
 
 def logits(layers: list[Any]) -> jax.Array:
@@ -46,7 +51,7 @@ def trained() -> list[Any]:
 
     sizes = (NODES, 16), (16, 2)
     layers = [{"mix": draw(m, n), "send": draw(n, 1), "receive": draw(n, 1)} for m, n in sizes]
-    # The gradient of x[SENDERS] is a scatter. With force, that too becomes a segment sum.
+    # Outside `fuse`, the gradient of a gather is a scatter. With force, it is a segment sum.
     run = jax.jit(bj.accelerate(step, force=True))
     for _ in range(STEPS):
         layers = run(layers)

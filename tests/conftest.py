@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
 from baracuda_jax._core import nvrtc
-from baracuda_jax._core.lowering import untried_kernels
 from tests.support import covering
 from tests.support.emitters import use_faster_emitters
 from tests.support.meshes import AUTO, EXPLICIT, make_mesh
@@ -46,13 +45,6 @@ def cheap_compilation(pytestconfig):
     """Turns off LLVM's optimisations in the quick suite. XLA's own passes, and its HLO, stay."""
     if not pytestconfig.getoption("all_cases") and jax.default_backend() == "cpu":
         jax.config.update("jax_disable_most_optimizations", True)
-
-
-@pytest.fixture(autouse=True)
-def all_cuda_kernels():
-    """Also those that are not yet chosen by default."""
-    with untried_kernels(True):
-        yield
 
 
 @pytest.fixture(params=["native", "lax"])

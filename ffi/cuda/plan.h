@@ -46,6 +46,10 @@ class PlanKey {
     (words_.push_back(word_of(fields)), ...);
   }
 
+  void append(const PlanKey& other) {
+    words_.insert(words_.end(), other.words_.begin(), other.words_.end());
+  }
+
   bool operator<(const PlanKey& other) const { return words_ < other.words_; }
 
  private:

@@ -40,9 +40,10 @@ void collapse_axes(Expression& expression) {
 
 }  // namespace
 
-AxisSet View::axes() const {
-  AxisSet set = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis) set |= AxisSet(strides[axis] != 0) << axis;
+AxisSet Expression::axes_of(const View& view) const {
+  AxisSet set = view.gathers() ? axes_of(views[view.indices]) : 0;
+  for (size_t axis = 0; axis < view.strides.size(); ++axis)
+    set |= AxisSet(view.strides[axis] != 0) << axis;
   return set;
 }
 
@@ -91,7 +92,7 @@ void Expression::annotate() {
       node.axes |= nodes[argument].axes;
       node.stage = greatest(node.stage, nodes[argument].stage);
     }
-    if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) node.axes = view_of(node).axes();
+    if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) node.axes = axes_of(view_of(node));
     // An overflow is found for each point, so a checked operation is never hoisted.
     if (node.op == Op::kProduct || is_checked(node.op)) node.axes = all_axes();
     if (node.op == Op::kSumAcross) node.axes = all_axes() & ~across;

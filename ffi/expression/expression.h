@@ -22,7 +22,13 @@ struct View {
   bool overhangs = false;  // some points map outside, as a pool's padding does, and load any value
   bool is_overwritten = false;  // a result may share its buffer, so it is not read-only
 
-  AxisSet axes() const;
+  // A *gather* goes further by `pitch` elements for each unit of the i32 that the view numbered
+  // `indices` gives. It counts as overhanging, since only the first `count` indices are sure to
+  // fit.
+  int indices = -1;
+  i64 pitch = 0, count = 0;
+
+  bool gathers() const { return indices >= 0; }
 };
 
 // The numbers of a node's arguments. Every call copies its expression, so this allocates
@@ -78,6 +84,7 @@ struct Expression {
   i64 size(AxisSet axes) const;  // the product of their extents
   i64 result_elements() const { return size(all_axes()); }
   const View& view_of(const Node& node) const { return views[node.immediate]; }
+  AxisSet axes_of(const View& view) const;  // along which its elements differ
   bool has(Op op) const;
   std::vector<int> overhung_buffers() const;  // the numbers of those with a load that overhangs
   // The expressions of the nodes before a kExactly, and of those after it.

@@ -92,6 +92,7 @@ enum class Op {
   // The reader makes a kLoad of these, and marks its view. See View.
   kLoadOverhanging,
   kLoadOverwritten,
+  kLoadGathered,  // in the place of its arguments stand the view of its indices, and their pitch
 
   // Only the lowering of a chain makes the rest, which no attribute can name. Those on i32 and i64
   // are defined in fixed_point.h.
@@ -109,7 +110,7 @@ enum class Op {
   kExactly,
 };
 
-inline constexpr int kOpCount = int(Op::kLoadOverwritten) + 1;  // that an attribute can name
+inline constexpr int kOpCount = int(Op::kLoadGathered) + 1;  // that an attribute can name
 
 // The word types that an operation takes.
 enum Kinds { kFloats = 1, kIntegers = 2, kBools = 4, kNumbers = 3, kBits = 6, kAllKinds = 7 };

@@ -125,12 +125,16 @@ class Reader {
     i64 reductions = 0;
     expression_.nodes.reserve(numbers.size() / kNodeFields);
     for (size_t at = 0; at < numbers.size(); at += kNodeFields) {
-      const Node node = read_node(&numbers[at]);
+      Node node = read_node(&numbers[at]);
       check_types(node);
       if (is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) {
         View& view = expression_.views[node.immediate];
-        require(!view.overhangs || Op(numbers[at]) == Op::kLoadOverhanging, kOutside);
+        require(!view.gathers() && (!view.overhangs || Op(numbers[at]) == Op::kLoadOverhanging),
+                kOutside);
         view.is_overwritten |= Op(numbers[at]) == Op::kLoadOverwritten;
+      }
+      if (Op(numbers[at]) == Op::kLoadGathered) {
+        node.immediate = add_gather(expression_.view_of(node), numbers[at + 2], numbers[at + 3]);
       }
       reductions += is_reduction(node.op) || node.op == Op::kSumAcross;
       expression_.nodes.push_back(node);
@@ -138,13 +142,35 @@ class Reader {
     require(reductions <= kMostReductions, "the expression has too many reductions");
     require(expression_.overhung_buffers().size() <= kMostOverhung,
             "too many buffers are overhung");
-    require(expression_.has(Op::kStore), "the expression stores nothing");
+    require(expression_.has(Op::kStore) || operands_ == arrays_.size(),
+            "the expression stores nothing");
+  }
+
+  // Returns the number of a new view.
+  i64 add_gather(View table, i64 indices, i64 pitch) {
+    require(0 <= indices && indices < i64(expression_.views.size()), "a gather has no indices");
+    const View& own = expression_.views[indices];
+    require(0 <= own.buffer && own.buffer < int(operands_) && !own.overhangs &&
+                arrays_[own.buffer].type == ElementType::kI32,
+            "the indices of a gather must lie in an operand of i32");
+    i64 room = expression_.buffers[table.buffer].elements - table.offset;
+    require(0 < pitch && pitch <= kMostPoints, "the pitch of a gather must be positive");
+    for (size_t axis = 0; axis < table.strides.size(); ++axis) {
+      room -= table.strides[axis] * (expression_.extents[axis] - 1);
+    }
+    table.overhangs = true;
+    table.indices = indices;
+    table.pitch = pitch;
+    table.count = ceil_div(room, pitch);
+    expression_.views.push_back(std::move(table));
+    return expression_.views.size() - 1;
   }
 
   Node read_node(const int64_t* numbers) const {
     require(0 <= numbers[0] && numbers[0] < kOpCount, "unknown operation");
     Node node{Op(numbers[0]), element_type(numbers[1]), {}, numbers[kNodeFields - 1]};
-    if (is_one_of(node.op, Op::kLoadOverhanging, Op::kLoadOverwritten)) node.op = Op::kLoad;
+    if (is_one_of(node.op, Op::kLoadOverhanging, Op::kLoadOverwritten, Op::kLoadGathered))
+      node.op = Op::kLoad;
     require(node.type == word_type(node.type), "a node's type must be a word type");
     for (int i = 0, count = signature_of(node.op).arguments; i < count; ++i) {
       const i64 argument = numbers[2 + i];

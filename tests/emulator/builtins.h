@@ -55,6 +55,12 @@ inline bool __any_sync(unsigned lanes, bool holds) {
   return holds;
 }
 
+inline unsigned __ballot_sync(unsigned lanes, bool holds) {
+  unsigned bits = unsigned(holds) << threadIdx.x % 32;
+  for (int apart = 1; apart < 32; apart *= 2) bits |= __shfl_xor_sync(lanes, bits, apart);
+  return bits;
+}
+
 inline int max(int a, int b) { return a < b ? b : a; }
 inline long long max(long long a, long long b) { return a < b ? b : a; }
 inline float fmax(float a, float b) { return fmaxf(a, b); }
@@ -90,6 +96,8 @@ inline void atomicMax(unsigned* to, unsigned value) {
   if (value > *to) *to = value;
 }
 
+inline unsigned atomicAdd(unsigned* to, unsigned value) { return (*to += value) - value; }
+
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
@@ -116,6 +124,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return bytes;
 }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __mulhi(int a, int b) { return 1LL * a * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }

@@ -232,8 +232,9 @@ SAMPLE = [
     (partial(bj.adaptive_max_pool2d, output_size=1), (2, 264, 300)),
     (partial(bj.max, axis=1), (3, 300_001)),
     (partial(bj.var, axis=0), (5, 1000)),
-    (bj.cumsum, (70_000,)),
+    (bj.cumsum, (700_000,)),
     (lambda x: bj.segment_sum(x, jnp.zeros(300, "int32"), 2), (300, 64)),
+    (lambda x: bj.segment_softmax(x, jnp.zeros(300, "int32"), 2), (300, 64)),
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
     (lambda x: bj.layer_norm(x, x[0]), (75, 72)),
 ]

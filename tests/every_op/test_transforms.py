@@ -17,7 +17,7 @@ pytestmark = pytest.mark.cover("values", lax=0)
 
 
 def native_calls(function, x):
-    """Without the call that sorts segment ids, which only a CPU makes."""
+    """Without the call that finds where segments start."""
     return [name for name in programs.native_calls(function, x) if name != "baracuda_group_v1"]
 
 

@@ -19,7 +19,7 @@ OPS = """
     log log1p logistic tanh erf erfc sin cos tan asin acos sinh cosh asinh acosh atanh cbrt lgamma
     atan2 pow reduce_sum reduce_product reduce_max reduce_min reduce_and reduce_or reduce_xor
     reduce_squares reduce_moments reduce_exponentials field sum_across
-    load_overhanging load_overwritten
+    load_overhanging load_overwritten load_gathered
 """.split()  # noqa: SIM905
 TYPES = """
     float16 bfloat16 float32 float64 int8 uint8 int32 int64 uint16 uint32 int16 uint64 bool
@@ -106,6 +106,16 @@ class Expression:
     def random(self, dtype, shape=None, **view):
         values = self.rng.standard_normal(shape or self.extents, np.float32)
         return self.load(values.astype(jnp.dtype(dtype)), **view)
+
+    def gather(self, table, indices):
+        """Takes rows along the first axis. Its arguments are the indices' view and a pitch."""
+        rows = self.load(table, steps=[0, *(int(size > 1) for size in table.shape[1:])])
+        numbers = self.load(indices).immediate, table[0].size
+        arguments = tuple(rows._replace(number=each) for each in numbers)
+        self.nodes.append(
+            rows._replace(number=len(self.nodes), op="load_gathered", arguments=arguments)
+        )
+        return self.nodes[-1]
 
     def iota(self, steps, dtype="int32"):
         return self.node("iota", dtype=dtype, immediate=self._view("iota", -1, steps, None, steps))

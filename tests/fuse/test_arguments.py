@@ -195,7 +195,7 @@ UNSUPPORTED = {
     "pad": lambda x: jnp.pad(x, 1),
     "top_k": lambda x: lax.top_k(x, 2),
     "gather": lambda x: x[:, :, jnp.array([3, 0, 3])],
-    "scatter": lambda x: x.at[jnp.array([1, 0])].add(1.0),
+    "scatter": lambda x: x.at[jnp.array([1, 0])].set(1.0),
     "dynamic_slice": lambda x: lax.dynamic_slice_in_dim(x, jnp.argmax(x), 2, 2),
     "while": lambda x: lax.while_loop(lambda v: v.sum() < 9, jnp.exp, x),
     "scan": lambda x: lax.scan(lambda total, row: (total + row, total), x[0], x),

@@ -83,6 +83,10 @@ MALFORMED = {
     "nodes has the wrong length": [{"nodes": [0] * 7}],
     "too many nodes": [mapping(*[LOAD] * 1024, store(0))],
     "too many reductions": [{"nodes": [LOAD, *[SUM] * 33, store(0)]}],
+    "a gather has no indices": [mapping(node("load_gathered", n, 3), store(0)) for n in (-1, 2)],
+    "must lie in an operand of i32": [
+        mapping(node("load_gathered", n, 3), store(0)) for n in (0, 1)
+    ],
     "stores nothing": [mapping(LOAD), mapping()],
     "unknown operation": [mapping([op, F32, 0, 0, 0, 0]) for op in (-1, len(OPS), 2**32)],
     "unknown type": [
@@ -162,7 +166,21 @@ def overhanging(e, dtype):
     )
 
 
+def gathered(e, dtype):
+    """Most of the indices that the tests draw for it are out of range."""
+    table = e.rng.standard_normal((4, *e.extents[1:])).astype(jnp.dtype(dtype))
+    return e.gather(table, np.zeros(e.shape_along(0), np.int32)) * e.random(dtype)
+
+
+def gathering(e, dtype):
+    rows = gathered(e, dtype)
+    e.store(rows.reduce() if e.reduced else rows, dtype, e.reduced)
+
+
 VALID = [
+    (gathering, (50, 40), (), ()),
+    (gathering, (300, 1), (), ()),
+    (gathering, (9, 3, 7), (2,), ()),
     (overhanging, (3, 5, 40), (), ()),
     (overhanging, (9, 7), (0,), ()),
     (cpu_cases.affine, (3, 5, 18), (), ()),

@@ -189,7 +189,7 @@ def test_the_summary_of_blocks_names_the_worst_rows_and_the_gaps():
     assert "| The floor | b, float32: 4.00; a, float32: 1.00 | 2.00 | 1 of 2 |" in text
     assert "| The fastest peer | b, float32: 2.00; a, float32: 0.12 | 0.50 | 1 of 2 |" in text
     assert "| stock JAX | b, float32: 0.50; a, float32: 0.12 | 0.25 | 0 of 2 |" in text
-    assert "PyTorch failed in 1 of 2 rows" in text
+    assert "PyTorch did not run in 1 of 2 rows" in text
 
 
 @pytest.mark.slow

@@ -2,12 +2,10 @@
 
 from functools import partial
 
-import jax
 import numpy as np
 import pytest
 
 import baracuda_jax as bj
-from baracuda_jax._core.lowering import untried_kernels
 from tests.emulator.devices import emulated
 from tests.scan.compare import check_scan, values_for
 from tests.support.cuda_plans import assert_compiles, launches
@@ -15,13 +13,13 @@ from tests.support.cuda_plans import assert_compiles, launches
 CASES = {  # all along axis 1
     "a thread for each row": ((300, 3), {"Down": 1, "Lines": 4, "Chunk": 1}),
     "a warp for each row": ((11, 100), {"Down": 32, "Lines": 4, "Chunk": 4}),
-    "two rows in a block": ((3, 1001), {"Down": 128, "SpanTiles": 1, "Chunk": 1}),
-    "tiles": ((2, 5000), {"Down": 256, "SpanTiles": 3, "Chunk": 8}),
-    "spans": ((2, 70_002), {"Spans": 9, "Chunk": 2}),
+    "two rows in a block": ((3, 501), {"Down": 128, "SpanTiles": 1, "Chunk": 1}),
+    "tiles": ((2, 5000), {"Down": 256, "SpanTiles": 5, "Chunk": 4}),
+    "spans": ((2, 70_002), {"Spans": 18, "Chunk": 2}),
     "odd columns": ((2, 700, 3), {"Across": 4, "Down": 64, "SpanTiles": 2}),
     "short columns": ((2, 7, 300), {"Across": 32, "Down": 1}),
     "columns in two warps": ((3, 61, 20), {"Across": 8, "Down": 8}),
-    "columns in spans": ((1, 17_000, 6), {"Across": 4, "Spans": 9}),
+    "columns in spans": ((1, 33_000, 6), {"Across": 4, "Spans": 17}),
 }
 OPS = [
     ("sum", "float32"),
@@ -74,13 +72,3 @@ def test_alignment_changes_no_bit_on_cuda(shape):
 def test_another_batch_size_needs_no_new_kernel():
     first, second = (planned("max", (batch, 70_002), "float32") for batch in (2, 5))
     assert [each.source for each in first] == [each.source for each in second]
-
-
-def test_kernels_that_no_gpu_has_run_are_not_the_default():
-    def both(x):
-        return bj.cumsum(x), bj.segment_sum(x, np.zeros(8, int), 1)
-
-    with untried_kernels(False):
-        program = jax.jit(both).trace(np.ones(8, "f4")).lower(lowering_platforms=("cuda",))
-    assert "@baracuda" not in program.as_text()
-    assert len(launches(both, (8,), training=False)) == 2

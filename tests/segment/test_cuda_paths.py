@@ -18,6 +18,7 @@ CASES = {  # rows, width, segments, skew, and facts about the path
     "odd rows": (1500, 5, 70, 7, {"Across": 8, "Vector": 1, "Piece": 128}),
     "strips": (700, 136, 4, 4, {"Across": 32, "Vector": 4}),
     "many pieces": (4500, 33, 2, 30, {"Across": 32, "Piece": 128}),
+    "teams": (900, 16, 50, 3, {"Across": 4, "Vector": 4}),
     "mostly empty": (40, 6, 1500, 1, {"Across": 4, "Vector": 2}),
 }
 
@@ -31,7 +32,8 @@ def planned(op, dtype, rows, width, segments):
 @pytest.mark.parametrize("case", CASES)
 def test_the_case_takes_its_path(case):
     rows, width, segments, _, facts = CASES[case]
-    kernels = planned("sum", "float32", rows, width, segments)
+    starts, *kernels = planned("sum", "float32", rows, width, segments)
+    assert starts.function == "find_starts"
     merges = ["merge_segments"] * (rows > kernels[0].facts["Piece"])
     assert [each.function for each in kernels] == ["reduce_segments", *merges, "spread_segments"]
     assert kernels[0].facts.items() >= facts.items()
@@ -76,5 +78,5 @@ def test_scratch_is_a_few_words_for_each_row(width):
     rows = 2**20
     function = partial(bj.segment_var, num_segments=2**22)
     arrays = jax.ShapeDtypeStruct((rows, width), "float32"), jax.ShapeDtypeStruct((rows,), "int32")
-    [(_, _, (_, scratch), _)] = native_requests(function, *arrays)
+    [_, (_, _, (_, scratch), _)] = native_requests(function, *arrays)
     assert scratch.size <= 9 * rows

@@ -1,13 +1,22 @@
 """The segment targets, called directly. Exported programs rely on these names and attributes."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
 
+from baracuda_jax import _native
 from tests.emulator.kernels import Device, run_call
+from tests.fuse.by_hand import Expression
+from tests.fuse.test_handlers import gathered, mutate
+from tests.support.cuda_plans import SHARED_BYTES
+from tests.support.requests import as_request
+from tests.support.seeds import seed_count, seeds
 
 X, Y = np.float32([[1], [5], [2]]), np.float32([[0], [0]])
 IDS, STARTS, ORDER = np.int32([1, 7, 1]), np.int32([0, 0, 2]), np.int32([0, 2, 1])
+FUSED = "baracuda_fused_segment_v1"
 ERRORS = ValueError, jax.errors.JaxRuntimeError
 
 
@@ -46,6 +55,61 @@ def test_bad_starts_and_a_bad_order_stay_in_bounds_on_cuda(seed):
     attributes = {"op": "sum", "stats": False}
     run_call(Device(sanitizes=True), "baracuda_segment_v1", attributes, operands, [y, scratch])
     assert 0 <= y[:, 0].sum() <= 300
+
+
+def fused_request(rows, width, dtype="float32"):
+    e = Expression((rows, width), (0,))
+    gathered(e, dtype).then("reduce_max")
+    operands = [np.int32([0, 2, 2, rows]), np.arange(rows - 1, -1, -1, np.int32), *e.operands]
+    y = jax.ShapeDtypeStruct((3, width), e.nodes[-1].dtype)
+    return operands, [y], e.attributes() | {"op": "sum", "stats": False, "sorted": False}
+
+
+def test_the_fused_target():
+    operands, results, attributes = fused_request(5, 6)
+    *_, table, _, factors = operands
+    operands[3] = np.int32([[1], [0], [3], [3], [2]])
+    with jax.default_device("cpu"):
+        [y] = jax.ffi.ffi_call(FUSED, results)(*operands, **attributes)
+    rows = table[operands[3][:, 0]] * factors
+    np.testing.assert_allclose(y, [rows[3:].sum(0), np.zeros(6), rows[:3].sum(0)], 1e-5, 1e-6)
+
+
+def test_bad_indices_stay_in_bounds_on_cuda():
+    operands, _, attributes = fused_request(100, 8)
+    operands[1], operands[3] = np.random.default_rng(0).integers(
+        -(2**31), 2**31, (2, 100), np.int32
+    )
+    operands[3] = operands[3][:, None]
+    y = np.full((3, 8), np.nan, np.float32)
+    run_call(Device(sanitizes=True), FUSED, attributes, operands, [y])
+    assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("seed", seeds(seed_count(10), quick=1))
+def test_mutated_producers_are_refused_or_run(seed, x64):
+    """Under `make sanitize`, this also shows that none touches memory out of bounds."""
+    rng, ran = np.random.default_rng(seed), 0
+    for _ in range(150):
+        dtype = rng.choice(["float32", "bfloat16", "float64"])
+        operands, results, attributes = request = fused_request(
+            rng.choice([2, 100]), rng.choice([1, 3, 40]), dtype
+        )
+        starts = operands[0]
+        mutate(rng, *request)
+        try:
+            _native.plan_cpu(FUSED, *as_request(*request), 1)
+            _native.plan_cuda(FUSED, *as_request(*request), SHARED_BYTES[90])
+        except ValueError:
+            continue
+        if operands[0] is starts and math.prod(attributes["extents"].tolist()) < 10**5:
+            arrays = [rng.integers(-9, 120, each.shape).astype(each.dtype) for each in operands[1:]]
+            with jax.default_device("cpu"):
+                jax.block_until_ready(
+                    jax.ffi.ffi_call(FUSED, results)(starts, *arrays, **attributes)
+                )
+            ran += 1
+    assert 20 < ran < 120
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,12 @@ BARACUDA_INLINE float approximate_exp2(float x) {
   return x;
 }
 
+// From 2 on, its last two bits may be off.
+BARACUDA_INLINE float approximate_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Its relative error is at most 2^-11.
 BARACUDA_INLINE float rough_tanh(float x) {
 #if __CUDA_ARCH__ >= 750

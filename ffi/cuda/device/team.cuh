@@ -123,15 +123,18 @@ struct Scanned {
 // Every lane of the warp must call it. merge(a, b) is always given the earlier value first.
 template <int kMembers, int kStride, typename T, typename Merge>
 BARACUDA_INLINE Scanned<T> scanned_in_warp(T own, Merge merge) {
-  Scanned<T> result{T::empty(), own};
+  if constexpr (kMembers == 1) return {T::empty(), own};
+  const int member = threadIdx.x / kStride % kMembers;
+  const auto of_member = [member](T value, int other) {
+    return exchanged(value, (member ^ other) % unsigned(kMembers) * kStride);
+  };
 #pragma unroll
-  for (int apart = kStride; apart < kMembers * kStride; apart *= 2) {
-    const T other = exchanged(result.all, apart);
-    const bool is_later = threadIdx.x & apart;
-    if (is_later) result.before = merge(other, result.before);
-    result.all = merge(is_later ? other : result.all, is_later ? result.all : other);
+  for (int apart = 1; apart < kMembers; apart *= 2) {
+    const T earlier = of_member(own, member - apart);
+    if (member >= apart) own = merge(earlier, own);
   }
-  return result;
+  const T before = of_member(own, member - 1);
+  return {member > 0 ? before : T::empty(), of_member(own, kMembers - 1)};
 }
 
 // Scans kCount values of each member. A team may have as many warps as one warp has members. Every

@@ -24,25 +24,43 @@ Access::Access(const Expression& expression, const Node& node, const Tiling& til
                                    : expression.buffers[expression.view_of(node).buffer]),
       overhangs_(expression.view_of(node).overhangs),
       loop_(BARACUDA_FOR_THIS_CPU(move_loop)(node.op, buffer_.type, saturates)),
-      offset_(expression.view_of(node).offset),
-      matrices_(expression, expression.view_of(node), ~(tiling.row_axes | tiling.column_axes)),
-      rows_(expression, expression.view_of(node), tiling.row_axes),
-      columns_(expression, expression.view_of(node), tiling.column_axes) {}
+      offsets_(expression, expression.view_of(node), tiling),
+      order_(node.axes & tiling.row_axes ? tiling.order : RowNumbers{}),
+      rows_(tiling.rows) {
+  const View& view = expression.view_of(node);
+  if (!view.gathers()) return;
+  const View& own = expression.views[view.indices];
+  indices_ = {static_cast<const i32*>(expression.buffers[own.buffer].data),
+              {expression, own, tiling},
+              view.pitch,
+              view.count,
+              (expression.axes_of(own) & tiling.column_axes) != 0};
+}
+
+void Access::transpose() {
+  is_transposed_ = true;
+  offsets_.transpose();
+  if (indices_) indices_->offsets.transpose();
+}
 
 void Access::move(const Region& region, Table words) const {
-  const i64 first = offset_of(region.matrix), word = word_bytes(buffer_.type);
+  if (is_scattered()) {
+    const bool has_rows = !is_transposed_ && !(indices_ && indices_->vary_by_column);
+    return has_rows ? gather_rows(region, words) : gather_elements(region, words);
+  }
+  const i64 first = offsets_.of_matrix(region.matrix), word = word_bytes(buffer_.type);
   for (i64 row = 0; row < region.rows;) {
-    const Walk::Run down = rows_.run_from(region.row + row);
+    const Walk::Run down = offsets_.rows.run_from(region.row + row);
     const i64 rows = least(down.length, region.rows - row);
     for (i64 column = 0; column < region.columns;) {
-      const Walk::Run along = columns_.run_from(region.column + column);
+      const Walk::Run along = offsets_.columns.run_from(region.column + column);
       const i64 columns = least(along.length, region.columns - column);
-      const bool is_flat =
-          words.pitch == columns * word && rows_.stride() == columns * columns_.stride();
+      const bool is_flat = words.pitch == columns * word &&
+                           offsets_.rows.stride() == columns * offsets_.columns.stride();
       const Move move{buffer_.data,
                       first + down.offset + along.offset,
-                      rows_.stride(),
-                      columns_.stride(),
+                      offsets_.rows.stride(),
+                      offsets_.columns.stride(),
                       {words[row] + column * word, words.pitch},
                       is_flat ? 1 : rows,
                       is_flat ? rows * columns : columns};
@@ -76,28 +94,30 @@ void Access::load_overhanging(const Move& move) const {
 
 bool Access::find_in_place(const Region& region, bool is_packed, Table& words) const {
   const i64 bytes = element_bytes();
-  if (bytes < 4 || columns_.stride() != 1) return false;
-  if (is_packed && region.rows > 1 && rows_.stride() != region.columns) return false;
-  const Walk::Run down = rows_.run_from(region.row), along = columns_.run_from(region.column);
-  const i64 first = offset_of(region.matrix) + down.offset + along.offset;
+  if (is_scattered() || bytes < 4 || offsets_.columns.stride() != 1) return false;
+  if (is_packed && region.rows > 1 && offsets_.rows.stride() != region.columns) return false;
+  const Walk::Run down = offsets_.rows.run_from(region.row),
+                  along = offsets_.columns.run_from(region.column);
+  const i64 first = offsets_.of_matrix(region.matrix) + down.offset + along.offset;
   const i64 read =
       is_packed ? region.columns + kWidestVector : round_up(region.columns, kWidestVector);
   if (down.length < region.rows || along.length < region.columns || first < 0 ||
-      first + (region.rows - 1) * rows_.stride() + read > buffer_.elements) {
+      first + (region.rows - 1) * offsets_.rows.stride() + read > buffer_.elements) {
     return false;
   }
-  words = {static_cast<char*>(buffer_.data) + first * bytes, rows_.stride() * bytes};
+  words = {static_cast<char*>(buffer_.data) + first * bytes, offsets_.rows.stride() * bytes};
   return true;
 }
 
 bool Access::is_dense(i64 columns) const {
-  return buffer_.data && !overhangs_ && columns_.stride() == 1 && columns_.is_linear() &&
-         rows_.is_linear() && (rows_.stride() == columns || rows_.run_from(0).length == 1);
+  return buffer_.data && !overhangs_ && !is_scattered() && offsets_.columns.stride() == 1 &&
+         offsets_.columns.is_linear() && offsets_.rows.is_linear() &&
+         (offsets_.rows.stride() == columns || offsets_.rows.run_from(0).length == 1);
 }
 
 char* Access::start_of(const Region& region) const {
-  const i64 first = offset_of(region.matrix) + rows_.run_from(region.row).offset +
-                    columns_.run_from(region.column).offset;
+  const i64 first = offsets_.of_matrix(region.matrix) + offsets_.rows.run_from(region.row).offset +
+                    offsets_.columns.run_from(region.column).offset;
   return static_cast<char*>(buffer_.data) + first * element_bytes();
 }
 

@@ -1,6 +1,7 @@
 // Finds the elements of a view that belong to a region, and moves them.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "expression/cpu/loops.h"
@@ -41,6 +42,22 @@ class Walk {
   std::vector<Axis> others_;  // from the inside out
 };
 
+// The offsets of a view's elements, by matrix, row and column.
+struct Offsets {
+  Offsets(const Expression& expression, const View& view, const Tiling& tiling)
+      : first(view.offset),
+        matrices(expression, view, ~(tiling.row_axes | tiling.column_axes)),
+        rows(expression, view, tiling.row_axes),
+        columns(expression, view, tiling.column_axes) {}
+
+  i64 of_matrix(i64 matrix) const { return first + matrices.run_from(matrix).offset; }
+  bool is_linear() const { return rows.is_linear() && columns.is_linear(); }
+  void transpose() { std::swap(rows, columns); }
+
+  i64 first;
+  Walk matrices, rows, columns;
+};
+
 // A kLoad, a kStore or a kIota.
 class Access {
  public:
@@ -48,7 +65,7 @@ class Access {
          bool saturates = false);
 
   // Swaps rows and columns, for a view that does not vary by column. Regions must be swapped too.
-  void transpose() { std::swap(rows_, columns_); }
+  void transpose();
 
   void move(const Region& region, Table words) const;
 
@@ -62,14 +79,28 @@ class Access {
   char* start_of(const Region& region) const;
 
  private:
-  i64 offset_of(i64 matrix) const { return offset_ + matrices_.run_from(matrix).offset; }
+  struct Indices {
+    const i32* data;
+    Offsets offsets;
+    i64 pitch, count;
+    bool vary_by_column;
+  };
+
+  bool is_scattered() const { return indices_ || order_.data; }
+  template <typename Body>
+  void with_offsets(i64 matrix, Body body) const;
+  void gather_rows(const Region& region, Table words) const;
+  void gather_elements(const Region& region, Table words) const;
   void load_overhanging(const Move& move) const;
 
   Buffer buffer_;
   bool overhangs_;
   MoveLoop loop_;
-  i64 offset_;
-  Walk matrices_, rows_, columns_;
+  Offsets offsets_;
+  std::optional<Indices> indices_;  // of a gather
+  RowNumbers order_;
+  i64 rows_;
+  bool is_transposed_ = false;
 };
 
 }  // namespace baracuda::cpu

@@ -3,6 +3,7 @@
 // matrix, in *tiles* that fit the first-level cache.
 #pragma once
 
+#include "base/row_numbers.h"
 #include "cpu/table.h"
 #include "expression/expression.h"
 
@@ -34,6 +35,7 @@ struct Tiling {
   i64 block_rows, block_columns, tile_rows, tile_columns;  // at most
   bool holds_columns = true;  // whether what varies only by column is held for a whole block
   bool may_keep = false;      // whether the passes over a block follow each other on one thread
+  RowNumbers order{};         // if there is one, the row of the domain that stands at each place
 
   // The rows of a *packed* tile have no gaps, so that a loop takes them all as one.
   bool is_packed = columns < kShortestPaddedRow;

@@ -151,6 +151,7 @@ class Printer {
     if (view.buffer < 0) return 1;
     const Buffer& buffer = expression_.buffers[view.buffer];
     i64 chunk = std::gcd(walk_.lanes, view.offset);
+    chunk = std::gcd(chunk, view.pitch);
     if (view.overhangs) chunk = std::gcd(chunk, buffer.elements);  // none may be partly outside
     for (size_t axis = 0; axis < view.strides.size(); ++axis) {
       if (!(lane_axes_ >> axis & 1)) chunk = std::gcd(chunk, view.strides[axis]);
@@ -173,7 +174,13 @@ class Printer {
     return "cuda::ViewOf<" + lanes(n) + ", " + listed({lanes_are_outer}) + ", " +
            buffer_type(view) + ", " + device_name(type) + ", " +
            listed({view.offset, chunk(view)}) + ", " + strides(view, walk_.outer) + ", " +
-           strides(view, ~walk_.outer) + ">";
+           strides(view, ~walk_.outer) + (view.gathers() ? ", " + indices_type(view) : "") + ">";
+  }
+
+  string indices_type(const View& gather) const {
+    const View& view = expression_.views[gather.indices];
+    return "cuda::IndicesOf<" + listed({view.buffer, view.offset, gather.pitch}) + ", " +
+           strides(view, walk_.outer) + ", " + strides(view, ~walk_.outer) + ">";
   }
 
   string lanes(int n) const { return has_lanes(n) ? "kLanes" : "1"; }
@@ -404,6 +411,7 @@ AxisSet axes_of_lanes(const Expression& expression, i64 lanes) {
 
 bool is_run(const Expression& expression, const View& view, i64 lanes) {
   const AxisSet axes = axes_of_lanes(expression, lanes);
+  if (view.gathers() && expression.axes_of(expression.views[view.indices]) & axes) return false;
   i64 stride = 1;
   for (int axis = expression.extents.size(); axis-- > 0 && axes >> axis & 1;) {
     if (view.strides[axis] != stride) return false;
@@ -415,7 +423,7 @@ bool is_run(const Expression& expression, const View& view, i64 lanes) {
 i64 widest_vector(const Expression& expression, AxisSet axes) {
   i64 lanes = 1;
   for (const View& view : expression.views) {
-    if (view.buffer < 0 || (view.axes() & axes) != axes) continue;
+    if (view.buffer < 0 || (expression.axes_of(view) & axes) != axes) continue;
     lanes = greatest(lanes, kVectorBytes / byte_width(expression.buffers[view.buffer].type));
   }
   return least(lanes, kMostLanes);
@@ -438,7 +446,7 @@ PlanKey key_of(const Expression& expression) {
   for (const Buffer& buffer : expression.buffers)
     key.add(buffer.type, buffer.data, buffer.elements);
   for (const View& view : expression.views) {
-    key.add(view.buffer, view.offset, view.is_overwritten);
+    key.add(view.buffer, view.offset, view.is_overwritten, view.indices, view.pitch);
     for (const i64 stride : view.strides) key.add(stride);
   }
   for (const Node& node : expression.nodes) {

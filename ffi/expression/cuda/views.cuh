@@ -68,10 +68,22 @@ struct BufferOf {
   }
 };
 
+// How much further a gather goes. An index out of range may wrap, and its buffer catches that.
+template <int kBufferNumber, i64 kOffset, i64 kPitch, typename Outer, typename Inner>
+struct IndicesOf {
+  template <typename Index>
+  BARACUDA_INLINE static Index moved(const ExpressionArguments& arguments, Place<Index> place,
+                                     Index offset) {
+    const Index own = Index(kOffset) + Outer::offset(place.outer) + Inner::offset(place.inner);
+    const i32 index = __ldg(static_cast<const i32*>(arguments.buffers[kBufferNumber]) + own);
+    return UnsignedOf<Index>(index) * UnsignedOf<Index>(kPitch) + offset;
+  }
+};
+
 // A vector's lanes lie along the outer index or the inner one. With a kChunk they are neighbours in
 // memory too, and move that many at a time. With a kChunk of 0, each lane finds its own element.
 template <int kLanes, bool kLanesAreOuter, typename Buffer, typename T, i64 kOffset, int kChunk,
-          typename Outer, typename Inner>
+          typename Outer, typename Inner, typename Indices = void>
 struct ViewOf {
   using Vector = Fragment<T, kLanes, greatest(least(kChunk, kLanes), 1)>;
 
@@ -80,8 +92,8 @@ struct ViewOf {
     if constexpr (kChunk > 0) {
       return Index(kOffset) + Outer::offset(place.outer) + Inner::offset(place.inner) + lane;
     } else {
-      return Index(kOffset) + Outer::offset(place.outer + (kLanesAreOuter ? lane : 0)) +
-             Inner::offset(place.inner + (kLanesAreOuter ? 0 : lane));
+      const Place<Index> own = place_of(place, lane);
+      return Index(kOffset) + Outer::offset(own.outer) + Inner::offset(own.inner);
     }
   }
 
@@ -126,9 +138,18 @@ struct ViewOf {
 
  private:
   template <typename Index>
+  BARACUDA_INLINE static Place<Index> place_of(Place<Index> first, int lane) {
+    return {first.outer + (kLanesAreOuter ? lane : 0), first.inner + (kLanesAreOuter ? 0 : lane)};
+  }
+
+  template <typename Index>
   BARACUDA_INLINE static T* address(const ExpressionArguments& arguments, Place<Index> place,
                                     int lane) {
-    return Buffer::template at<T>(arguments, offset(place, lane));
+    Index own = offset(place, lane);
+    if constexpr (!kSame<Indices, void>) {
+      own = Indices::moved(arguments, place_of(place, kChunk > 0 ? 0 : lane), own);
+    }
+    return Buffer::template at<T>(arguments, own);
   }
 };
 

@@ -1,31 +1,21 @@
 // Segment reductions whose buffers and attributes agree: what a handler gives to a backend.
 #pragma once
 
+#include "base/row_numbers.h"
+#include "expression/expression.h"
 #include "ops/reduce/call.h"
 
 namespace baracuda {
 
 inline constexpr int kMostSegmentStats = 3;
 
-// Numbers of rows, as i32 or i64. Their values are not trusted.
-struct RowNumbers {
-  void* data;
-  bool is_wide;
-
-  BARACUDA_INLINE i64 operator[](i64 i) const {
-    return is_wide ? static_cast<const i64*>(data)[i] : static_cast<const i32*>(data)[i];
-  }
-  BARACUDA_INLINE RowNumbers from(i64 i) const {
-    return {static_cast<char*>(data) + i * (is_wide ? 8 : 4), is_wide};
-  }
-};
-
 // Sorts the rows of each sample by their ids, stably. Rows with an id out of range come last,
 // unless the ids are sorted already. Then it finds only the starts.
 struct GroupCall {
   i64 batch, rows, segments;
-  const i32* ids;
-  RowNumbers starts;  // of each segment among the sorted rows, and then the end of the last
+  const void* ids;
+  ElementType id_type;  // i32, or on a GPU u16
+  RowNumbers starts;    // of each segment among the sorted rows, and then the end of the last
   // Gets the numbers of the sorted rows, or with `values` the rows themselves. It may be null.
   void* sorted;
   const void* values;
@@ -47,6 +37,16 @@ struct SegmentCall {
 
   BARACUDA_INLINE i64 result_elements() const {
     return batch * (reduction.is_forward() ? segments : rows) * width;
+  }
+};
+
+// A forward call with no x. The last node of its *producer* marks the value that stands for x, and
+// the producer's reduced axes are the rows.
+struct FusedSegmentCall : SegmentCall {
+  Expression producer;
+
+  AxisSet column_axes() const {
+    return producer.all_axes() & ~(producer.reduced | (producer.reduced - 1));
   }
 };
 

@@ -1,4 +1,7 @@
 // Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
+#include <algorithm>
+
+#include "expression/reader.h"
 #include "ops/segment/cpu/run.h"
 #include "ops/segment/cuda/backend.h"
 #include "xla/handler.h"
@@ -26,11 +29,12 @@ RowNumbers read_row_numbers(const char* name, const Array& array, const Shape& s
   return {array.data, array.type == ElementType::kI64};
 }
 
-const i32* read_ids(const Array& ids, const Shape& shape, i64 segments) {
+const void* read_ids(const Array& ids, const Shape& shape, i64 segments, bool may_be_short) {
   require_shape("ids", ids, shape);
-  require(ids.type == ElementType::kI32, "ids must be i32");
+  require(ids.type == ElementType::kI32 || (may_be_short && ids.type == ElementType::kU16),
+          "ids must be i32");
   require(0 <= segments && segments <= INT32_MAX, "there must be from 0 to 2^31 - 1 segments");
-  return static_cast<const i32*>(ids.data);
+  return ids.data;
 }
 
 GroupCall read_group(Request& request) {
@@ -41,7 +45,8 @@ GroupCall read_group(Request& request) {
   call.batch = product(batch);
   call.rows = ids.shape.back();
   call.segments = starts.shape.back() - 1;
-  call.ids = read_ids(ids, extended(batch, {call.rows}), call.segments);
+  call.ids = read_ids(ids, extended(batch, {call.rows}), call.segments, true);
+  call.id_type = ids.type;
   call.starts = read_row_numbers("starts", starts, starts.shape, call.rows);
   if (request.operands.left() > 0) {
     const Array &values = request.operands.take(), &sorted = request.results.take();
@@ -113,18 +118,19 @@ void read_stats(Arrays& arrays, const Array& y, SegmentCall& call) {
   }
 }
 
-SegmentCall read_forward(Request& request) {
-  const Array &x = request.operands.take(), &y = request.results.take();
+// `order` is null for sorted rows.
+SegmentCall read_grouped(Request& request, const Array& x, const Array& starts,
+                         const Array* order) {
+  const Array& y = request.results.take();
   SegmentCall call = read_arrays(request.attributes, Pass::kForward, x, y);
+  require(call.segments <= INT32_MAX, "there must be from 0 to 2^31 - 1 segments");
   call.reduction.x = x.data;
-  const Array& starts = request.operands.take();
   call.starts =
       read_row_numbers("starts", starts, extended(batch_of(x, 2), {call.segments + 1}), call.rows);
-  call.is_sorted = request.operands.left() == 0;
-  if (!call.is_sorted) {
-    const Array& order = request.operands.take();
-    require(order.type == starts.type, "the order and the starts must have the same type");
-    call.order = read_row_numbers("order", order, batch_of(x, 1), call.rows);
+  call.is_sorted = !order;
+  if (order) {
+    require(order->type == starts.type, "the order and the starts must have the same type");
+    call.order = read_row_numbers("order", *order, batch_of(x, 1), call.rows);
   }
   if (request.attributes.flag("stats")) read_stats(request.results, y, call);
   if (request.results.left() > 0) {
@@ -135,12 +141,50 @@ SegmentCall read_forward(Request& request) {
   return call;
 }
 
+SegmentCall read_forward(Request& request) {
+  const Array &x = request.operands.take(), &starts = request.operands.take();
+  return read_grouped(request, x, starts,
+                      request.operands.left() > 0 ? &request.operands.take() : nullptr);
+}
+
+void check_producer(const Expression& producer) {
+  const AxisSet rows = producer.reduced;
+  require(!producer.nodes.empty() && producer.nodes.back().op == Op::kReduceMax,
+          "a producer must end in the reduce_max that marks its value");
+  require(producer.across == 0 && ((rows + (rows & -rows)) & rows) == 0,
+          "the rows of a producer must be neighbouring axes");
+  require(std::none_of(producer.nodes.begin(), producer.nodes.end() - 1,
+                       [](const Node& node) { return node.stage > 0; }),
+          "a producer may have no other reduction");
+  for (const View& view : producer.views) {
+    require(view.gathers() || !view.overhangs, "only a gather may overhang in a producer");
+  }
+}
+
+FusedSegmentCall read_fused(Request& request) {
+  const Array& starts = request.operands.take();
+  const Array* const order = request.attributes.flag("sorted") ? nullptr : &request.operands.take();
+  FusedSegmentCall call{{}, read_expression(request, 0)};
+  const Expression& producer = call.producer;
+  check_producer(producer);
+  Array x = starts;
+  x.type = producer.nodes.back().type;
+  x.shape = extended(batch_of(starts, 1),
+                     {producer.size(producer.reduced), producer.size(call.column_axes())});
+  x.data = nullptr;
+  require(product(x.shape) == producer.result_elements(),
+          "the producer and the starts must have the same batch");
+  static_cast<SegmentCall&>(call) = read_grouped(request, x, starts, order);
+  return call;
+}
+
 SegmentCall read_backward(Request& request) {
   const Array &dy = request.operands.take(), &dx = request.results.take();
   SegmentCall call = read_arrays(request.attributes, Pass::kBackward, dx, dy);
   require(is_float(dx.type), "integers have no gradient");
   call.reduction.dx = dx.data;
-  call.ids = read_ids(request.operands.take(), batch_of(dx, 1), call.segments);
+  call.ids = static_cast<const i32*>(
+      read_ids(request.operands.take(), batch_of(dx, 1), call.segments, false));
   if (call.reduction.op != ReduceOp::kSum) {
     const Array& x = request.operands.take();
     require_shape("input", x, dx.shape);
@@ -156,11 +200,14 @@ SegmentCall read_backward(Request& request) {
 
 std::vector<Target> segment_targets() {
   using cuda::SegmentBackend;
-  return {cpu_target<read_group, cpu::run_group, cpu::group_path>("baracuda_group_v1"),
-          target<read_forward, cpu::reduce_segments, cpu::segments_path, SegmentBackend>(
-              "baracuda_segment_v1"),
-          target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
-              "baracuda_segment_backward_v1")};
+  return {
+      target<read_group, cpu::run_group, cpu::group_path, cuda::StartsBackend>("baracuda_group_v1"),
+      target<read_forward, cpu::reduce_segments, cpu::segments_path, SegmentBackend>(
+          "baracuda_segment_v1"),
+      target<read_fused, cpu::reduce_fused_segments, cpu::fused_segments_path,
+             cuda::FusedSegmentBackend>("baracuda_fused_segment_v1"),
+      target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
+          "baracuda_segment_backward_v1")};
 }
 
 }  // namespace baracuda

@@ -4,7 +4,6 @@
 `scatters_and_scans.py` that of the rest.
 """
 
-import math
 import operator
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -27,10 +26,11 @@ class Work(NamedTuple):
     half_taps: float = 0  # those that XLA converts from a half type
     zero_taps: float = 0  # those of a strided gradient, which XLA runs over zeros too
     overlapped: float = 0  # elements that lie in several windows
-    lines: float = 0  # along the last pooled axis
+    lines: float = 0  # along the last pooled axis, or a scanned one
 
     scanned: float = 0  # elements
     scattered: float = 0
+    collisions: float = 0  # atomic updates of bfloat16, each as often as it meets another
     sorted_rows: float = 0  # rows of a scatter, which we sort
     segments: float = 0
 
@@ -78,15 +78,17 @@ _SPEEDS = {
         },
     ),
     "cuda": Speeds(
-        Work(5000, 25e-5, 15e-6, 1e-5, 24e-4, 0, 3e-4, 0.011, 5e-5, 0, 0, 0, 27e-4, 0.067),
+        Work(5000, 25e-5, 15e-6, 1e-5, 24e-4, 0, 3e-4, 0.011, 5e-5, 0, 0, 0, 27e-4, 0.067)._replace(
+            scanned=4e-4, sorted_rows=0.04, segments=0.05
+        ),
         Work(
             2500, 22e-5, 5e-5, 2e-5, 13e-4, 2e-5, 8e-5, 0.007, 24e-5, 27e-5, 3e-4, 26e-5, 13e-4, 0
-        ),
+        )._replace(scanned=3e-3, collisions=8e-3),
         {
             "pool": Margin(0, 1.1),
             "region": Margin(3000, 1.15),
             "region in training": Margin(3000, 1.05),
-            "scan or scatter": Margin(math.inf, 1),  # their speeds have not been measured
+            "scan or scatter": Margin(40_000, 1.3),
         },
     ),
 }

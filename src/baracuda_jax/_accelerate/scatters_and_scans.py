@@ -17,17 +17,11 @@ from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES
 from baracuda_jax._scans.cumulative import run_scan
 from baracuda_jax._segments import request
 from baracuda_jax._segments.definitions import Segments
-from baracuda_jax._segments.monoids import Monoid
+from baracuda_jax._segments.monoids import COMBINE, SCATTERS, Monoid
 
 _SCANS = {f"cum{op}": op for op in ("sum", "prod", "max", "min", "logsumexp")}
-_SCATTERS = {
-    "scatter-add": "sum",
-    "scatter-mul": "prod",
-    "scatter-max": "max",
-    "scatter-min": "min",
-}
-_COMBINE: dict[str, Any] = {"sum": lax.add, "prod": lax.mul, "max": lax.max, "min": lax.min}
 _XLA_BLOCK = 16
+_GPU_THREADS = 2**18
 _UNCACHED_BYTES, _FRESH_BYTES = 2**24, 2**25  # the allocator does not reuse the second
 
 
@@ -50,13 +44,13 @@ class Found(NamedTuple):
             ids = request.narrowed_ids(indices.ravel())
             ids = ids.clip(0, len(x) - 1) if self.clips else ids
             if self.kind == "gather":
-                rows = request.run(_spread, len(x), False, x, ids)
+                rows = request.run(Segments.spread, len(x), False, x, ids)
                 return rows.reshape(*indices.shape[:-1], *x.shape[1:])
             data = updates[0].reshape(len(ids), *x.shape[1:])
             is_half_sum = self.op == "sum" and x.dtype in FLOAT_TYPES[:2] and not self.starts_empty
             y = request.run(_wide_sum if is_half_sum else Monoid(self.op), len(x), False, data, ids)
             return (
-                y if self.starts_empty else _COMBINE[self.op](x.astype(y.dtype), y).astype(x.dtype)
+                y if self.starts_empty else COMBINE[self.op](x.astype(y.dtype), y).astype(x.dtype)
             )
 
     def work(self, x: Any, *others: Any) -> tuple[Work, Work]:
@@ -68,7 +62,8 @@ class Found(NamedTuple):
             ours, logs = Work(1, 2 * x.size * size, scanned=x.size), self.op == "logsumexp"
             xla = ours._replace(scanned=steps * (1 + 3 * is_half + 30 * logs))
             heavy = self.op in ("prod", "logsumexp") and x.dtype in FLOAT_TYPES
-            return ours._replace(scanned=x.size * (1 + 3 * heavy)), xla
+            lines = x.size / x.shape[self.axis]
+            return ours._replace(scanned=x.size * (1 + 3 * heavy), lines=lines), xla
         rows = others[0].size
         elements = rows * math.prod(x.shape[1:])
         both = Work(
@@ -82,11 +77,9 @@ class Found(NamedTuple):
         xla = both._replace(half_operations=2 * (elements + x.size * self.starts_empty) * is_half)
         misses = 3 * elements * (elements * size >= _UNCACHED_BYTES)
         faults = 4 * x.size * (self.starts_empty and x.size * size >= _FRESH_BYTES)
-        return ours, xla._replace(scattered=elements + misses + faults)
-
-
-def _spread(own: Segments, x: jax.Array) -> Any:
-    return own.spread(x)
+        others_at_once = min(_GPU_THREADS / x.size, rows / x.shape[0])
+        collisions = elements * (1 + others_at_once) * (x.dtype == jnp.bfloat16)
+        return ours, xla._replace(scattered=elements + misses + faults, collisions=collisions)
 
 
 def _wide_sum(own: Segments, x: jax.Array) -> Any:
@@ -107,7 +100,7 @@ def _takes_rows(x: Any, indices: Any, rows: Any, window: Any, *along_first: Any)
 
 def found_in(eqn: Any, producers: dict[Any, Any]) -> Found | None:
     name, params = eqn.primitive.name, eqn.params
-    if name not in (*_SCANS, *_SCATTERS, "gather"):
+    if name not in (*_SCANS, *SCATTERS, "gather"):
         return None
     x, *others = types = [each.aval for each in eqn.invars]
     is_static = all(isinstance(size, int) and size > 0 for each in types for size in each.shape)
@@ -142,7 +135,7 @@ def found_in(eqn: Any, producers: dict[Any, Any]) -> Found | None:
         )
     if not is_rows or axes.operand_batching_dims:
         return None
-    op = _SCATTERS.get(name, "sum")
+    op = SCATTERS.get(name, "sum")
     starts_empty = name == "gather" or is_filled_with_identity(op, eqn.invars[0], producers)
     if op == "prod" and x.dtype in FLOAT_TYPES and not starts_empty:
         return None  # the product of the updates alone may not fit

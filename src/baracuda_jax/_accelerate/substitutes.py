@@ -31,7 +31,6 @@ from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._core.primitive import batch_axis_first
 from baracuda_jax._core.sharding import max_shards
 from baracuda_jax._fusion.conversion import is_users_function, live_equations
-from baracuda_jax._scans.primitives import FORWARD
 from baracuda_jax._segments.grouping import for_each_sample
 
 _FEWEST_ELEMENTS = 2**12
@@ -49,7 +48,7 @@ class Substitute(NamedTuple):
 
 def _lower(platform: str, ctx: Any, result: Any, *operands: Any, spec: Substitute) -> Any:
     is_chosen = spec.settings.force or platform == spec.settings.platform
-    if spec.found.kind == "gather" or not (is_chosen and runs_kernels(platform, FORWARD)):
+    if spec.found.kind == "gather" or not (is_chosen and runs_kernels(platform)):
         return [result]
     if max_shards(ctx) > 1:  # XLA may shard it in a way that costs our kernels a collective
         return [result]
@@ -109,8 +108,8 @@ def _judged(eqn: Any, found: Found, settings: Settings, obstacle: str) -> tuple[
     types = [each.aval for each in eqn.invars]
     if obstacle:
         return "left", obstacle
-    if not runs_kernels(settings.platform, FORWARD):
-        return "left", "its kernel is not yet chosen on a GPU"
+    if not runs_kernels(settings.platform):
+        return "left", "no kernel takes it"
     if is_sharded(eqn):
         return "left", "it is sharded"
     if not settings.force:

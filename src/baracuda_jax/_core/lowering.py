@@ -36,16 +36,8 @@ class Spec(Protocol):
         """Returns the attributes of the FFI call."""
 
 
-# The CUDA kernels of these targets have run only in the emulator, so they are chosen only inside
-# `with untried_kernels(True)`.
-_UNTRIED_ON_CUDA = "baracuda_scan", "baracuda_segment"
-untried_kernels = jax.make_user_context(False)
-
-
-def runs_kernels(platform: str, target: str = "") -> bool:
+def runs_kernels(platform: str) -> bool:
     """Whether the kernels run on `platform`. Warns once if a GPU lacks a usable NVRTC."""
-    if platform == "cuda" and target.startswith(_UNTRIED_ON_CUDA) and not untried_kernels.value:
-        return False
     return platform in PLATFORMS and (platform != "cuda" or nvrtc.usable_or_warn())
 
 
@@ -110,7 +102,7 @@ class Lowering:
 
     def _replacement(self, platform: str, ctx: Any, spec: Spec, native: bool) -> Function | None:
         """Returns the JAX function to lower in place of the FFI call, if there is one."""
-        has_kernel = bool(self.target and native and runs_kernels(platform, self.target))
+        has_kernel = bool(self.target and native and runs_kernels(platform))
         bind = functools.partial(self.primitive.bind, native=native)
         if partitioned := self.partition(bind, spec, has_kernel, ctx):
             return partitioned

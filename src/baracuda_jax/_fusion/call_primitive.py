@@ -28,12 +28,12 @@ call_p = Primitive("baracuda_fused_call")
 call_p.multiple_results = True
 
 
-def _like(aval: Any, shape: Any, dtype: Any) -> Any:
+def type_like(aval: Any, shape: Any, dtype: Any) -> Any:
     unsharded = aval.sharding.update(spec=jax.P())
     return aval.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=unsharded)
 
 
-call_p.def_abstract_eval(lambda first, *_, spec: [_like(first, *each) for each in spec.results])
+call_p.def_abstract_eval(lambda first, *_, spec: [type_like(first, *each) for each in spec.results])
 
 
 def run_in_lax(call: Call, *operands: jax.Array) -> Arrays:
@@ -73,7 +73,7 @@ def _scratch(call: Call, operands: Any) -> list[Any]:
     if jax.export.is_symbolic_dim(count):
         words = [jax.core.min_dim(words[0], count + 64)]
     kept = [size for axis, size in enumerate(call.extents) if axis not in summed]
-    return [_like(operands[0], (*kept, *words), np.dtype(np.uint32))]
+    return [type_like(operands[0], (*kept, *words), np.dtype(np.uint32))]
 
 
 def _leading_axes(call: Call, *, with_copies: bool) -> int:
@@ -104,7 +104,7 @@ class _Lowering:
                 ctx, switch, in_lax(ctx.replace(), *operands), operands
             )
         shapes = {buffer: view.shape for buffer, view in spec.views}
-        types = [_like(aval, shapes[i], aval.dtype) for i, aval in enumerate(ctx.avals_in)]
+        types = [type_like(aval, shapes[i], aval.dtype) for i, aval in enumerate(ctx.avals_in)]
         own = mlir.lower_fun(lambda *arrays: trimmed(spec, arrays))(
             ctx.replace(avals_out=types), *operands
         )

@@ -9,7 +9,7 @@ import numpy as np
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion import nodes
 from baracuda_jax._fusion.layouts import Layout, Shape
-from baracuda_jax._fusion.nodes import Node
+from baracuda_jax._fusion.nodes import Gather, Node
 from baracuda_jax._fusion.scheduling import Pass
 from baracuda_jax._fusion.totals import field_count
 from baracuda_jax._fusion.views import View, view_of
@@ -88,6 +88,7 @@ OPS = [
     "sum_across",
     "load_overhanging",
     "load_overwritten",
+    "load_gathered",
 ]
 _TYPES = [
     "float16",
@@ -106,6 +107,12 @@ _TYPES = [
 ]
 
 
+class Gathered(NamedTuple):
+    table: int  # this and the next are the numbers of views
+    indices: int
+    rows: Gather
+
+
 class Instruction(NamedTuple):
     op: str
     dtype: DType
@@ -113,12 +120,14 @@ class Instruction(NamedTuple):
     detail: Any = None  # the number of a view or a field, a constant's bytes, or a narrow type
 
     def numbers(self) -> list[int]:
-        immediate = self.detail or 0
+        immediate, given = self.detail or 0, self.arguments
         if self.op == "constant":
             immediate = int.from_bytes(self.detail, "little", signed=len(self.detail) == 8)
         elif self.op == "narrow":
             immediate = _TYPES.index(self.detail.name)
-        arguments = [*self.arguments, 0, 0, 0][:3]
+        elif self.op == "load_gathered":
+            immediate, given = self.detail.table, (self.detail.indices, self.detail.rows.pitch)
+        arguments = [*given, 0, 0, 0][:3]
         return [OPS.index(self.op), _TYPES.index(self.dtype.name), *arguments, immediate]
 
 
@@ -193,9 +202,9 @@ class Call(NamedTuple):
 
     @property
     def has_static_attributes(self) -> bool:
-        return not any(
-            map(jax.export.is_symbolic_dim, self._stated_extents() + self._view_numbers())
-        )
+        numbers = self._stated_extents() + self._view_numbers()
+        numbers += [x.detail.rows.pitch for x in self.instructions if x.op == "load_gathered"]
+        return not any(map(jax.export.is_symbolic_dim, numbers))
 
     def attributes(self) -> dict[str, Any]:
         return {
@@ -254,10 +263,17 @@ class Encoder:
         )
         return tuple(axis for axis, (extent, stride) in axes if stride == 0 and extent != 1)
 
-    def _read(self, each: Node, field: Field, view: View) -> int:
+    def _of_operand(self, field: Field, view: View) -> int:
         if (field, view.shape) not in self.operands:
             self.operands.append((field, view.shape))
-        number = self._view(self.operands.index((field, view.shape)), view)
+        return self._view(self.operands.index((field, view.shape)), view)
+
+    def _source(self, load: Node) -> tuple[Field, View]:
+        view = view_of(load.layout, self._extents, nodes.size_of(load.source, self._sizes))
+        return (load.source, load.detail.field), view._replace(span=load.detail.span)
+
+    def _read(self, each: Node, field: Field, view: View) -> int:
+        number = self._of_operand(field, view)
         return self._emit("load_overhanging" if view.span else "load", each.dtype, (), number)
 
     def _total(self, reduction: Node, field: int) -> int:
@@ -280,16 +296,19 @@ class Encoder:
 
     def _expression(self, root: Node) -> int:
         for each in nodes.in_order([root]):
-            if each in self._numbers:
+            if each in self._numbers or (each.op == "load" and each.detail.is_table):
                 continue
             if each.op == "iota":
                 number = self._iota(each)
             elif each.op == "load" and each.source in self._pass.members:
                 number = self._total(each.source, each.detail.field)
             elif each.op == "load":
-                view = view_of(each.layout, self._extents, nodes.size_of(each.source, self._sizes))
-                view = view._replace(span=each.detail.span)
-                number = self._read(each, (each.source, each.detail.field), view)
+                number = self._read(each, *self._source(each))
+            elif each.op == "gather":
+                table, indices = (self._of_operand(*self._source(x)) for x in each.arguments)
+                number = self._emit(
+                    "load_gathered", each.dtype, (), Gathered(table, indices, each.detail)
+                )
             else:
                 arguments = tuple(self._numbers[own] for own in each.arguments)
                 number = self._emit(each.op, each.dtype, arguments, each.detail)

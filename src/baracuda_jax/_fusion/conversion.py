@@ -16,6 +16,7 @@ from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
 from baracuda_jax._fusion.pools import by_taps, cotangents
+from baracuda_jax._fusion.segments import values as segments
 from baracuda_jax._fusion.totals import field_count
 from baracuda_jax._fusion.values import Value
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
@@ -26,10 +27,13 @@ class Limits(NamedTuple):
 
     operations: int
     arrays: int
+    tables: int  # that it gathers rows from
 
 
-OF_FUNCTION = Limits(operations=300, arrays=32)
-OF_GRADIENT = Limits(operations=900, arrays=80)  # within those of ffi/expression/reader.h
+OF_FUNCTION = Limits(operations=300, arrays=32, tables=8)
+OF_GRADIENT = Limits(
+    operations=900, arrays=80, tables=16
+)  # within those of ffi/expression/reader.h
 
 _UNCHANGED = "stop_gradient", "copy", "copy_p", "name", "pvary", "reshard", "mesh_cast"
 _REDUCTIONS = {"reduce_prod": "product"} | {
@@ -39,6 +43,7 @@ _COLLECTIVES = {"psum": "sum", "psum_invariant": "sum", "pmax": "max", "pmin": "
 _ONLY_DERIVED = "pad", "concatenate", "stack", "transpose"
 _NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
 _NAMES |= dict.fromkeys(by_taps.DEFINITIONS, "a pool")
+_NAMES |= dict.fromkeys(["baracuda_segment", "baracuda_segment_backward"], "a segment reduction")
 _OF_POOLS = "pool_by_spec", "pool_any_axes"  # their names would mean nothing to a user
 _LIBRARIES = tuple(
     os.path.dirname(each) + os.sep for each in (jax.__file__, os.path.dirname(__file__))
@@ -121,9 +126,9 @@ def live_equations(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> list[Jax
 class Converter:
     """Converts the jaxpr of a user's function, or with `is_derived`, one that holds a gradient."""
 
-    def __init__(self, *, is_derived: bool) -> None:
+    def __init__(self, *, is_derived: bool, has_segments: bool = False) -> None:
         self._limits = OF_GRADIENT if is_derived else OF_FUNCTION
-        self._is_derived = is_derived
+        self._is_derived, self._has_segments = is_derived, has_segments
         self._is_in_definition = self._is_in_pool = False
         self._first_reduced: _Reduced | None = None
         self._name, self._within = "", ""  # of the primitive, and of a library function around it
@@ -176,7 +181,7 @@ class Converter:
                 raise UnfusableError(f"it works on {dtype}, and no kernel does")
         if name in by_taps.DEFINITIONS:
             return self._pool(eqn, operands)
-        if function := definitions.definition(eqn):
+        if function := definitions.definition(eqn, self._has_segments):
             return self._defined(eqn, function, operands)
         if name in _UNCHANGED:
             return operands
@@ -189,6 +194,10 @@ class Converter:
         if name in _REDUCTIONS or name == "baracuda_totals":
             results = self._reduction(eqn, *operands)
             return results if self._is_in_pool else self._with_types_noted(eqn, results)
+        if name == "baracuda_segment" and self._has_segments:
+            return self._with_types_noted(eqn, segments.reduced(eqn.params["spec"], *operands))
+        if name == "baracuda_segment_backward" and self._has_segments:
+            return [self._spread(eqn, *operands)]
         if name in _COLLECTIVES:
             return self._with_types_noted(eqn, [self._collective(eqn, each) for each in operands])
         results = _moved(eqn, operands) or [_computed(eqn, operands)]
@@ -203,7 +212,22 @@ class Converter:
                     self.types.setdefault(each.source, variable.aval)
         return results
 
+    def _spread(self, eqn: Any, y: Value, ids: Value) -> Value:
+        table, count = segments.table_of(y), y.shape[-2]
+        below = nodes.in_order([table], through_loads=True)
+        has_cotangent = any(each.op == "operand" and each.detail < 0 for each in below)
+        if any(each.op == "segments" for each in below) and not has_cotangent:  # it is worth saving
+            self.types[table] = eqn.invars[0].aval.update(dtype=table.dtype, weak_type=False)
+        result = eqn.outvars[0].aval
+        if jax.export.is_symbolic_dim(count):
+            limit = values.broadcast(_outside(INT32, "size", count), result.shape).node
+        else:
+            limit = nodes.constant(count, INT32)
+        return Value.of(result.shape, result.dtype, segments.spread(table, y.shape, ids, limit))
+
     def _pool(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        if self._has_segments:
+            raise UnfusableError("fn may hold a pool or a segment reduction, but not both")
         spec = eqn.params["spec"]
         if eqn.primitive.name == "baracuda_pool_backward":
             operands[0] = cotangents.readable(operands[0], spec.windows)
@@ -259,6 +283,8 @@ class Converter:
             raise UnfusableError(f"one value takes more than {self._limits.operations} operations")
         if sum(each.op in ("load", "iota") for each in own) > self._limits.arrays:
             raise UnfusableError(f"one value reads more than {self._limits.arrays} arrays")
+        if self._has_segments and len(nodes.tables_in([root])) > self._limits.tables:
+            raise UnfusableError(f"one value gathers from more than {self._limits.tables} arrays")
 
     def _check_axes(self, shape: Shape, axes: Sequence[int]) -> None:
         if self._is_derived or self._is_in_pool or not axes:
@@ -277,6 +303,10 @@ class Converter:
                 f"must be over the same axes, and the one at {_line_of(first.source)} reduces the "
                 f"axes {first.axes} of shape {first.shape}"
             )
+
+
+def _outside(dtype: Any, op: str, subject: Any) -> Value:
+    return Value.in_buffer((), nodes.node("outside", dtype, detail=Outside(op, subject, 1)))
 
 
 def _across_devices(op: str, names: Any, x: Value, part: values.Part) -> values.Part:
@@ -367,7 +397,7 @@ def _computed(eqn: JaxprEqn, operands: list[Value]) -> Value:
         return Value.of(result.shape, dtype, _iota(result.shape, dtype, params["dimension"]))
     if name in ("axis_index", "dim_as_value"):
         own = ("size", params["dim"]) if "dim" in params else (name, params["axis_name"])
-        return Value.in_buffer((), nodes.node("outside", dtype, detail=Outside(*own, 1)))
+        return _outside(dtype, *own)
     function: Callable[..., Node] | None = elementwise(name, dtype, params)
     if name == "bitcast_convert_type" and operands[0].dtype.itemsize == dtype.itemsize:
         return values.mapped(lambda x: nodes.node("bitcast", dtype, x), dtype, *operands)

@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn, Literal
 from baracuda_jax._fusion import picking, reductions, special
 from baracuda_jax._fusion.layouts import UnfusableError
 from baracuda_jax._fusion.nodes import is_float
+from baracuda_jax._fusion.segments import by_rows
 from baracuda_jax._fusion.totals import of_elements
 
 Definition = Callable[..., Any]
@@ -59,10 +60,18 @@ def _reduce(x: jax.Array, spec: Any, native: bool) -> list[jax.Array]:
     return reductions.reduce(x, spec)
 
 
-def before_gradients(eqn: JaxprEqn) -> Definition | None:
+def holds_segments(closed: Any) -> bool:
+    eqns = opened(closed)[0].eqns
+    inner = filter(None, (called(eqn, with_rules=True) for eqn in eqns))
+    return any(map(by_rows.is_segment_reduction, eqns)) or any(map(holds_segments, inner))
+
+
+def before_gradients(eqn: JaxprEqn, has_segments: bool) -> Definition | None:
     """Returns the definition of a primitive whose own gradient could not be fused."""
     name, params = eqn.primitive.name, eqn.params
     result: Any = eqn.outvars[0].aval if eqn.outvars else None
+    if has_segments and (of_rows := by_rows.definition(eqn)):
+        return of_rows
     if name in ("baracuda_fuse", "baracuda_window"):
         function: Definition = params["spec"].function
         return function
@@ -79,7 +88,7 @@ def before_gradients(eqn: JaxprEqn) -> Definition | None:
     return None
 
 
-def definition(eqn: JaxprEqn) -> Definition | None:
+def definition(eqn: JaxprEqn, has_segments: bool) -> Definition | None:
     name, params = eqn.primitive.name, eqn.params
     first: Any = eqn.invars[0].aval if eqn.invars else None
     if name in special.SPECIAL:
@@ -91,7 +100,7 @@ def definition(eqn: JaxprEqn) -> Definition | None:
         return functools.partial(_bitcast, **params)
     if name == "baracuda_totals" and all(first.shape[axis] == 1 for axis in params["axes"]):
         return functools.partial(of_elements, params["op"])
-    return before_gradients(eqn)
+    return before_gradients(eqn, has_segments)
 
 
 def defined_as(function: Definition) -> Definition:
@@ -115,12 +124,14 @@ def needs_64_bits(eqn: JaxprEqn) -> Any:
     return jax.enable_x64(jax.enable_x64.value or any(y.dtype.itemsize == 8 for y in results))
 
 
-def with_fusable_gradients(function: Definition) -> Definition:
+def with_fusable_gradients(function: Definition, has_segments: bool) -> Definition:
     """Returns the same function, with `before_gradients` in the place of those primitives."""
-    return lambda *arrays: _evaluate(jax.make_jaxpr(lambda *own: function(*own))(*arrays), arrays)
+    return lambda *arrays: _evaluate(
+        jax.make_jaxpr(lambda *own: function(*own))(*arrays), arrays, has_segments
+    )
 
 
-def _evaluate(closed: Any, arguments: Sequence[Any]) -> list[Any]:
+def _evaluate(closed: Any, arguments: Sequence[Any], has_segments: bool) -> list[Any]:
     jaxpr, constants = opened(closed)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
@@ -131,10 +142,10 @@ def _evaluate(closed: Any, arguments: Sequence[Any]) -> list[Any]:
         operands = read(eqn.invars)
         with source_info_util.user_context(eqn.source_info.traceback), eqn.ctx.manager:
             if inner := called(eqn, with_rules=False):
-                results = _evaluate(inner, operands)
-            elif function := before_gradients(eqn):
+                results = _evaluate(inner, operands, has_segments)
+            elif function := before_gradients(eqn, has_segments):
                 with needs_64_bits(eqn):
-                    results = with_fusable_gradients(defined_as(function))(*operands)
+                    results = with_fusable_gradients(defined_as(function), has_segments)(*operands)
             else:
                 results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
         known.update(zip(eqn.outvars, jax.tree.leaves(results), strict=True))

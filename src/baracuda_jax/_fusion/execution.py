@@ -31,8 +31,10 @@ from baracuda_jax._fusion.nodes import Node, Stored
 from baracuda_jax._fusion.overwriting import overwriting
 from baracuda_jax._fusion.partitioning import on_explicit_shards
 from baracuda_jax._fusion.scheduling import Pass, has_boxes, schedule
+from baracuda_jax._fusion.segments import reducing
 from baracuda_jax._fusion.splitting import with_reductions_split
-from baracuda_jax._fusion.values import Part, Value
+from baracuda_jax._fusion.values import Part, Value, axes_of
+from baracuda_jax._segments.specs import SegmentSpec
 
 _COLLECTIVES: dict[str, Any] = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmin}
 
@@ -131,6 +133,10 @@ class _Run:
         # XLA might run some of the passes and we the others, with other last bits.
         self._native = native and not (is_automatic and whole.compares_recomputed)
         self._is_sharded = is_automatic or any(self._entries.values())
+        # Sharded rows are left to XLA, and only their reduction to the kernels.
+        self._reduces_natively = native
+        if self._is_sharded and any(each.op in ("gather", "segments") for each in whole.nodes()):
+            self._native = False
         buffers = [each for result in self._results for each in result.buffers]
         self._passes = schedule(
             buffers, self._sizes, is_automatic=is_automatic, is_sharded=self._is_sharded
@@ -157,6 +163,8 @@ class _Run:
         for pass_ in self._passes:
             if isinstance(pass_, Pass):
                 self._run_pass(pass_, wanted)
+            elif pass_.op == "segments":
+                self._run_segments(pass_, wanted)
             else:
                 self._arrays[pass_, 0] = self._by_jax(pass_)
         arrays, self._arrays = self._arrays, {}  # no tracer may outlive its trace
@@ -243,7 +251,7 @@ class _Run:
             if each not in read and buffers.count(each) == 1
         }
 
-    def _run_pass(self, pass_: Pass, wanted: set[Field]) -> None:
+    def _encoded(self, pass_: Pass, wanted: set[Field]) -> tuple[Encoder, list[jax.Array]]:
         extents = self._extents(pass_)
         encoder = Encoder(pass_, extents, self._sizes, wanted, self._is_sharded)
         operands = [
@@ -252,11 +260,37 @@ class _Run:
             else self._array(buffer, field).reshape(shape)
             for (buffer, field), shape in encoder.operands
         ]
+        return encoder, operands
+
+    def _run_segments(self, buffer: Node, wanted: set[Field]) -> None:
+        (root, load), grouped = buffer.arguments, buffer.detail
+        has_stats = any(own is buffer and field > 0 for own, field in wanted)
+        types = buffer.dtype, buffer.dtype
+        spec = SegmentSpec(grouped.op, grouped.segments, grouped.is_sorted, *types, has_stats)
+        ids = reducing.ids_of(grouped, load.layout, self._array(load.source, 0))
+        rows = nodes.stored(root, buffer.dtype, grouped.domain)
+        pass_ = Pass(rows.detail.size, refined(root.sizes, grouped.domain), members={rows: [root]})
+        encoder, operands = self._encoded(pass_, wanted)
+        row_axes = tuple(axes_of(grouped.domain, encoder.call.extents)[1])
+        fused = reducing.Fused(spec, grouped.domain, encoder.call, row_axes)
+        is_whole = root.op == "load" and root.layout == Layout.dense(operands[0].size)
+        if is_whole and (root.source.dtype == root.dtype or nodes.is_float(root.dtype)):
+            results = reducing.of_stored(fused, operands[0], ids, self._reduces_natively)
+        elif self._native and fused.has_kernel:
+            results = reducing.fused_segment_p.bind(ids, *operands, spec=fused)
+        else:
+            self._run_pass(pass_, wanted)
+            results = reducing.of_stored(fused, self._arrays[rows, 0], ids, self._reduces_natively)
+        self._arrays |= {(buffer, field): each for field, each in enumerate(results)}
+
+    def _run_pass(self, pass_: Pass, wanted: set[Field]) -> None:
+        encoder, operands = self._encoded(pass_, wanted)
         call, buffers = (
             encoder.call,
             [each for (each, _), _ in encoder.operands] + [x for x, _ in encoder.results],
         )
-        call = overwriting(call, len(operands), self._spent_after(pass_, buffers[: len(operands)]))
+        if spent := self._spent_after(pass_, buffers[: len(operands)]):
+            call = overwriting(call, len(operands), spent)
         entries = self._mesh_axes(call, buffers)
         if not self._native or entries is None:
             results = call_primitive.run_in_lax(call, *operands)

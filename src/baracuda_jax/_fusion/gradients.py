@@ -77,12 +77,13 @@ class Training:
         wanted: Sequence[int],
         differentiable: tuple[int, ...],
         is_found: bool,
+        has_segments: bool = False,
     ) -> None:
         self._function, self.operands, self._results = function, operands, results
         self.wanted, self.differentiable = wanted, differentiable
-        self._is_found = is_found
+        self._is_found, self._has_segments = is_found, has_segments
         self.constants: list[Any] = []  # that the custom derivatives close over
-        self._converter = Converter(is_derived=True)
+        self._converter = Converter(is_derived=True, has_segments=has_segments)
         self._types: dict[Node, Any] = {}  # of the buffers that might be saved
         self._joint: dict[tuple[int, ...], tuple[Graph, Graph]] = {}
         forward, backward = self._traced(self.differentiable)
@@ -117,7 +118,7 @@ class Training:
     def _traced(self, given: tuple[int, ...]) -> tuple[Graph, Graph]:
         """Until the residuals are counted, the cotangents are the operands -1, -2 and so on."""
         if given not in self._joint:
-            fusable = with_fusable_gradients(self._function)
+            fusable = with_fusable_gradients(self._function, self._has_segments)
 
             def both(primals: Sequence[Any], cotangents: Sequence[Any]) -> Any:
                 return pull_back(
@@ -157,7 +158,7 @@ class Training:
 
     def _rows_to_save(self, forward: Graph, backward: Graph) -> dict[Node, Any]:
         """Returns the largest parts of the gradient that are one number for each row of a
-        reduction in `forward`, and what its pools save, with their types.
+        reduction in `forward`, and what its pools and gathers save, with their types.
         """
         of_pools = [
             each for each in backward.nodes() if each.op == "stored" and each in self._types

@@ -134,6 +134,8 @@ def batched(graph: Graph, size: Any, operand_sizes: dict[int, Any]) -> Graph:
             detail = detail._replace(kept=with_axis(detail.kept, pitch(old)))
         elif old.op == "stored":
             detail = nodes.stored(done[old.arguments[0]], old.dtype, (size, *detail.shape)).detail
+        elif old.op == "segments":
+            detail = detail._replace(samples=size * detail.samples)
         elif old.op == "outside" and old.arguments:
             detail = detail._replace(size=size * detail.size)
         done[old] = nodes.node(
@@ -161,6 +163,8 @@ def is_exact_in(root: Node, dtype: Any) -> bool:
         return all(is_exact_in(each, dtype) for each in root.arguments[1:])
     if root.op in ("maximum", "minimum"):
         return all(is_exact_in(each, dtype) for each in root.arguments)
+    if root.op == "gather":
+        return is_exact_in(root.arguments[0], dtype)
     if root.op == "constant":
         return bool(root.value.astype(dtype) == root.value)
     if root.op == "load":

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from baracuda_jax._fusion.calls import Call, Instruction
-from baracuda_jax._fusion.layouts import Shape, pitches
+from baracuda_jax._fusion.calls import Call, Gathered, Instruction
+from baracuda_jax._fusion.layouts import Layout, Shape, pitches
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.totals import Along, merged_by_xla, of_elements
 from baracuda_jax._fusion.views import View
@@ -87,18 +87,44 @@ def _read_taps(array: jax.Array, view: View, extents: Shape) -> jax.Array:
     unshifted = view._replace(starts=(0,) * array.ndim)
     if unshifted.is_box(extents):  # a slice is faster than a gather
         start = sum(map(operator.mul, view.starts, pitches(view.shape)))
-        return _read(jnp.roll(spans, -start, -1).reshape(view.shape), unshifted, extents)
+        return read(jnp.roll(spans, -start, -1).reshape(view.shape), unshifted, extents)
     inner = View(view.shape[kept:], view.starts[kept:], view.steps[kept:])
     return jnp.take(spans, _offsets(inner, extents[kept:], int), -1, mode="clip")
 
 
-def _read(array: jax.Array, view: View, extents: Shape) -> jax.Array:
+def read(array: jax.Array, view: View, extents: Shape) -> jax.Array:
     if view.is_box(extents):
         return lax.slice(array, *zip(*_box(view, extents), strict=True))
     if view.span:
         return _read_taps(array, view, extents)
     gathered: jax.Array = jnp.take(array, _offsets(view, extents, int), mode="clip")
     return gathered
+
+
+def _gathered(call: Call, buffers: Sequence[jax.Array], gather: Gathered) -> jax.Array:
+    (table, view), (indices, of_indices) = call.views[gather.table], call.views[gather.indices]
+    index, (pitch, count) = read(buffers[indices], of_indices, call.extents), gather.rows
+    sizes = [size if step != 0 else 1 for size, step in zip(call.extents, view.steps, strict=True)]
+    for split in range(len(sizes) + 1):
+        # If it takes whole rows, XLA can keep the samples and the features sharded.
+        samples, shape = math.prod(sizes[:split]), (*sizes[:split], count, *sizes[split:])
+        strides = [own for axis, own in enumerate(pitches(shape)) if axis != split]
+        whole = Layout.of(zip(sizes, strides, strict=True))
+        own = Layout.of(zip(sizes, map(operator.mul, view.steps, pitches(view.shape)), strict=True))
+        is_row = math.prod(sizes[split:]) == pitch and math.prod(index.shape[split:]) == 1
+        first = max((axis + 1 for axis in range(split) if sizes[axis] != 1), default=0)
+        if is_row and own == whole and math.prod(shape) == buffers[table].size:
+            outer = *sizes[:first], *index.shape[first:split]
+            if jnp.broadcast_shapes(outer, index.shape[:split]) == outer:
+                ids = jnp.broadcast_to(index.reshape(index.shape[:split]), outer).reshape(
+                    samples, -1, 1
+                )
+                rows = jnp.take_along_axis(
+                    buffers[table].reshape(samples, count, pitch), ids, 1, mode="clip"
+                )
+                return rows.reshape(*outer, *sizes[split:])
+    offsets = _offsets(view, call.extents, int) + index.astype(int) * pitch
+    return jnp.take(buffers[table], offsets, mode="clip")
 
 
 def _written(result: jax.Array, value: jax.Array, view: View, extents: Shape) -> jax.Array:
@@ -146,10 +172,13 @@ def run(call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
     values: list[Any] = []
     for each in call.instructions:
         arguments = [values[number] for number in each.arguments]
+        if each.op == "load_gathered":
+            values.append(_gathered(call, buffers, each.detail).astype(each.dtype))
+            continue
         is_load = each.op.startswith("load")
         buffer, view = call.views[each.detail if is_load or each.op == "store" else 0]
         if is_load:
-            values.append(_read(buffers[buffer], view, call.extents).astype(each.dtype))
+            values.append(read(buffers[buffer], view, call.extents).astype(each.dtype))
         elif each.op == "store":
             buffers[buffer] = _written(buffers[buffer], arguments[0], view, call.extents)
             values.append(None)

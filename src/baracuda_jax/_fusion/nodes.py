@@ -21,7 +21,7 @@ from baracuda_jax._fusion.layouts import Layout, Shape, refined
 BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 COMPARISONS = "equal", "not_equal", "less", "less_or_equal"
 # Besides these, every reduction is a buffer.
-_BUFFERS = "operand", "array", "stored", "outside"
+_BUFFERS = "operand", "array", "stored", "outside", "segments"
 
 
 def is_float(dtype: DType) -> bool:
@@ -41,6 +41,33 @@ class Load(NamedTuple):
     # If it is a tap of a pool, the elements of the buffer that the pooled axes span. A point that
     # leaves its own span is padding, and may load any value.
     span: Any = 0
+    is_table: bool = False  # whether it is only the first row of a gather, and no value itself
+
+
+class Gather(NamedTuple):
+    """Its node takes a load of a table, and moves it by a load of indices."""
+
+    pitch: Any
+    count: Any  # an index that is not below this gives any value
+
+
+class Grouped(NamedTuple):
+    """A segment reduction. Its node takes the rows, and a load of their ids."""
+
+    op: str
+    samples: Any
+    rows: Any
+    width: Any
+    segments: Any
+    is_sorted: bool
+
+    @property
+    def domain(self) -> Shape:
+        return self.samples, self.rows, self.width
+
+    @property
+    def size(self) -> Any:
+        return self.samples * self.segments * self.width
 
 
 class Reduction(NamedTuple):
@@ -164,6 +191,8 @@ def apply(op: str, *arguments: Node) -> Node:
     first, last = arguments[0], arguments[-1]
     if op == "select" and first.op == "constant":
         return arguments[1 if first.value else 2]
+    if op == "select" and arguments[1] is last:
+        return last
     neutral = {"add": 0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}.get(op)
     if neutral is not None and neutral in (first.value, last.value):
         return last if first.value == neutral else first
@@ -186,6 +215,10 @@ def in_order(roots: Iterable[Node], *, through_loads: bool = False) -> list[Node
 
 def loads_in(roots: Iterable[Node]) -> list[Node]:
     return [each for each in in_order(roots) if each.op == "load"]
+
+
+def tables_in(roots: Iterable[Node]) -> set[Node]:
+    return {each.source for each in loads_in(roots) if each.detail.is_table}
 
 
 def rewritten(

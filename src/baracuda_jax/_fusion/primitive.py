@@ -102,7 +102,9 @@ def _training(spec: Region, primals: Sequence[Any], wanted: Sequence[int]) -> Tr
     """Returns None if the user did not ask for kernels, and none take the gradient."""
     types, moving = list(map(jax.typeof, primals)), _differentiable(spec, wanted)
     try:
-        return Training(spec.function, types, spec.types, wanted, moving, bool(spec.choice))
+        return Training(
+            spec.function, types, spec.types, wanted, moving, bool(spec.choice), spec.has_segments
+        )
     except Exception:  # a custom derivative may raise anything, if it is only for forward mode
         if spec.choice is None:
             raise

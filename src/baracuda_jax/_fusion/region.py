@@ -13,7 +13,7 @@ from baracuda_jax._core.partitioning import is_partitioned
 from baracuda_jax._core.sharding import automatic_shards
 from baracuda_jax._fusion import graph
 from baracuda_jax._fusion.conversion import Converter, operand
-from baracuda_jax._fusion.definitions import opened
+from baracuda_jax._fusion.definitions import holds_segments, opened
 from baracuda_jax._fusion.gradients import Function, Training
 from baracuda_jax._fusion.graph import Graph
 
@@ -47,6 +47,7 @@ class Region:
       is_original: whether it is no derivative. Only then is its gradient fused.
       tangent_of: what its transpose needs, if it is the tangent of an original.
       choice: None if the user asked for the kernels.
+      has_segments: whether it holds a segment reduction. Only then may it gather rows.
     """
 
     function: Function
@@ -57,10 +58,17 @@ class Region:
     is_original: bool = False
     tangent_of: tuple["Region", Training] | None = None
     choice: Choice | None = None
+    has_segments: bool = False
 
     def derived(self, function: Function, types: Sequence[Any], whole: Graph | None) -> "Region":
         return Region(
-            function, tuple(types), whole, self.native, self.axis_names, choice=self.choice
+            function,
+            tuple(types),
+            whole,
+            self.native,
+            self.axis_names,
+            choice=self.choice,
+            has_segments=self.has_segments,
         )
 
     def only(self, is_kept: Sequence[bool]) -> "Region":
@@ -106,7 +114,9 @@ def region_of(closed: Any, *, native: bool, is_found: bool = False) -> Region:
     """
     jaxpr, constants = opened(closed)
     types = [each.aval for each in (*jaxpr.constvars, *jaxpr.invars)]
-    values = Converter(is_derived=is_found).convert(closed, [operand(*x) for x in enumerate(types)])
+    has_segments = not is_found and holds_segments(closed)
+    converter = Converter(is_derived=is_found, has_segments=has_segments)
+    values = converter.convert(closed, [operand(*x) for x in enumerate(types)])
     whole, count = graph.finished(values, len(values), is_found=is_found), len(constants)
     outside = [each.detail for each in whole.nodes() if each.op == "outside"]
     names = frozenset(mesh_axes_in(*(each.subject for each in outside if each.op != "size")))
@@ -115,4 +125,6 @@ def region_of(closed: Any, *, native: bool, is_found: bool = False) -> Region:
         return jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
 
     results = tuple(each.aval for each in jaxpr.outvars)
-    return Region(function, results, whole, native, names, is_original=True)
+    return Region(
+        function, results, whole, native, names, is_original=True, has_segments=has_segments
+    )

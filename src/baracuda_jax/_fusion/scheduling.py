@@ -11,6 +11,7 @@ from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError, estimate
 from baracuda_jax._fusion.nodes import Node, Reduction
 from baracuda_jax._fusion.splitting import fits_on_chip
 from baracuda_jax._fusion.totals import field_count
+from baracuda_jax._fusion.values import MOST_POOLED
 
 # Within the limits of ffi/expression/reader.h. A buffer of totals may take a store for each field.
 _MOST_NODES, _MOST_BUFFERS, _MOST_REDUCTIONS = 600, 80, 12
@@ -63,14 +64,14 @@ def _is_copy(buffer: Node, operand_sizes: Sequence[Any]) -> bool:
 
 class _Scheduler:
     def __init__(self, sizes: Sequence[Any], is_automatic: bool, is_sharded: bool) -> None:
-        self.passes: list[Pass | Node] = []  # a node is a buffer that JAX computes
+        self.passes: list[Pass | Node] = []  # a node is a buffer that is made otherwise
         self._place: dict[Node, int] = {}  # of each buffer among the passes
         self._sizes, self._is_automatic, self._is_sharded = sizes, is_automatic, is_sharded
 
     def add(self, buffer: Node) -> None:
         if buffer in self._place:
             return
-        if buffer.op == "outside" or _is_copy(buffer, self._sizes):
+        if buffer.op in ("outside", "segments") or _is_copy(buffer, self._sizes):
             self._place[buffer] = len(self.passes)
             self.passes.append(buffer)
             return
@@ -238,7 +239,10 @@ def _is_within_limits(pass_: Pass) -> bool:
     own = nodes.in_order(pass_.roots)
     buffers = fields + 2 * len(pass_.roots) + sum(bool(each.layout) for each in own)
     return (
-        len(own) <= _MOST_NODES and buffers <= _MOST_BUFFERS and len(reductions) <= _MOST_REDUCTIONS
+        len(nodes.tables_in(pass_.roots)) <= MOST_POOLED
+        and len(own) <= _MOST_NODES
+        and buffers <= _MOST_BUFFERS
+        and len(reductions) <= _MOST_REDUCTIONS
     )
 
 
@@ -256,7 +260,9 @@ def schedule(
         """A sum of columns comes after the reductions of rows, so that it can join their pass."""
         return buffer not in needed and buffer.is_reduction and buffer.detail.pattern[-1] == "k"
 
-    for buffer in sorted((each for each in made if each in needed or each in inner), key=is_last):
+    read = [x.source for each in results for x in nodes.loads_in(each.arguments)]
+    early = needed.union(inner, read)  # a result may be among them
+    for buffer in sorted((each for each in made if each in early), key=is_last):
         scheduler.add(buffer)
     for buffer in sorted(results, key=lambda each: scheduler.earliest(each.arguments)):
         scheduler.add(buffer)

@@ -93,7 +93,7 @@ class Value(NamedTuple):
         return functools.reduce(refined, shapes, refined(shape, (self.size,)))
 
 
-def _axes_of(shape: Shape, grid: Shape) -> list[list[int]]:
+def axes_of(shape: Shape, grid: Shape) -> list[list[int]]:
     """Returns the axes of the finer `grid` that each axis of `shape` was split into."""
     numbers, groups = iter(range(len(grid))), [list[int]() for _ in shape]
     for size, group in zip(shape, groups, strict=True):
@@ -108,7 +108,7 @@ def arranged(value: Value, shape: Shape, sources: Sequence[int | None]) -> Value
     if is_in_order and math.prod(shape) == value.size:
         return value.reshaped(shape)
     grid = value.grid(value.shape)
-    groups = _axes_of(value.shape, grid)
+    groups = axes_of(value.shape, grid)
     axes = [
         axis
         for size, source in zip(shape, sources, strict=True)
@@ -271,7 +271,7 @@ def reduced(op: str, value: Value, axes: Sequence[int], is_sharded: bool) -> Val
         buffer = totals(op, value, axes, is_sharded)[1]
         return Value.in_buffer(shape, buffer)._replace(dtype=value.dtype)
     grid = value.grid(value.shape)
-    fine = [own for axis in axes for own in _axes_of(value.shape, grid)[axis]]
+    fine = [own for axis in axes for own in axes_of(value.shape, grid)[axis]]
     small = tuple(1 if axis in fine else size for axis, size in enumerate(grid))
     zero = nodes.constant(0, nodes.word_type(value.dtype))
     total = Value.of(small, value.dtype, zero)

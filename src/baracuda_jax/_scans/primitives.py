@@ -26,7 +26,7 @@ from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._scans import lax_impl, products
 from baracuda_jax._scans.specs import ScanSpec
 
-FORWARD, _BACKWARD = "baracuda_scan_v1", "baracuda_scan_backward_v1"
+_FORWARD, _BACKWARD = "baracuda_scan_v1", "baracuda_scan_backward_v1"
 _POSITIONS_PER_WORD = 64  # of scratch. With too little, a GPU does not split the axis.
 
 
@@ -74,8 +74,8 @@ scan_p = define_primitive(
     "scan",
     results=_like_output,
     lax_impl=lax_impl.scan,
-    target=FORWARD,
-    cuda_scratch=functools.partial(_scratch, FORWARD, _like_output),
+    target=_FORWARD,
+    cuda_scratch=functools.partial(_scratch, _FORWARD, _like_output),
     kept_axes=_kept_axes,
 )
 scan_backward_p = define_primitive(

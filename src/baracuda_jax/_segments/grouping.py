@@ -44,19 +44,21 @@ def for_each_sample(function: Any, leading: int) -> Any:
     return functools.reduce(lambda inner, _: jax.vmap(inner), range(leading), function)
 
 
+def _sorted(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
+    """Returns the sorted ids of a sample, and its sorted values or the numbers of its rows."""
+    # A radix sort takes a pass for each byte of its keys.
+    is_short = isinstance(spec.segments, int) and spec.segments < 2**16
+    keys = jnp.minimum(ids.astype(np.uint32), jnp.asarray(spec.segments, np.uint32))
+    keys = keys.astype(np.uint16 if is_short else np.int32)
+    if values and values[0].shape[1] == 1:
+        keys, own = lax.sort((keys, values[0][:, 0]))
+        return [keys, own[:, None]]
+    keys, order = lax.sort((keys, lax.iota(_position_dtype(ids.shape[0]), ids.shape[0])))
+    return [keys, values[0].at[order].get(mode="promise_in_bounds") if values else order]
+
+
 def _group_sample(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
-    [rows], moved = ids.shape, []
-    if not spec.is_sorted:
-        # A radix sort takes a pass for each byte of its keys.
-        is_short = isinstance(spec.segments, int) and spec.segments < 2**16
-        keys = jnp.minimum(ids.astype(np.uint32), jnp.asarray(spec.segments, np.uint32))
-        keys = keys.astype(np.uint16) if is_short else keys
-        if values and values[0].shape[1] == 1:
-            ids, own = lax.sort((keys, values[0][:, 0]))
-            moved = [own[:, None]]
-        else:
-            ids, order = lax.sort((keys, lax.iota(_position_dtype(rows), rows)))
-            moved = [values[0].at[order].get(mode="promise_in_bounds") if values else order]
+    ids, *moved = [ids] if spec.is_sorted else _sorted(spec, ids, *values)
     return [_count_below(ids, lax.iota(ids.dtype, spec.segments + 1)), *moved]
 
 
@@ -75,8 +77,14 @@ def _in_lax(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> Any:
     return for_each_sample(functools.partial(_group_sample, spec), ids.ndim - 1)(ids, *values)
 
 
-def _by_xla_on_cuda(bind: Function, spec: GroupSpec, on_cuda: bool, ctx: Any) -> Function | None:
-    return functools.partial(_in_lax, spec) if on_cuda else None
+def _sorting_by_xla_on_cuda(
+    bind: Function, spec: GroupSpec, on_cuda: bool, _: Any
+) -> Function | None:
+    def group(ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
+        ids, moved = for_each_sample(functools.partial(_sorted, spec), ids.ndim - 1)(ids, *values)
+        return [*bind(ids, spec=spec._replace(is_sorted=True)), moved]
+
+    return group if on_cuda and not spec.is_sorted else None
 
 
 # Takes ids, and perhaps a row of values for each. Returns the starts, and unless the ids are
@@ -86,5 +94,5 @@ group_p = define_primitive(
     results=_results,
     lax_impl=_in_lax,
     target="baracuda_group_v1",
-    alternative=_by_xla_on_cuda,
+    alternative=_sorting_by_xla_on_cuda,
 )

@@ -15,9 +15,13 @@ from baracuda_jax._scans.prefixes import cumulative
 from baracuda_jax._segments.grouping import GroupSpec, for_each_sample, group_p
 from baracuda_jax._segments.specs import SegmentSpec
 
-FORWARD = "baracuda_segment_v1"
-_WIDEST_MOVED = 4  # such short rows are sorted themselves, because gathering them would cost more
+_FORWARD = "baracuda_segment_v1"
 _MANY_ROWS = 2**30
+
+
+def is_narrow(width: Any) -> bool:
+    """Such short rows are sorted themselves, because gathering them would cost more."""
+    return isinstance(width, int) and width <= 4
 
 
 def forward_results(spec: SegmentSpec, x: Any, *_: Any) -> list[ResultType]:
@@ -26,15 +30,15 @@ def forward_results(spec: SegmentSpec, x: Any, *_: Any) -> list[ResultType]:
     return [(shape, spec.output_dtype), *stats]
 
 
-def _scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[ResultType]:
+def scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[ResultType]:
     *leading, rows, width = x.shape
     own = _MANY_ROWS if jax.export.is_symbolic_dim(rows) else rows
     x, spec = x.update(shape=(*leading, own, width)), spec._replace(segments=1)
     operands = [x, starts.update(shape=(*leading, 2))]
-    scratch = planned_scratch(FORWARD, spec, operands, forward_results(spec, x), leading)
+    planned = planned_scratch(_FORWARD, spec, operands, forward_results(spec, x), leading)
     if own is rows:
-        return scratch
-    [((*_, slots, words), dtype)] = scratch
+        return planned
+    [((*_, slots, words), dtype)] = planned
     return [((*leading, rows // (own // (slots - 1)) + 1, words), dtype)]
 
 
@@ -69,8 +73,8 @@ _grouped_p = define_primitive(
     "segment_grouped",
     results=forward_results,
     lax_impl=_monoid_in_lax,
-    target=FORWARD,
-    cuda_scratch=_scratch,
+    target=_FORWARD,
+    cuda_scratch=scratch,
 )
 _spread_p = define_primitive(
     "segment_spread",
@@ -87,7 +91,7 @@ def _for_each_sample_of(x: jax.Array, array: jax.Array) -> jax.Array:
 def forward(spec: SegmentSpec, native: bool, x: jax.Array, ids: jax.Array) -> Sequence[jax.Array]:
     grouping, ids = GroupSpec(spec.segments, spec.is_sorted), ids[..., 0]
     group = functools.partial(group_p.bind, spec=grouping, native=native)
-    if not spec.is_sorted and isinstance(x.shape[-1], int) and x.shape[-1] <= _WIDEST_MOVED:
+    if not spec.is_sorted and is_narrow(x.shape[-1]):
         starts, x = group(_for_each_sample_of(x, ids), x)
         places = [starts]
     else:

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 import jax
 import numpy as np
+from jax import lax
 from jax.lax import GatherScatterMode
 from jax.typing import ArrayLike
 
@@ -14,6 +15,9 @@ from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._segments.definitions import Segments
 from baracuda_jax._segments.request import Request, narrowed_ids
+
+SCATTERS = {"scatter-add": "sum", "scatter-mul": "prod", "scatter-max": "max", "scatter-min": "min"}
+COMBINE: dict[str, Any] = {"sum": lax.add, "prod": lax.mul, "max": lax.max, "min": lax.min}
 
 
 @dataclasses.dataclass(frozen=True)

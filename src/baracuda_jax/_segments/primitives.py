@@ -81,7 +81,7 @@ def _defined(definition: Callable[..., Arrays], native: bool, spec: SegmentSpec)
 def _has_kernel(platform: str, ctx: Any, native: bool) -> bool:
     """A GPU's scratch depends on the width."""
     is_unknown = platform == "cuda" and jax.export.is_symbolic_dim(ctx.avals_in[0].shape[-1])
-    return native and runs_kernels(platform, local.FORWARD) and not is_unknown
+    return native and runs_kernels(platform) and not is_unknown
 
 
 def _on_explicit_shards(bind: Function, spec: SegmentSpec, ctx: Any) -> Function | None:

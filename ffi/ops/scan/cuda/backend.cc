@@ -1,21 +1,36 @@
 #include "ops/scan/cuda/backend.h"
 
+#include <algorithm>
+
 #include "cuda/kernel_source.h"
 
 namespace baracuda::cuda {
 namespace {
 
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kLines = 8, kWidestVector = 4;
+constexpr i64 kLines = 8, kFewestLines = 4;
+constexpr i64 kWidestVector = 4;
 constexpr i64 kBusyThreads = 32768;  // of one sample, that fill a large GPU
 constexpr i64 kBusyTeams = 64;
-constexpr i64 kWholeTiles = 32;  // two more launches would cost more than walking these
+constexpr i64 kWholeTiles = 64;  // two more launches would cost more than walking these
 constexpr i64 kMostTiles = 256;  // longer chains of sums lose digits
-constexpr i64 kFewestTiles = 4, kMostSpans = 4096;
+constexpr i64 kFewestTiles = 4;
+constexpr i64 kMostSpans = 4096;
 
 constexpr Kernel kScan{"ops/scan/cuda/scan.cuh", "scan", "ScanConfig"};
 constexpr Kernel kTotals{kScan.header, "scan_totals", kScan.config};
 constexpr Kernel kCarries{kScan.header, "scan_carries", kScan.config};
+
+// Of a thread. Along a row it moves 16 bytes, or a warp's stores would each fill half their
+// sectors.
+i64 lines_of(const ScanCall& call) {
+  if (is_one_of(call.op, ScanOp::kLogSumExp, ScanOp::kLogSumExpGradient, ScanOp::kProduct)) {
+    return kLines;  // fewer would not repay the team's costly merges
+  }
+  const i64 bytes = byte_width(call.input_types[0]);
+  if (call.columns == 1) return std::clamp(kVectorBytes / bytes, kFewestLines, kLines);
+  return bytes < 4 ? 2 * kLines : kLines;
+}
 
 // All that decides the order of a sum. It depends only on the shape and the types of a sample.
 struct Teams {
@@ -23,8 +38,7 @@ struct Teams {
     const i64 total_bytes = scanner_facts(call).total_words * byte_width(call.accumulator);
     vector = std::gcd(call.columns, least(kWidestVector, bit_floor(32 / total_bytes)));
     const i64 vectors = call.columns / vector;
-    lines = call.columns == 1 && call.length <= kWarp * kLines / 2 ? kLines / 2 : kLines;
-    lines = least(lines, bit_ceil(call.length));
+    lines = least(lines_of(call), bit_ceil(call.length));
     down = bit_ceil(least(ceil_div(call.length, lines), ceil_div(kBusyThreads, vectors)));
     across = least<i64>(bit_ceil(vectors), down == 1 ? kWarp : down <= 16 ? 8 : 4);
     down = least(down, kBlockThreads / across);
@@ -86,8 +100,10 @@ std::vector<KernelLaunch> ScanBackend::plan(const ScanCall& call, i64) {
     return source.launch(kernel, "cumulative", count, kBlockThreads, ScanArguments{});
   };
   if (spans == 1) return {launch(kScan, blocks)};
-  return {launch(kTotals, blocks), launch(kCarries, call.batch * call.columns),
-          launch(kScan, blocks)};
+  std::vector launches{launch(kTotals, blocks), launch(kCarries, call.batch * call.columns),
+                       launch(kScan, blocks)};
+  launches[1].grid.starts_early = launches[2].grid.starts_early = true;
+  return launches;
 }
 
 // It unpacks every field, so that a new one cannot be left out.

@@ -10,6 +10,7 @@
 #include "cuda/device/fragment.cuh"
 #include "cuda/device/team.cuh"
 #include "ops/scan/cuda/arguments.h"
+#include "ops/scan/cuda/runs.cuh"
 
 namespace baracuda::cuda {
 
@@ -62,6 +63,11 @@ class OwnElements {
     if constexpr (Scanner::kInputs > 3) fourth_.load(arguments.inputs[3], place, {});
   }
 
+  BARACUDA_INLINE auto run(int column) const {
+    return [this, column](int line) { return inputs(at(line, column)); };
+  }
+
+ private:
   BARACUDA_INLINE Fields<A, Scanner::kInputs> inputs(int i) const {
     Fields<A, Scanner::kInputs> own;
     own.at[0] = first_.template get_widened<A>(i);
@@ -71,7 +77,6 @@ class OwnElements {
     return own;
   }
 
- private:
   Own<typename Config::First> first_ = {};
   Own<typename Config::Second> second_ = {};
   Own<typename Config::Third> third_ = {};
@@ -86,16 +91,11 @@ BARACUDA_INLINE void write_results(const ScanArguments& arguments, Place place,
   using Scanner = typename Config::Scanner;
   typename Config::Accumulator results[Scanner::kResults][Own::kCount];
   BARACUDA_UNROLL
-  for (int line = 0; line < Config::kLines; ++line) {
-    BARACUDA_UNROLL
-    for (int v = 0; v < Config::kVector; ++v) {
-      const auto inputs = own.inputs(Own::at(line, v));
-      const auto before = totals[v];
-      totals[v].merge(Scanner::lift(inputs));
-      const auto emitted = Scanner::emit(inputs, before, totals[v]);
+  for (int v = 0; v < Config::kVector; ++v) {
+    scan_run<Config>(own.run(v), totals[v], [&](int line, auto emitted) {
       BARACUDA_UNROLL
       for (int i = 0; i < Scanner::kResults; ++i) results[i][Own::at(line, v)] = emitted.at[i];
-    }
+    });
   }
   const auto store = [&](int i, auto element) {
     typename Own::template Own<decltype(element)> narrow;
@@ -118,7 +118,9 @@ BARACUDA_INLINE void walk_span(const ScanArguments& arguments) {
   constexpr Index kColumns = Config::kColumns, kLength = Config::kLength;
   constexpr int kTeam = kAcross * Config::kDown, kTile = Config::kDown * kLines;
 
-  Index sample = blockIdx.x * Index(Config::kBlockThreads / kTeam) + threadIdx.x / kTeam;
+  // The totals go backwards, which leaves the first spans in the cache.
+  const Index block = kEmits ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+  Index sample = block * Index(Config::kBlockThreads / kTeam) + threadIdx.x / kTeam;
   const Index strip = split_off<ceil_div<i64>(kColumns, kAcross * kVector)>(sample);
   const Index span = split_off<Config::kSpans>(sample);
   const Index column = (strip * kAcross + threadIdx.x % kAcross) * kVector;
@@ -138,6 +140,8 @@ BARACUDA_INLINE void walk_span(const ScanArguments& arguments) {
 
   Own next;
   next.load(arguments, place_of(0));
+  if (!kEmits) let_next_kernel_start();
+  if (kEmits && Config::kSpans > 1) wait_for_previous_kernel();
   Total carries[kVector];
   BARACUDA_UNROLL
   for (int v = 0; v < kVector; ++v) {
@@ -150,13 +154,7 @@ BARACUDA_INLINE void walk_span(const ScanArguments& arguments) {
     if (Config::kSpanTiles > 1) next.load(arguments, place_of(tile + 1));
     Scanned<Total> scanned[kVector];
     BARACUDA_UNROLL
-    for (int v = 0; v < kVector; ++v) {
-      scanned[v].all = Config::Scanner::lift(own.inputs(Own::at(0, v)));
-      BARACUDA_UNROLL
-      for (int line = 1; line < kLines; ++line) {
-        scanned[v].all.merge(Config::Scanner::lift(own.inputs(Own::at(line, v))));
-      }
-    }
+    for (int v = 0; v < kVector; ++v) scanned[v].all = total_of_run<Config>(own.run(v));
     scan_in_team<Config, Config::kDown, kAcross>(scanned, tile % 2, JoinTotals{});
     Total earlier[kVector];
     BARACUDA_UNROLL
@@ -191,7 +189,12 @@ BARACUDA_INLINE void scan_carries(const ScanArguments& arguments) {
       static_cast<WordsOf<Total>*>(arguments.of_spans) + blockIdx.x * Config::kSpans;
   const int first = threadIdx.x * kEach, end = least<int>(first + kEach, Config::kSpans);
   Scanned<Total> scanned[1] = {{Total::empty(), Total::empty()}};
-  for (int i = first; i < end; ++i) scanned[0].all.merge(bit_cast<Total>(spans[i]));
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  BARACUDA_UNROLL
+  for (int i = 0; i < kEach; ++i) {
+    scanned[0].all.merge(first + i < end ? bit_cast<Total>(spans[first + i]) : Total::empty());
+  }
   scan_in_team<Config, Config::kBlockThreads, 1>(scanned, 0, JoinTotals{});
   Total own = Total::empty();
   for (int i = first; i < end; ++i) {

@@ -6,11 +6,13 @@
 // subtree. The totals of a segment of several pieces are kept, and merged in a second pass.
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "cpu/total_tree.h"
+#include "ops/segment/cpu/producer.h"
 #include "ops/segment/cpu/run.h"
 #include "ops/segment/cpu/short_segments.h"
 #include "xla/request.h"
@@ -24,12 +26,13 @@ constexpr i64 kBytesAhead = 4096;
 
 class Forward {
  public:
-  explicit Forward(const SegmentCall& call)
+  explicit Forward(const SegmentCall& call, const FusedSegmentCall* fused = nullptr)
       : call_(call),
         strip_(least(call.width, kWidestStrip)),
         strips_(ceil_div(call.width, strip_)),
-        fold_(!call.is_sorted || strip_ > kWidestFolded ? 1
-                                                        : kWidestVector / (strip_ + (strip_ == 3))),
+        fold_(!(call.is_sorted || fused) || strip_ > kWidestFolded
+                  ? 1
+                  : kWidestVector / (strip_ + (strip_ == 3))),
         leaf_(kLeafLines * fold_),
         piece_(piece_rows()),
         tasks_(ceil_div(call.rows + call.segments, piece_)),
@@ -38,8 +41,11 @@ class Forward {
               greatest(piece_ / leaf_, tasks_) + 1, layout_),
         spare_(layout_.add(2 * tree_.bytes())),
         short_(call, tree_.loops,
-               call.width > ShortSegments::kWidest ? 0 : 2 * (fold_ > 1 ? fold_ : kRowsAtOnce),
-               layout_) {}
+               fused || call.width > ShortSegments::kWidest ? 0
+                                                            : 2 * (fold_ > 1 ? fold_ : kRowsAtOnce),
+               layout_) {
+    if (fused) producer_.emplace(*fused, strip_, leaf_, layout_);
+  }
 
   Path path() const {
     return {{"kernel", "segments"}, {"is_sorted", call_.is_sorted},
@@ -49,11 +55,19 @@ class Forward {
   }
 
   void run(xla::ffi::ThreadPool& threads) {
+    const ReduceCall& reduction = call_.reduction;
+    const i64 elements = call_.result_elements(),
+              bytes = elements * byte_width(reduction.accumulator);
+    const HugePages of_results[] = {
+        {reduction.y[0], size_t(elements * byte_width(reduction.output_type))},
+        {call_.stats[0], size_t(bytes)},
+        {call_.stats[1], size_t(bytes)},
+        {call_.stats[2], size_t(bytes)}};
     const std::vector<Segment> long_ones = checked_long_segments();
     const i64 tasks = call_.batch * strips_ * tasks_;
     if (!long_ones.empty()) kept_.reset(new char[2 * tasks * tree_.bytes()]);
-    const double work =
-        (call_.rows * (strip_ + 4.0 / fold_) + call_.segments * (strip_ + 16.0)) / tasks_;
+    const double of_row = strip_ * (1 + (producer_ ? producer_->work() : 0)) + 4.0 / fold_;
+    const double work = (call_.rows * of_row + call_.segments * (strip_ + 16.0)) / tasks_;
     parallel_for(threads, tasks, work, layout_.bytes(), [this](Range<i64> own, void* scratch) {
       for (i64 task = own.begin; task < own.end; ++task) {
         run_task(static_cast<char*>(scratch), task / tasks_, task % tasks_);
@@ -101,6 +115,7 @@ class Forward {
   // A *plane* is one strip of one sample.
   Strip strip_of(i64 plane) const {
     const i64 sample = plane / strips_, column = plane % strips_ * strip_;
+    if (producer_) return {nullptr, nullptr, 0, least(strip_, call_.width - column), 0, {}, 0};
     const i64 bytes = byte_width(call_.reduction.input_type), pitch = call_.width * bytes;
     const char* const x = static_cast<const char*>(call_.reduction.x);
     const i64 ahead = least<i64>(greatest<i64>(kBytesAhead / (strip_ * bytes), kRowsAtOnce), 64);
@@ -139,7 +154,7 @@ class Forward {
       const i64 key = starts[segment - 1] + segment - 1, done = round_up(begin - key, piece_);
       const Range<i64> rest{starts[segment - 1] + done, starts[segment]};
       if (!rest.empty()) {
-        total_of_piece(scratch, strip, rest);
+        total_of_piece(scratch, plane, strip, rest);
         std::memcpy(kept(plane, key + done, false), root[0], tree_.bytes());
       }
     }
@@ -150,7 +165,7 @@ class Forward {
         short_.add(scratch, sample, segment, rows.size());
         continue;
       }
-      total_of_piece(scratch, strip, rows);
+      total_of_piece(scratch, plane, strip, rows);
       if (rows.size() > piece_) {
         std::memcpy(kept(plane, rows.begin + segment, true), root[0], tree_.bytes());
       } else {
@@ -161,13 +176,19 @@ class Forward {
   }
 
   // Leaves the total of the first piece of those rows at the tree's root.
-  void total_of_piece(char* scratch, const Strip& strip, Range<i64> rows) const {
-    if (rows.size() <= leaf_) return total_of_leaf(scratch, strip, rows, tree_.leaf(scratch, 0));
+  void total_of_piece(char* scratch, i64 plane, const Strip& strip, Range<i64> rows) const {
+    const auto take_leaf = [&](i64 leaf, Range<i64> own) {
+      const Table totals = tree_.leaf(scratch, leaf);
+      if (!producer_ || own.empty()) return total_of_leaf(scratch, strip, own, totals);
+      const Region wanted{plane / strips_, own.begin, own.size(), plane % strips_ * strip_,
+                          strip.lanes};
+      total_of_leaf(scratch, producer_->rows_of(scratch, wanted), {0, own.size()}, totals);
+    };
+    if (rows.size() <= leaf_) return take_leaf(0, rows);
     const i64 leaves = ceil_div(least(rows.size(), piece_), leaf_);
     for (i64 leaf = 0; leaf < leaves; ++leaf) {
       const i64 first = rows.begin + leaf * leaf_;
-      total_of_leaf(scratch, strip, {first, least(first + leaf_, rows.end)},
-                    tree_.leaf(scratch, leaf));
+      take_leaf(leaf, {first, least(first + leaf_, rows.end)});
       tree_.close_leaf(scratch, leaf, strip.lanes);
     }
     tree_.close(scratch, leaves, strip.lanes);
@@ -183,7 +204,7 @@ class Forward {
     folded.first += rows.begin * strip.pitch;
     folded.pitch *= fold_;
     folded.lanes *= fold_;
-    folded.last_row = (call_.rows - rows.begin) / fold_ - 1;
+    folded.last_row = (strip.last_row + 1 - rows.begin) / fold_ - 1;
     loops.absorb(folded, {0, lines}, totals, spare);
     for (i64 lanes = folded.lanes / 2; lanes >= strip.lanes; lanes /= 2) {
       loops.merge(totals, lanes, {totals.words + lanes * tree_.word, totals.pitch});
@@ -216,22 +237,22 @@ class Forward {
   const TotalTree<SegmentLoops> tree_;
   const i64 spare_;
   const ShortSegments short_;
+  std::optional<Producer> producer_;
   std::unique_ptr<char[]> kept_;
 };
 
 }  // namespace
 
 void reduce_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads) {
-  const ReduceCall& reduction = call.reduction;
-  const i64 elements = call.result_elements(), bytes = elements * byte_width(reduction.accumulator);
-  const HugePages of_results[] = {
-      {reduction.y[0], size_t(elements * byte_width(reduction.output_type))},
-      {call.stats[0], size_t(bytes)},
-      {call.stats[1], size_t(bytes)},
-      {call.stats[2], size_t(bytes)}};
   Forward(call).run(threads);
 }
 
 Path segments_path(const SegmentCall& call, i64) { return Forward(call).path(); }
+
+void reduce_fused_segments(const FusedSegmentCall& call, xla::ffi::ThreadPool& threads) {
+  Forward(call, &call).run(threads);
+}
+
+Path fused_segments_path(const FusedSegmentCall& call, i64) { return Forward(call, &call).path(); }
 
 }  // namespace baracuda::cpu

@@ -14,6 +14,9 @@ Path group_path(const GroupCall& call, i64 threads);
 void reduce_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
 Path segments_path(const SegmentCall& call, i64 threads);
 
+void reduce_fused_segments(const FusedSegmentCall& call, xla::ffi::ThreadPool& threads);
+Path fused_segments_path(const FusedSegmentCall& call, i64 threads);
+
 void spread_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
 Path spread_path(const SegmentCall& call, i64 threads);
 

@@ -1,43 +1,69 @@
 #include "ops/segment/cuda/backend.h"
 
-#include <stdexcept>
+#include <algorithm>
 
+#include "expression/cuda/printer.h"
 #include "ops/reduce/cuda/backend.h"
 #include "ops/reduce/cuda/source.h"
+#include "xla/request.h"
 
 namespace baracuda::cuda {
 namespace {
 
-constexpr i64 kBlockThreads = 256, kWarps = kBlockThreads / kWarp;
+// These were measured on an H200.
+constexpr i64 kBlockThreads = 64;
 constexpr i64 kUnroll = 8;        // rows that a thread loads at once
-constexpr i64 kTotalsBytes = 64;  // for each thread
+constexpr i64 kFewLoads = 2;      // of a producer. With more, a thread takes half as many rows.
+constexpr i64 kTotalsBytes = 32;  // for each thread
+constexpr i64 kSegmentKeys = 16;  // a segment takes a warp about as long as so many rows
 constexpr i64 kShortestPiece = 128, kPieceRounds = 4;
-constexpr i64 kWordsOfRow = 4;    // the most that each of a slot's two totals may take
-constexpr i64 kSpreadBytes = 64;  // in flight for each thread
+constexpr i64 kWordsOfRow = 4;  // the most that each of a slot's two totals may take
+constexpr i64 kMergingThreads = 512, kResidentMerging = 2, kMergingBlocks = 132 * kResidentMerging;
+constexpr i64 kMostGroups = 8;
+constexpr i64 kSpreadThreads = 128;
+constexpr i64 kLoadedBytes = 64;  // in flight for each thread that merges or spreads
 
-constexpr Kernel kReduce{"ops/segment/cuda/forward.cuh", "reduce_segments", "GroupedConfig"};
-constexpr Kernel kMerge{kReduce.header, "merge_segments", kReduce.config};
+constexpr Kernel kReduce{"ops/segment/cuda/forward.cuh", "reduce_segments", "SegmentsConfig"};
+constexpr Kernel kReduceFused{"ops/segment/cuda/fused.cuh", "reduce_fused_segments",
+                              "FusedSegmentsConfig"};
+constexpr Kernel kMerge{"ops/segment/cuda/merge.cuh", "merge_segments", "MergingConfig"};
 constexpr Kernel kSpread{"ops/segment/cuda/backward.cuh", "spread_segments", "SpreadConfig"};
+constexpr Kernel kStarts{"ops/segment/cuda/starts.cuh", "find_starts", "StartsConfig"};
 
 // All that decides the order of a sum. It depends only on the width and the types.
 struct Warps {
   explicit Warps(const SegmentCall& call) {
     const ReduceCall& reduction = call.reduction;
-    const i64 total_bytes =
-        reducer_facts(reduction).total_words * byte_width(reduction.accumulator);
-    vector = std::gcd(call.width, least(kVectorBytes / byte_width(reduction.input_type),
-                                        bit_floor(kTotalsBytes / total_bytes)));
+    const i64 bytes = byte_width(reduction.input_type);
+    total_bytes = reducer_facts(reduction).total_words * byte_width(reduction.accumulator);
+    vector =
+        std::gcd(call.width, least(kVectorBytes / bytes, bit_floor(kTotalsBytes / total_bytes)));
     across = least(bit_ceil(call.width / vector), kWarp);
     words = call.width * total_bytes / 4;
     piece = greatest(greatest(kShortestPiece, kWarp / across * kUnroll * kPieceRounds),
                      bit_ceil(words / kWordsOfRow));
   }
 
-  i64 vector, across, piece;
+  i64 total_bytes, vector, across, piece, unroll = kUnroll;
   i64 words;  // of the totals of one piece
 };
 
-KernelSource segment_source(const SegmentCall& call, i64 vector) {
+bool fits_32_bits(const SegmentCall& call) {
+  const double keys = call.rows + 1.0 * kSegmentKeys * call.segments;
+  return call.batch * greatest(keys, (call.rows + call.segments + 1.0) * call.width) < 1 << 30;
+}
+
+KernelSource with_index(const SegmentCall& call) {
+  return KernelSource().type("Index", fits_32_bits(call) ? "i32" : "i64");
+}
+
+const char* name_of(const SegmentArguments&) { return "cuda::SegmentArguments"; }
+const char* name_of(const FusedSegmentArguments&) { return "cuda::FusedSegmentArguments"; }
+
+// Adds the fields of SegmentConfig.
+template <typename Arguments>
+KernelSource& describe(KernelSource& source, const SegmentCall& call, const Arguments& arguments,
+                       i64 vector, i64 unroll) {
   const ReduceCall& reduction = call.reduction;
   i64 chunk = aligned_elements(reduction.y[0], byte_width(reduction.output_type), vector);
   for (const void* array : {reduction.x, static_cast<const void*>(reduction.dx)}) {
@@ -46,59 +72,79 @@ KernelSource segment_source(const SegmentCall& call, i64 vector) {
   for (const void* stat : call.stats) {
     chunk = aligned_elements(stat, byte_width(reduction.accumulator), chunk);
   }
-  const double elements = 1.0 * call.batch * (call.rows + call.segments + 1) * call.width;
-  return KernelSource()
+  return source.type("Arguments", name_of(arguments))
       .type("Reducer", reducer_facts(reduction).name)
       .type("Input", device_name(reduction.input_type))
       .type("Output", device_name(reduction.output_type))
       .type("Accumulator", device_name(reduction.accumulator))
-      .type("Index", elements < 1 << 30 ? "i32" : "i64")
       .constant("kWidth", call.width)
       .constant("kVector", vector)
       .constant("kChunk", chunk)
+      .constant("kUnroll", unroll)
       .constant("kStats", call.stat_count);
 }
 
-std::vector<KernelLaunch> plan_forward(const SegmentCall& call) {
-  const Warps warps(call);
-  const i64 slots = call.rows / warps.piece + 1;
-  const bool has_pieces = call.rows > warps.piece;
-  if (has_pieces && call.reduction.scratch_bytes < 2 * slots * warps.words * 4) {
-    throw std::invalid_argument("scratch is too small for the totals of long segments");
-  }
-  KernelSource source = segment_source(call, warps.vector);
-  source.type("Position", call.starts.is_wide ? "i64" : "i32")
-      .constant("kIsSorted", call.is_sorted)
+// Adds those of GroupedConfig.
+KernelSource& with_pieces(KernelSource& source, const SegmentCall& call, i64 across, i64 piece) {
+  return source.type("Position", call.starts.is_wide ? "i64" : "i32")
       .constant("kIsSum", call.reduction.op == ReduceOp::kSum)
-      .constant("kAcross", warps.across)
-      .constant("kUnroll", kUnroll)
-      .constant("kPiece", warps.piece);
+      .constant("kAcross", across)
+      .constant("kPiece", piece);
+}
+
+template <typename Arguments>
+KernelLaunch merging_launch(const SegmentCall& call, const Warps& warps,
+                            const Arguments& arguments) {
+  require(call.reduction.scratch_bytes >= 2 * (call.rows / warps.piece + 1) * warps.words * 4,
+          "scratch is too small for the totals of long segments");
+  const i64 across = least(bit_ceil(call.width), kWarp);
+  const i64 groups = least(ceil_div(call.width, across), kMostGroups), planes = call.batch * groups;
+  const i64 blocks =
+      least(ceil_div(kMergingBlocks, planes), least(call.segments, call.rows / warps.piece));
+  KernelSource source = with_index(call);
+  describe(source, call, arguments, 1, least(bit_floor(kLoadedBytes / warps.total_bytes), kUnroll));
+  KernelLaunch launch =
+      with_pieces(source, call, across, warps.piece)
+          .constant("kGroups", groups)
+          .resident_blocks(kResidentMerging)
+          .launch(kMerge, label_of(call.reduction), planes * blocks, kMergingThreads, arguments);
+  launch.grid.starts_early = true;
+  return launch;
+}
+
+// `source` has its Index.
+template <typename Arguments>
+std::vector<KernelLaunch> plan_forward(const SegmentCall& call, const Warps& warps,
+                                       const Kernel& kernel, KernelSource source,
+                                       const Arguments& arguments) {
+  describe(source, call, arguments, warps.vector, warps.unroll);
+  with_pieces(source, call, warps.across, warps.piece)
+      .constant("kIsSorted", call.is_sorted)
+      .constant("kSegmentKeys", kSegmentKeys);
   const i64 planes = call.batch * ceil_div(call.width, warps.across * warps.vector);
-  const auto launch = [&](const Kernel& kernel, i64 blocks) {
-    return source.launch(kernel, label_of(call.reduction), blocks, kBlockThreads,
-                         SegmentArguments{});
-  };
-  const i64 tasks = ceil_div(call.rows + call.segments, warps.piece);
-  std::vector<KernelLaunch> launches{launch(kReduce, ceil_div(planes * tasks, kWarps))};
-  if (has_pieces) launches.push_back(launch(kMerge, planes * ceil_div(slots, kWarps)));
+  const i64 tasks = planes * ceil_div(call.rows + kSegmentKeys * call.segments, warps.piece);
+  std::vector<KernelLaunch> launches{source.launch(kernel, label_of(call.reduction),
+                                                   ceil_div(tasks * kWarp, kBlockThreads),
+                                                   kBlockThreads, arguments)};
+  if (call.rows > warps.piece) launches.push_back(merging_launch(call, warps, arguments));
   return launches;
 }
 
 KernelLaunch plan_backward(const SegmentCall& call) {
   const i64 bytes = byte_width(call.reduction.input_type);
-  const i64 vector = std::gcd(call.width, kVectorBytes / bytes);
-  const i64 arrays = 1 + call.stat_count;
-  const i64 unroll = least(bit_floor(kSpreadBytes / (vector * bytes * arrays)), kUnroll);
-  const i64 blocks = ceil_div(call.result_elements() / vector, unroll * kBlockThreads);
-  return segment_source(call, vector)
-      .constant("kUnroll", unroll)
-      .launch(kSpread, label_of(call.reduction), blocks, kBlockThreads, SegmentArguments{});
+  const i64 vector = std::gcd(call.width, kVectorBytes / bytes), arrays = 1 + call.stat_count;
+  const i64 unroll = least(bit_floor(kLoadedBytes / (vector * bytes * arrays)), kUnroll);
+  const i64 blocks = ceil_div(call.result_elements() / vector, unroll * kSpreadThreads);
+  KernelSource source = with_index(call);
+  return describe(source, call, SegmentArguments{}, vector, unroll)
+      .launch(kSpread, label_of(call.reduction), blocks, kSpreadThreads, SegmentArguments{});
 }
 
 }  // namespace
 
 std::vector<KernelLaunch> SegmentBackend::plan(const SegmentCall& call, i64) {
-  return call.reduction.is_forward() ? plan_forward(call) : std::vector{plan_backward(call)};
+  if (!call.reduction.is_forward()) return {plan_backward(call)};
+  return plan_forward(call, Warps(call), kReduce, with_index(call), SegmentArguments{});
 }
 
 // It unpacks every field, so that a new one cannot be left out.
@@ -124,6 +170,54 @@ std::vector<int64_t> SegmentBackend::scratch(const SegmentCall& call) {
   const Warps warps(call);
   if (!call.reduction.is_forward() || call.rows <= warps.piece) return {};
   return {call.rows / warps.piece + 1, 2 * warps.words};
+}
+
+std::vector<KernelLaunch> FusedSegmentBackend::plan(const FusedSegmentCall& call, i64) {
+  const Expression& producer = call.producer;
+  Warps warps(call);
+  const i64 loads = std::count_if(
+      producer.nodes.begin(), producer.nodes.end(),
+      [&](const Node& node) { return node.op == Op::kLoad && node.axes & producer.reduced; });
+  if (loads > kFewLoads) warps.unroll /= 2;
+  const Walk walk{producer.all_axes() & ~call.column_axes(), producer.reduced, warps.vector};
+  const FusedSegmentArguments arguments{
+      {}, arguments_of(producer, call.batch * call.rows, call.width, 1)};
+  // An overshoot that large asks for a 64-bit Index.
+  return plan_forward(
+      call, warps, kReduceFused,
+      program_source(producer, walk, Phase::kAll, fits_32_bits(call) ? 0 : INT32_MAX), arguments);
+}
+
+PlanKey FusedSegmentBackend::key_of(const FusedSegmentCall& call) {
+  PlanKey key = SegmentBackend::key_of(call);
+  key.append(cuda::key_of(call.producer));
+  return key;
+}
+
+void FusedSegmentBackend::set_buffers(const FusedSegmentCall& call,
+                                      FusedSegmentArguments& arguments) {
+  SegmentBackend::set_buffers(call, arguments);
+  cuda::set_buffers(call.producer, arguments.producer);
+}
+
+std::vector<KernelLaunch> StartsBackend::plan(const GroupCall& call, i64) {
+  require(call.row_bytes == 0, "a GPU takes only ids that are sorted already");
+  return {KernelSource()
+              .type("Id", device_name(call.id_type))
+              .type("Position", call.starts.is_wide ? "i64" : "i32")
+              .type("Index", greatest(call.rows, call.result_elements()) < 1 << 30 ? "i32" : "i64")
+              .launch(kStarts, "group", ceil_div(call.result_elements(), kBlockThreads),
+                      kBlockThreads, StartsArguments{})};
+}
+
+PlanKey StartsBackend::key_of(const GroupCall& call) {
+  PlanKey key;
+  key.add(call.batch, call.rows, call.segments, call.id_type, call.starts.is_wide, call.row_bytes);
+  return key;
+}
+
+void StartsBackend::set_buffers(const GroupCall& call, StartsArguments& arguments) {
+  arguments = {call.ids, call.starts.data, call.batch, call.rows, call.segments};
 }
 
 }  // namespace baracuda::cuda

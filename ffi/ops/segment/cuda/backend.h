@@ -17,4 +17,24 @@ struct SegmentBackend {
   static std::vector<int64_t> scratch(const Call& call);  // for each sample
 };
 
+struct FusedSegmentBackend : SegmentBackend {
+  using Call = FusedSegmentCall;
+  using Arguments = FusedSegmentArguments;
+
+  static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
+  static PlanKey key_of(const Call& call);
+  static void set_buffers(const Call& call, Arguments& arguments);
+};
+
+// It takes only ids that are sorted already.
+struct StartsBackend {
+  using Call = GroupCall;
+  using Arguments = StartsArguments;
+
+  static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
+  static PlanKey key_of(const Call& call);
+  static void set_buffers(const Call& call, Arguments& arguments);
+  static std::vector<int64_t> scratch(const Call&) { return {}; }
+};
+
 }  // namespace baracuda::cuda

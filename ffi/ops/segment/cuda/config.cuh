@@ -8,7 +8,7 @@
 namespace baracuda::cuda {
 
 template <typename Planned>
-struct SegmentConfig : KernelConfig<Planned, SegmentArguments> {
+struct SegmentConfig : KernelConfig<Planned, typename Planned::Arguments> {
   using Reducer = typename Planned::Reducer;
   using Input = typename Planned::Input;    // of x and dx
   using Output = typename Planned::Output;  // of y and dy

@@ -51,20 +51,20 @@ def _over(part: Part, grid: Shape, dtype: Any, others: Node) -> Node:
     return nodes.apply("select", is_inside, read, others)
 
 
-def _in_one_part(dy: Value) -> Value:
+def in_one_buffer(dy: Value) -> Value:
     root = zero = nodes.constant(0, nodes.word_type(dy.dtype))
     parts = [each for each in dy.parts if each.node is not zero]
     if len(parts) > MOST_POOLED:
         raise UnfusableError(f"slices cut its result into more than {MOST_POOLED} parts")
     for part in parts:
         root = _over(part, dy.grid(dy.shape), dy.dtype, root)
-    return Value.of(dy.shape, dy.dtype, root)
+    return in_memory(Value.of(dy.shape, dy.dtype, root))
 
 
 def readable(dy: Value, windows: Windows) -> Value:
     """A tap cannot read parts, or another tap. Nor should it repeat a long expression."""
     if len(dy.parts) > 1:
-        return in_memory(_in_one_part(dy))
+        return in_one_buffer(dy)
     if is_tiled(windows):
         return dy
     own = nodes.in_order([dy.node])

@@ -10,6 +10,7 @@ inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0 * x : x; }
 inline float approximate_inverse(float x) { return flushed(1 / flushed(x)); }
 inline float approximate_root(float x) { return sqrtf(flushed(x)); }
 inline float approximate_exp2(float x) { return flushed(__builtin_exp2f(x)); }
+inline float approximate_log2(float x) { return __builtin_log2f(flushed(x)); }
 inline float rough_tanh(float x) {
   return __uint_as_float(__float_as_uint(__builtin_tanhf(x)) & ~0xfffu);
 }

@@ -12,9 +12,11 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core import options
 from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._fusion.transform import fuse
 from baracuda_jax._reduction.dtypes import inexact
 from baracuda_jax._reduction.integers import would_cancel
 from baracuda_jax._segments.definitions import Segments
+from baracuda_jax._segments.local import is_narrow
 from baracuda_jax._segments.primitives import segments_of
 from baracuda_jax._segments.request import Request
 from baracuda_jax._segments.specs import SegmentSpec
@@ -42,9 +44,10 @@ def _of_any_type(own: Segments, x: jax.Array) -> jax.Array:
     is_wide = would_cancel("var", x.dtype)  # float32 would lose the differences between integers
     with jax.enable_x64(is_wide or jax.enable_x64.value):
         floats = x.astype(np.float64 if is_wide else inexact(x.dtype))
-        y = _softmax(
-            own.spec.of("logsumexp", floats.dtype), options.uses_native_kernels(), floats, own.ids
-        )
+        spec = own.spec.of("logsumexp", floats.dtype)
+        function: Any = functools.partial(_softmax, spec, options.uses_native_kernels())
+        # Its gradient then writes no other array. A CPU gathers narrow rows too slowly for that.
+        y = (function if is_narrow(x.shape[-1]) else fuse(function))(floats, own.ids)
         return checked_for_nan(y.astype(inexact(x.dtype)))
 
 
