@@ -41,7 +41,7 @@ nb::dict handlers() {
   nb::dict by_name;
   for (const Target& target : all_targets()) {
     nb::dict by_platform;
-    by_platform["cpu"] = capsule_of(target.cpu);
+    if (target.cpu) by_platform["cpu"] = capsule_of(target.cpu);
     if (target.cuda) {
       nb::dict by_stage;
       by_stage["initialize"] = capsule_of(target.cuda_initialize);
@@ -92,12 +92,12 @@ cpu::Path plan_cpu(const std::string& name, const Types& operands, const Types& 
   Request request{given, arrays_of(operands, Addresses(operands.size(), kUnread)),
                   arrays_of(results, Addresses(results.size(), kUnread))};
   for (const Target& target : all_targets()) {
-    if (name == target.name) return target.cpu_path(request, threads);
+    if (name == target.name && target.cpu) return target.cpu_path(request, threads);
   }
   throw std::invalid_argument("no target is named " + name);
 }
 
-Target cuda_target(const std::string& name) {
+Target on_cuda(const std::string& name) {
   for (const Target& target : all_targets()) {
     if (name == target.name && target.cuda) return target;
   }
@@ -111,8 +111,7 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
   const DictAttributes given(std::move(attributes));
   Request request{given, arrays_of(operands, of_operands), arrays_of(results, of_results)};
   nb::list launches;
-  for (const auto& [_, source, grid, arguments] :
-       cuda_target(name).cuda_plan(request, shared_limit)) {
+  for (const auto& [_, source, grid, arguments] : on_cuda(name).cuda_plan(request, shared_limit)) {
     launches.append(nb::make_tuple(source, grid.blocks, grid.threads, grid.shared_bytes,
                                    nb::bytes(arguments.data(), arguments.size())));
   }
@@ -123,7 +122,7 @@ Shape cuda_scratch(const std::string& name, const Types& operands, const Types& 
                    nb::dict attributes) {
   const DictAttributes given(std::move(attributes));
   Request request{given, arrays_of(operands, {}), arrays_of(results, {})};
-  return cuda_target(name).cuda_scratch(request);
+  return on_cuda(name).cuda_scratch(request);
 }
 
 nb::bytes compile_cuda(const std::string& source, int architecture) {

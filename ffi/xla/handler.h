@@ -81,8 +81,8 @@ Target cpu_target(const char* name) {
   return {name, on_cpu, path_on_cpu<kRead, kCpuPath>};
 }
 
-template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
-Target target(const char* name) {
+template <auto kRead, typename Cuda>
+Target cuda_target(const char* name) {
   using Handlers = CudaHandlers<kRead, Cuda>;
   XLA_FFI_DEFINE_HANDLER(initialize, Handlers::template on_stream<false>,
                          cuda_binding<ffi::ExecutionStage::kInitialize>(),
@@ -90,11 +90,15 @@ Target target(const char* name) {
   XLA_FFI_DEFINE_HANDLER(execute, Handlers::template on_stream<true>,
                          cuda_binding<ffi::ExecutionStage::kExecute>(),
                          {ffi::Traits::kCmdBufferCompatible});
-  Target both = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
-  both.cuda_initialize = initialize;
-  both.cuda = execute;
-  both.cuda_plan = Handlers::plan;
-  both.cuda_scratch = Handlers::scratch;
+  return {name, nullptr, nullptr, initialize, execute, Handlers::plan, Handlers::scratch};
+}
+
+template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
+Target target(const char* name) {
+  Target both = cuda_target<kRead, Cuda>(name);
+  const Target on_cpu = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
+  both.cpu = on_cpu.cpu;
+  both.cpu_path = on_cpu.cpu_path;
   return both;
 }
 

@@ -159,6 +159,38 @@ def test_the_default_choice_on_a_cpu(function, shape, op, verdict, monkeypatch):
     assert bool(calls) == (verdict == "replaced")
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype", "verdict"),
+    [
+        (lambda x: jnp.cumsum(x, 1), (2**14, 1024), "float32", "replaced"),
+        (lambda x: jax.lax.cumlogsumexp(x, 1), (2**22, 4), "float32", "left"),
+        (
+            lambda x: jax.ops.segment_sum(x, jnp.zeros(2**20, int), 2**16),
+            (2**20, 64),
+            "float32",
+            "left",
+        ),
+        (
+            lambda x: jax.ops.segment_sum(x, jnp.zeros(2**20, int), 2**16),
+            (2**20, 64),
+            "bfloat16",
+            "replaced",
+        ),
+        (
+            lambda x: jax.ops.segment_sum(x, jnp.zeros(4096, int), 512),
+            (4096, 64),
+            "bfloat16",
+            "left",
+        ),
+    ],
+)
+def test_the_default_choice_on_a_gpu(function, shape, dtype, verdict, monkeypatch, compiler):
+    monkeypatch.setattr("baracuda_jax._accelerate.transform._default_platform", lambda: "cuda")
+    report = bj.Report()
+    jax.eval_shape(bj.accelerate(function, report=report), jax.ShapeDtypeStruct(shape, dtype))
+    assert [each.verdict for each in report] == [verdict]
+
+
 @pytest.mark.parametrize("name", ["cumsum", "segment_sum", "at max"])
 def test_a_sharded_program_keeps_its_collectives(name):
     function = with_gradient(PROGRAMS[name][0])

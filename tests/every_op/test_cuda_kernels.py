@@ -234,6 +234,7 @@ SAMPLE = [
     (partial(bj.var, axis=0), (5, 1000)),
     (bj.cumsum, (700_000,)),
     (lambda x: bj.segment_sum(x, jnp.zeros(300, "int32"), 2), (300, 64)),
+    (lambda x: x[:2] * bj.segment_max(x.astype("int32"), jnp.zeros(300, "int32"), 2), (300,)),
     (lambda x: bj.segment_softmax(x, jnp.zeros(300, "int32"), 2), (300, 64)),
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
     (lambda x: bj.layer_norm(x, x[0]), (75, 72)),

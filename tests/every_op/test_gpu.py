@@ -143,6 +143,28 @@ def test_fusing_a_batch_of_more_than_2_to_the_31_elements(layer, sample, large_g
     assert_periodic(layer, sample)
 
 
+def _by_segments(function, x):
+    ids = jnp.arange(x.shape[-2]) * 7 % 301
+    return jnp.vectorize(lambda own: function(own, ids, 300), signature="(n,w)->(s,w)")(x)
+
+
+def _messages(x, ids, count):
+    return bj.fuse(lambda x: bj.segment_sum(x * x[ids], ids, count))(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "sample"),
+    [
+        (lambda x: bj.cumsum(x, -1), (65536,)),
+        (lambda x: bj.cummax(x, -2), (1024, 64)),
+        (lambda x: _by_segments(bj.segment_sum, x), (1024, 64)),
+        (lambda x: _by_segments(_messages, x), (1024, 64)),
+    ],
+)
+def test_segments_and_scans_of_more_than_2_to_the_31_elements(function, sample, large_gpu):
+    assert_periodic(function, sample)
+
+
 def test_summing_across_more_than_2_to_the_31_elements(large_gpu):
     rows, row = 2**21 + 2**14, jnp.tile(jnp.array([-1, 1], jnp.bfloat16), 512)
     x = jax.jit(lambda: jnp.broadcast_to(row, (rows, 1024)))()

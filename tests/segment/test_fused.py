@@ -76,6 +76,13 @@ FUNCTIONS = {
     "positions": lambda ops, x, e, w, s, i, j: ops.segment_sum(
         e * (lax.broadcasted_iota(jnp.int32, e.shape, 0) % 7).astype(e.dtype), j, len(x)
     ),
+    "subtraction": lambda _, x, e, w, s, i, j: x.at[j].subtract(x[i] * e),
+    "heads": lambda ops, x, e, w, s, i, j: jax.vmap(
+        lambda x, e: ops.segment_sum(x[i] * e, j, len(x)), 1, 1
+    )(
+        x[:, None] * jnp.arange(1, 3, dtype=x.dtype)[:, None],
+        e[:, None] + jnp.zeros((2, 1), e.dtype),
+    ),
     "attention": _attention,
     "gated": _gated,
 }
@@ -274,8 +281,9 @@ def test_sharding_gathers_nothing(sharded, mesh):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, i: x[i] * 2, "only one element of each row"),
-        (lambda x, i: bj.segment_sum(x[i, i], i, 4), "cannot fuse concatenate"),
+        (lambda x, i: x[i] * 2, "whole rows only beside a segment reduction"),
+        (lambda x, i: bj.segment_sum(x[i, :2], i, 4), "one whole row"),
+        (lambda x, i: x.at[i].set(x[i]), "cannot fuse scatter"),
         (
             lambda x, i: bj.segment_sum(
                 jax.vmap(lambda own: lax.dynamic_slice_in_dim(x[0], own, 2))(i), i, 4

@@ -33,7 +33,7 @@ struct SegmentCall {
 
   bool is_sorted;            // forward, there is then no `order`
   RowNumbers starts, order;  // forward
-  const i32* ids;            // backward
+  const i32* ids;            // backward, or for extremes that are not grouped
 
   BARACUDA_INLINE i64 result_elements() const {
     return batch * (reduction.is_forward() ? segments : rows) * width;

@@ -178,6 +178,18 @@ FusedSegmentCall read_fused(Request& request) {
   return call;
 }
 
+SegmentCall read_extremes(Request& request) {
+  const Array &x = request.operands.take(), &y = request.results.take();
+  SegmentCall call = read_arrays(request.attributes, Pass::kForward, x, y);
+  require(is_one_of(call.reduction.op, ReduceOp::kMax, ReduceOp::kMin), "op must be max or min");
+  require(byte_width(y.type) == 4, "y must have a type of 32 bits");
+  call.reduction.x = x.data;
+  call.ids = static_cast<const i32*>(
+      read_ids(request.operands.take(), batch_of(x, 1), call.segments, false));
+  request.require_all_taken();
+  return call;
+}
+
 SegmentCall read_backward(Request& request) {
   const Array &dy = request.operands.take(), &dx = request.results.take();
   SegmentCall call = read_arrays(request.attributes, Pass::kBackward, dx, dy);
@@ -206,6 +218,7 @@ std::vector<Target> segment_targets() {
           "baracuda_segment_v1"),
       target<read_fused, cpu::reduce_fused_segments, cpu::fused_segments_path,
              cuda::FusedSegmentBackend>("baracuda_fused_segment_v1"),
+      cuda_target<read_extremes, cuda::ExtremesBackend>("baracuda_segment_extremes_v1"),
       target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
           "baracuda_segment_backward_v1")};
 }

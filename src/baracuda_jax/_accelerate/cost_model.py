@@ -83,7 +83,7 @@ _SPEEDS = {
         ),
         Work(
             2500, 22e-5, 5e-5, 2e-5, 13e-4, 2e-5, 8e-5, 0.007, 24e-5, 27e-5, 3e-4, 26e-5, 13e-4, 0
-        )._replace(scanned=3e-3, collisions=8e-3),
+        )._replace(scanned=45e-4, collisions=8e-3),
         {
             "pool": Margin(0, 1.1),
             "region": Margin(3000, 1.15),

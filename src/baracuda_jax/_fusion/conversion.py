@@ -16,6 +16,7 @@ from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
 from baracuda_jax._fusion.nodes import BOOL, INT32, Node, word_type
 from baracuda_jax._fusion.pools import by_taps, cotangents
+from baracuda_jax._fusion.segments import by_rows
 from baracuda_jax._fusion.segments import values as segments
 from baracuda_jax._fusion.totals import field_count
 from baracuda_jax._fusion.values import Value
@@ -185,7 +186,10 @@ class Converter:
             return self._defined(eqn, function, operands)
         if name in _UNCHANGED:
             return operands
-        if name in _ONLY_DERIVED and not (self._is_derived or self._is_in_definition):
+        is_of_rows = name == "transpose" and self._has_segments  # `vmap` over heads makes these
+        if name in _ONLY_DERIVED and not (self._is_derived or self._is_in_definition or is_of_rows):
+            if name == "concatenate" and operands[0].dtype.kind == "i" and self._has_segments:
+                raise UnfusableError(f"if these are indices, {by_rows.ADVICE}")
             if name == "concatenate" and operands[0].dtype.kind == "i":
                 raise UnfusableError(
                     f"if these are the indices of x[rows, labels], {picking.ADVICE}"

@@ -91,7 +91,10 @@ def gather(x: jax.Array, indices: jax.Array, *, shape: Sequence[int], **params: 
     if sizes[axis] != 1 or any(sizes[own] != x.shape[own] for own in whole):
         raise UnfusableError(ADVICE)
     if free and not (x.size == x.shape[axis] and estimate(x.size) <= _MOST_ENTRIES):
-        raise UnfusableError(f"{ADVICE}, or one of a 1-D table of up to {_MOST_ENTRIES} entries")
+        raise UnfusableError(
+            f"{ADVICE}, or one of a 1-D table of up to {_MOST_ENTRIES} entries. "
+            "It may gather whole rows only beside a segment reduction"
+        )
 
     # The axes of the indices that have no partner go before those of x.
     place = {own: i for i, own in enumerate(free)} | {

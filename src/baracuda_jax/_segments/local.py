@@ -88,8 +88,10 @@ def _for_each_sample_of(x: jax.Array, array: jax.Array) -> jax.Array:
     return jnp.broadcast_to(array, (*x.shape[:-2], array.shape[-1]))
 
 
-def forward(spec: SegmentSpec, native: bool, x: jax.Array, ids: jax.Array) -> Sequence[jax.Array]:
-    grouping, ids = GroupSpec(spec.segments, spec.is_sorted), ids[..., 0]
+def _by_grouping(
+    native: bool, spec: SegmentSpec, x: jax.Array, ids: jax.Array
+) -> Sequence[jax.Array]:
+    grouping = GroupSpec(spec.segments, spec.is_sorted)
     group = functools.partial(group_p.bind, spec=grouping, native=native)
     if not spec.is_sorted and is_narrow(x.shape[-1]):
         starts, x = group(_for_each_sample_of(x, ids), x)
@@ -98,6 +100,27 @@ def forward(spec: SegmentSpec, native: bool, x: jax.Array, ids: jax.Array) -> Se
         places = [_for_each_sample_of(x, each) for each in group(ids)]
     results: Sequence[jax.Array] = _grouped_p.bind(x, *places, spec=spec, native=native)
     return results
+
+
+# On a GPU, it needs no sort.
+_extremes_p = define_primitive(
+    "segment_extremes",
+    results=forward_results,
+    lax_impl=functools.partial(_by_grouping, False),
+    target="baracuda_segment_extremes_v1",
+    alternative=lambda _, spec, on_cuda, ctx: (
+        None if on_cuda else functools.partial(_by_grouping, True, spec)
+    ),
+)
+
+
+def forward(spec: SegmentSpec, native: bool, x: jax.Array, ids: jax.Array) -> Sequence[jax.Array]:
+    is_extreme = spec.op in ("max", "min") and spec.is_monoid and spec.accumulator.itemsize == 4
+    if spec.is_sorted or not (native and is_extreme and is_narrow(x.shape[-1])):
+        return _by_grouping(native, spec, x, ids[..., 0])
+    ids, wide = _for_each_sample_of(x, ids[..., 0]), spec._replace(output_dtype=spec.accumulator)
+    [y] = _extremes_p.bind(x, ids, spec=wide, native=True)
+    return [y.astype(spec.output_dtype)]
 
 
 def backward(

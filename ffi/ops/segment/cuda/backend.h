@@ -26,6 +26,12 @@ struct FusedSegmentBackend : SegmentBackend {
   static void set_buffers(const Call& call, Arguments& arguments);
 };
 
+// Its calls have ids in the place of starts.
+struct ExtremesBackend : SegmentBackend {
+  static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
+  static std::vector<int64_t> scratch(const Call&) { return {}; }
+};
+
 // It takes only ids that are sorted already.
 struct StartsBackend {
   using Call = GroupCall;

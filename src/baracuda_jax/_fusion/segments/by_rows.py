@@ -23,13 +23,19 @@ from baracuda_jax._segments.primitives import segments_of
 from baracuda_jax._segments.request import narrowed_ids
 from baracuda_jax._segments.specs import SegmentSpec
 
+ADVICE = (
+    "each index must name one whole row. Write x[:, :n][senders] for x[senders, :n], use jnp.take "
+    "inside vmap, and leave out bucket_size"
+)
+
 
 def is_segment_reduction(eqn: Any) -> bool:
     name = eqn.primitive.name
     if name == "baracuda_fuse":
         return bool(eqn.params["spec"].has_segments)
     is_pick = name == "scatter-add" and picking.is_one_of_each_row(eqn)
-    return name in (*SCATTERS, "baracuda_segment", "baracuda_segment_backward") and not is_pick
+    # Any scatter counts, so that one which cannot be fused is blamed, and not a gather before it.
+    return name.startswith(("scatter", "baracuda_segment")) and not is_pick
 
 
 def _sharded_like(aval: Any, x: jax.Array) -> Any:
@@ -58,7 +64,7 @@ class _Rows:
         if len(indexed) != 1 or any(
             rows[own] != (1 if axis in indexed else table[axis]) for axis, own in place.items()
         ):
-            raise UnfusableError("each index must name one whole row, as in x[senders]")
+            raise UnfusableError(ADVICE)
         [axis] = indexed
         before = [own for own in range(len(table)) if own < axis or own in paired]
         after = [own for own in range(axis + 1, len(table)) if own not in paired]
@@ -148,4 +154,6 @@ def definition(eqn: Any) -> Callable[..., Any] | None:
         return functools.partial(_gather, eqn.outvars[0].aval, **params)
     if name in SCATTERS and is_segment_reduction(eqn):
         return functools.partial(_scatter, SCATTERS[name], **params)
+    if name == "scatter-sub":
+        return lambda x, indices, updates: _scatter("sum", x, indices, -updates, **params)
     return None
