@@ -8,6 +8,8 @@ import pytest
 
 import baracuda_jax as bj
 from baracuda_jax._accelerate import transform
+from benchmarks.blocks import operand_types
+from benchmarks.regions import CASES, Case
 from tests.accelerate.test_region_rule import decisions, norm, trained
 from tests.accelerate.test_regions import assert_close, forced
 from tests.fuse.by_hand import OPS
@@ -135,3 +137,23 @@ def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda():
 )
 def test_verdicts(function, shape, dtype, verdicts):
     assert [each.verdict for each in decisions(function, shape, dtype)] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("formula", "shape"), [("masked_mean", (32, 2**15, 96)), ("squared_distance", (8, 2**16, 256))]
+)
+def test_one_reduction_that_xla_runs_in_one_pass_is_left(formula, shape):
+    report, types = bj.Report(), operand_types(CASES[formula].operands, shape, "float32")
+    jax.eval_shape(
+        bj.accelerate(Case(formula, shape, "float32", "both").program, report=report), *types
+    )
+    assert report and "replaced" not in {each.verdict for each in report}
+
+
+@pytest.mark.parametrize(("width", "verdict"), [(192, "replaced"), (197, "left")])
+def test_a_sum_across_odd_rows_is_left(width, verdict):
+    def gradients(x):
+        return jax.vjp(lambda x, scale: norm(x) * scale, x, x[0])[1](x[::-1])
+
+    own = [each for each in decisions(gradients, (2**19, width), "bfloat16") if each.is_gradient]
+    assert [each.verdict for each in own] == [verdict]

@@ -152,7 +152,7 @@ def test_other_scatters_are_left(function):
 def test_the_default_choice_on_a_cpu(function, shape, op, verdict, monkeypatch):
     monkeypatch.setattr("baracuda_jax._accelerate.transform._default_platform", lambda: "cpu")
     report, x = bj.Report(), np.ones(shape, np.float32)
-    with jax.default_device("cpu"):
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices("cpu")[:1], "a")):
         calls = native_calls(bj.accelerate(function, report=report), x)
     assert [(each.op, each.verdict) for each in report] == [(op, verdict)]
     assert __file__ in report[0].source

@@ -247,9 +247,9 @@ def test_export_with_symbolic_sizes():
         return bj.segment_sum(x[i] * w[:, None], j, x.shape[0])
 
     shapes = [((nodes, 10), "f4"), ((edges,), "f4"), ((edges,), "i4"), ((edges,), "i4")]
-    exported = jax.export.export(jax.jit(bj.fuse(function)), disabled_checks=bj.EXPORT_CHECKS)(
-        *(jax.ShapeDtypeStruct(*each) for each in shapes)
-    )
+    exported = jax.export.export(
+        jax.jit(bj.fuse(function)), platforms=["cpu", "cuda"], disabled_checks=bj.EXPORT_CHECKS
+    )(*(jax.ShapeDtypeStruct(*each) for each in shapes))
     assert TARGET in exported.mlir_module()
     (x, _, weights, _), senders, ids = graph(*SIZES["narrow"])
     expected = jax.ops.segment_sum(jnp.asarray(x)[senders] * weights[:, None], ids, len(x))

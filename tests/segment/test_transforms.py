@@ -134,6 +134,21 @@ def test_symbolic_rows_and_segments(op, implementation):
     assert_all_close(program.call(*arrays), jax.jit(function)(*arrays))
 
 
+@pytest.mark.parametrize("width", [1, 6])
+@pytest.mark.parametrize("op", ["max", "softmax"])
+def test_symbolic_rows_and_segments_are_exported_for_a_gpu(op, width, compiler):
+    def function(x, ids, nodes):
+        count = nodes.shape[0]
+        return training(op, count)(x, ids), getattr(bj, f"segment_{op}")(x + 1, ids, count)
+
+    arrays = np.zeros((21, width), np.float32), np.zeros(21, np.int32), np.zeros(4, np.float32)
+    export = jax.export.export(
+        jax.jit(function), platforms=["cuda"], disabled_checks=bj.EXPORT_CHECKS
+    )
+    program = export(*jax.export.symbolic_args_specs(arrays, ["e, _", "e", "n"]))
+    assert "@baracuda_segment_v1" in program.mlir_module()
+
+
 def test_symbolic_rows_get_scratch_on_a_gpu():
     export = jax.export.export(
         jax.jit(training("sum")), platforms=["cuda"], disabled_checks=bj.EXPORT_CHECKS

@@ -23,6 +23,7 @@ from baracuda_jax._fusion.partitioning import on_automatic_shards, trimmed
 
 _TARGET = "baracuda_fuse_v1"
 _PLANNED_FOR = 2**16  # what the planner sees in the place of a symbolic size that is summed
+_LARGE_TABLE = 2**30
 
 call_p = Primitive("baracuda_fused_call")
 call_p.multiple_results = True
@@ -60,7 +61,10 @@ def _scratch(call: Call, operands: Any) -> list[Any]:
             for axis, size in sizes
         )
     )
-    shapes = {buffer: view.shape for buffer, view in planned.views}
+    shapes = {  # a gathered array has a size of its own
+        buffer: [_LARGE_TABLE if jax.export.is_symbolic_dim(size) else size for size in view.shape]
+        for buffer, view in planned.views
+    }
     words = _native.cuda_scratch(
         _TARGET,
         [(each.dtype.name, shapes[i]) for i, each in enumerate(operands)],

@@ -66,6 +66,8 @@ def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
     computing = _computing(pass_.roots, pass_.sizes, is_rough=platform == "cuda")
     if platform == "cuda" and math.prod(pass_.sizes[-1:]) % 4 == 0:  # its vectors are whole
         computing = computing._replace(runs=0)
+    elif platform == "cuda" and pass_.across:  # then each element costs as much as a run
+        computing = computing._replace(runs=computing.runs * pass_.sizes[-1])
     return total([Work(1, read + written), computing, *reductions])
 
 
@@ -89,7 +91,7 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     """
     kernels = collections.defaultdict[Any, list[Node]](list)
     stages: dict[Node, int] = {}
-    parts = []
+    parts, reductions = [], [each for each in whole.nodes() if each.is_reduction]
     for each in whole.nodes():
         stages[each] = max(map(stages.__getitem__, each.arguments), default=0) + each.is_reduction
         if each.is_reduction:
@@ -103,5 +105,13 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
         for root, _ in value.parts:
             parts.append(_in_loop(root))
             kernels[root if platform == "cpu" else (stages[root], value.size)].append(root)
+    work = total(parts)
+    if platform == "cuda" and len(reductions) == 1:
+        [lone], kept = reductions, reductions[0].detail.kept
+        is_last = (1, kept.size) not in kernels
+        if is_last and not _is_of_columns(lone):  # it also writes what it is made from
+            kernels[1, kept] += kernels.pop((0, kept.size), [])
+        elif is_last and (0, kept.size) not in kernels:  # it runs as fast as one of rows
+            work = work._replace(in_columns=0)
     reads = [Work(1, _bytes_read(nodes.loads_in(roots), sizes)) for roots in kernels.values()]
-    return total([*parts, *reads])
+    return total([work, *reads])
