@@ -26,7 +26,8 @@ class StoredRows {
   using Loaded = typename Config::template Vector<Input>;
 
   BARACUDA_INLINE StoredRows(const SegmentArguments& arguments, Index first_row, Index column)
-      : x_(pinned(static_cast<const Input*>(arguments.x) + (first_row * Config::kWidth + column))) {}
+      : x_(pinned(static_cast<const Input*>(arguments.x) + (first_row * Config::kWidth + column))) {
+  }
 
   BARACUDA_INLINE void load(Index row, Loaded& loaded) const {
     loaded.load_all(x_ + row * Config::kWidth);
@@ -50,13 +51,15 @@ BARACUDA_INLINE void absorb_rows(const OwnColumns<Config>& own, const Rows& sour
   using Position = typename Config::Position;
   constexpr int kUnroll = Config::kUnroll, kAtOnce = 4;
   const auto* const order = static_cast<const Position*>(own.arguments.order);
-  const Position* const places = Config::kIsSorted ? nullptr : pinned(order + (own.sample * own.rows + first));
+  const Position* const places =
+      Config::kIsSorted ? nullptr : pinned(order + (own.sample * own.rows + first));
   Index rows[kUnroll];
   BARACUDA_UNROLL
   for (int i = 0; i < kUnroll; ++i) {
     rows[i] = first + i * kApart;
     if (!Config::kIsSorted && i < count) {
-      rows[i] = least<UnsignedOf<decltype(*places + first)>>(__ldg(places + i * kApart), own.rows - 1);
+      rows[i] =
+          least<UnsignedOf<decltype(*places + first)>>(__ldg(places + i * kApart), own.rows - 1);
     }
   }
   typename Rows::Loaded loaded[kUnroll] = {};
@@ -70,8 +73,8 @@ BARACUDA_INLINE void absorb_rows(const OwnColumns<Config>& own, const Rows& sour
     A of_rows[kAtOnce][Config::kVector];
     BARACUDA_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
- source.read(done + i < count ? rows[done + i] : rows[0], loaded[done + i], of_rows[i]);
-}
+      source.read(done + i < count ? rows[done + i] : rows[0], loaded[done + i], of_rows[i]);
+    }
     const auto has = [=](int i) { return i == 0 || done + i < count; };
     BARACUDA_UNROLL
     for (int v = 0; v < Config::kVector; ++v) {

@@ -33,7 +33,8 @@ class ProducedRows {
   template <typename A>
   BARACUDA_INLINE void read(Index row, const Loaded& loaded, A (&values)[Config::kVector]) const {
     const auto take = [&](auto, int lane, auto word) { values[lane] = word; };
-    program_.template compute<0>(arguments_, {first_row_ + row, column_}, false, loaded, take, take);
+    program_.template compute<0>(arguments_, {first_row_ + row, column_}, false, loaded, take,
+                                 take);
   }
 
  private:
