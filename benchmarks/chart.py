@@ -65,5 +65,5 @@ def draw_windows(page: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
-    parser.add_argument("page", type=Path, help="such as benchmarks/results/gpu-windows.md")
+    parser.add_argument("page", type=Path, help="such as benchmarks/results/gpu/windows.md")
     draw_windows(parser.parse_args().page)

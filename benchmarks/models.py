@@ -215,7 +215,7 @@ def main() -> None:
     in_torch = dict(zip(marks, results[len(cases) :], strict=True))
     lines = [
         "",
-        f"The models in [networks](../networks) compute in {arguments.dtype}. Their weights are",
+        f"The models in [networks](../../networks) compute in {arguments.dtype}. Their weights are",
         "float32, and they train by gradient descent. Peaks are those of stock's compiled program",
         "and of ours. *Stock again* is a second compilation of stock, so it shows the noise.",
         "",

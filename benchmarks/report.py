@@ -168,7 +168,9 @@ def summary_of(suite: str, rows: list[Row], libraries: list[str], rates: Rates) 
 
 
 def page_path(name: str) -> Path:
-    return PAGES / f"{jax.default_backend()}-{name}.md"
+    folder = PAGES / jax.default_backend()
+    folder.mkdir(exist_ok=True)
+    return folder / f"{name}.md"
 
 
 def write_page(name: str, title: str, lines: Sequence[str], versions: str = "") -> Path:
@@ -195,7 +197,7 @@ def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Pa
         "",
         "The last columns give time as a multiple of the floor, which is the time that a copy of",
         "the same bytes takes. The fastest is in bold, and † marks a result outside the tolerance.",
-        "[Performance](../../docs/performance.md#method) describes the method.",
+        "[Performance](../../../docs/performance.md#method) describes the method.",
         "",
         *summary_of(suite, rows, libraries, rates),
     ]

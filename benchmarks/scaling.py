@@ -120,7 +120,7 @@ def page(workloads: list[Workload]) -> list[str]:
 
     lines = [
         "All inputs are float32.",
-        "[Performance](../../docs/performance.md#scaling-on-a-cpu) describes the method.",
+        "[Performance](../../../docs/performance.md#scaling-on-a-cpu) describes the method.",
     ]
     heads = [*map(str, counts), "AVX2, 1", f"AVX2, {len(cores)}"]
     columns = list(map(milliseconds, by_cores + by_isa))
