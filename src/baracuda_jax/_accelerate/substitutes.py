@@ -108,8 +108,6 @@ def _judged(eqn: Any, found: Found, settings: Settings, obstacle: str) -> tuple[
     types = [each.aval for each in eqn.invars]
     if obstacle:
         return "left", obstacle
-    if not runs_kernels(settings.platform):
-        return "left", "no kernel takes it"
     if is_sharded(eqn):
         return "left", "it is sharded"
     if not settings.force:

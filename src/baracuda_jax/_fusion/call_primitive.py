@@ -23,7 +23,7 @@ from baracuda_jax._fusion.partitioning import on_automatic_shards, trimmed
 
 _TARGET = "baracuda_fuse_v1"
 _PLANNED_FOR = 2**16  # what the planner sees in the place of a symbolic size that is summed
-_LARGE_TABLE = 2**30
+_LARGE_TABLE = 2**30  # and in the place of that of an array that is gathered from
 
 call_p = Primitive("baracuda_fused_call")
 call_p.multiple_results = True
@@ -61,7 +61,7 @@ def _scratch(call: Call, operands: Any) -> list[Any]:
             for axis, size in sizes
         )
     )
-    shapes = {  # a gathered array has a size of its own
+    shapes = {
         buffer: [_LARGE_TABLE if jax.export.is_symbolic_dim(size) else size for size in view.shape]
         for buffer, view in planned.views
     }

@@ -32,9 +32,8 @@ class Limits(NamedTuple):
 
 
 OF_FUNCTION = Limits(operations=300, arrays=32, tables=8)
-OF_GRADIENT = Limits(
-    operations=900, arrays=80, tables=16
-)  # within those of ffi/expression/reader.h
+# Within those of ffi/expression/reader.h.
+OF_GRADIENT = Limits(operations=900, arrays=80, tables=values.MOST_POOLED)
 
 _UNCHANGED = "stop_gradient", "copy", "copy_p", "name", "pvary", "reshard", "mesh_cast"
 _REDUCTIONS = {"reduce_prod": "product"} | {
@@ -287,7 +286,7 @@ class Converter:
             raise UnfusableError(f"one value takes more than {self._limits.operations} operations")
         if sum(each.op in ("load", "iota") for each in own) > self._limits.arrays:
             raise UnfusableError(f"one value reads more than {self._limits.arrays} arrays")
-        if self._has_segments and len(nodes.tables_in([root])) > self._limits.tables:
+        if len(nodes.tables_among(own)) > self._limits.tables:
             raise UnfusableError(f"one value gathers from more than {self._limits.tables} arrays")
 
     def _check_axes(self, shape: Shape, axes: Sequence[int]) -> None:

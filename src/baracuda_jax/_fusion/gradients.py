@@ -77,7 +77,7 @@ class Training:
         wanted: Sequence[int],
         differentiable: tuple[int, ...],
         is_found: bool,
-        has_segments: bool = False,
+        has_segments: bool,
     ) -> None:
         self._function, self.operands, self._results = function, operands, results
         self.wanted, self.differentiable = wanted, differentiable

@@ -105,24 +105,22 @@ def _gathered(call: Call, buffers: Sequence[jax.Array], gather: Gathered) -> jax
     (table, view), (indices, of_indices) = call.views[gather.table], call.views[gather.indices]
     index, (pitch, count) = read(buffers[indices], of_indices, call.extents), gather.rows
     sizes = [size if step != 0 else 1 for size, step in zip(call.extents, view.steps, strict=True)]
+    layout = Layout.of(zip(sizes, map(operator.mul, view.steps, pitches(view.shape)), strict=True))
+    # If it takes whole rows, XLA can keep the samples and the features sharded.
     for split in range(len(sizes) + 1):
-        # If it takes whole rows, XLA can keep the samples and the features sharded.
         samples, shape = math.prod(sizes[:split]), (*sizes[:split], count, *sizes[split:])
         strides = [own for axis, own in enumerate(pitches(shape)) if axis != split]
-        whole = Layout.of(zip(sizes, strides, strict=True))
-        own = Layout.of(zip(sizes, map(operator.mul, view.steps, pitches(view.shape)), strict=True))
         is_row = math.prod(sizes[split:]) == pitch and math.prod(index.shape[split:]) == 1
+        is_dense = layout == Layout.of(zip(sizes, strides, strict=True))
+        if not (is_row and is_dense and math.prod(shape) == buffers[table].size):
+            continue
         first = max((axis + 1 for axis in range(split) if sizes[axis] != 1), default=0)
-        if is_row and own == whole and math.prod(shape) == buffers[table].size:
-            outer = *sizes[:first], *index.shape[first:split]
-            if jnp.broadcast_shapes(outer, index.shape[:split]) == outer:
-                ids = jnp.broadcast_to(index.reshape(index.shape[:split]), outer).reshape(
-                    samples, -1, 1
-                )
-                rows = jnp.take_along_axis(
-                    buffers[table].reshape(samples, count, pitch), ids, 1, mode="clip"
-                )
-                return rows.reshape(*outer, *sizes[split:])
+        outer = *sizes[:first], *index.shape[first:split]
+        if jnp.broadcast_shapes(outer, index.shape[:split]) != outer:
+            continue
+        ids = jnp.broadcast_to(index.reshape(index.shape[:split]), outer).reshape(samples, -1, 1)
+        rows = buffers[table].reshape(samples, count, pitch)
+        return jnp.take_along_axis(rows, ids, 1, mode="clip").reshape(*outer, *sizes[split:])
     offsets = _offsets(view, call.extents, int) + index.astype(int) * pitch
     return jnp.take(buffers[table], offsets, mode="clip")
 

@@ -217,8 +217,8 @@ def loads_in(roots: Iterable[Node]) -> list[Node]:
     return [each for each in in_order(roots) if each.op == "load"]
 
 
-def tables_in(roots: Iterable[Node]) -> set[Node]:
-    return {each.source for each in loads_in(roots) if each.detail.is_table}
+def tables_among(listed: Iterable[Node]) -> set[Node]:
+    return {each.arguments[0].source for each in listed if each.op == "gather"}
 
 
 def rewritten(

@@ -239,7 +239,7 @@ def _is_within_limits(pass_: Pass) -> bool:
     own = nodes.in_order(pass_.roots)
     buffers = fields + 2 * len(pass_.roots) + sum(bool(each.layout) for each in own)
     return (
-        len(nodes.tables_in(pass_.roots)) <= MOST_POOLED
+        len(nodes.tables_among(own)) <= MOST_POOLED
         and len(own) <= _MOST_NODES
         and buffers <= _MOST_BUFFERS
         and len(reductions) <= _MOST_REDUCTIONS

@@ -91,10 +91,11 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     """
     kernels = collections.defaultdict[Any, list[Node]](list)
     stages: dict[Node, int] = {}
-    parts, reductions = [], [each for each in whole.nodes() if each.is_reduction]
+    parts, reductions = [], []
     for each in whole.nodes():
         stages[each] = max(map(stages.__getitem__, each.arguments), default=0) + each.is_reduction
         if each.is_reduction:
+            reductions.append(each)
             [term], kept = each.arguments, each.detail.kept
             # On a CPU, XLA hands reductions of rows to a library, which computes in f32.
             computing = _in_loop(term) if _is_of_columns(each) else _computing([term], term.sizes)

@@ -40,14 +40,16 @@ class Fused(NamedTuple):
     def rows_like(self, aval: Any) -> Any:
         return type_like(aval, self.domain, self.reduction.input_dtype)
 
+    @property
+    def _unmarked(self) -> Call:
+        """The producer without its store, which comes last among its views and instructions."""
+        own = self.producer
+        return own._replace(views=own.views[:-1], instructions=own.instructions[:-1], results=())
+
     def attributes(self) -> dict[str, Any]:
-        *instructions, store = self.producer.instructions
-        marked = self.producer._replace(
-            reduced=self.row_axes,
-            views=self.producer.views[:-1],
-            instructions=(*instructions, Instruction("reduce_max", store.dtype, store.arguments)),
-            results=(),
-        )
+        own, store = self._unmarked, self.producer.instructions[-1]
+        mark = Instruction("reduce_max", store.dtype, store.arguments)
+        marked = own._replace(reduced=self.row_axes, instructions=(*own.instructions, mark))
         return (
             marked.attributes() | self.reduction.attributes() | {"sorted": self.reduction.is_sorted}
         )
@@ -57,11 +59,8 @@ class Fused(NamedTuple):
         """Not if an attribute or a GPU's plan would need a symbolic size, nor for rows that must be
         stored so as to be sorted.
         """
-        without_store, width = (
-            self.producer._replace(views=self.producer.views[:-1]),
-            self.domain[-1],
-        )
-        is_static = without_store.has_static_attributes and isinstance(width, int)
+        width = self.domain[-1]
+        is_static = self._unmarked.has_static_attributes and isinstance(width, int)
         return bool(
             is_static and self.row_axes and (self.reduction.is_sorted or not local.is_narrow(width))
         )
