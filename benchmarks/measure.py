@@ -1,5 +1,6 @@
 """Times the contenders on one pooling workload, and checks their results."""
 
+import collections
 import importlib.util
 import itertools
 import math
@@ -21,7 +22,7 @@ ONNX, COMPILED = "ONNX Runtime", "torch.compile"
 LIBRARIES = (OURS, STOCK, BY_AXES, *[TORCH] * bool(importlib.util.find_spec("torch")))
 PASSES = {"forward": "forward", "both": "forward + backward"}  # flag values and their titles
 ON_CPU = jax.default_backend() == "cpu"
-QUEUE_SECONDS, LOOP_SECONDS = 0.04, 0.12
+QUEUE_SECONDS, LOOP_SECONDS, LOOP_CALLS, LOOP_TURNS = 0.04, 0.1, 5, 7
 # On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts. So does a CPU's.
 TURNS = 3
 SLOW_SECONDS = 0.1  # a call that takes longer is timed once more, or at five times that not again
@@ -103,13 +104,19 @@ def fastest_of_turns(
 def seconds_in_a_loop(contenders: dict[Any, Contender]) -> dict[Any, float]:
     """Seconds for a step of each, which must be warm, as in a training loop.
 
-    On a GPU, this is the median of long queues. A rested GPU is faster, until its power runs short.
+    On a GPU, this is the median of long queues. A rested GPU is faster, until its power runs short,
+    so each turn starts with another contender.
     """
     if ON_CPU:
         return fastest_of_turns(contenders)
     calls = math.ceil(LOOP_SECONDS / time_queue(next(iter(contenders.values())), 4))
-    times = [[time_queue(each, calls) for each in contenders.values()] for _ in range(TURNS)]
-    return dict(zip(contenders, map(statistics.median, zip(*times, strict=True)), strict=True))
+    order = collections.deque(contenders)
+    times: dict[Any, list[float]] = {name: [] for name in contenders}
+    for _ in range(LOOP_TURNS):
+        for name in order:
+            times[name].append(time_queue(contenders[name], max(calls, LOOP_CALLS)))
+        order.rotate(-1)
+    return {name: statistics.median(own) for name, own in times.items()}
 
 
 def copy_rates() -> Rates:

@@ -59,7 +59,7 @@ enum class Op {
   kLogistic,
   kTanh,  // with an immediate of 1, an f32 need only be right to 10 bits
   kErf,
-  kErfc,
+  kErfc,  // as for kTanh
   kSin,
   kCos,
   kTan,

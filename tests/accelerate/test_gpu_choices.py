@@ -1,10 +1,13 @@
 """What `accelerate` does only for a GPU. Most of it is traced and checked without one."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
 from baracuda_jax._accelerate import transform
@@ -111,18 +114,29 @@ def test_what_is_still_needed_is_not_overwritten(function):
     assert overwrites(forced(function), X) == 0
 
 
-def gelu_and_gradient(x):
-    y, pull_back = jax.vjp(jax.nn.gelu, x)
-    return y, *pull_back(jax.lax.optimization_barrier(x))
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("approximate", [True, False], ids=["tanh", "erfc"])
+def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda(approximate):
+    def gelu_and_gradient(x):
+        y, pull_back = jax.vjp(lambda x: jax.nn.gelu(x, approximate), x)
+        return y, *pull_back(jax.lax.optimization_barrier(x))
 
-
-def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda():
     x = np.linspace(-8, 8, 4096).astype("bfloat16")
     exact = gelu_and_gradient(jnp.asarray(x, np.float32))
     results = run("on_cuda", forced(gelu_and_gradient), x, calls=2)
     for y, stock, wanted in zip(results, gelu_and_gradient(jnp.asarray(x)), exact, strict=True):
         errors = [abs(each.astype(np.float32) - wanted).max() for each in (y, stock)]
         assert errors[0] <= errors[1]
+
+
+def test_a_rough_erfc_is_right_to_10_bits_on_cuda():
+    def widened(x):
+        return jax.lax.erfc(x).astype(np.float32) * 3
+
+    x = np.arange(2**16, dtype=np.uint16).view("bfloat16")
+    with np.errstate(invalid="ignore"):
+        exact = 3 * np.vectorize(math.erfc)(x.astype(np.float64))
+    assert_allclose(run("on_cuda", forced(widened), x), exact, rtol=2**-11, atol=2**-124)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +146,7 @@ def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda():
         (trained(norm), (1, 128, 768), "bfloat16", ["left"] * 2),
         (lambda x: (x * x).sum(-1), (16, 1024, 1024), "float32", ["left"]),
         (jax.nn.gelu, (16, 1024, 4096), "bfloat16", ["replaced"]),
+        (lambda x: jax.nn.gelu(x, False), (16, 1024, 4096), "bfloat16", ["replaced"]),
         (jax.nn.gelu, (16, 1024, 4096), "float32", []),
     ],
 )

@@ -103,6 +103,15 @@ def test_a_region_that_cannot_take_its_pool_leaves_it_to_its_own_kernel():
     assert "baracuda_pool_backward_v1" in text and "baracuda_fuse_v1" in text
 
 
+def test_the_other_pools_stay_in_their_regions():
+    def function(x):
+        y, pull_back = jax.vjp(LAYERS["stem"], x)
+        return pull_back(y @ W)[0].max(1), LAYERS["vgg"](x @ W)
+
+    assert_close(jax.jit(forced(function))(X), jax.jit(function)(X))
+    assert native_calls(forced(function), X).count("baracuda_pool_v1") == 1
+
+
 def test_the_report_names_each_pool_once():
     report = bj.Report()
     jax.eval_shape(forced(step_of(LAYERS["stem"], lambda f: f), report=report), X)

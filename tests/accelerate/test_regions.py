@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.support.covering import quick
+from tests.support.cuda_plans import native_requests
 from tests.support.programs import compiled_text
 
 pytestmark = pytest.mark.usefixtures("exact_products")
@@ -201,9 +202,39 @@ def test_a_maximum_finds_its_operand_in_the_backward_pass(name):
     assert_allclose(result, step(jnp.asarray(x, float)), rtol=0.02)
 
 
-def test_a_softmax_of_huge_numbers_has_a_finite_gradient():
+@pytest.mark.parametrize(("divisor", "written"), [(8, 2), (7, 3)])
+def test_scores_are_stored_only_if_their_scaling_rounds(divisor, written):
     def step(x):
-        y, pull_back = jax.vjp(lambda x: jax.nn.softmax(x * 1.1e30), x)
+        y, pull_back = jax.vjp(lambda x: jax.nn.softmax(x / divisor), x)
+        return pull_back(lax.optimization_barrier(y))
+
+    requests = native_requests(forced(step), X)
+    assert sum(y.size == X.size for _, _, results, _ in requests for y in results) == written
+
+
+JOINED = {
+    "a skip connection": lambda x: in_linen(nn.GroupNorm(4))(
+        jnp.concatenate([x, x @ W[:, :8]], -1)
+    ),
+    "a shifted window": lambda x: jnp.roll(in_linen(nn.LayerNorm())(x), (1, 2), (0, 1)),
+}
+
+
+@pytest.mark.parametrize("name", JOINED)
+def test_a_region_does_without_the_cuts_that_no_kernel_takes(name):
+    def step(x):
+        y, pull_back = jax.vjp(JOINED[name], x)
+        return pull_back(lax.optimization_barrier(jnp.sin(y)))
+
+    results, text = run(forced(step), X)
+    assert_close(results, jax.jit(step)(X))
+    assert CALL in text and " reduce(" not in text
+
+
+@pytest.mark.parametrize("factor", [1.1e30, 2.0**100])
+def test_a_softmax_of_huge_numbers_has_a_finite_gradient(factor):
+    def step(x):
+        y, pull_back = jax.vjp(lambda x: jax.nn.softmax(x * factor), x)
         return y, *pull_back(lax.optimization_barrier(y))
 
     (y, dx), text = run(forced(step), X)

@@ -264,6 +264,7 @@ class Printer {
         return name("totals.template fields<", n) + ">(0).at[0]";
       default:
         if (node.op == Op::kTanh && node.immediate == 1) return "rough_tanh" + given;
+        if (node.op == Op::kErfc && node.immediate == 1) return "cuda::rough_erfc" + given;
         const string op = "<Op(" + to_string(int(node.op)) + ")>";
         if (is_checked(node.op)) {
           return "cuda::checked_word" + op + "(overflows, " + joined(arguments) + ")";
@@ -320,6 +321,7 @@ class Printer {
     string text;
     for (int n = 0; n < int(nodes_.size()) && expression_.across; ++n) {
       if (!is_loaded_first(n) && !(is_loaded_ahead(n) && is_needed(n))) continue;
+      if (!(nodes_[n].axes & expression_.across)) continue;  // all blocks would queue at its lines
       text += line((is_moving(n) ? "" : "if (leads) ") + name("View", n) +
                    "::prefetch(arguments, place)");
     }

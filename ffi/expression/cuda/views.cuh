@@ -158,6 +158,15 @@ BARACUDA_INLINE i32 checked_word(u32& overflows, i32 a, i32 b) {
   return checked<kOp, u32>(a, b, overflows, [](i32 a, i32 b) { return __mulhi(a, b); });
 }
 
+// erfc(|x|) exp(x^2) is nearly a polynomial in t. This minimax fit has a relative error of 2.6e-4.
+BARACUDA_INLINE float rough_erfc(float x) {
+  const float t = approximate_inverse(fmaf(fabsf(x), 0.41875f, 1));
+  const float scaled =
+      fmaf(fmaf(fmaf(0.44820028f, t, 0.03628681f), t, 0.28358066f), t, 0.23193224f);
+  const float tail = scaled * t * exponential(-(x * x));
+  return x < 0 ? 2 - tail : tail;
+}
+
 template <typename Narrow, typename Word>
 BARACUDA_INLINE Word rounded_to(Word word) {
   if constexpr (kIsInteger<Word>) {

@@ -9,6 +9,7 @@ from baracuda_jax._fusion.layouts import Layout
 from baracuda_jax._fusion.nodes import Node, is_float
 from baracuda_jax._fusion.values import Value
 
+ROUGH = "tanh", "erfc"  # a GPU has a faster form of each, which is right to 10 bits
 _CHOICES = "narrow", "select", "maximum", "minimum", "negate", "absolute"  # they round nothing more
 
 
@@ -84,7 +85,7 @@ def _needs_rounding(results: Sequence[Value]) -> set[Node]:
 
 
 def _rough(each: Node) -> Node:
-    return each if each.op != "tanh" else nodes.node("tanh", each.dtype, *each.arguments, detail=1)
+    return nodes.node(each.op, each.dtype, *each.arguments, detail=1) if each.op in ROUGH else each
 
 
 def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
@@ -94,7 +95,7 @@ def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
     that result in the place of what it was made from.
 
     A function that `accelerate` found need only be as good as its types. It keeps each rounding to
-    float16, because loss scaling tests for that overflow. Its tanh in bfloat16 may be a rough one.
+    float16, because loss scaling tests for that overflow. A function in bfloat16 may be rough.
     """
     kept = _needs_rounding(results[:primal])
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from baracuda_jax._fusion import definitions, picking, special
 from baracuda_jax._fusion.elementwise import elementwise
+from baracuda_jax._fusion.graph import ROUGH
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 
@@ -125,6 +126,11 @@ def kind_of(eqn: Any) -> Kind:
     return Kind.MAP if is_taken and not params.get("accuracy") else Kind.OPAQUE
 
 
+def is_cut(eqn: JaxprEqn) -> bool:
+    """Whether it slices an array, or pads one as the gradient of a slice does."""
+    return eqn.primitive.name in ("slice", "split", "pad")
+
+
 def keeps_axes(eqn: Any) -> bool:
     """Whether an equation of a region neither cuts nor pads, splits nor merges any axis."""
     name = eqn.primitive.name
@@ -133,21 +139,30 @@ def keeps_axes(eqn: Any) -> bool:
     if name == "reshape":
         before, after = ([n for n in x.aval.shape if n != 1] for x in (*eqn.invars, *eqn.outvars))
         return before == after
-    return name not in ("slice", "split", "pad", "tile", *_POOLS)
+    return not is_cut(eqn) and name not in ("tile", *_POOLS)
 
 
 def is_rough(eqn: Any) -> bool:
     """Whether a GPU's kernel takes a function in fewer instructions than XLA does."""
     if inner := definitions.called(eqn, with_rules=True):
         return any(map(is_rough, definitions.opened(inner)[0].eqns))
-    return bool(eqn.primitive.name == "tanh" and eqn.outvars[0].aval.dtype == "bfloat16")
+    return bool(eqn.primitive.name in ROUGH and eqn.outvars[0].aval.dtype == "bfloat16")
 
 
 def is_ours(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in _OURS
 
 
+def _is_power_of_two(atom: Any) -> bool:
+    return isinstance(atom, Literal) and bool(np.all(abs(np.frexp(np.float64(atom.val))[0]) == 0.5))
+
+
 def _is_exact(eqn: Any) -> bool:
+    if eqn.primitive.name in ("mul", "div"):  # as of attention's scores, by the root of 64
+        dtype = eqn.outvars[0].aval.dtype
+        is_alike = all(each.aval.dtype == dtype for each in eqn.invars)
+        factors = eqn.invars[eqn.primitive.name == "div" :]
+        return is_alike and dtype != "float16" and any(map(_is_power_of_two, factors))
     if eqn.primitive.name != "convert_element_type":
         return eqn.primitive.name in _EXACT
     before, after = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype

@@ -1,7 +1,7 @@
 """Chooses the pools that regions take in, and readies their equations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend import source_info_util
@@ -35,6 +35,11 @@ class Pool(NamedTuple):
     is_gradient: bool
     trains: bool
 
+    @property
+    def family(self) -> tuple[Any, ...]:
+        """A max and its gradient are of one family, because they share their winners."""
+        return self.op, self.geometry, self.x.shape, self.is_gradient and self.op == "sum"
+
 
 def pool_of(eqn: Any) -> Pool | None:
     name, spec = eqn.primitive.name, eqn.params.get("spec")
@@ -62,9 +67,15 @@ def _spec_of(pool: Pool) -> PoolSpec | None:
     return PoolSpec(windows, Reducer(pool.op), pool.x.dtype, pool.x.dtype, "winners")
 
 
-def _gains(eqn: JaxprEqn, platform: str, force: bool) -> bool:
+def families(eqns: Iterable[JaxprEqn]) -> set[Any]:
+    return {pool.family for pool in map(pool_of, eqns) if pool}
+
+
+def _gains(eqn: JaxprEqn, kept_out: Container[Any], platform: str, force: bool) -> bool:
     pool = pool_of(eqn)
-    if not (pool and has_plain_arrays(eqn) and is_float(pool.x.dtype) and _spec_of(pool)):
+    if not pool or pool.family in kept_out:
+        return False
+    if not (has_plain_arrays(eqn) and is_float(pool.x.dtype) and _spec_of(pool)):
         return False
     taps, strides = tap_count(pool.geometry), math.prod(a.stride for a in pool.geometry if a)
     return (
@@ -96,10 +107,16 @@ def _with_winners(eqns: Sequence[Any], chosen: set[JaxprEqn]) -> dict[JaxprEqn, 
 
 
 def opened(
-    eqns: Sequence[Any], results: Sequence[Any], platform: str, force: bool
+    eqns: Sequence[Any],
+    results: Sequence[Any],
+    kept_out: Container[Any],
+    platform: str,
+    force: bool,
 ) -> tuple[list[JaxprEqn], set[JaxprEqn]]:
-    """Returns the equations, and those among them that regions may take in."""
-    if not (gaining := [eqn for eqn in eqns if _gains(eqn, platform, force)]):
+    """Returns the equations, and those among them that regions may take in. No pool of a family
+    in `kept_out` is among those.
+    """
+    if not (gaining := [eqn for eqn in eqns if _gains(eqn, kept_out, platform, force)]):
         return list(eqns), set()
     computed = {y for eqn in eqns if kind_of(eqn) == Kind.MAP for y in eqn.outvars}
     alike = {size(each) for each in computed}

@@ -1,6 +1,7 @@
 """Replaces the regions of a jaxpr, and of those nested in it, with fused functions."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from baracuda_jax._accelerate.regions import judging, pools
 from baracuda_jax._accelerate.regions.equations import (
     Kind,
     has_placement,
+    is_cut,
     is_ours,
     keeps_axes,
     kind_of,
@@ -34,6 +36,7 @@ from baracuda_jax._fusion.region import Choice, Region, region_of
 
 # JAX transposes the programs in these, and must tell their linear parts from the others.
 _LINEAR = "custom_linear_solve", "linear_call", "custom_lin", "custom_transpose_call"
+_NO_KERNEL = "no kernel takes it"
 
 
 class Settings(NamedTuple):
@@ -44,6 +47,19 @@ class Settings(NamedTuple):
 class Outcome(NamedTuple):
     jaxpr: Any  # None if nothing changes
     decisions: list[Decision]
+
+
+class Found(NamedTuple):
+    flat: Jaxpr  # the program as its regions need it
+    calls: list[JaxprEqn]
+    decisions: list[Decision]
+
+
+class Hindrances(NamedTuple):
+    """What regions that were left hold, and could do without."""
+
+    pools: set[Any]  # their families
+    cuts: set[JaxprEqn]
 
 
 def _sources(candidate: Candidate) -> tuple[frozenset[int], ...]:
@@ -82,7 +98,7 @@ def _judged(
             assert region.graph
             judgement = judging.judged(candidate, region.graph, *settings)
     except (ValueError, UnfusableError) as error:
-        return None, Judgement("left", f"no kernel takes it: {str(error).split(': ')[-1]}")
+        return None, Judgement("left", f"{_NO_KERNEL}: {str(error).split(': ')[-1]}")
     if judgement.verdict == "left":
         return None, judgement
     platforms = frozenset(PLATFORMS if settings.force else [settings.platform])
@@ -144,16 +160,16 @@ def nested_outcome(jaxpr: Any, change: Callable[..., Outcome], settings: Setting
     return Outcome(inner if is_open or inner is None else jaxpr.replace(jaxpr=inner), decisions)
 
 
-def _found(
-    jaxpr: Jaxpr, settings: Settings, obstacle: str, takes_pools: bool = True
-) -> tuple[Jaxpr, list[JaxprEqn], list[Decision]]:
-    """Returns the program as its regions need it, and their calls."""
+def _attempt(
+    jaxpr: Jaxpr, settings: Settings, obstacle: str, kept_out: Hindrances
+) -> tuple[Found, Hindrances]:
     eqns, fused_pools = jaxpr.eqns, set[JaxprEqn]()
-    if takes_pools and not obstacle:
-        eqns, fused_pools = pools.opened(eqns, jaxpr.outvars, *settings)
+    if not obstacle:
+        eqns, fused_pools = pools.opened(eqns, jaxpr.outvars, kept_out.pools, *settings)
     flat, calls, decisions = jaxpr.replace(eqns=eqns), [], []
-    for candidate in candidates(with_rows_batched(flat.eqns), flat.outvars, fused_pools):
-        anchor, own_pools = candidate.anchor, fused_pools.intersection(candidate.eqns)
+    hindrances = Hindrances(set(), set())
+    for candidate in candidates(with_rows_batched(eqns), flat.outvars, fused_pools, kept_out.cuts):
+        anchor = candidate.anchor
         is_map = kind_of(anchor) == Kind.MAP
         if _is_alone(candidate, settings.platform) or (is_map and settings.platform != "cuda"):
             continue
@@ -161,12 +177,24 @@ def _found(
         if region:
             call = anchor.replace(primitive=fuse_p, params={"spec": region})
             calls.append(call.replace(invars=candidate.operands, outvars=candidate.results))
-        elif own_pools:  # the rest of the region may still gain
-            return _found(jaxpr, settings, obstacle, takes_pools=False)
+        else:
+            hindrances.pools.update(pools.families(fused_pools.intersection(candidate.eqns)))
+        if judgement.reason.startswith(_NO_KERNEL):
+            hindrances.cuts.update(filter(is_cut, candidate.eqns))
         if region or not is_map:
             decisions.append(region_decision(anchor, *judgement))
         decisions += pools.decisions(candidate.eqns, judgement.verdict)
-    return flat, calls, decisions
+    return Found(flat, calls, decisions), hindrances
+
+
+def _found(jaxpr: Jaxpr, settings: Settings, obstacle: str) -> Found:
+    """The rest of a region that is left may still gain. Three attempts keep the time linear."""
+    attempt = functools.partial(_attempt, jaxpr, settings, obstacle)
+    found, first = attempt(Hindrances(set(), set()))
+    if not any(first):
+        return found
+    found, second = attempt(first)
+    return attempt(first._replace(pools=pools.families(jaxpr.eqns)))[0] if second.pools else found
 
 
 def _with_products_padded(flat: Jaxpr, decisions: list[Decision]) -> Jaxpr:

@@ -23,7 +23,7 @@ _LARGEST_GROUP = 1000
 
 _FUSED_NAMES = """transpose concatenate stack unstack rev gather dynamic_slice dynamic_update_slice
 pad reshape random_bits threefry2x32 bitcast_convert_type convert_element_type name real imag abs
-sharding_constraint reshard baracuda_window baracuda_window_counts"""
+sharding_constraint reshard baracuda_window baracuda_window_counts slice split"""
 _FUSED_BY_XLA = frozenset(_FUSED_NAMES.split())
 
 
@@ -56,9 +56,13 @@ def is_fused_by_xla(eqn: JaxprEqn) -> bool:
 
 class _Planner:
     def __init__(
-        self, eqns: Sequence[JaxprEqn], results: Sequence[Any], pools: Collection[JaxprEqn]
+        self,
+        eqns: Sequence[JaxprEqn],
+        results: Sequence[Any],
+        pools: Collection[JaxprEqn],
+        opaque: Collection[JaxprEqn],
     ) -> None:
-        self.kinds = {eqn: equations.kind_of(eqn) for eqn in eqns}
+        self.kinds = {x: Kind.OPAQUE if x in opaque else equations.kind_of(x) for x in eqns}
         for eqn in pools:  # the others compute on a pool's winners
             self.kinds[eqn] = Kind.POOL if "spec" in eqn.params else Kind.REDUCTION
         self._places = {eqn: i for i, eqn in enumerate(eqns)}
@@ -179,9 +183,12 @@ class _Planner:
 
 
 def candidates(
-    eqns: Sequence[JaxprEqn], results: Sequence[Any], pools: Collection[JaxprEqn]
+    eqns: Sequence[JaxprEqn],
+    results: Sequence[Any],
+    pools: Collection[JaxprEqn],
+    opaque: Collection[JaxprEqn],
 ) -> Iterator[Candidate]:
-    """`pools` are the equations of the pools that they may hold."""
+    """They may hold the equations in `pools`, and none in `opaque`."""
     eqns = live_equations(eqns, results)
-    planner = _Planner(eqns, results, pools)
+    planner = _Planner(eqns, results, pools, opaque)
     return filter(None, map(planner.candidate, groups(eqns, planner.kinds)))
