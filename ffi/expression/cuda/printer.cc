@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "expression/reader.h"
+#include "expression/cuda/lanes.h"
+#include "expression/cuda/launch.h"
 
 namespace baracuda::cuda {
 namespace {
@@ -11,7 +12,6 @@ using std::string;
 using std::to_string;
 
 constexpr int kNever = 1 << 30;
-constexpr i64 kMostLanes = 8;
 
 string word_name(ElementType type) {
   return type == ElementType::kBool ? "bool" : device_name(type);
@@ -25,21 +25,6 @@ string joined(const std::vector<string>& items) {
 
 bool has_view(const Node& node) { return is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota); }
 bool is_total(const Node& node) { return is_reduction(node.op) || node.op == Op::kSumAcross; }
-
-static_assert(kMostOverhung <= kMostConstants);
-
-// A float may follow from the batch size, as the divisor of a mean does, so it comes at launch.
-// Returns the nodes of those constants.
-std::vector<int> launch_constants(const Expression& expression) {
-  const size_t room = kMostConstants - expression.overhung_buffers().size();
-  std::vector<int> numbers;
-  for (size_t n = 0; n < expression.nodes.size() && numbers.size() < room; ++n) {
-    const Node& node = expression.nodes[n];
-    if (node.op == Op::kConstant && is_float(node.type) && node.immediate != 0)
-      numbers.push_back(n);
-  }
-  return numbers;
-}
 
 class Printer {
  public:
@@ -401,66 +386,6 @@ KernelSource program_source(const Expression& expression, Walk walk, Phase phase
 
 std::string exact_program(const Expression& exact) {
   return Printer(exact, {0, exact.all_axes(), 1}, Phase::kAll).text("ExactProgram");
-}
-
-AxisSet axes_of_lanes(const Expression& expression, i64 lanes) {
-  AxisSet axes = 0;
-  for (int axis = expression.extents.size(); axis-- > 0 && expression.size(axes) % lanes != 0;) {
-    axes |= AxisSet{1} << axis;
-  }
-  return axes;
-}
-
-bool is_run(const Expression& expression, const View& view, i64 lanes) {
-  const AxisSet axes = axes_of_lanes(expression, lanes);
-  if (view.gathers() && expression.axes_of(expression.views[view.indices]) & axes) return false;
-  i64 stride = 1;
-  for (int axis = expression.extents.size(); axis-- > 0 && axes >> axis & 1;) {
-    if (view.strides[axis] != stride) return false;
-    stride *= expression.extents[axis];
-  }
-  return true;
-}
-
-i64 widest_vector(const Expression& expression, AxisSet axes) {
-  i64 lanes = 1;
-  for (const View& view : expression.views) {
-    if (view.buffer < 0 || (expression.axes_of(view) & axes) != axes) continue;
-    lanes = greatest(lanes, kVectorBytes / byte_width(expression.buffers[view.buffer].type));
-  }
-  return least(lanes, kMostLanes);
-}
-
-ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 inner, i64 pieces) {
-  ExpressionArguments arguments{outer,   inner, pieces, expression.size(expression.across),
-                                nullptr, {},    {}};
-  u64* next = arguments.constants;
-  for (const int n : launch_constants(expression)) *next++ = expression.nodes[n].immediate;
-  for (const int i : expression.overhung_buffers()) *next++ = expression.buffers[i].elements;
-  return arguments;
-}
-
-PlanKey key_of(const Expression& expression) {
-  PlanKey key(16 * expression.nodes.size());
-  key.add(expression.reduced, expression.across, expression.extents.size(),
-          expression.buffers.size(), expression.views.size());
-  for (const i64 extent : expression.extents) key.add(extent);
-  for (const Buffer& buffer : expression.buffers)
-    key.add(buffer.type, buffer.data, buffer.elements);
-  for (const View& view : expression.views) {
-    key.add(view.buffer, view.offset, view.is_overwritten, view.indices, view.pitch);
-    for (const i64 stride : view.strides) key.add(stride);
-  }
-  for (const Node& node : expression.nodes) {
-    key.add(node.op, node.type, node.immediate);
-    for (const int argument : node.arguments) key.add(argument);
-  }
-  return key;
-}
-
-void set_buffers(const Expression& expression, ExpressionArguments& arguments) {
-  for (size_t i = 0; i < expression.buffers.size(); ++i)
-    arguments.buffers[i] = expression.buffers[i].data;
 }
 
 }  // namespace baracuda::cuda

@@ -22,8 +22,6 @@
 #include <string>
 
 #include "cuda/kernel_source.h"
-#include "cuda/plan.h"
-#include "expression/cuda/arguments.h"
 #include "expression/expression.h"
 
 namespace baracuda::cuda {
@@ -42,20 +40,5 @@ KernelSource program_source(const Expression& expression, Walk walk, Phase phase
 
 // A struct like Program, named ExactProgram, for single points of the nodes after a kExactly.
 std::string exact_program(const Expression& exact);
-
-// The last axes, through which a vector of so many lanes may run.
-AxisSet axes_of_lanes(const Expression& expression, i64 lanes);
-
-// Whether the lanes of every vector are neighbours in the view's buffer.
-bool is_run(const Expression& expression, const View& view, i64 lanes);
-
-// The lanes with which the narrowest view along all of `axes` moves 16 bytes, up to 8.
-i64 widest_vector(const Expression& expression, AxisSet axes);
-
-// All but the addresses.
-ExpressionArguments arguments_of(const Expression& expression, i64 outer, i64 inner, i64 pieces);
-
-PlanKey key_of(const Expression& expression);
-void set_buffers(const Expression& expression, ExpressionArguments& arguments);
 
 }  // namespace baracuda::cuda

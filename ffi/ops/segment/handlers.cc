@@ -29,12 +29,15 @@ RowNumbers read_row_numbers(const char* name, const Array& array, const Shape& s
   return {array.data, array.type == ElementType::kI64};
 }
 
-const void* read_ids(const Array& ids, const Shape& shape, i64 segments, bool may_be_short) {
-  require_shape("ids", ids, shape);
-  require(ids.type == ElementType::kI32 || (may_be_short && ids.type == ElementType::kU16),
-          "ids must be i32");
+void check_segments(i64 segments) {
   require(0 <= segments && segments <= INT32_MAX, "there must be from 0 to 2^31 - 1 segments");
-  return ids.data;
+}
+
+const i32* read_ids(const Array& ids, const Shape& shape, i64 segments) {
+  require_shape("ids", ids, shape);
+  require(ids.type == ElementType::kI32, "ids must be i32");
+  check_segments(segments);
+  return static_cast<const i32*>(ids.data);
 }
 
 GroupCall read_group(Request& request) {
@@ -45,7 +48,9 @@ GroupCall read_group(Request& request) {
   call.batch = product(batch);
   call.rows = ids.shape.back();
   call.segments = starts.shape.back() - 1;
-  call.ids = read_ids(ids, extended(batch, {call.rows}), call.segments, true);
+  check_segments(call.segments);
+  require(is_one_of(ids.type, ElementType::kI32, ElementType::kU16), "ids must be i32 or u16");
+  call.ids = ids.data;
   call.id_type = ids.type;
   call.starts = read_row_numbers("starts", starts, starts.shape, call.rows);
   if (request.operands.left() > 0) {
@@ -184,8 +189,7 @@ SegmentCall read_extremes(Request& request) {
   require(is_one_of(call.reduction.op, ReduceOp::kMax, ReduceOp::kMin), "op must be max or min");
   require(byte_width(y.type) == 4, "y must have a type of 32 bits");
   call.reduction.x = x.data;
-  call.ids = static_cast<const i32*>(
-      read_ids(request.operands.take(), batch_of(x, 1), call.segments, false));
+  call.ids = read_ids(request.operands.take(), batch_of(x, 1), call.segments);
   request.require_all_taken();
   return call;
 }
@@ -195,8 +199,7 @@ SegmentCall read_backward(Request& request) {
   SegmentCall call = read_arrays(request.attributes, Pass::kBackward, dx, dy);
   require(is_float(dx.type), "integers have no gradient");
   call.reduction.dx = dx.data;
-  call.ids = static_cast<const i32*>(
-      read_ids(request.operands.take(), batch_of(dx, 1), call.segments, false));
+  call.ids = read_ids(request.operands.take(), batch_of(dx, 1), call.segments);
   if (call.reduction.op != ReduceOp::kSum) {
     const Array& x = request.operands.take();
     require_shape("input", x, dx.shape);

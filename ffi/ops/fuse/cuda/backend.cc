@@ -1,5 +1,6 @@
 #include "ops/fuse/cuda/backend.h"
 
+#include "expression/cuda/launch.h"
 #include "expression/cuda/printer.h"
 #include "ops/fuse/cuda/plan.h"
 #include "ops/map/cuda/plan.h"

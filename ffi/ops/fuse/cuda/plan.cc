@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "expression/cuda/printer.h"
+#include "cuda/plan.h"
+#include "expression/cuda/lanes.h"
 #include "expression/reducers.h"
 #include "ops/fuse/cuda/tuning.h"
 

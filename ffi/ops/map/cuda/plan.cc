@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "cuda/map_plan.h"
+#include "expression/cuda/lanes.h"
+#include "expression/cuda/launch.h"
 #include "expression/cuda/printer.h"
 
 namespace baracuda::cuda {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "expression/cuda/launch.h"
 #include "expression/cuda/printer.h"
 #include "ops/reduce/cuda/backend.h"
 #include "ops/reduce/cuda/source.h"
@@ -28,7 +29,6 @@ constexpr Kernel kReduceFused{"ops/segment/cuda/fused.cuh", "reduce_fused_segmen
                               "FusedSegmentsConfig"};
 constexpr Kernel kMerge{"ops/segment/cuda/merge.cuh", "merge_segments", "MergingConfig"};
 constexpr Kernel kSpread{"ops/segment/cuda/backward.cuh", "spread_segments", "SpreadConfig"};
-constexpr Kernel kStarts{"ops/segment/cuda/starts.cuh", "find_starts", "StartsConfig"};
 
 // All that decides the order of a sum. It depends only on the width and the types.
 struct Warps {
@@ -198,26 +198,6 @@ void FusedSegmentBackend::set_buffers(const FusedSegmentCall& call,
                                       FusedSegmentArguments& arguments) {
   SegmentBackend::set_buffers(call, arguments);
   cuda::set_buffers(call.producer, arguments.producer);
-}
-
-std::vector<KernelLaunch> StartsBackend::plan(const GroupCall& call, i64) {
-  require(call.row_bytes == 0, "a GPU takes only ids that are sorted already");
-  return {KernelSource()
-              .type("Id", device_name(call.id_type))
-              .type("Position", call.starts.is_wide ? "i64" : "i32")
-              .type("Index", greatest(call.rows, call.result_elements()) < 1 << 30 ? "i32" : "i64")
-              .launch(kStarts, "group", ceil_div(call.result_elements(), kBlockThreads),
-                      kBlockThreads, StartsArguments{})};
-}
-
-PlanKey StartsBackend::key_of(const GroupCall& call) {
-  PlanKey key;
-  key.add(call.batch, call.rows, call.segments, call.id_type, call.starts.is_wide, call.row_bytes);
-  return key;
-}
-
-void StartsBackend::set_buffers(const GroupCall& call, StartsArguments& arguments) {
-  arguments = {call.ids, call.starts.data, call.batch, call.rows, call.segments};
 }
 
 }  // namespace baracuda::cuda
