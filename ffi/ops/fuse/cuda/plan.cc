@@ -103,6 +103,13 @@ class Planner : TeamPlan {
     return least(rows::kCoalescedBytes / kVectorBytes * widest / lanes, bit_floor(vectors));
   }
 
+  // Blocks with less to do would end sooner than the GPU can start others.
+  i64 row_threads() const {
+    if (team > kWarp) return rows::kBlockThreads;
+    return std::clamp(bit_ceil(ceil_div(rows::kBlockElements * team, count_)), rows::kBlockThreads,
+                      rows::kMostBlockThreads);
+  }
+
   void plan_resident_rows(bool has_clusters) {
     const i64 fewest = choose_row_lanes();
     const i64 heavy = rows::kHeavyElements / (count_ <= rows::kShortRow ? 2 : 1);
@@ -126,7 +133,7 @@ class Planner : TeamPlan {
     } else if (team > kWarp) {
       drop_idle_warps(most);
     }
-    const i64 wanted = expression_.across ? across::kBlockThreads : rows::kBlockThreads;
+    const i64 wanted = expression_.across ? across::kBlockThreads : row_threads();
     threads = team > kWarp && demands_.has_moments ? team : greatest<i64>(wanted / team, 1) * team;
   }
 
@@ -145,7 +152,7 @@ class Planner : TeamPlan {
     team = std::clamp(bit_floor(vectors / (most * rows::kStreamedRounds)), fewest,
                       rows::kStreamedMembers);
     unroll = least(most, ceil_div(vectors, team));
-    threads = greatest(team, rows::kBlockThreads);
+    threads = greatest(team, row_threads());
     if (vectors <= rows::kWholeVectors) return;
     pieces = least(ceil_div(vectors, rows::kPieceVectors),
                    ceil_div(rows::kManyPieces, outputs_of_sample()));

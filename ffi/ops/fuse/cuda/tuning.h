@@ -9,7 +9,8 @@ constexpr i64 kRoundOperations = 2048;  // of a thread; more would only cost com
 constexpr i64 kLongestChain = 512;      // of rounds or rows; longer sums would lose digits
 
 namespace rows {
-constexpr i64 kBlockThreads = 64;    // at least
+constexpr i64 kBlockThreads = 64;                              // at least
+constexpr i64 kBlockElements = 1024, kMostBlockThreads = 256;  // short rows take more, up to these
 constexpr i64 kCoalescedBytes = 64;  // that a team loads at once, at least
 constexpr i64 kElements = 32;        // in each thread's registers
 // Where more than one array is written or summed, and half of that for rows up to kShortRow.

@@ -17,6 +17,8 @@ from baracuda_jax._fusion.scheduling import Pass
 _FUNCTIONS = {"divide", *OPS[OPS.index("sqrt") : OPS.index("reduce_sum")]}
 # The CPU's kernels call the C library for each element of these, and of any function in f64.
 _SCALAR = {"remainder", *OPS[OPS.index("sin") : OPS.index("reduce_sum")]}
+_OPERATIONS_OF_ERFC = 50
+_SHORT_RUN = 32  # a group of fewer channels
 
 
 def _computing(roots: Sequence[Node], shape: Sequence[int], is_rough: bool = False) -> Work:
@@ -84,6 +86,16 @@ def _in_loop(root: Node) -> Work:
     return work._replace(half_operations=work.operations * is_half)
 
 
+def _more_on_a_gpu(each: Node) -> Work:
+    """XLA spells out `erfc`. It reduces a group norm's columns first, and then its groups."""
+    if each.op == "erfc" and each.detail:
+        return Work(operations=_OPERATIONS_OF_ERFC * math.prod(each.sizes))
+    if each.is_reduction and each.detail.pattern.endswith("rkr"):
+        kept = each.detail.kept
+        return Work(0.5, in_columns=kept.size) if kept.sizes[-1] < _SHORT_RUN else Work()
+    return Work()
+
+
 @functools.lru_cache(256)
 def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     """Each result is a kernel, and so is each reduction. On a GPU, those of one stage and one
@@ -106,7 +118,7 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
         for root, _ in value.parts:
             parts.append(_in_loop(root))
             kernels[root if platform == "cpu" else (stages[root], value.size)].append(root)
-    work = total(parts)
+    work = total([*parts, *(map(_more_on_a_gpu, whole.nodes()) if platform == "cuda" else ())])
     if platform == "cuda" and len(reductions) == 1:
         [lone], kept = reductions, reductions[0].detail.kept
         is_last = (1, kept.size) not in kernels
