@@ -36,12 +36,12 @@ def checked_programs(seed, arguments, implementation="native", calls=1):
 
 
 @pytest.mark.parametrize("seed", seeds(COUNT, 3))
-def test_a_random_program(seed):
+def test_a_random_program(seed, one_device):
     checked_programs(seed, RandomProgram(seed).arguments)
 
 
 @pytest.mark.parametrize("seed", seeds(COUNT // 6, 0))
-def test_a_random_program_on_cuda(seed):
+def test_a_random_program_on_cuda(seed, one_device):
     checked_programs(seed, RandomProgram(seed).arguments, "on_cuda")
 
 

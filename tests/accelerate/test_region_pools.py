@@ -119,6 +119,17 @@ def test_the_report_names_each_pool_once():
     assert found == [(op, b, "replaced") for op in ("max", "region") for b in (False, True)]
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a CPU's cost model")
+def test_the_report_tells_equal_pools_apart():
+    def both(a, b):
+        return max_pool(a, 2, 2), nn.max_pool(nn.gelu(nn.standardize(b)), (2, 2), (2, 2))
+
+    report, x = bj.Report(), jax.ShapeDtypeStruct((32, 64, 64, 64), "bfloat16")
+    jax.eval_shape(bj.accelerate(both, report=report), x, x)
+    verdicts = [each.verdict for each in report if each.op == "max"]
+    assert verdicts == ["replaced under grad", "replaced"]
+
+
 @pytest.mark.parametrize("seed", seeds(seed_count(40), 2))
 def test_a_random_network(seed, x64):
     draw = np.random.default_rng(seed)

@@ -13,11 +13,13 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from baracuda_jax._fusion import execution
+from baracuda_jax._fusion.layouts import UnfusableError
 from tests.support.covering import quick
 from tests.support.cuda_plans import native_requests
 from tests.support.programs import compiled_text
 
-pytestmark = pytest.mark.usefixtures("exact_products")
+pytestmark = pytest.mark.usefixtures("exact_products", "one_device")
 forced = functools.partial(bj.accelerate, force=True)
 
 CALL = 'custom_call_target="baracuda_fuse_v1"'
@@ -229,6 +231,43 @@ def test_a_region_does_without_the_cuts_that_no_kernel_takes(name):
     results, text = run(forced(step), X)
     assert_close(results, jax.jit(step)(X))
     assert CALL in text and " reduce(" not in text
+
+
+def relative_shift(x):
+    return jnp.pad(x, ((0, 0), (0, 0), (1, 0))).reshape(4, 17, 6)[:, 1:].reshape(x.shape)
+
+
+ACROSS_AXES = {
+    "all rows but the last": lambda x: x.reshape(-1, 16)[:-1],
+    "a relative shift": lambda x: x + relative_shift(x),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "wrap"),
+    [*((name, forced) for name in ACROSS_AXES), ("all rows but the last", bj.fuse)],
+)
+def test_the_gradient_of_a_cut_across_merged_axes(name, wrap):
+    def gradient(wrap):
+        layer = wrap(lambda x: jax.nn.softmax(ACROSS_AXES[name](x)))
+        return jax.grad(lambda x: (layer(x) ** 2).sum())
+
+    results, text = run(gradient(wrap), X)
+    assert_close(results, jax.jit(gradient(lambda f: f))(X))
+    assert CALL in text
+
+
+def test_a_gradient_that_no_passes_compute_is_left(monkeypatch):
+    def refuse(*_):
+        raise UnfusableError
+
+    def loss(x):
+        return (jax.nn.softmax(x) ** 2).sum()
+
+    monkeypatch.setattr(execution, "passes_of", refuse)
+    results, text = run(jax.grad(forced(loss)), X)
+    assert_close(results, jax.jit(jax.grad(loss))(X))
+    assert " reduce(" in text
 
 
 @pytest.mark.parametrize("factor", [1.1e30, 2.0**100])

@@ -187,6 +187,31 @@ def test_an_axis_past_int32():
     assert not collectives(compiled_text(forced(pool), x))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the mesh is of CPUs")
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+def test_the_parts_of_a_split_axis_are_exchanged_no_more_often(gradient):
+    def gated(x):
+        return jax.nn.standardize(jnp.multiply(*jnp.split(jax.nn.standardize(x), 2, -1)))
+
+    def exchanges(step):
+        text = run(step, X, in_shardings=NamedSharding(make_mesh(), SPECS["channels"][0]))[1]
+        return collections.Counter(each for each in collectives(text) if each[0] != "all-reduce")
+
+    step = with_gradient(gated)
+    ours = forced(step) if gradient == "inside" else with_gradient(forced(gated))
+    assert exchanges(ours) == exchanges(step) != {}
+
+
+def test_the_report_says_that_a_sharded_group_norm_is_left():
+    report = bj.Report()
+    with jax.set_mesh(make_mesh()):
+        norm = forced(lambda x: jax.nn.standardize(x.reshape(4, -1, 2, 4), (1, 3)), report=report)
+        jax.eval_shape(norm, X)
+    assert [each[:2] for each in report] == [
+        ("left", "it splits or merges an axis that XLA may shard")
+    ]
+
+
 def test_one_device_gets_the_plain_calls():
     text = jax.jit(with_gradient(forced(pools))).lower(X).as_text()
     assert f"@{POOL_BACKWARD}" in text and "Partitioning" not in text

@@ -134,7 +134,7 @@ def merged(of_pools: Sequence[Decision], of_regions: Sequence[Decision]) -> list
     """
 
     def pool(each: Decision) -> Any:
-        return each.op, each.is_gradient, each.shape, each.dtype, each.window
+        return each.op, each.is_gradient, each.shape, each.dtype, each.window, each.source
 
     taken = collections.defaultdict[Any, list[Verdict]](list)
     for each in of_regions:

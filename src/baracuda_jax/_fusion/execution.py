@@ -39,6 +39,16 @@ from baracuda_jax._segments.specs import SegmentSpec
 _COLLECTIVES: dict[str, Any] = {"sum": lax.psum, "max": lax.pmax, "min": lax.pmin}
 
 
+def _grid_of(value: Value) -> Shape:
+    """Keeps the value's own axes, which may be sharded, unless a cut runs across them."""
+    with contextlib.suppress(UnfusableError):
+        grid = value.grid(value.shape)
+        for part in value.parts:
+            part.box(grid)
+        return grid
+    return value.grid()
+
+
 class _Result:
     """The buffers of one result. Each set of parts of one shape is written into it in place.
 
@@ -46,7 +56,7 @@ class _Result:
     """
 
     def __init__(self, value: Value) -> None:
-        self.value, self.grid = value, value.grid(value.shape)
+        self.value, self.grid = value, _grid_of(value)
         alike = collections.defaultdict[Any, dict[Part, Layout]](dict)
         for part in value.parts:
             layout = Layout.dense(value.size).sliced(self.grid, part.box(self.grid))
@@ -96,7 +106,8 @@ class _Result:
         return result.reshape(self.value.shape)
 
 
-def passes_of(whole: Graph, operand_sizes: Sequence[Any]) -> list[Pass | Node]:
+@functools.lru_cache(256)
+def passes_of(whole: Graph, operand_sizes: tuple[Any, ...]) -> list[Pass | Node]:
     """Returns the passes that a graph takes on one device."""
     buffers = [x for value in with_reductions_split(whole).results for x in _Result(value).buffers]
     return schedule(buffers, operand_sizes, is_automatic=False, is_sharded=False)

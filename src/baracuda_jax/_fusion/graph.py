@@ -4,6 +4,8 @@ import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from baracuda_jax._fusion import nodes
 from baracuda_jax._fusion.layouts import Layout
 from baracuda_jax._fusion.nodes import Node, is_float
@@ -167,7 +169,8 @@ def is_exact_in(root: Node, dtype: Any) -> bool:
     if root.op == "gather":
         return is_exact_in(root.arguments[0], dtype)
     if root.op == "constant":
-        return bool(root.value.astype(dtype) == root.value)
+        with np.errstate(over="ignore"):
+            return bool(root.value.astype(dtype) == root.value)
     if root.op == "load":
         return bool(root.source.dtype == dtype)
     return bool(root.op == "narrow" and root.detail == dtype)

@@ -19,6 +19,7 @@ from baracuda_jax._core.primitive import check_debug_modes
 from baracuda_jax._fusion import execution, graph
 from baracuda_jax._fusion.gradients import Training, pull_back
 from baracuda_jax._fusion.graph import Graph
+from baracuda_jax._fusion.layouts import UnfusableError
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.region import Region
 
@@ -66,6 +67,22 @@ def _plain_tangents(spec: Region, primals: Sequence[Any], varying: dict[int, Any
     ]
 
 
+def _backward_graph(
+    spec: Region, training: Training, given: tuple[int, ...], arrays: Sequence[Any]
+) -> Graph | None:
+    """Returns None if the user did not ask for kernels, and no passes compute the gradient."""
+    spent = spec.graph.spent if spec.graph else frozenset()  # only the gradient reads them later
+    try:
+        whole = training.backward(given)._replace(spent=spent)
+        if spec.choice:
+            execution.passes_of(whole, tuple(jax.typeof(each).size for each in arrays))
+    except UnfusableError:
+        if spec.choice is None:
+            raise
+        return None
+    return whole
+
+
 def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any) -> Sequence[Any]:
     """`operands` are the function's, and then the residuals."""
     given = {
@@ -82,9 +99,9 @@ def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any)
     types = tuple(
         training.operands[i].to_tangent_aval().update(weak_type=False) for i in training.wanted
     )
-    spent = spec.graph.spent if spec.graph else frozenset()  # only the gradient reads them later
-    region = spec.derived(function, types, training.backward(numbers)._replace(spent=spent))
-    return [checked_for_nan(dx) for dx in fuse_p.bind(*operands, *given.values(), spec=region)]
+    arrays = *operands, *given.values()
+    region = spec.derived(function, types, _backward_graph(spec, training, numbers, arrays))
+    return [checked_for_nan(dx) for dx in fuse_p.bind(*arrays, spec=region)]
 
 
 def _differentiable(spec: Region, wanted: Sequence[int]) -> tuple[int, ...]:

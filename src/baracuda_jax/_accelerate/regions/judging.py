@@ -1,13 +1,14 @@
 """Asks the cost model whether a region is replaced."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from baracuda_jax._accelerate import pool_work
 from baracuda_jax._accelerate.cost_model import Subject, Work, is_faster, total
 from baracuda_jax._accelerate.regions import pools, work
-from baracuda_jax._accelerate.regions.equations import byte_count, largest_size, size
+from baracuda_jax._accelerate.regions.equations import byte_count, keeps_axes, largest_size, size
 from baracuda_jax._accelerate.regions.storing import Candidate, is_fused_by_xla
 from baracuda_jax._accelerate.report import SMALL, Verdict, is_differentiated
+from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._fusion.graph import Graph
 
 # A smaller array cannot gain what a call costs, so it is not worth the time to convert its region.
@@ -24,7 +25,13 @@ def reason_to_skip(candidate: Candidate, platform: str, force: bool) -> str:
     """Says why a region is left, if that is plain without a look inside it."""
     if candidate.is_too_large:
         return "it has too many operations"
-    return "" if force or largest_size(candidate.anchor) >= FEWEST_ELEMENTS[platform] else SMALL
+    if not force and largest_size(candidate.anchor) < FEWEST_ELEMENTS[platform]:
+        return SMALL
+    y: Any = candidate.anchor.outvars[0].aval
+    is_sharded = not y.sharding.mesh.empty and may_be_partitioned(y)
+    if is_sharded and not all(map(keeps_axes, candidate.eqns)):
+        return "it splits or merges an axis that XLA may shard"
+    return ""
 
 
 def _at_the_edges(candidate: Candidate) -> Work:

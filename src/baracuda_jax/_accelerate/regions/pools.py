@@ -4,11 +4,10 @@ import math
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Var
 
 from baracuda_jax._accelerate.regions.equations import Kind, has_plain_arrays, kind_of, size
-from baracuda_jax._accelerate.report import Decision, Verdict
+from baracuda_jax._accelerate.report import Decision, Verdict, users_line
 from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.pools.by_taps import why_unfusable
@@ -148,7 +147,7 @@ def decisions(eqns: Sequence[JaxprEqn], verdict: Verdict) -> list[Decision]:
             pool.x.shape,
             str(pool.x.dtype),
             tuple(axis.window if axis else 1 for axis in pool.geometry),
-            source_info_util.summarize(eqn.source_info),
+            users_line(eqn.source_info),
         )
         for eqn in eqns
         if (pool := pool_of(eqn))

@@ -29,6 +29,7 @@ from baracuda_jax._accelerate.regions.storing import Candidate, candidates
 from baracuda_jax._accelerate.report import Decision, product_decision, region_decision
 from baracuda_jax._accelerate.tracing import run_traced
 from baracuda_jax._core.lowering import PLATFORMS
+from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._fusion.layouts import UnfusableError
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.primitive import fuse_p
@@ -190,9 +191,12 @@ def _attempt(
 def _found(jaxpr: Jaxpr, settings: Settings, obstacle: str) -> Found:
     """The rest of a region that is left may still gain. Three attempts keep the time linear."""
     attempt = functools.partial(_attempt, jaxpr, settings, obstacle)
-    found, first = attempt(Hindrances(set(), set()))
+    # The devices would exchange the parts of a sharded axis again wherever a cut is repeated.
+    cuts = {eqn for eqn in filter(is_cut, jaxpr.eqns) if may_be_partitioned(eqn.outvars[0].aval)}
+    found, first = attempt(Hindrances(set(), cuts))
     if not any(first):
         return found
+    first.cuts.update(cuts)
     found, second = attempt(first)
     return attempt(first._replace(pools=pools.families(jaxpr.eqns)))[0] if second.pools else found
 
