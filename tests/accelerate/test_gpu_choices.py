@@ -129,6 +129,15 @@ def test_a_gelu_in_bfloat16_is_as_exact_as_its_type_on_cuda(approximate):
         assert errors[0] <= errors[1]
 
 
+def test_a_soft_cap_takes_no_division():
+    def capped(x):
+        return jax.nn.log_softmax(30 * jnp.tanh(x / 30))
+
+    [(*_, attributes)] = native_requests(forced(capped), X)
+    assert OPS.index("divide") not in attributes["nodes"].reshape(-1, 6)[:, 0]
+    assert_close(run("on_cuda", forced(capped), 20 * X), jax.jit(capped)(20 * X))
+
+
 def test_a_rough_erfc_is_right_to_10_bits_on_cuda():
     def widened(x):
         return jax.lax.erfc(x).astype(np.float32) * 3
@@ -165,10 +174,12 @@ def test_one_reduction_that_xla_runs_in_one_pass_is_left(formula, shape):
     assert report and "replaced" not in {each.verdict for each in report}
 
 
-@pytest.mark.parametrize(("width", "verdict"), [(192, "replaced"), (197, "left")])
-def test_a_sum_across_odd_rows_is_left(width, verdict):
-    def gradients(x):
-        return jax.vjp(lambda x, scale: norm(x) * scale, x, x[0])[1](x[::-1])
+def test_the_gradient_of_a_loss_is_a_region_without_a_reduction():
+    def step(logits):
+        labels = jnp.arange(len(logits))
+        return trained(lambda x: optax.softmax_cross_entropy_with_integer_labels(x, labels))(logits)
 
-    own = [each for each in decisions(gradients, (2**19, width), "bfloat16") if each.is_gradient]
-    assert [each.verdict for each in own] == [verdict]
+    found = decisions(step, (1024, 32000), "float32")
+    assert [each.verdict for each in found if each.is_gradient] == ["replaced"]
+    x = DRAW.normal(size=(6, 40)).astype(np.float32)
+    assert_close(run("on_cuda", forced(step), x, calls=2), jax.jit(step)(x))

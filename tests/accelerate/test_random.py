@@ -55,3 +55,7 @@ def test_a_random_program_on_many_devices(seed):
             added = Counter(collectives(compiled.as_text())) - Counter(stock)
             # A total may have more fields than XLA's, such as a maximum with its flag for NaN.
             assert set(added) <= {each for each in stock if each[0] == "all-reduce"}
+
+
+def test_a_result_that_xla_shards_anew_is_not_gathered():
+    test_a_random_program_on_many_devices(27)

@@ -121,8 +121,9 @@ def switch_on_sharding(
         decode_shardings=False,
         **_sharding_rule(needs_whole, [*fallback, *operands], count),
     )
-    chosen: Arrays = switch(*fallback, *operands)
-    return chosen
+    # XLA gathers a callback's result if a reader wants it sharded along another axis. After a
+    # barrier, it takes an all-to-all.
+    return [jax.lax.optimization_barrier(each) for each in switch(*fallback, *operands)]
 
 
 def lower_switch(ctx: Any, function: OnShard, fallback: Any, operands: Any) -> Any:

@@ -10,6 +10,11 @@
 
 namespace baracuda::cuda {
 
+template <typename Planned>
+struct AcrossConfig : StagesConfig<Planned> {
+  static constexpr bool kPrefetches{Planned::kPrefetches};  // not worth it for each few bytes
+};
+
 // `first` is the place of the sum in the scratch of this piece's first column.
 template <typename Config, int kWords, typename Word>
 BARACUDA_INLINE void write_sums(u32* first, const Word (&sums)[Config::kUnroll][Config::kLanes]) {
@@ -52,7 +57,7 @@ BARACUDA_INLINE void sum_across_rows(const ExpressionArguments& arguments, TypeL
   for (Index first = piece * Config::kTasks; first < rows; first += stride) {
     Task<Config> task = task_at(first);
     task.fetch();
-    task_at(first + stride).prefetch();
+    if (Config::kPrefetches) task_at(first + stride).prefetch();
     const bool exists = Config::kTasks == 1 || first + Task<Config>::in_block() < rows;
     task.run([&](int v, auto node, int lane, auto term) {
       if (exists) slot<decltype(node)::kValue>(sums)[v][lane] += term;

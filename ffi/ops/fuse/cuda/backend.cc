@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kLabel = "fused";
 constexpr Kernel kStages{"ops/fuse/cuda/stages.cuh", "stages", "StagesConfig"};
-constexpr Kernel kAcross{"ops/fuse/cuda/across.cuh", "across", "StagesConfig"};
+constexpr Kernel kAcross{"ops/fuse/cuda/across.cuh", "across", "AcrossConfig"};
 constexpr Kernel kMergePieces{"ops/fuse/cuda/pieces.cuh", "merge_pieces", "TeamConfig"};
 
 constexpr i64 kSharedBytesWithClusters = 200 << 10;  // only Hopper and later give a block so much
@@ -39,6 +39,7 @@ KernelLaunch first_launch(const FuseCall& call, const TeamPlan& plan) {
       .constant("kVectors", is_static ? plan.vectors : 0)
       .constant("kHasPieces", has_pieces)
       .resident_blocks(plan.resident_blocks);
+  if (call.across) source.constant("kPrefetches", !plan.has_narrow_vectors);
   const i64 tasks = plan.is_columns ? rows / plan.lanes : rows;
   const i64 blocks =
       call.across ? rows / call.size(call.across) : ceil_div(tasks, plan.threads / plan.team);

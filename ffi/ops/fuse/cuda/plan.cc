@@ -100,7 +100,10 @@ class Planner : TeamPlan {
     // Shared memory holds a vector of sums across rows for each thread.
     lanes = std::gcd(last_run(), demands_.sums_doubles ? least<i64>(widest, 2) : widest);
     vectors = count_ / lanes;
-    return least(rows::kCoalescedBytes / kVectorBytes * widest / lanes, bit_floor(vectors));
+    has_narrow_vectors = 4 * lanes <= widest;
+    // A member with one small vector would spend its time on merging.
+    const i64 most = bit_floor(lanes < widest ? vectors / 2 : vectors);
+    return least(rows::kCoalescedBytes / kVectorBytes * widest / lanes, most);
   }
 
   // Blocks with less to do would end sooner than the GPU can start others.
@@ -115,7 +118,8 @@ class Planner : TeamPlan {
     const i64 heavy = rows::kHeavyElements / (count_ <= rows::kShortRow ? 2 : 1);
     i64 most = most_unroll(demands_.written > 1 ? heavy : rows::kElements);
     if (expression_.across && count_ <= rows::kShortRow) {
-      most = most_unroll(least(across::kElements, across::kVectors * lanes));
+      const i64 each = has_narrow_vectors ? across::kNarrowVectors : across::kVectors;
+      most = most_unroll(least(across::kElements, each * lanes));
     }
     // A large team waits long at its barriers, and more bytes in flight make up for that.
     if (demands_.loaded_bytes <= 2 && vectors > most * rows::kClusterMembers && lanes > 1)
@@ -217,7 +221,7 @@ class Planner : TeamPlan {
     merging_threads = merging::kBlockThreads;
     while (merging_threads * words * 4 > kStaticSharedBytes) merging_threads /= 2;
     merging_team = bit_floor(merging::kThreads / outputs_of_sample());
-    if (!(summed & 1) && !expression_.across) merging_team = least(merging_team, bit_ceil(pieces));
+    if (!(summed & 1)) merging_team = least(merging_team, bit_ceil(pieces));
     merging_team = std::clamp(merging_team, merging_threads / kWarp, merging_threads);
   }
 

@@ -6,9 +6,10 @@
 namespace baracuda::cuda {
 
 struct TeamPlan {
-  bool is_columns = false;       // the last axis is kept
-  bool has_later_stage = false;  // whose elements need the totals of an earlier one
-  i64 lanes = 1, vectors = 1;    // of a vector, and of a task
+  bool is_columns = false;          // the last axis is kept
+  bool has_later_stage = false;     // whose elements need the totals of an earlier one
+  i64 lanes = 1, vectors = 1;       // of a vector, and of a task
+  bool has_narrow_vectors = false;  // those of a row fill at most a quarter of a move
   i64 team = 1, cluster = 1, unroll = 1, threads = 1;
   i64 resident_blocks = 0;  // of a multiprocessor, where the kernel sums across rows
 

@@ -41,7 +41,7 @@ namespace across {
 constexpr i64 kBlockThreads = 256;
 constexpr i64 kRowsForEachSum = 16;  // of a block, which keeps the scratch small
 // In each thread. Fewer would not repay what it works out for each row, nor merging its team.
-constexpr i64 kElements = 24, kVectors = 4;
+constexpr i64 kElements = 24, kVectors = 4, kNarrowVectors = 8;
 constexpr i64 kMultiprocessors = 132;
 // A thread needs about kRegisters, and for each element its sums and at least kEachElement more.
 constexpr i64 kRegisters = 32, kEachElement = 3;

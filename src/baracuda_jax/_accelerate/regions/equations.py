@@ -33,7 +33,7 @@ _POOLS = "baracuda_window", "baracuda_pool", "baracuda_pool_backward"
 # A change in the last bit of an operand may change the result of these by much.
 _STEPS = "floor", "ceil", "round", "rem"
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
-_EXACT = *_VIEWS, "select_n", "neg", "abs", "max", "min", "clamp"
+_EXACT = *_VIEWS, "reshard", "select_n", "neg", "abs", "max", "min", "clamp"
 
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
@@ -101,6 +101,9 @@ def kind_of(eqn: Any) -> Kind:
         return max([Kind.MAP, *map(kind_of, inner.eqns)])
     if name in _VIEWS:
         return Kind.VIEW if params.get("dimensions") is None or name == "squeeze" else Kind.OPAQUE
+    if name == "reshard":  # under a mesh, JAX puts many that change nothing into a gradient
+        before, after = (each.aval.sharding for each in (*eqn.invars, *eqn.outvars))
+        return Kind.VIEW if before.spec == after.spec else Kind.OPAQUE
     if name in _REDUCTIONS:
         [x], [y] = eqn.invars, eqn.outvars
         return Kind.MAP if size(x) == size(y) else Kind.REDUCTION
@@ -147,6 +150,11 @@ def is_rough(eqn: Any) -> bool:
     if inner := definitions.called(eqn, with_rules=True):
         return any(map(is_rough, definitions.opened(inner)[0].eqns))
     return bool(eqn.primitive.name in ROUGH and eqn.outvars[0].aval.dtype == "bfloat16")
+
+
+def is_scatter(eqn: JaxprEqn) -> bool:
+    """In a region, it is the gradient of picking one element from each row."""
+    return bool(eqn.primitive.name == "scatter-add")
 
 
 def is_ours(eqn: JaxprEqn) -> bool:

@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 from baracuda_jax._accelerate import pool_work
 from baracuda_jax._accelerate.cost_model import Subject, Work, is_faster, total
 from baracuda_jax._accelerate.regions import pools, work
-from baracuda_jax._accelerate.regions.equations import byte_count, keeps_axes, largest_size, size
+from baracuda_jax._accelerate.regions.equations import (
+    byte_count,
+    is_scatter,
+    keeps_axes,
+    largest_size,
+    size,
+)
 from baracuda_jax._accelerate.regions.storing import Candidate, is_fused_by_xla
 from baracuda_jax._accelerate.report import SMALL, Verdict, is_differentiated
 from baracuda_jax._core.partitioning import may_be_partitioned
@@ -42,10 +48,18 @@ def _at_the_edges(candidate: Candidate) -> Work:
     return Work(len(arrays), 2 * sum(map(byte_count, arrays)))
 
 
+def _of_scatters(candidate: Candidate) -> Work:
+    """On a GPU, XLA stores the array that it scatters into, and reads it again."""
+    arrays = [eqn.outvars[0] for eqn in candidate.eqns if is_scatter(eqn)]
+    return Work(2 * len(arrays), 2 * sum(map(byte_count, arrays)))
+
+
 def judged(candidate: Candidate, whole: Graph, platform: str, force: bool) -> Judgement:
     sizes = tuple(map(size, candidate.operands))
     ours = total([work.in_kernels(whole, sizes, platform), _at_the_edges(candidate)])
     stock = work.in_xla(whole, sizes, platform)
+    if platform == "cuda":
+        stock = total([stock, _of_scatters(candidate)])
     selecting = [each for each in map(pools.pool_of, candidate.eqns) if each and each.op != "sum"]
     saved = int(stock.bytes - ours.bytes)
     saved += sum(

@@ -28,7 +28,7 @@ _FUSED_BY_XLA = frozenset(_FUSED_NAMES.split())
 
 
 class Candidate(NamedTuple):
-    """A part of a program that holds a reduction, a pool, or a function that we compute faster.
+    """A part of a program that holds a reduction, a pool, a scatter or a rough function.
 
     Attributes:
       eqns: its group's own equations, and those of earlier groups that it computes again.
@@ -172,7 +172,8 @@ class _Planner:
         results = [each for eqn in group for each in eqn.outvars if self._is_at_hand(each)]
         eqns = self._making(results, own)
         anchors = [eqn for eqn in eqns if self.kinds[eqn] >= Kind.REDUCTION]
-        if not (anchors := anchors or list(filter(equations.is_rough, eqns))):
+        anchors = anchors or [x for x in eqns if equations.is_rough(x) or equations.is_scatter(x)]
+        if not anchors:
             return None
         made = {each for eqn in eqns for each in eqn.outvars}
         operands = {x: None for eqn in eqns for x in variables(eqn.invars) if x not in made}

@@ -68,8 +68,6 @@ def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
     computing = _computing(pass_.roots, pass_.sizes, is_rough=platform == "cuda")
     if platform == "cuda" and math.prod(pass_.sizes[-1:]) % 4 == 0:  # its vectors are whole
         computing = computing._replace(runs=0)
-    elif platform == "cuda" and pass_.across:  # then each element costs as much as a run
-        computing = computing._replace(runs=computing.runs * pass_.sizes[-1])
     return total([Work(1, read + written), computing, *reductions])
 
 
