@@ -198,18 +198,18 @@ def main() -> None:
     }
     if arguments.others:
         variants: tuple[str, ...] = STOCK, OURS, AGAIN
-        groups = [
-            list(dict.fromkeys([Case(name, n, False), Case(name, 1, False), Case(name, 1, True)]))
+        cases = [
+            Case(name, *each)
             for name, n in batches.items()
+            for each in dict.fromkeys([(n, False), (1, False), (1, True)])
         ]
     else:
         variants = STOCK, OURS, INNER, AGAIN
-        groups = [[Case(name, n, True)] for name, n in batches.items()]
-    cases = [case for group in groups for case in group]
+        cases = [Case(name, n, True) for name, n in batches.items()]
     marks = [case for case in cases if arguments.torch and case.model in IN_TORCH]
     results = measured(
-        [[partial(_trial, case, arguments.dtype, variants) for case in group] for group in groups]
-        + [[partial(_torch_trial, case)] for case in marks]
+        [partial(_trial, case, arguments.dtype, variants) for case in cases]
+        + [partial(_torch_trial, case) for case in marks]
     )
     outcomes = dict(zip(cases, results, strict=False))
     in_torch = dict(zip(marks, results[len(cases) :], strict=True))

@@ -4,13 +4,11 @@ The speeds in accelerate's cost model are fitted to the forced times, and this s
 """
 
 import argparse
-import itertools
 import math
 import random
 import statistics
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +23,6 @@ from benchmarks.processes import measured
 from benchmarks.report import table, write_page
 
 WIDTHS = 3, 10, 16, 32, 64, 96, 197, 256, 768, 1000, 4096, 32000
-_PROCESSES = 15
 # Of two. On a GPU, a smaller case would take as long as its dispatch.
 _POWERS = (11, 23) if ON_CPU else (23.5, 27.5)
 
@@ -143,9 +140,8 @@ def main() -> None:
     arguments = parser.parse_args()
     draw = random.Random(arguments.seed)
     cases = sorted(Case.drawn(draw) for _ in range(arguments.count))
-    batches = [cases[first::_PROCESSES] for first in range(min(_PROCESSES, len(cases)))]
-    results = measured([[partial(RegionTrial, case) for case in batch] for batch in batches])
-    outcomes = dict(sorted(zip(itertools.chain(*batches), results, strict=True), key=itemgetter(0)))
+    results = measured([partial(RegionTrial, case) for case in cases])
+    outcomes = dict(zip(cases, results, strict=True))
     header = ["Formula", "Shape", "Type", "Pass", "Stock, ms", "Forced", "By default"]
     lines = [
         "",
