@@ -206,8 +206,12 @@ def test_a_maximum_finds_its_operand_in_the_backward_pass(name):
 
 @pytest.mark.parametrize(("divisor", "written"), [(8, 2), (7, 3)])
 def test_scores_are_stored_only_if_their_scaling_rounds(divisor, written):
+    def softmax(x):  # from JAX 0.12 on, the gradient of its own reads only the result
+        powers = jnp.exp(x - lax.stop_gradient(x.max(-1, keepdims=True)))
+        return powers / powers.sum(-1, keepdims=True)
+
     def step(x):
-        y, pull_back = jax.vjp(lambda x: jax.nn.softmax(x / divisor), x)
+        y, pull_back = jax.vjp(lambda x: softmax(x / divisor), x)
         return pull_back(lax.optimization_barrier(y))
 
     requests = native_requests(forced(step), X)
