@@ -8,6 +8,7 @@ from flax import linen as nn
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
+from tests.accelerate.test_region_rule import on_a_cpu
 from tests.accelerate.test_regions import KEY, assert_close, forced, run
 from tests.fuse.running import run as run_on
 from tests.support.covering import quick
@@ -119,7 +120,7 @@ def test_the_report_names_each_pool_once():
     assert found == [(op, b, "replaced") for op in ("max", "region") for b in (False, True)]
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a CPU's cost model")
+@on_a_cpu
 def test_the_report_tells_equal_pools_apart():
     def both(a, b):
         return max_pool(a, 2, 2), nn.max_pool(nn.gelu(nn.standardize(b)), (2, 2), (2, 2))

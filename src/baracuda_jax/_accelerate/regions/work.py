@@ -18,7 +18,7 @@ _FUNCTIONS = {"divide", *OPS[OPS.index("sqrt") : OPS.index("reduce_sum")]}
 # The CPU's kernels call the C library for each element of these, and of any function in f64.
 _SCALAR = {"remainder", *OPS[OPS.index("sin") : OPS.index("reduce_sum")]}
 _OPERATIONS_OF_ERFC = 50
-_SHORT_RUN = 32  # a group of fewer channels
+_WIDE_GROUP = 32  # channels; the cost of wider groups was not measured
 
 
 def _computing(roots: Sequence[Node], shape: Sequence[int], is_rough: bool = False) -> Work:
@@ -88,9 +88,9 @@ def _more_on_a_gpu(each: Node) -> Work:
     """XLA spells out `erfc`. It reduces a group norm's columns first, and then its groups."""
     if each.op == "erfc" and each.detail:
         return Work(operations=_OPERATIONS_OF_ERFC * math.prod(each.sizes))
-    if each.is_reduction and each.detail.pattern.endswith("rkr"):
-        kept = each.detail.kept
-        return Work(0.5, in_columns=kept.size) if kept.sizes[-1] < _SHORT_RUN else Work()
+    is_of_groups = each.is_reduction and each.detail.pattern.endswith("rkr")
+    if is_of_groups and each.detail.kept.sizes[-1] < _WIDE_GROUP:
+        return Work(0.5, in_columns=each.detail.kept.size)
     return Work()
 
 
@@ -104,6 +104,8 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
     parts, reductions = [], []
     for each in whole.nodes():
         stages[each] = max(map(stages.__getitem__, each.arguments), default=0) + each.is_reduction
+        if platform == "cuda":
+            parts.append(_more_on_a_gpu(each))
         if each.is_reduction:
             reductions.append(each)
             [term], kept = each.arguments, each.detail.kept
@@ -116,7 +118,7 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
         for root, _ in value.parts:
             parts.append(_in_loop(root))
             kernels[root if platform == "cpu" else (stages[root], value.size)].append(root)
-    work = total([*parts, *(map(_more_on_a_gpu, whole.nodes()) if platform == "cuda" else ())])
+    work = total(parts)
     if platform == "cuda" and len(reductions) == 1:
         [lone], kept = reductions, reductions[0].detail.kept
         is_last = (1, kept.size) not in kernels
