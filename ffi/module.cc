@@ -14,6 +14,7 @@
 #include "cuda/kernel_cache.h"
 #include "cuda/nvrtc.h"
 #include "ops/reduce/cuda/tuning.h"
+#include "xla/call_site.h"
 #include "xla/target.h"
 
 namespace baracuda {
@@ -44,6 +45,7 @@ nb::dict handlers() {
     if (target.cpu) by_platform["cpu"] = capsule_of(target.cpu);
     if (target.cuda) {
       nb::dict by_stage;
+      by_stage["instantiate"] = capsule_of(new_call_site);
       by_stage["initialize"] = capsule_of(target.cuda_initialize);
       by_stage["execute"] = capsule_of(target.cuda);
       by_platform["CUDA"] = by_stage;
@@ -51,6 +53,14 @@ nb::dict handlers() {
     by_name[target.name] = by_platform;
   }
   return by_name;
+}
+
+nb::dict call_site_type() {
+  static xla::ffi::TypeInfo info = xla::ffi::MakeTypeInfo<CallSite>();
+  nb::dict type;
+  type["type_id"] = nb::capsule(&CallSite::id);
+  type["type_info"] = nb::capsule(&info);
+  return type;
 }
 
 class DictAttributes final : public Attributes {
@@ -136,6 +146,7 @@ NB_MODULE(_native, m) {
   m.attr("FFI_VERSION") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   m.attr("BYTES_PER_SCRATCH_WORD") = cuda::tuning::kBytesPerScratchWord;
   m.def("handlers", handlers);
+  m.def("call_site_type", call_site_type);
   m.def("cpu_instruction_set", cpu::instruction_set_name);
   m.def("cpu_has_instruction_set", cpu::has_instruction_set, "name"_a);
   m.def("plan_cpu", plan_cpu, "target"_a, "operands"_a, "results"_a, "attributes"_a, "threads"_a);

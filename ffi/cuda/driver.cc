@@ -32,7 +32,7 @@ struct Driver {
   BARACUDA_IMPORT(cuCtxPopCurrent_v2, void**);
   BARACUDA_IMPORT(cuKernelGetFunction, void**, LoadedKernel);
   BARACUDA_IMPORT(cuKernelSetAttribute, int, int, LoadedKernel, int);
-  BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, void**, void**);
+  BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, const void**, void**);
 };
 
 constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
@@ -107,7 +107,7 @@ void allow_shared_bytes(LoadedKernel kernel, unsigned bytes, int device_ordinal)
         "give a kernel its shared memory");
 }
 
-void enqueue(LoadedKernel kernel, Grid grid, void* argument, Stream stream) {
+void enqueue(LoadedKernel kernel, Grid grid, const void* argument, Stream stream) {
   LaunchAttribute early{kProgrammaticStreamSerialization, {1}};
   const LaunchConfig config{
       {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &early,

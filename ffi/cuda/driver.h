@@ -34,6 +34,6 @@ struct Grid {
 };
 
 // The kernel takes one parameter, at `argument`.
-void enqueue(LoadedKernel kernel, Grid grid, void* argument, Stream stream);
+void enqueue(LoadedKernel kernel, Grid grid, const void* argument, Stream stream);
 
 }  // namespace baracuda::cuda

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "xla/call_site.h"
+
 namespace baracuda {
 namespace {
 
@@ -90,10 +92,8 @@ class AxisOrder {
   size_t taken_ = 0;
 };
 
-}  // namespace
-
-ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 const ffi::Dictionary& attributes, const std::function<void(Request&)>& body) try {
+void with_request(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                  const ffi::Dictionary& attributes, const std::function<void(Request&)>& body) {
   const FfiAttributes given(attributes);
   Request request{given, {}, {}};
   AxisOrder order(attributes);
@@ -105,11 +105,74 @@ ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
   }
   order.require_all_taken();
   body(request);
+}
+
+CallSite::Addresses addresses_of(ffi::RemainingArgs operands, ffi::RemainingRets results) {
+  CallSite::Addresses addresses;
+  addresses.reserve(operands.size() + results.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    addresses.push_back(decoded(operands.get<ffi::AnyBuffer>(i)).untyped_data());
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    addresses.push_back(decoded(results.get<ffi::AnyBuffer>(i))->untyped_data());
+  }
+  return addresses;
+}
+
+template <typename Body>
+ffi::Error without_exceptions(const Body& body) try {
+  body();
   return ffi::Error::Success();
 } catch (const std::invalid_argument& error) {
   return ffi::Error::InvalidArgument(std::string("baracuda_jax: ") + error.what());
 } catch (const std::exception& error) {
   return ffi::Error::Internal(std::string("baracuda_jax: ") + error.what());
+}
+
+ffi::ErrorOr<std::unique_ptr<CallSite>> instantiate(ffi::RemainingArgs, ffi::RemainingRets,
+                                                    ffi::Dictionary) {
+  return std::make_unique<CallSite>();
+}
+
+}  // namespace
+
+ffi::Error serve(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                 const ffi::Dictionary& attributes, const std::function<void(Request&)>& body) {
+  return without_exceptions([&] { with_request(operands, results, attributes, body); });
+}
+
+XLA_FFI_Error* new_call_site(XLA_FFI_CallFrame* frame) {
+  XLA_FFI_DEFINE_HANDLER(handler, instantiate,
+                         ffi::Ffi::BindInstantiate().RemainingArgs().RemainingRets().Attrs(),
+                         {ffi::Traits::kCmdBufferCompatible});
+  return handler(frame);
+}
+
+ffi::Error serve_on_cuda(Prepare prepare, ffi::ExecutionStage stage, ffi::Context context,
+                         ffi::RemainingArgs operands, ffi::RemainingRets results,
+                         const ffi::Dictionary& attributes) {
+  return without_exceptions([&] {
+    const bool executes = stage == ffi::ExecutionStage::kExecute;
+    const int device = decoded(context.get<ffi::DeviceOrdinal>());
+    // A program has no state if an earlier release put it in JAX's compilation cache.
+    const auto state = context.get<ffi::State<CallSite>>();
+    auto run = state.has_value() ? (*state)->latest(device) : nullptr;
+    if (run && !executes) return;
+
+    const cuda::Stream stream = decoded(context.get<ffi::PlatformStream<cuda::Stream>>());
+    CallSite::Addresses addresses = addresses_of(operands, results);
+    if (!run || run->addresses != addresses) {
+      with_request(operands, results, attributes, [&](Request& request) {
+        run = std::make_shared<CallSite::Run>(
+            CallSite::Run{std::move(addresses), prepare(request, stream, device)});
+      });
+      if (state.has_value()) (*state)->remember(device, run);
+    }
+    if (!executes) return;
+    for (const auto& [kernel, grid, arguments] : run->launches) {
+      cuda::enqueue(kernel, grid, arguments.data(), stream);
+    }
+  });
 }
 
 }  // namespace baracuda

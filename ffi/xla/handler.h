@@ -32,27 +32,42 @@ cpu::Path path_on_cpu(Request& request, i64 threads) {
   return call.result_elements() > 0 ? kCpuPath(call, threads) : cpu::Path{};
 }
 
+// Checks a request, and returns its launches with their kernels loaded on the device.
+using Prepare = std::vector<cuda::ReadyLaunch> (*)(Request&, cuda::Stream, int device);
+
+// In the stage kInitialize it only loads the kernels. Loading one while executing could deadlock
+// against another device's collective.
+ffi::Error serve_on_cuda(Prepare prepare, ffi::ExecutionStage stage, ffi::Context context,
+                         ffi::RemainingArgs operands, ffi::RemainingRets results,
+                         const ffi::Dictionary& attributes);
+
 template <auto kRead, typename Cuda>
 struct CudaHandlers {
-  // Loading a kernel while executing could deadlock against another device's collective.
-  template <bool kLaunches>
-  static ffi::Error on_stream(cuda::Stream stream, int32_t device, ffi::RemainingArgs operands,
-                              ffi::RemainingRets results, ffi::Dictionary attributes) {
-    return serve(operands, results, attributes, [&](Request& request) {
-      const auto call = kRead(request);
-      if (call.result_elements() == 0) return;
-      const auto& launches = cuda::prepare<Cuda>(call, stream, device);
-      if (kLaunches) cuda::run<Cuda>(call, launches, stream);
-    });
+  static std::vector<cuda::ReadyLaunch> prepare(Request& request, cuda::Stream stream, int device) {
+    const auto call = kRead(request);
+    if (call.result_elements() == 0) return {};
+    return cuda::prepare<Cuda>(call, stream, device);
+  }
+
+  template <ffi::ExecutionStage kStage>
+  static XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
+    static const auto* const handler =
+        ffi::Ffi::Bind<kStage>()
+            .Ctx()
+            .RemainingArgs()
+            .RemainingRets()
+            .Attrs()
+            .To([](auto... given) { return serve_on_cuda(prepare, kStage, given...); },
+                {ffi::Traits::kCmdBufferCompatible})
+            .release();
+    return handler->Call(frame);
   }
 
   static std::vector<cuda::KernelLaunch> plan(Request& request, i64 shared_limit) {
     const auto call = kRead(request);
     if (call.result_elements() == 0) return {};
     std::vector<cuda::KernelLaunch> launches = Cuda::plan(call, shared_limit);
-    for (cuda::KernelLaunch& launch : launches) {
-      launch.arguments = cuda::bytes_of(cuda::with_buffers<Cuda>(launch.arguments, call));
-    }
+    for (cuda::KernelLaunch& launch : launches) cuda::set_addresses<Cuda>(call, launch.arguments);
     return launches;
   }
 
@@ -61,16 +76,6 @@ struct CudaHandlers {
     return call.result_elements() > 0 ? Cuda::scratch(call) : Shape{};
   }
 };
-
-template <ffi::ExecutionStage kStage>
-auto cuda_binding() {
-  return ffi::Ffi::Bind<kStage>()
-      .template Ctx<ffi::PlatformStream<cuda::Stream>>()
-      .template Ctx<ffi::DeviceOrdinal>()
-      .RemainingArgs()
-      .RemainingRets()
-      .Attrs();
-}
 
 template <auto kRead, auto kRunOnCpu, auto kCpuPath>
 Target cpu_target(const char* name) {
@@ -84,13 +89,13 @@ Target cpu_target(const char* name) {
 template <auto kRead, typename Cuda>
 Target cuda_target(const char* name) {
   using Handlers = CudaHandlers<kRead, Cuda>;
-  XLA_FFI_DEFINE_HANDLER(initialize, Handlers::template on_stream<false>,
-                         cuda_binding<ffi::ExecutionStage::kInitialize>(),
-                         {ffi::Traits::kCmdBufferCompatible});
-  XLA_FFI_DEFINE_HANDLER(execute, Handlers::template on_stream<true>,
-                         cuda_binding<ffi::ExecutionStage::kExecute>(),
-                         {ffi::Traits::kCmdBufferCompatible});
-  return {name, nullptr, nullptr, initialize, execute, Handlers::plan, Handlers::scratch};
+  return {name,
+          nullptr,
+          nullptr,
+          Handlers::template handle<ffi::ExecutionStage::kInitialize>,
+          Handlers::template handle<ffi::ExecutionStage::kExecute>,
+          Handlers::plan,
+          Handlers::scratch};
 }
 
 template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>

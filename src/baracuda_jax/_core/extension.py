@@ -25,6 +25,7 @@ def check_ffi_version(built: tuple[int, int]) -> None:
 def _register_targets() -> list[str]:
     check_ffi_version(_native.FFI_VERSION)
     _native.cpu_instruction_set()  # refuses a bad BARACUDA_JAX_MAX_ISA now, not inside a program
+    jax.ffi.register_ffi_type("baracuda_call_site", _native.call_site_type(), platform="CUDA")
     handlers = _native.handlers()
     for target, by_platform in handlers.items():
         for platform, handler in by_platform.items():

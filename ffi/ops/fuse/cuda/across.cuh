@@ -1,9 +1,9 @@
 // Runs an expression with sums across rows, such as the gradient of a layer norm and its scale.
 //
 // A block takes one piece of one sample's rows, a few rows at a time, each as in stages.cuh. A
-// thread has the same columns in every row, and keeps their sums in registers. It prefetches its
-// next row into the cache, which takes no registers. At the end the block adds up its teams' sums,
-// and pieces.cuh adds up the blocks'.
+// thread has the same columns in every row, and keeps their sums in registers. With wide vectors it
+// prefetches its next row into the cache, which takes no registers. At the end the block adds up
+// its teams' sums, and pieces.cuh adds up the blocks'.
 #pragma once
 
 #include "ops/fuse/cuda/stages.cuh"
