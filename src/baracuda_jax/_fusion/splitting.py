@@ -91,31 +91,34 @@ def _with_factors_outside(first_cotangent: int, _: Node, reduction: Node) -> lis
 
     The sums for the gradient of a batch norm's input are then those for its scale and its bias.
     """
-    factors: list[Node] = []
 
     def has_cotangent(term: Node) -> bool:
         sources = [each.source for each in nodes.loads_in([term])]
         return any(each.op == "operand" and each.detail >= first_cotangent for each in sources)
 
-    def without_factors(term: Node) -> Node:
+    def factored(term: Node) -> tuple[tuple[Node, ...], Node]:
         if term.op == "negate":
-            factors.append(nodes.constant(-1, term.dtype))
-            return without_factors(*term.arguments)
+            factors, rest = factored(*term.arguments)
+            return (nodes.constant(-1, term.dtype), *factors), rest
         if term.op != "multiply" or sum(map(has_cotangent, term.arguments)) != 1:
-            return term
+            return (), term
         other, linear = sorted(term.arguments, key=has_cotangent)
+        factors, rest = factored(linear)
         if factor := _of_rows(other, reduction):
-            factors.append(factor)
-            return without_factors(linear)
-        return apply(
-            "multiply", without_factors(linear), other
-        )  # in one order, so that equal sums are one
+            return (factor, *factors), rest
+        return factors, apply("multiply", rest, other)  # in one order, so that equal sums are one
 
     if reduction.op != "reduce_sum" or not nodes.is_float(reduction.dtype):
         return []
-    total = reduction.with_arguments([without_factors(*reduction.arguments)])
+    terms = list(reduction.arguments)  # each phase of a pool's gradient has one
+    while terms[0].op == "add":
+        terms[:1] = terms[0].arguments
+    factors, rests = zip(*map(factored, terms), strict=True)
+    if len(set(factors)) > 1:
+        return []
+    total = reduction.with_arguments([functools.reduce(functools.partial(apply, "add"), rests)])
     whole = nodes.load(total, Layout.dense(reduction.detail.kept.distinct))
-    return [functools.reduce(functools.partial(apply, "multiply"), factors, whole)]
+    return [functools.reduce(functools.partial(apply, "multiply"), factors[0], whole)]
 
 
 def _count(shape: Shape, chosen: Sequence[bool]) -> int:

@@ -21,6 +21,7 @@ constexpr i64 kMostThreads = 1024, kMostCluster = 8, kStaticSharedBytes = 48 << 
 struct Demands {
   i64 operations = 0, written = 0;  // moving nodes, and those stored or summed across rows
   i64 loaded_bytes = 0, written_bytes = 0, held_words = 0;  // for each lane
+  i64 loads = 0, widest_load = 0;  // of those that move, and the bytes of its elements
   i64 total_words = 0, across_words = 0;
   int stages = 0;
   bool has_later_stage = false, has_moments = false, has_heavy_total = false, sums_doubles = false;
@@ -46,7 +47,10 @@ struct Demands {
       } else if (node.op == Op::kLoad && !is_moving) {
         held_words += words;
       } else if (node.op == Op::kLoad && node.axes & last) {
-        loaded_bytes += byte_width(expression.buffers[expression.view_of(node).buffer].type);
+        const i64 bytes = byte_width(expression.buffers[expression.view_of(node).buffer].type);
+        loaded_bytes += bytes;
+        widest_load = greatest(widest_load, bytes);
+        ++loads;
       }
     }
   }
@@ -170,7 +174,13 @@ class Planner : TeamPlan {
     threads = columns::kBlockThreads;
     lanes =
         std::gcd(width, demands_.has_heavy_total ? least(widest, columns::kHeavyLanes) : widest);
-    while (lanes > 2 && lanes * (words + demands_.held_words) > columns::kHeldWords) lanes /= 2;
+    const auto holds_too_much = [&] {
+      const bool needs_whole_vectors =
+          demands_.loads >= columns::kManyLoads && lanes * demands_.widest_load <= kVectorBytes;
+      return lanes * (words + demands_.held_words) >
+             columns::kHeldWords * (1 + needs_whole_vectors);
+    };
+    while (lanes > 2 && holds_too_much()) lanes /= 2;
     const auto can_merge = [&] {
       return lanes * words * 4 * (threads + tasks) <= kStaticSharedBytes;
     };

@@ -28,6 +28,7 @@ constexpr i64 kBlockThreads = 256;
 constexpr i64 kLinesOfOneThread = 8;  // a column this short needs no team
 constexpr i64 kHeavyLanes = 4;        // for totals that are slow to merge
 constexpr i64 kHeldWords = 48;        // of totals and held operands, in each thread
+constexpr i64 kManyLoads = 12;  // finding their addresses costs more than holding twice as much
 constexpr i64 kLoadedBytes = 192, kWrittenBytes = 64, kUnroll = 8;  // at most, in each round
 constexpr i64 kPieceLines = 64;  // for each member, at least; twice that for a plain sum
 // A large sample may be all there is, so its pieces are shorter. A small one gets a few blocks.
