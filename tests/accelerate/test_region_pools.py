@@ -1,5 +1,8 @@
 """Regions take in the pools beside them."""
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,6 +82,38 @@ def test_only_the_gradient_is_as_large_as_the_input(name, reads, gradient):
         for side in (1, 2)
     ]
     assert large == [reads, 1]
+
+
+@pytest.mark.parametrize(
+    "layer", [LAYERS["stem"], lambda x: nn.relu(max_pool(batch_norm(x), 3, 2, "SAME"))]
+)
+def test_a_relu_runs_in_the_kernel_of_its_batch_norm_and_pool(layer):
+    text = run(step_of(layer, forced), X)[1]
+    assert "baracuda_fuse_v1" in text and not re.search(r"\[2,6,5,8\]\S* maximum\(", text)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("gradient", ["inside", "outside"])
+@pytest.mark.parametrize(
+    "geometry",
+    [(2, 2), (3, 2, "SAME"), (2, 2, [(2, 2), (0, 3)]), (3, 1, [(2, 2), (1, 1)])],
+    ids=str,
+)
+@pytest.mark.parametrize("relu", [nn.relu, lambda x: jnp.maximum(x, 0)], ids=["relu", "maximum"])
+def test_a_relu_before_a_max_keeps_its_zeros_ties_and_infinities(relu, geometry, gradient):
+    draw = np.random.default_rng(0)
+    x = draw.choice(np.float32([-np.inf, -2, -1, -1, 0, 0, 1, 1, np.inf]), X.shape)
+    x[0, :4], x[1, :4] = -np.inf, -1
+
+    def layer(x):
+        return max_pool(relu(2 * x), *geometry)
+
+    def step(layer, x):
+        y, pull_back = jax.vjp(layer, x)
+        return y, *pull_back(np.arange(y.size, dtype=np.float32).reshape(y.shape))
+
+    ours = forced(partial(step, layer)) if gradient == "inside" else partial(step, forced(layer))
+    jax.tree.map(assert_array_equal, run_on("native", ours, x), step(layer, jnp.asarray(x)))
 
 
 def test_ties_in_bfloat16_go_where_they_went():

@@ -159,6 +159,24 @@ def test_a_pool_with_its_neighbours(name, shape, implementation):
     assert_all_close(results, jax.jit(training(block.plain))(*arguments))
 
 
+@everywhere
+@pytest.mark.parametrize("geometry", [(2, 2, 0), (3, 2, 1)], ids=str)
+def test_nan_passes_a_relu_and_a_max_and_takes_no_gradient(geometry, implementation):
+    x = np.random.default_rng(0).choice(np.float32([np.nan, -1, 0, *range(9)]), (2, 8, 6, 8))
+
+    def both(layer, x):
+        y, pull_back = jax.vjp(layer, x)
+        return y, *pull_back(jnp.ones_like(y))
+
+    def layer(x):
+        return our_pool("max", jax.nn.relu(x), *geometry)
+
+    y, dx = run(implementation, partial(both, bj.fuse(layer)), x)
+    np.testing.assert_array_equal(y, stock_pool("max", jax.nn.relu(x), *geometry))
+    np.testing.assert_array_equal(dx, both(layer, x)[1])
+    assert dx.sum() == (y > 0).sum()
+
+
 def _second_order(function):
     def loss(x, *others):
         return jnp.sin(function(x, *others)).sum()

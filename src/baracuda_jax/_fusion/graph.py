@@ -101,6 +101,26 @@ def _without_division(each: Node) -> Node:
     return nodes.apply("multiply", x, nodes.constant(1 / divisor.value, each.dtype))
 
 
+def _without_floor(root: Node) -> tuple[Node, Node | None]:
+    has_floor = root.op == "maximum" and root.arguments[1].op == "constant"
+    return (root.arguments[0], root.arguments[1]) if has_floor else (root, None)
+
+
+def _floored_once(root: Node) -> Node:
+    """Turns `max(relu(a), relu(b))` into `relu(max(a, b))`, also where `b` may be padding."""
+    if root.op != "maximum":
+        return root
+    first, second = root.arguments
+    is_padded = second.op == "select"
+    (a, floor), (b, other) = map(
+        _without_floor, (first, second.arguments[1] if is_padded else second)
+    )
+    if floor is None or floor is not other:
+        return root
+    b = nodes.apply("select", second.arguments[0], b, second.arguments[2]) if is_padded else b
+    return nodes.apply("maximum", nodes.apply("maximum", a, b), floor)
+
+
 def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
     """Drops the roundings to half types, and contracts multiply-adds.
 
@@ -119,7 +139,7 @@ def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
         is_rounding = old.op == "narrow" and is_float(old.dtype)
         if is_rounding and (not is_kept or is_exact_in(new.arguments[0], old.detail)):
             return new.arguments[0]
-        return _contracted(_without_division(new) if is_found else new)
+        return _floored_once(_contracted(_without_division(new) if is_found else new))
 
     return Graph(tuple(results)).rewritten(change)
 

@@ -70,6 +70,8 @@ class PoolSpec(NamedTuple):
     - "winners" holds each window's *offset*: the tap that won, or all ones if none did.
     - "norms" holds `y` before it is rounded to a half type.
     - "indices" holds flat positions in a plane. Only `max_pool_backward` reads these.
+
+    With `precedes_relu`, a window may save any winner unless its result is positive.
     """
 
     windows: Windows
@@ -77,6 +79,7 @@ class PoolSpec(NamedTuple):
     input_dtype: DType
     output_dtype: DType
     saved: Literal["winners", "indices", "norms"] | None = None
+    precedes_relu: bool = False
 
     @property
     def core_rank(self) -> int:

@@ -48,7 +48,8 @@ def _aftermath(eqns: Sequence[JaxprEqn], kinds: Mapping[JaxprEqn, Kind]) -> set[
         before = max((reduced.get(each, 0) for each in variables(eqn.invars)), default=0)
         is_small[eqn] = _SMALLER * largest_size(eqn) <= before
         own = largest_size(eqn) if kinds[eqn] == Kind.REDUCTION else 0
-        reduced.update(dict.fromkeys(eqn.outvars, max(before, own)))
+        is_pool = kinds[eqn] == Kind.POOL  # its result may be small, but is no statistic
+        reduced.update(dict.fromkeys(eqn.outvars, 0 if is_pool else max(before, own)))
     awaited, found = set[Any](), set[JaxprEqn]()
     for eqn in reversed(eqns):
         if is_small[eqn] and awaited.isdisjoint(eqn.outvars):

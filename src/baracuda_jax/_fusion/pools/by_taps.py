@@ -90,8 +90,12 @@ def _selected(spec: PoolSpec, groups: Sequence[TapGroup], x: jax.Array) -> list[
     winners: Any = jnp.full_like(best, spec.no_offset.astype(np.int32), np.int32)
     for own in reversed(groups):
         values = own.read(x)
-        wins = (values == own.spread(best)) | ((values != values) & keeps_nan)
-        numbers = jnp.where(own.inside(wins, False), own.numbers(), own.spread(winners))
+        if spec.precedes_relu:  # neither NaN nor padding can be a winner that matters
+            wins = own.inside(values, worst) == own.spread(best)
+        else:
+            wins = (values == own.spread(best)) | ((values != values) & keeps_nan)
+            wins = own.inside(wins, False)
+        numbers = jnp.where(wins, own.numbers(), own.spread(winners))
         # Unsigned, so that a window with no winner has the highest number.
         winners = numbers.astype(np.uint32).min(own.tap_axes).astype(np.int32)
     return [best, winners.astype(spec.offset_dtype)]

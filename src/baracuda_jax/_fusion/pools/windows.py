@@ -81,8 +81,8 @@ class TapGroup(NamedTuple):
         pairs = zip(self.axes, self.tap_axes, strict=True)
         return sum(a.number + self._iota(axis, a.taps.length, a.step) for a, axis in pairs)
 
-    def inside(self, values: Any, otherwise: Any) -> Any:
-        """Puts `otherwise` in the place of the padding."""
+    def bounds_checks(self) -> list[jax.Array]:
+        """Where all of these hold, a tap is not padding."""
         tests = []
         for i, (size, (outputs, stride, start, length, dilation), *_) in enumerate(self.axes):
             offset = self._iota(self.first + i, outputs, stride)
@@ -91,11 +91,13 @@ class TapGroup(NamedTuple):
                 tests.append(offset >= -start)
             if start + (outputs - 1) * stride + (length - 1) * dilation >= size:
                 tests.append(offset < size - start)
-        return (
-            jnp.where(functools.reduce(jnp.logical_and, tests), values, otherwise)
-            if tests
-            else values
-        )
+        return tests
+
+    def inside(self, values: Any, otherwise: Any) -> Any:
+        """Puts `otherwise` in the place of the padding."""
+        if not (tests := self.bounds_checks()):
+            return values
+        return jnp.where(functools.reduce(jnp.logical_and, tests), values, otherwise)
 
 
 def tap_groups(first: int, ndim: int, axes: Sequence[Along]) -> list[TapGroup]:
@@ -117,6 +119,8 @@ def folded(
 ) -> jax.Array:
     """Reduces the terms of the taps that are not padding."""
     combine, reduce = _FOLDS[op]
+    if op == "max":  # with a tap that is never padding first, the taps can share one ReLU
+        groups = sorted(groups, key=lambda own: bool(own.bounds_checks()))
     parts = [reduce(own.inside(term(own), identity), own.tap_axes) for own in groups]
     total: jax.Array = functools.reduce(combine, parts)
     return total
