@@ -108,5 +108,5 @@ def test_the_summary():
     assert backward.startswith("    3 x replaced (saves ") and "gradient of region" in backward
     assert "): region of float32[64, 128, 512] at " in forward
     small = decisions(model, (4, 4), "float32")
-    assert repr(small) == "accelerate: 3 left.\n    3 x left (it is small): region"
+    assert repr(small) == "accelerate: 3 left.\n    3 x region, left because it is small"
     assert str(bj.Report()) == "accelerate: no pool or region."

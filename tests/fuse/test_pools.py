@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 from jax import lax
 
 import baracuda_jax as bj
@@ -273,3 +274,8 @@ def test_another_batch_size_needs_no_new_kernel():
 def test_what_is_refused(function, message):
     with pytest.raises(ValueError, match=f"cannot fuse a pool.*test_pools.py.*{message}"):
         bj.fuse(function)(np.ones((12, 12), np.float32))
+
+
+def test_the_pool_of_a_library_is_refused_with_the_users_line_and_a_cure():
+    with pytest.raises(ValueError, match=r"reduce_window_max, at \S*test_pools.py.*bj.flax"):
+        bj.fuse(lambda x: nn.max_pool(x, (2, 2)))(np.ones((4, 4, 8), np.float32))

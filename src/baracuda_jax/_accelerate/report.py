@@ -1,27 +1,20 @@
 """What `accelerate` tells its caller about each window reduction and region."""
 
 import collections
-import os
-import sysconfig
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
 from baracuda_jax._accelerate import pool_work
 from baracuda_jax._accelerate.matching import Match
 from baracuda_jax._accelerate.placeholder import Placeholder
 from baracuda_jax._core.arguments import FLOAT_TYPES
-from baracuda_jax._fusion.conversion import users_frame
+from baracuda_jax._core.source_lines import users_line
 
 Verdict = Literal["replaced", "replaced under grad", "folded", "padded", "left"]
 
 SMALL = "it is small"  # the reason for so many regions that a summary only counts them
-_LIBRARIES = (
-    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-)
 
 
 def _amount(count: int) -> str:
@@ -97,7 +90,7 @@ class Report(list[Decision]):
         order = sorted(alike, key=lambda each: (each.verdict == "left", -sum(alike[each])))
         lines = [f"{len(alike[x]):5} x {x._replace(bytes_saved=sum(alike[x]))}" for x in order]
         small = collections.Counter(each.op for each in self if each.reason == SMALL)
-        lines += [f"{count:5} x left ({SMALL}): {op}" for op, count in small.items()]
+        lines += [f"{count:5} x {op}, left because {SMALL}" for op, count in small.items()]
         return "\n".join([f"accelerate: {counts or 'no pool or region'}.{total}", *lines])
 
 
@@ -147,13 +140,6 @@ def merged(of_pools: Sequence[Decision], of_regions: Sequence[Decision]) -> list
         return each._replace(verdict=verdict, reason="", bytes_saved=0)
 
     return [*map(final, of_pools), *(each for each in of_regions if not each.window)]
-
-
-def users_line(source: Any) -> str:
-    """Returns the innermost line outside installed packages, which says which layer it is."""
-    if own := users_frame(source, _LIBRARIES):
-        return f"{own.file_name}:{own.line_num} ({own.function_name})"
-    return source_info_util.summarize(source) or "an unknown line"
 
 
 def is_differentiated(eqn: JaxprEqn) -> bool:

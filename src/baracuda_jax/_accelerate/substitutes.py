@@ -22,7 +22,6 @@ from baracuda_jax._accelerate.report import (
     Verdict,
     decision_about,
     is_differentiated,
-    users_line,
 )
 from baracuda_jax._accelerate.scatters_and_scans import Found, found_in, is_sharded
 from baracuda_jax._accelerate.tracing import run_traced
@@ -30,6 +29,7 @@ from baracuda_jax._core.lowering import define_lowering, runs_kernels
 from baracuda_jax._core.partitioning import may_be_partitioned
 from baracuda_jax._core.primitive import batch_axis_first
 from baracuda_jax._core.sharding import max_shards
+from baracuda_jax._core.source_lines import users_line
 from baracuda_jax._fusion.conversion import is_users_function, live_equations
 from baracuda_jax._segments.grouping import for_each_sample
 

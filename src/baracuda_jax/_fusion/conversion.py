@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from baracuda_jax._core.explicit import mesh_axes_in
+from baracuda_jax._core.source_lines import JAX_AND_OURS, users_line
 from baracuda_jax._fusion import definitions, nodes, picking, values
 from baracuda_jax._fusion.elementwise import converted, elementwise, narrowed
 from baracuda_jax._fusion.layouts import Layout, Shape, UnfusableError
@@ -45,9 +45,6 @@ _NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
 _NAMES |= dict.fromkeys(by_taps.DEFINITIONS, "a pool")
 _NAMES |= dict.fromkeys(["baracuda_segment", "baracuda_segment_backward"], "a segment reduction")
 _OF_POOLS = "pool_by_spec", "pool_any_axes"  # their names would mean nothing to a user
-_LIBRARIES = tuple(
-    os.path.dirname(each) + os.sep for each in (jax.__file__, os.path.dirname(__file__))
-)
 
 
 class Outside(NamedTuple):
@@ -99,18 +96,7 @@ def _is_sharded(aval: Any, axes: Sequence[int]) -> bool:
 def is_users_function(jaxpr: Any) -> bool:
     """Whether the lines of a called function mean more to the user than that of the call."""
     origin = str(definitions.opened(jaxpr)[0].debug_info.func_src_info)
-    return not any(library in origin for library in _LIBRARIES)
-
-
-def users_frame(source: Any, libraries: tuple[str, ...] = _LIBRARIES) -> Any:
-    """Returns the innermost frame outside those folders, or None."""
-    frames = source.traceback.frames if source and source.traceback else []
-    return next((each for each in frames if not each.file_name.startswith(libraries)), None)
-
-
-def _line_of(source: Any) -> str:
-    frame = users_frame(source)
-    return f"{frame.file_name}:{frame.line_num}" if frame else "an unknown line"
+    return not any(library in origin for library in JAX_AND_OURS)
 
 
 def live_equations(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> list[JaxprEqn]:
@@ -141,7 +127,7 @@ class Converter:
         except UnfusableError as error:
             within = self._within + " in the gradient of fn" * self._is_derived
             raise ValueError(
-                f"fuse: cannot fuse {self._name}{within}, at {_line_of(self._source)}: {error}"
+                f"fuse: cannot fuse {self._name}{within}, at {users_line(self._source)}: {error}"
             ) from None
         if dtypes := [each.dtype for each in results if not each.parts]:
             raise ValueError(f"fuse: fn must return floats, integers or bools; got {dtypes[0]}")
@@ -303,8 +289,8 @@ class Converter:
         if not own.agrees_with(first):
             raise UnfusableError(
                 f"it reduces the axes {own.axes} of an array of shape {shape}, but all reductions "
-                f"must be over the same axes, and the one at {_line_of(first.source)} reduces the "
-                f"axes {first.axes} of shape {first.shape}"
+                f"must be over the same axes, and the one at {users_line(first.source)} reduces "
+                f"the axes {first.axes} of shape {first.shape}"
             )
 
 
@@ -404,6 +390,8 @@ def _computed(eqn: JaxprEqn, operands: list[Value]) -> Value:
     function: Callable[..., Node] | None = elementwise(name, dtype, params)
     if name == "bitcast_convert_type" and operands[0].dtype.itemsize == dtype.itemsize:
         return values.mapped(lambda x: nodes.node("bitcast", dtype, x), dtype, *operands)
+    if name.startswith("reduce_window"):
+        raise UnfusableError("use a pool of baracuda_jax, bj.flax or bj.lax, or use accelerate")
     if function is None:
         raise UnfusableError("it is not among the operations that docs/fuse.md lists")
     return values.mapped(function, dtype, *(values.broadcast(x, result.shape) for x in operands))

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from jax.extend.core import JaxprEqn, Var
 
 from baracuda_jax._accelerate.regions.equations import Kind, has_plain_arrays, kind_of, size
-from baracuda_jax._accelerate.report import Decision, Verdict, users_line
+from baracuda_jax._accelerate.report import Decision, Verdict
 from baracuda_jax._core.partitioning import may_be_partitioned
+from baracuda_jax._core.source_lines import users_line
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.pools.by_taps import why_unfusable
 from baracuda_jax._fusion.pools.windows import UNROLLED_TAPS
