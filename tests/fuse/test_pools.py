@@ -279,3 +279,11 @@ def test_what_is_refused(function, message):
 def test_the_pool_of_a_library_is_refused_with_the_users_line_and_a_cure():
     with pytest.raises(ValueError, match=r"reduce_window_max, at \S*test_pools.py.*bj.flax"):
         bj.fuse(lambda x: nn.max_pool(x, (2, 2)))(np.ones((4, 4, 8), np.float32))
+
+
+def test_the_gradient_of_a_stem_takes_two_sums_in_whole_vectors():
+    types = [jax.ShapeDtypeStruct((8, 56, 56, 64), "bfloat16"), *[np.ones(64, np.float32)] * 2]
+    *_, sums = (
+        x for x in launches_of(training(BLOCKS["stem"].ours), *types) if "Vectors" in x.facts
+    )
+    assert (sums.source.count("reduce(cuda::Number"), sums.facts["Lanes"]) == (2, 8)
