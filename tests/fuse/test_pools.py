@@ -287,3 +287,18 @@ def test_the_gradient_of_a_stem_takes_two_sums_in_whole_vectors():
         x for x in launches_of(training(BLOCKS["stem"].ours), *types) if "Vectors" in x.facts
     )
     assert (sums.source.count("reduce(cuda::Number"), sums.facts["Lanes"]) == (2, 8)
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "shape", quick([(4, 30, 30, 64), (3, 17, 21, 24)], (4, 30, 30, 64)), ids=str
+)
+def test_a_stem_in_bfloat16(shape, implementation):
+    block = BLOCKS["stem"]
+    x, *weights = block.arguments(shape)
+    x = np.asarray(x).astype("bfloat16")
+    step = training(lambda *arrays: block.ours(*arrays).astype("float32"))
+    results = run(implementation, step, x, *weights)
+    expected = jax.jit(training(block.plain))(x.astype("float32"), *weights)
+    for y, exact in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
+        assert np.linalg.norm(np.float32(y) - exact) < 2**-6 * np.linalg.norm(exact)
