@@ -126,12 +126,33 @@ def needs_64_bits(eqn: JaxprEqn) -> Any:
 
 def with_fusable_gradients(function: Definition, has_segments: bool) -> Definition:
     """Returns the same function, with `before_gradients` in the place of those primitives."""
+
+    def of(eqn: JaxprEqn) -> Definition | None:
+        own = before_gradients(eqn, has_segments)
+        return own and with_fusable_gradients(defined_as(own), has_segments)
+
+    return _redefined(function, of)
+
+
+def with_safe_extremes(function: Definition) -> Definition:
+    """Returns the same function, with derivatives of its maxima and minima that XLA can run."""
+
+    def of(eqn: JaxprEqn) -> Definition | None:
+        is_extreme = eqn.primitive in (lax.reduce_max_p, lax.reduce_min_p)
+        own = functools.partial(eqn.primitive.bind, **eqn.params)
+        return reductions.with_stored_input(own) if is_extreme else None
+
+    return _redefined(function, of)
+
+
+def _redefined(function: Definition, of: Callable[[JaxprEqn], Definition | None]) -> Definition:
+    """Returns the same function, with `of(eqn)` in the place of each equation that has one."""
     return lambda *arrays: _evaluate(
-        jax.make_jaxpr(lambda *own: function(*own))(*arrays), arrays, has_segments
+        jax.make_jaxpr(lambda *own: function(*own))(*arrays), arrays, of
     )
 
 
-def _evaluate(closed: Any, arguments: Sequence[Any], has_segments: bool) -> list[Any]:
+def _evaluate(closed: Any, arguments: Sequence[Any], of: Callable[[JaxprEqn], Any]) -> list[Any]:
     jaxpr, constants = opened(closed)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
@@ -142,10 +163,10 @@ def _evaluate(closed: Any, arguments: Sequence[Any], has_segments: bool) -> list
         operands = read(eqn.invars)
         with source_info_util.user_context(eqn.source_info.traceback), eqn.ctx.manager:
             if inner := called(eqn, with_rules=False):
-                results = _evaluate(inner, operands, has_segments)
-            elif function := before_gradients(eqn, has_segments):
+                results = _evaluate(inner, operands, of)
+            elif function := of(eqn):
                 with needs_64_bits(eqn):
-                    results = with_fusable_gradients(defined_as(function), has_segments)(*operands)
+                    results = function(*operands)
             else:
                 results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
         known.update(zip(eqn.outvars, jax.tree.leaves(results), strict=True))

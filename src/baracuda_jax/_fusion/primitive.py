@@ -94,7 +94,8 @@ def _backward(spec: Region, training: Training, *operands: Any, cotangents: Any)
 
     def function(*arrays: Any) -> Any:
         own = dict(zip(numbers, arrays[count:], strict=True))
-        return pull_back(spec.function, arrays[: len(training.operands)], training.wanted, own)[1]
+        primals = arrays[: len(training.operands)]
+        return pull_back(spec.differentiated_by_jax, primals, training.wanted, own)[1]
 
     types = tuple(
         training.operands[i].to_tangent_aval().update(weak_type=False) for i in training.wanted
@@ -140,7 +141,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Region) -> An
         return results, [own[i] if i in moving else _zero(y) for i, y in enumerate(spec.types)]
     padding = [None] * (len(training.types) - len(spec.types))
     forward = spec.derived(
-        lambda *x: [*spec.function(*x[:count]), *padding], training.types, training.forward
+        lambda *x: [*spec.differentiated_by_jax(*x[:count]), *padding],
+        training.types,
+        training.forward,
     )
     results = fuse_p.bind(*primals, *training.constants, spec=forward)
     residuals = [*training.constants, *(results[i] for i in training.residuals)]
@@ -150,7 +153,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Region) -> An
 
     def function(*arrays: Any) -> Any:
         own = dict(zip(wanted, arrays[-len(wanted) :], strict=True))
-        of_results = partial_jvp(spec.function, arrays[:count], own)[1]
+        of_results = partial_jvp(spec.differentiated_by_jax, arrays[:count], own)[1]
         return [of_results[i] for i in training.differentiable]
 
     types = tuple(outputs[i].aval for i in training.differentiable)

@@ -140,3 +140,17 @@ def reduce(x: jax.Array, spec: ReduceSpec) -> list[jax.Array]:
     x = x != x.dtype.type(0) if op in of_nonzero else x
     y = getattr(lax, f"reduce_{of_nonzero.get(op, op)}")(x.astype(word_type(dtype)), axes)
     return [lax.expand_dims(y, axes).astype(dtype)]
+
+
+def with_stored_input(extreme: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """JAX's derivative of a max compares each element with the result. XLA may compute the elements
+    twice and round them differently, so that none is equal, and the derivative is NaN.
+    """
+    safe = jax.custom_jvp(lambda x: extreme(x))
+
+    @safe.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        stored = jax.lax.optimization_barrier(jax.lax.stop_gradient(primals))
+        return safe(*primals), jax.jvp(extreme, stored, tangents)[1]
+
+    return safe

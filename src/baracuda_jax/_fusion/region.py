@@ -13,7 +13,7 @@ from baracuda_jax._core.partitioning import is_partitioned
 from baracuda_jax._core.sharding import automatic_shards
 from baracuda_jax._fusion import graph
 from baracuda_jax._fusion.conversion import Converter, operand
-from baracuda_jax._fusion.definitions import holds_segments, opened
+from baracuda_jax._fusion.definitions import holds_segments, opened, with_safe_extremes
 from baracuda_jax._fusion.gradients import Function, Training
 from baracuda_jax._fusion.graph import Graph
 
@@ -97,6 +97,12 @@ class Region:
             self.choice.keeps_axes and is_partitioned(ctx)
         )
         return platform in self.choice.platforms and not (is_waiting or is_unsafe)
+
+    @property
+    def differentiated_by_jax(self) -> Function:
+        """`function`, for a derivative that XLA runs. What `accelerate` found stays as it was."""
+        is_users = self.is_original and self.choice is None
+        return with_safe_extremes(self.function) if is_users else self.function
 
     def plain(self, *operands: Any) -> list[Any]:
         """Saved values are zeros, because a gradient that comes this way does not read them."""
