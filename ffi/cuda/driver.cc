@@ -32,7 +32,7 @@ struct Driver {
   BARACUDA_IMPORT(cuCtxPopCurrent_v2, void**);
   BARACUDA_IMPORT(cuKernelGetFunction, void**, LoadedKernel);
   BARACUDA_IMPORT(cuKernelSetAttribute, int, int, LoadedKernel, int);
-  BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, const void**, void**);
+  BARACUDA_IMPORT(cuLaunchKernelEx, const LaunchConfig*, LoadedKernel, void**, void**);
 };
 
 constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
@@ -112,7 +112,8 @@ void enqueue(LoadedKernel kernel, Grid grid, const void* argument, Stream stream
   const LaunchConfig config{
       {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &early,
       grid.starts_early};
-  check(driver().cuLaunchKernelEx(&config, kernel, &argument, nullptr), "launch a kernel");
+  void* parameter = const_cast<void*>(argument);  // the driver only copies it
+  check(driver().cuLaunchKernelEx(&config, kernel, &parameter, nullptr), "launch a kernel");
 }
 
 }  // namespace baracuda::cuda

@@ -21,7 +21,7 @@ constexpr i64 kMostThreads = 1024, kMostCluster = 8, kStaticSharedBytes = 48 << 
 struct Demands {
   i64 operations = 0, written = 0;  // moving nodes, and those stored or summed across rows
   i64 loaded_bytes = 0, written_bytes = 0, held_words = 0;  // for each lane
-  i64 loads = 0, widest_load = 0;  // of those that move, and the bytes of its elements
+  i64 loads = 0, widest_load = 0;  // the moving loads, and the bytes of their widest element
   i64 total_words = 0, across_words = 0;
   int stages = 0;
   bool has_later_stage = false, has_moments = false, has_heavy_total = false, sums_doubles = false;
