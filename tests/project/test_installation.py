@@ -102,7 +102,7 @@ def test_a_gpu_that_nvrtc_does_not_know(compiler):
 
 def test_cuda_kernels_are_loaded_before_a_program_executes():
     stages = [set(each["CUDA"]) for each in _native.handlers().values() if "CUDA" in each]
-    assert stages and all(each >= {"initialize", "execute"} for each in stages)
+    assert stages and all(each == {"instantiate", "initialize", "execute"} for each in stages)
 
 
 MAY_USE_AMX = """
