@@ -50,17 +50,12 @@ struct CudaHandlers {
   }
 
   template <ffi::ExecutionStage kStage>
-  static XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
-    static const auto* const handler =
-        ffi::Ffi::Bind<kStage>()
-            .Ctx()
-            .RemainingArgs()
-            .RemainingRets()
-            .Attrs()
-            .To([](auto... given) { return serve_on_cuda(prepare, kStage, given...); },
-                {ffi::Traits::kCmdBufferCompatible})
-            .release();
-    return handler->Call(frame);
+  static XLA_FFI_Handler* handler() {
+    XLA_FFI_DEFINE_HANDLER(on_cuda,
+                           [](auto... given) { return serve_on_cuda(prepare, kStage, given...); },
+                           ffi::Ffi::Bind<kStage>().Ctx().RemainingArgs().RemainingRets().Attrs(),
+                           {ffi::Traits::kCmdBufferCompatible});
+    return on_cuda;
   }
 
   static std::vector<cuda::KernelLaunch> plan(Request& request, i64 shared_limit) {
@@ -92,8 +87,8 @@ Target cuda_target(const char* name) {
   return {name,
           nullptr,
           nullptr,
-          Handlers::template handle<ffi::ExecutionStage::kInitialize>,
-          Handlers::template handle<ffi::ExecutionStage::kExecute>,
+          Handlers::template handler<ffi::ExecutionStage::kInitialize>(),
+          Handlers::template handler<ffi::ExecutionStage::kExecute>(),
           Handlers::plan,
           Handlers::scratch};
 }
