@@ -222,6 +222,8 @@ class Planner : TeamPlan {
     const i64 rows = expression_.size(summed), teams = threads / team;
     pieces = least(ceil_div(rows, greatest(teams, across::kRowsForEachSum * words)),
                    across::kMultiprocessors * resident_blocks);
+    pieces =
+        greatest(pieces, least(rows * count_ / across::kPieceElements, across::kMultiprocessors));
     pieces = greatest(pieces, ceil_div(rows, teams * kLongestChain));
   }
 

@@ -40,7 +40,8 @@ constexpr i64 kBlocksOfMoments = 528, kLightBlocks = 396, kHeavyBlocks = 264;
 
 namespace across {
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kRowsForEachSum = 16;  // of a block, which keeps the scratch small
+constexpr i64 kRowsForEachSum = 16;      // of a block, which keeps the scratch small
+constexpr i64 kPieceElements = 1 << 15;  // at least, where a few long rows must fill the GPU
 // In each thread. Fewer would not repay what it works out for each row, nor merging its team.
 constexpr i64 kElements = 24, kVectors = 4, kNarrowVectors = 8;
 constexpr i64 kMultiprocessors = 132;
