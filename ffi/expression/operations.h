@@ -26,7 +26,7 @@ enum class Op {
   kAdd,
   kSubtract,
   kMultiply,
-  kDivide,
+  kDivide,  // with an immediate of 1, the last bit of an f32 at either end of its range may be off
   kRemainder,
   kMultiplyAdd,
   kMaximum,

@@ -221,7 +221,7 @@ class Reader {
       return narrow != word_type(narrow) &&
              (is_float(narrow) ? is_float(node.type) : node.type == ElementType::kI32);
     }
-    if (is_one_of(node.op, Op::kTanh, Op::kErfc) && value == 1)
+    if (is_one_of(node.op, Op::kDivide, Op::kTanh, Op::kErfc) && value == 1)
       return node.type == ElementType::kF32;
     if (!is_one_of(node.op, Op::kLoad, Op::kStore, Op::kIota)) return value == 0;
     if (value < 0 || value >= i64(expression_.views.size())) return false;

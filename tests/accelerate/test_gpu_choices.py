@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from baracuda_jax._accelerate import transform
@@ -136,6 +136,27 @@ def test_a_soft_cap_takes_no_division():
     [(*_, attributes)] = native_requests(forced(capped), X)
     assert OPS.index("divide") not in attributes["nodes"].reshape(-1, 6)[:, 0]
     assert_close(run("on_cuda", forced(capped), 20 * X), jax.jit(capped)(20 * X))
+
+
+@pytest.mark.cover("values")
+def test_a_division_is_correctly_rounded_but_at_the_ends_of_the_range_on_cuda():
+    def divided(a, b):
+        return a / b, b.sum(-1)
+
+    info, bits = np.finfo(np.float32), DRAW.integers(2**32, size=150, dtype=np.uint32)
+    edges = np.float32([0, info.smallest_subnormal, info.tiny, 2**-64, 2**64, info.max, np.inf])
+    x = np.concatenate([edges, -edges, bits.view(np.float32), [np.nan, *range(1, 100)]], dtype="f4")
+    a, b = np.broadcast_arrays(x, x[:, None])
+    [(*_, attributes)] = native_requests(forced(divided), a, b)
+    assert [OPS.index("divide"), 1] in attributes["nodes"].reshape(-1, 6)[:, [0, 5]].tolist()
+    quotients, _ = run("on_cuda", forced(divided), a, b)
+    with np.errstate(all="ignore"):
+        exact = a / b
+    is_number = ~np.isnan(exact)
+    assert_array_equal(np.isnan(quotients), ~is_number)
+    is_inexact = (exact != 0) & (np.minimum(abs(a), abs(exact)) < 2**-100)
+    errors = abs(quotients.view(np.int32).astype(np.int64) - exact.view(np.int32))
+    assert (errors <= is_inexact)[is_number].all()
 
 
 def test_a_rough_erfc_is_right_to_10_bits_on_cuda():

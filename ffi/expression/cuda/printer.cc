@@ -250,6 +250,7 @@ class Printer {
       default:
         if (node.op == Op::kTanh && node.immediate == 1) return "rough_tanh" + given;
         if (node.op == Op::kErfc && node.immediate == 1) return "cuda::rough_erfc" + given;
+        if (node.op == Op::kDivide && node.immediate == 1) return "cuda::quick_quotient" + given;
         const string op = "<Op(" + to_string(int(node.op)) + ")>";
         if (is_checked(node.op)) {
           return "cuda::checked_word" + op + "(overflows, " + joined(arguments) + ")";

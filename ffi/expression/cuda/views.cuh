@@ -167,6 +167,19 @@ BARACUDA_INLINE float rough_erfc(float x) {
   return x < 0 ? 2 - tail : tail;
 }
 
+// The steps of `a / b` without its branch, so that all that follows from `b` is done once for a
+// row. It has the same bits, but for the last one where `a` or the quotient is under 2^-100.
+BARACUDA_INLINE float quick_quotient(float a, float b) {
+  const auto corrected = [](float value, float rest, float slope) {
+    const float better = fmaf(rest, slope, value);
+    return fabsf(better) > 0 ? better : value;  // it is NaN where `value` is 0 or infinite
+  };
+  const float scale = fabsf(b) < 0x1p-64f ? 0x1p64f : fabsf(b) > 0x1p64f ? 0x1p-64f : 1;
+  a *= scale, b *= scale;
+  const float first = approximate_inverse(b), inverse = corrected(first, fmaf(-b, first, 1), first);
+  return corrected(a * inverse, fmaf(-b, a * inverse, a), inverse);
+}
+
 template <typename Narrow, typename Word>
 BARACUDA_INLINE Word rounded_to(Word word) {
   if constexpr (kIsInteger<Word>) {

@@ -90,14 +90,14 @@ def _rough(each: Node) -> Node:
     return nodes.node(each.op, each.dtype, *each.arguments, detail=1) if each.op in ROUGH else each
 
 
-def _without_division(each: Node) -> Node:
-    """Multiplies by the inverse of a constant, as XLA does."""
+def _with_quick_division(each: Node) -> Node:
+    """Multiplies by the inverse of a constant, as XLA does. Other divisions need no branch."""
     if each.op != "divide" or not is_float(each.dtype):
         return each
-    x, divisor = each.arguments
+    (x, divisor), is_single = each.arguments, each.dtype == np.float32
     is_mean = x.op == "load" and x.source.is_reduction  # it costs little, and should stay exact
     if is_mean or divisor.op != "constant" or not 2**-100 < abs(divisor.value) < 2**100:
-        return each
+        return nodes.node("divide", each.dtype, x, divisor, detail=1) if is_single else each
     return nodes.apply("multiply", x, nodes.constant(1 / divisor.value, each.dtype))
 
 
@@ -139,7 +139,7 @@ def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:
         is_rounding = old.op == "narrow" and is_float(old.dtype)
         if is_rounding and (not is_kept or is_exact_in(new.arguments[0], old.detail)):
             return new.arguments[0]
-        return _floored_once(_contracted(_without_division(new) if is_found else new))
+        return _floored_once(_contracted(_with_quick_division(new) if is_found else new))
 
     return Graph(tuple(results)).rewritten(change)
 
