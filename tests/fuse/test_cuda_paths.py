@@ -111,6 +111,20 @@ def test_the_planner_takes_the_path(name):
         assert any(wanted.items() <= facts.items() for facts in planned), (wanted, planned)
 
 
+@pytest.mark.parametrize(
+    ("case", "blocks"),
+    [
+        (Case(LAYER_NORM, (1536, 4096), [across()]), 132),
+        (Case(BLOCKS["batch_norm"], (7000, 512), [columns(HasPieces=1)]), 54),
+    ],
+    ids=["a few long rows", "columns of a few million elements"],
+)
+def test_work_is_not_left_to_a_few_blocks(case, blocks):
+    [wanted] = case.facts
+    found = [x.blocks for x in kernels_of(case, "bfloat16") if wanted.items() <= x.facts.items()]
+    assert min(found) >= blocks
+
+
 @pytest.mark.cover("values")
 @each_case
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])

@@ -200,8 +200,9 @@ class Planner : TeamPlan {
     const bool is_large = count_ * outputs_of_sample() >= columns::kLargeSample;
     const i64 lines = is_large ? columns::kLargeSampleLines : columns::kPieceLines * (is_plain + 1);
     const i64 tiles = ceil_div(outputs_of_sample() / lanes, threads / team);
-    const i64 fewest =
-        least(ceil_div(columns::kFewestBlocks, tiles), count_ / (team * columns::kFewestLines));
+    const i64 wanted =
+        greatest(columns::kFewestBlocks, count_ * outputs_of_sample() / columns::kBlockElements);
+    const i64 fewest = least(ceil_div(wanted, tiles), count_ / (team * columns::kFewestLines));
     const i64 blocks = demands_.has_heavy_total           ? columns::kBlocksOfMoments
                        : words + demands_.held_words <= 2 ? columns::kLightBlocks
                                                           : columns::kHeavyBlocks;
