@@ -26,7 +26,7 @@ enum class Op {
   kAdd,
   kSubtract,
   kMultiply,
-  kDivide,  // with an immediate of 1, the last bit of an f32 at either end of its range may be off
+  kDivide,  // with an immediate of 1, the last bit of a tiny f32 may be off
   kRemainder,
   kMultiplyAdd,
   kMaximum,

@@ -139,7 +139,7 @@ def test_a_soft_cap_takes_no_division():
 
 
 @pytest.mark.cover("values")
-def test_a_division_is_correctly_rounded_but_at_the_ends_of_the_range_on_cuda():
+def test_a_division_is_correctly_rounded_unless_it_is_tiny_on_cuda():
     def divided(a, b):
         return a / b, b.sum(-1)
 
@@ -178,21 +178,47 @@ def test_a_rough_erfc_is_right_to_10_bits_on_cuda():
         (jax.nn.gelu, (16, 1024, 4096), "bfloat16", ["replaced"]),
         (lambda x: jax.nn.gelu(x, False), (16, 1024, 4096), "bfloat16", ["replaced"]),
         (jax.nn.gelu, (16, 1024, 4096), "float32", []),
+        (jax.nn.softmax, (2**22, 12), "bfloat16", ["left"]),
+        (jax.nn.softmax, (2**22, 21), "bfloat16", ["replaced"]),
+        (trained(jax.nn.softmax), (2**22, 12), "bfloat16", ["replaced"] * 2),
     ],
 )
 def test_verdicts(function, shape, dtype, verdicts):
     assert [each.verdict for each in decisions(function, shape, dtype)] == verdicts
 
 
-@pytest.mark.parametrize(
-    ("formula", "shape"), [("masked_mean", (32, 2**15, 96)), ("squared_distance", (8, 2**16, 256))]
-)
-def test_one_reduction_that_xla_runs_in_one_pass_is_left(formula, shape):
+def verdicts_in_training(formula, shape):
     report, types = bj.Report(), operand_types(CASES[formula].operands, shape, "float32")
     jax.eval_shape(
         bj.accelerate(Case(formula, shape, "float32", "both").program, report=report), *types
     )
-    assert report and "replaced" not in {each.verdict for each in report}
+    return [each.verdict for each in report]
+
+
+@pytest.mark.parametrize(
+    ("formula", "shape"), [("masked_mean", (32, 2**15, 96)), ("squared_distance", (8, 2**16, 256))]
+)
+def test_one_reduction_that_xla_runs_in_one_pass_is_left(formula, shape):
+    verdicts = verdicts_in_training(formula, shape)
+    assert verdicts and "replaced" not in verdicts
+
+
+@pytest.mark.parametrize(
+    ("formula", "shape"),
+    [
+        ("cross_entropy", (2**23, 3)),
+        ("layer_norm", (32, 2**15, 10)),
+        ("batch_norm_relu", (32, 2**18, 3)),
+        ("group_norm_silu", (1, 2**19, 64)),
+    ],
+)
+def test_training_over_narrow_rows_or_groups_is_replaced(formula, shape):
+    assert verdicts_in_training(formula, shape) == ["replaced"] * 2
+
+
+@pytest.mark.parametrize(("width", "verdict"), [(21, "left"), (24, "replaced")])
+def test_xla_is_not_made_to_store_a_mask_of_odd_rows(width, verdict):
+    assert verdicts_in_training("bias_relu", (1, 2**21, width)) == [verdict]
 
 
 def test_the_gradient_of_a_loss_is_a_region_without_a_reduction():

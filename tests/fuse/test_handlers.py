@@ -117,6 +117,7 @@ MALFORMED = {
         mapping(node("iota", dtype=I32)),
         mapping(LOAD, store(0, immediate=0)),
         mapping(LOAD, node("exp", 0, immediate=1)),
+        mapping(LOAD, node("divide", 0, 0, immediate=2)),
         mapping(LOAD, node("narrow", 0, immediate=I8)),
         mapping(node("constant", immediate=2**32)),
         mapping(node("constant", dtype=BOOL, immediate=2)),

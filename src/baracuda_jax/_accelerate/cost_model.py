@@ -34,6 +34,10 @@ class Work(NamedTuple):
     sorted_rows: float = 0  # rows of a scatter, which we sort
     segments: float = 0
 
+    narrow_moves: float = 0  # loads and stores of less than a vector
+    narrow_lines: float = 0  # those of a reduction of a few columns
+    odd_masks: float = 0  # elements of masks that XLA stores for us, in rows that fill no vector
+
 
 def total(parts: Iterable[Work]) -> Work:
     return Work(*map(sum, zip(*parts, strict=True)))
@@ -78,12 +82,12 @@ _SPEEDS = {
         },
     ),
     "cuda": Speeds(
-        Work(5000, 25e-5, 15e-6, 1e-5, 24e-4, 0, 3e-4, 0.011, 5e-5, 0, 0, 0, 27e-4, 0.067)._replace(
-            scanned=4e-4, sorted_rows=0.04, segments=0.05
+        Work(5000, 25e-5, 15e-6, 1e-5, 24e-4, 0, 0, 0.002, 5e-5, 0, 0, 0, 27e-4, 0.067)._replace(
+            scanned=4e-4, sorted_rows=0.04, segments=0.05, narrow_moves=2e-4, odd_masks=0.003
         ),
         Work(
-            2500, 22e-5, 5e-5, 2e-5, 13e-4, 2e-5, 8e-5, 0.007, 24e-5, 27e-5, 3e-4, 26e-5, 13e-4, 0
-        )._replace(scanned=45e-4, collisions=8e-3),
+            2500, 22e-5, 5e-5, 2e-5, 13e-4, 2e-5, 8e-5, 0.001, 35e-5, 27e-5, 3e-4, 26e-5, 13e-4, 0
+        )._replace(scanned=45e-4, collisions=8e-3, narrow_lines=0.003),
         {
             "pool": Margin(0, 1.1),
             "region": Margin(3000, 1.15),

@@ -1,5 +1,6 @@
 """Asks the cost model whether a region is replaced."""
 
+import math
 from typing import Any, NamedTuple
 
 from baracuda_jax._accelerate import pool_work
@@ -48,6 +49,12 @@ def _at_the_edges(candidate: Candidate) -> Work:
     return Work(len(arrays), 2 * sum(map(byte_count, arrays)))
 
 
+def _of_odd_masks(candidate: Candidate) -> Work:
+    """On a GPU, XLA is slow to store a mask for us whose rows fill no vector."""
+    masks = [x for x in candidate.operands if x.aval.dtype == bool and not candidate.outside[x]]
+    return Work(odd_masks=sum(size(x) for x in masks if math.prod(x.aval.shape[-1:]) % 4))
+
+
 def _of_scatters(candidate: Candidate) -> Work:
     """On a GPU, XLA stores the array that it scatters into, and reads it again."""
     arrays = [eqn.outvars[0] for eqn in candidate.eqns if is_scatter(eqn)]
@@ -59,6 +66,7 @@ def judged(candidate: Candidate, whole: Graph, platform: str, force: bool) -> Ju
     ours = total([work.in_kernels(whole, sizes, platform), _at_the_edges(candidate)])
     stock = work.in_xla(whole, sizes, platform)
     if platform == "cuda":
+        ours = total([ours, _of_odd_masks(candidate)])
         stock = total([stock, _of_scatters(candidate)])
     selecting = [each for each in map(pools.pool_of, candidate.eqns) if each and each.op != "sum"]
     saved = int(stock.bytes - ours.bytes)

@@ -18,6 +18,7 @@ _FUNCTIONS = {"divide", *OPS[OPS.index("sqrt") : OPS.index("reduce_sum")]}
 # The CPU's kernels call the C library for each element of these, and of any function in f64.
 _SCALAR = {"remainder", *OPS[OPS.index("sin") : OPS.index("reduce_sum")]}
 _OPERATIONS_OF_ERFC = 50
+_NARROW = 16  # elements of a row or a line
 _WIDE_GROUP = 32  # channels; the cost of wider groups was not measured
 
 
@@ -56,6 +57,15 @@ def _bytes_read(loads: Iterable[Node], sizes: Sequence[int]) -> int:
     )
 
 
+def _narrow_moves(pass_: Pass) -> float:
+    """On a GPU, a vector of a reduction stays within its row, or within a line of columns."""
+    if not pass_.rows or (lanes := math.gcd(math.prod(pass_.rows.kept.sizes[-1:]), 4)) == 4:
+        return 0
+    layouts = [each.layout for each in nodes.loads_in(pass_.roots)]
+    layouts += [each for member in pass_.members for each in pass_.layouts(member)]
+    return int(sum(each.distinct for each in layouts if each.distinct == pass_.size)) / lanes
+
+
 def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
     loads = nodes.loads_in(pass_.roots)
     read = _bytes_read((each for each in loads if each.source not in pass_.members), sizes)
@@ -66,9 +76,8 @@ def _of_pass(pass_: Pass, sizes: Sequence[int], platform: str) -> Work:
     )
     reductions = [_reducing(each) for each in pass_.members if each.is_reduction]
     computing = _computing(pass_.roots, pass_.sizes, is_rough=platform == "cuda")
-    if platform == "cuda" and math.prod(pass_.sizes[-1:]) % 4 == 0:  # its vectors are whole
-        computing = computing._replace(runs=0)
-    return total([Work(1, read + written), computing, *reductions])
+    moving = Work(1, read + written, narrow_moves=_narrow_moves(pass_))
+    return total([moving, computing, *reductions])
 
 
 @functools.lru_cache(256)
@@ -85,13 +94,37 @@ def _in_loop(root: Node) -> Work:
 
 
 def _more_on_a_gpu(each: Node) -> Work:
-    """XLA spells out `erfc`. It reduces a group norm's columns first, and then its groups."""
+    """XLA spells out `erfc`, and leaves threads idle on a few columns. It reduces a group norm's
+    columns first, and then its groups.
+    """
     if each.op == "erfc" and each.detail:
         return Work(operations=_OPERATIONS_OF_ERFC * math.prod(each.sizes))
-    is_of_groups = each.is_reduction and each.detail.pattern.endswith("rkr")
-    if is_of_groups and each.detail.kept.sizes[-1] < _WIDE_GROUP:
-        return Work(0.5, in_columns=each.detail.kept.size)
+    if not each.is_reduction:
+        return Work()
+    kept = each.detail.kept
+    if _is_of_columns(each) and kept.sizes[-1] < _NARROW:
+        return Work(narrow_lines=kept.size / kept.sizes[-1])
+    is_of_groups = each.detail.pattern.endswith("rkr") and kept.sizes[-3] >= _NARROW
+    if is_of_groups and kept.sizes[-1] < _WIDE_GROUP:
+        return Work(0.5, in_columns=kept.size)
     return Work()
+
+
+def _normalises_short_rows(whole: Graph, stages: dict[Node, int]) -> bool:
+    """On a GPU, XLA runs such a graph as one kernel, near the floor. Each reduction follows the
+    last, as in a softmax, and no operand or result has one number for each row.
+    """
+    reductions = [each for each in stages if each.is_reduction]
+    if len({each.detail for each in reductions}) != 1 or max(stages.values()) < len(reductions):
+        return False
+    rows = reductions[0].detail
+    read = {each.layout for each in stages if each.op == "load" and each.source.op == "operand"}
+    return (
+        rows.pattern == "kr"
+        and rows.count <= (_NARROW if rows.count % 2 else 2 * _NARROW)
+        and rows.kept not in read
+        and [each.size for each in whole.results] == [rows.kept.size]
+    )
 
 
 @functools.lru_cache(256)
@@ -119,7 +152,10 @@ def in_xla(whole: Graph, sizes: tuple[int, ...], platform: str) -> Work:
             parts.append(_in_loop(root))
             kernels[root if platform == "cpu" else (stages[root], value.size)].append(root)
     work = total(parts)
-    if platform == "cuda" and len(reductions) == 1:
+    if platform == "cuda" and _normalises_short_rows(whole, stages):
+        kernels = collections.defaultdict(list, one=[x for own in kernels.values() for x in own])
+        work = work._replace(operations=0, half_operations=0, runs=0, totals=0)
+    elif platform == "cuda" and len(reductions) == 1:
         [lone], kept = reductions, reductions[0].detail.kept
         is_last = (1, kept.size) not in kernels
         if is_last and not _is_of_columns(lone):  # it also writes what it is made from
