@@ -1,6 +1,7 @@
 """A fused function, as the values of its results."""
 
 import collections
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -119,6 +120,21 @@ def _floored_once(root: Node) -> Node:
         return root
     b = nodes.apply("select", second.arguments[0], b, second.arguments[2]) if is_padded else b
     return nodes.apply("maximum", nodes.apply("maximum", a, b), floor)
+
+
+def is_worse_if_found(results: Sequence[Value]) -> bool:
+    """Whether `finished` would make a function less exact, had `accelerate` found it."""
+    whole = Graph(tuple(results))
+
+    def is_worse(each: Node) -> bool:
+        if each.op == "narrow" and each.detail == "bfloat16":
+            return each.arguments[0].op in ROUGH
+        if each.op == "narrow":
+            return each.detail == "float16" and each not in whole.roots
+        is_inverted = _with_quick_division(each).op != each.op
+        return is_inverted and abs(math.frexp(each.arguments[1].value)[0]) != 0.5
+
+    return any(map(is_worse, whole.nodes()))
 
 
 def finished(results: Sequence[Value], primal: int, *, is_found: bool) -> Graph:

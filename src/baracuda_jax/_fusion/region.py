@@ -48,6 +48,7 @@ class Region:
       tangent_of: what its transpose needs, if it is the tangent of an original.
       choice: None if the user asked for the kernels.
       has_segments: whether it holds a segment reduction. Only then may it gather rows.
+      stays_apart: whether it would be less exact as a part of what `accelerate` found.
     """
 
     function: Function
@@ -59,6 +60,7 @@ class Region:
     tangent_of: tuple["Region", Training] | None = None
     choice: Choice | None = None
     has_segments: bool = False
+    stays_apart: bool = False
 
     def derived(self, function: Function, types: Sequence[Any], whole: Graph | None) -> "Region":
         return Region(
@@ -132,5 +134,12 @@ def region_of(closed: Any, *, native: bool, is_found: bool = False) -> Region:
 
     results = tuple(each.aval for each in jaxpr.outvars)
     return Region(
-        function, results, whole, native, names, is_original=True, has_segments=has_segments
+        function,
+        results,
+        whole,
+        native,
+        names,
+        is_original=True,
+        has_segments=has_segments,
+        stays_apart=not is_found and graph.is_worse_if_found(values),
     )

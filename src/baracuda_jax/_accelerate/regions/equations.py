@@ -113,7 +113,11 @@ def kind_of(eqn: Any) -> Kind:
     if name == "baracuda_fuse":
         spec = params["spec"]
         is_taken = spec.is_original and spec.native and not (spec.axis_names or spec.choice)
-        return Kind.REDUCTION if is_taken and not spec.has_segments else Kind.OPAQUE
+        return (
+            Kind.REDUCTION
+            if is_taken and not (spec.has_segments or spec.stays_apart)
+            else Kind.OPAQUE
+        )
     if name in ("gather", "scatter-add"):
         if not picking.is_one_of_each_row(eqn):
             return Kind.OPAQUE
