@@ -26,7 +26,7 @@ enum class Op {
   kAdd,
   kSubtract,
   kMultiply,
-  kDivide,  // with an immediate of 1, the last bit of a tiny f32 may be off
+  kDivide,  // with an immediate of 1, an f32 at either end of its range may be a step off
   kRemainder,
   kMultiplyAdd,
   kMaximum,

@@ -159,6 +159,24 @@ def test_a_division_is_correctly_rounded_unless_it_is_tiny_on_cuda():
     assert (errors <= is_inexact)[is_number].all()
 
 
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x, lib: lib.sqrt((x * x).sum(-1)), np.full((4, 8), 300, "float16")),
+        (lambda x, lib: lib.floor(x / 41).sum(-1), 41 * np.arange(320, dtype="f4").reshape(8, 40)),
+        (lambda x, lib: (1 - lib.tanh(x)).sum(-1), np.full((4, 8), 1.5, "bfloat16")),
+    ],
+    ids=["no rounding to float16", "exact division", "no rough function"],
+)
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_fused_function_stays_as_exact_among_neighbours_on_cuda(function, x, is_mapped):
+    fused = bj.fuse(lambda x: function(x, jnp))
+    fused = jax.vmap(fused) if is_mapped else fused
+    y = run("on_cuda", forced(lambda x: fused(2 * x)), x)
+    assert_array_equal(y, function(2 * x.astype(np.float64), np).astype(x.dtype))
+
+
 def test_a_rough_erfc_is_right_to_10_bits_on_cuda():
     def widened(x):
         return jax.lax.erfc(x).astype(np.float32) * 3
@@ -219,6 +237,13 @@ def test_training_over_narrow_rows_or_groups_is_replaced(formula, shape):
 @pytest.mark.parametrize(("width", "verdict"), [(21, "left"), (24, "replaced")])
 def test_xla_is_not_made_to_store_a_mask_of_odd_rows(width, verdict):
     assert verdicts_in_training("bias_relu", (1, 2**21, width)) == [verdict]
+
+
+def test_a_mask_of_odd_rows_costs_nothing_as_an_argument():
+    report, shape = bj.Report(), (64, 12, 197, 197)
+    masked = bj.accelerate(lambda x, mask: jax.nn.softmax(jnp.where(mask, x, -1e9)), report=report)
+    jax.eval_shape(masked, *(jax.ShapeDtypeStruct(shape, each) for each in ("bfloat16", bool)))
+    assert [each.verdict for each in report] == ["replaced"]
 
 
 def test_the_gradient_of_a_loss_is_a_region_without_a_reduction():

@@ -168,7 +168,7 @@ BARACUDA_INLINE float rough_erfc(float x) {
 }
 
 // The steps of `a / b` without its branch, so that all that follows from `b` is done once for a
-// row. It has the same bits, but for the last one where `a` or the quotient is under 2^-100.
+// row. It may be one step off where `a` or the quotient is under 2^-100, or at the largest float.
 BARACUDA_INLINE float quick_quotient(float a, float b) {
   const auto corrected = [](float value, float rest, float slope) {
     const float better = fmaf(rest, slope, value);

@@ -33,8 +33,7 @@ constexpr i64 kLoadedBytes = 192, kWrittenBytes = 64, kUnroll = 8;  // at most, 
 constexpr i64 kPieceLines = 64;  // for each member, at least; twice that for a plain sum
 // A large sample may be all there is, so its pieces are shorter. A small one gets a few blocks.
 constexpr i64 kLargeSample = 1 << 22, kLargeSampleLines = 16, kFewestBlocks = 8, kFewestLines = 8;
-constexpr i64 kBlockElements =
-    1 << 16;  // at most, so that a sample in between is not left to a few
+constexpr i64 kBlockElements = 1 << 16;  // a sample in between gets a block for each so many
 // Of one sample; pieces grow to stay this few. They are what a GPU holds at once, if the threads
 // have moments, hold few words, or hold many.
 constexpr i64 kBlocksOfMoments = 528, kLightBlocks = 396, kHeavyBlocks = 264;

@@ -51,7 +51,7 @@ def _at_the_edges(candidate: Candidate) -> Work:
 
 def _of_odd_masks(candidate: Candidate) -> Work:
     """On a GPU, XLA is slow to store a mask for us whose rows fill no vector."""
-    masks = [x for x in candidate.operands if x.aval.dtype == bool and not candidate.outside[x]]
+    masks = [x for x in candidate.stored_by_xla if x.aval.dtype == bool]
     return Work(odd_masks=sum(size(x) for x in masks if math.prod(x.aval.shape[-1:]) % 4))
 
 

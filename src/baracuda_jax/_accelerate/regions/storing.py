@@ -35,6 +35,7 @@ class Candidate(NamedTuple):
       anchor: the largest of those.
       outside: the opaque equations that make or read each of its operands and results.
       spent: numbers the operands that a product makes, and that nothing else reads.
+      stored_by_xla: the operands that come from groups with no anchor.
     """
 
     eqns: list[JaxprEqn]
@@ -43,6 +44,7 @@ class Candidate(NamedTuple):
     anchor: JaxprEqn
     outside: dict[Any, list[JaxprEqn]]
     spent: frozenset[int]
+    stored_by_xla: list[Any]
 
     @property
     def is_too_large(self) -> bool:
@@ -74,6 +76,7 @@ class _Planner:
         fusable = [eqn for eqn in eqns if self.kinds[eqn] != Kind.OPAQUE]
         self._pinned = equations.pinned(fusable)
         self._chains: dict[Any, int] = {}
+        self._stored_by_xla = set[Any]()
         for eqn in eqns:
             for each in variables(eqn.invars):
                 self._readers[each].append(eqn)
@@ -174,13 +177,15 @@ class _Planner:
         anchors = [eqn for eqn in eqns if self.kinds[eqn] >= Kind.REDUCTION]
         anchors = anchors or [x for x in eqns if equations.is_rough(x) or equations.is_scatter(x)]
         if not anchors:
+            self._stored_by_xla.update(results)
             return None
         made = {each for eqn in eqns for each in eqn.outvars}
         operands = {x: None for eqn in eqns for x in variables(eqn.invars) if x not in made}
         outside = {each: self._outside[each] for each in (*operands, *results)}
         spent = frozenset(i for i, each in enumerate(operands) if self._is_spent(each, own))
         largest = max(anchors, key=equations.largest_size)
-        return Candidate(eqns, list(operands), results, largest, outside, spent)
+        by_xla = [each for each in operands if each in self._stored_by_xla]
+        return Candidate(eqns, list(operands), results, largest, outside, spent, by_xla)
 
 
 def candidates(
