@@ -198,7 +198,8 @@ def test_a_rough_erfc_is_right_to_10_bits_on_cuda():
         (jax.nn.gelu, (16, 1024, 4096), "float32", []),
         (jax.nn.softmax, (2**22, 12), "bfloat16", ["left"]),
         (jax.nn.softmax, (2**22, 21), "bfloat16", ["replaced"]),
-        (trained(jax.nn.softmax), (2**22, 12), "bfloat16", ["replaced"] * 2),
+        (norm, (2**22, 12), "bfloat16", ["left"]),
+        (trained(norm), (2**22, 12), "bfloat16", ["replaced"] * 2),
     ],
 )
 def test_verdicts(function, shape, dtype, verdicts):
