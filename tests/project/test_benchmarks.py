@@ -237,7 +237,10 @@ def test_accelerate_can_take_parts_of_each_model(name):
         return network.task.loss(outputs, targets)
 
     assert jax.eval_shape(loss, jax.random.key(0)).shape == ()
-    assert found and {each.verdict for each in found} <= {"replaced", "folded"}
+    of_embeddings = {each.verdict for each in found if each.op == "segments"}
+    others = {each.verdict for each in found if each.op != "segments"}
+    assert of_embeddings <= {"replaced under grad"}  # only their gradients are scatters
+    assert others and others <= {"replaced", "folded"}
 
 
 @pytest.mark.slow
