@@ -9,7 +9,6 @@ from baracuda_jax._core.extension import EXPORT_CHECKS
 from baracuda_jax._core.options import options
 from baracuda_jax._fusion.transform import fuse
 from baracuda_jax._layers.norms import batch_norm, group_norm, layer_norm, rms_norm
-from baracuda_jax._layers.segment_softmax import segment_softmax
 from baracuda_jax._layers.softmax import cross_entropy, log_softmax, softmax
 from baracuda_jax._pooling.adaptive import (
     adaptive_avg_pool1d,
@@ -41,6 +40,7 @@ from baracuda_jax._reduction.shaped import reduce_to, trace
 from baracuda_jax._reduction.statistics import logsumexp, moments, norm2, std, var
 from baracuda_jax._scans.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from baracuda_jax._segments.monoids import segment_max, segment_min, segment_prod, segment_sum
+from baracuda_jax._segments.softmax import segment_softmax
 from baracuda_jax._segments.statistics import (
     segment_logsumexp,
     segment_mean,

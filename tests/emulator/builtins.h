@@ -61,6 +61,8 @@ inline unsigned __ballot_sync(unsigned lanes, bool holds) {
   return bits;
 }
 
+inline void __syncwarp() { __shfl_xor_sync(~0u, 0, 0); }
+
 inline int max(int a, int b) { return a < b ? b : a; }
 inline long long max(long long a, long long b) { return a < b ? b : a; }
 inline float fmax(float a, float b) { return fmaxf(a, b); }
@@ -95,6 +97,8 @@ void __stwb(T* to, T value) {
 inline void atomicMax(unsigned* to, unsigned value) {
   if (value > *to) *to = value;
 }
+
+inline void atomicOr(unsigned* to, unsigned value) { *to |= value; }
 
 inline unsigned atomicAdd(unsigned* to, unsigned value) { return (*to += value) - value; }
 

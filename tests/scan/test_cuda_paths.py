@@ -15,11 +15,12 @@ CASES = {  # all along axis 1
     "a warp for each row": ((11, 100), {"Down": 32, "Lines": 4, "Chunk": 4}),
     "two rows in a block": ((3, 501), {"Down": 128, "SpanTiles": 1, "Chunk": 1}),
     "tiles": ((2, 5000), {"Down": 256, "SpanTiles": 5, "Chunk": 4}),
-    "spans": ((2, 70_002), {"Spans": 18, "Chunk": 2}),
+    "spans": ((2, 70_002), {"Levels": 1, "Chunk": 2}),
     "odd columns": ((2, 700, 3), {"Across": 4, "Down": 64, "SpanTiles": 2}),
     "short columns": ((2, 7, 300), {"Across": 32, "Down": 1}),
     "columns in two warps": ((3, 61, 20), {"Across": 8, "Down": 8}),
-    "columns in spans": ((1, 33_000, 6), {"Across": 4, "Spans": 17}),
+    "columns in spans": ((1, 70_000, 8), {"Across": 2, "Down": 128, "Levels": 1}),
+    "two levels of spans": ((2, 35_000, 12), {"Down": 64, "Levels": 2}),
 }
 OPS = [
     ("sum", "float32"),
@@ -42,7 +43,7 @@ def test_the_case_takes_its_path(case):
     shape, facts = CASES[case]
     kernels = planned("max", shape, "int32")
     assert kernels[-1].facts.items() >= facts.items()
-    assert len(kernels) == (3 if "Spans" in facts else 1)
+    assert len(kernels) == (2 if "Levels" in facts else 1)
 
 
 @pytest.mark.cover("values")

@@ -53,11 +53,44 @@ def test_a_known_answer_beside_dropped_rows(case, implementation):
 
 
 @everywhere
-def test_softmax(implementation):
-    x, ids = np.float32([-inf, -inf, 500, 500, 7, nan]), np.int32([0, 0, 1, 1, 3, 4])
-    dy = np.float32([1, 1, 1, 0, 1, nan])
-    y, _, dx = run(implementation, TARGET, all_passes(function_of("softmax", 4)), x, dy, ids)
-    assert_array_equal([y, dx], [[0, 0, 0.5, 0.5, 1, 0], [0, 0, 0.25, -0.25, 0, 0]])
+@pytest.mark.parametrize("width", [1, 8])
+def test_softmax(width, implementation):
+    def rows(*values):
+        return np.float32(values)[:, None].repeat(width, 1)
+
+    x, ids = rows(-inf, -inf, 500, 500, 7, nan, nan, 1), np.int32([0, 0, 1, 1, 3, 5, 4, 4])
+    dy = rows(1, 1, 1, 0, 1, nan, 1, 1)
+    y, _, dx = run(implementation, TARGET, all_passes(function_of("softmax", 5)), x, dy, ids)
+    assert_array_equal(y, rows(0, 0, 0.5, 0.5, 1, 0, nan, nan))
+    assert_array_equal(dx, rows(0, 0, 0.25, -0.25, 0, 0, nan, nan))
+
+
+@everywhere
+@pytest.mark.parametrize("segments", [0, 3])
+def test_a_softmax_whose_rows_are_all_dropped(segments, implementation):
+    x, ids = np.full((300, 8), nan, np.float32), np.full(300, 3, np.int32)
+    passes = all_passes(function_of("softmax", segments))
+    assert_array_equal(run(implementation, TARGET, passes, x, x, ids), np.zeros((3, 300, 8)))
+
+
+def test_the_softmax_of_wide_rows_to_second_order(implementation, x64):
+    x, ids = values_for("softmax", (8, 5), "float64"), np.int32([0, 0, 1, 0, 1, 7, 1, 0])
+    check_grads(jax.jit(lambda x: function_of("softmax", 3)(x, ids)), [x], order=2, eps=1e-6)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    "implementation", ["native", pytest.param("on_cuda", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_softmax_has_the_same_bits_for_sorted_ids(width, implementation):
+    x, dy = values_for("softmax", (2, 2000, width), "float32")
+    ids = draw_ids(2000, 300, 12)
+    order = np.argsort(ids, kind="stable")
+    shuffled = run(implementation, TARGET, all_passes(function_of("softmax", 300)), x, dy, ids)
+    passes = all_passes(function_of("softmax", 300, indices_are_sorted=True))
+    in_order = run(implementation, TARGET, passes, x[order], dy[order], ids[order])
+    assert_array_equal(np.stack(shuffled)[:, order], in_order)
 
 
 @pytest.mark.cover("values", lax=1)

@@ -8,6 +8,7 @@ import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.scan.compare import values_for
 from tests.segment.compare import TYPED_OPS, check_segments, draw_ids
+from tests.support.compare import FLOATS
 from tests.support.cpu_plans import needs_the_requested_instruction_set
 
 pytestmark = needs_the_requested_instruction_set
@@ -40,6 +41,17 @@ def test_segments(case, op, dtype, is_sorted):
     x, ids = values_for(op, (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
     with jax.default_device("cpu"):
         check_segments("native", op, x, ids, segments, is_sorted)
+
+
+@pytest.mark.cover("values", crossed=["case"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("case", [case for case, (_, width, *_) in CASES.items() if width > 4])
+def test_the_softmax_of_wide_rows(case, dtype, is_sorted):
+    rows, width, segments, skew, _ = CASES[case]
+    x, ids = values_for("softmax", (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
+    with jax.default_device("cpu"):
+        check_segments("native", "softmax", x, ids, segments, is_sorted)
 
 
 @pytest.mark.parametrize("width", [1, 3, 8])

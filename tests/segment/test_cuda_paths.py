@@ -11,6 +11,7 @@ from tests.emulator.devices import emulated
 from tests.scan.compare import UFUNCS, values_for
 from tests.segment.compare import TYPED_OPS, check_segments, draw_ids
 from tests.support.backends import run
+from tests.support.compare import FLOATS
 from tests.support.cuda_plans import assert_compiles, launches, native_requests
 
 CASES = {  # rows, width, segments, skew, and facts about the path
@@ -33,8 +34,8 @@ def planned(op, dtype, rows, width, segments):
 @pytest.mark.parametrize("case", CASES)
 def test_the_case_takes_its_path(case):
     rows, width, segments, _, facts = CASES[case]
-    starts, *kernels = planned("sum", "float32", rows, width, segments)
-    assert starts.function == "find_starts"
+    kernels = planned("sum", "float32", rows, width, segments)
+    del kernels[: [each.function for each in kernels].index("find_starts") + 1]
     merges = ["merge_segments"] * (rows > kernels[0].facts["Piece"])
     assert [each.function for each in kernels] == ["reduce_segments", *merges, "spread_segments"]
     assert kernels[0].facts.items() >= facts.items()
@@ -55,6 +56,18 @@ def test_the_path_is_right_on_cuda(case, op, dtype, is_sorted):
     rows, width, segments, skew, _ = CASES[case]
     x, ids = values_for(op, (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
     check_segments("on_cuda", op, x, ids, segments, is_sorted)
+
+
+@pytest.mark.cover("values", crossed=["case"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("case", [case for case, (_, width, *_) in CASES.items() if width > 4])
+def test_the_softmax_of_wide_rows_on_cuda(case, dtype, is_sorted):
+    rows, width, segments, skew, _ = CASES[case]
+    functions = [each.function for each in planned("softmax", dtype, rows, width, segments)]
+    assert functions.count("softmax_segments") == functions.count("finish_softmax") == 2
+    x, ids = values_for("softmax", (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
+    check_segments("on_cuda", "softmax", x, ids, segments, is_sorted)
 
 
 @pytest.mark.cover("values")
@@ -91,8 +104,8 @@ def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
 
 
 def test_other_counts_need_no_new_kernel():
-    first, second = planned("max", "float32", 900, 16, 5), planned("max", "float32", 4000, 16, 70)
-    assert [each.source for each in first] == [each.source for each in second]
+    first, second = planned("max", "float32", 900, 16, 5), planned("max", "float32", 2000, 16, 70)
+    assert {each.source for each in first} == {each.source for each in second}
 
 
 @pytest.mark.parametrize("width", [1, 64, 5000])
@@ -100,5 +113,5 @@ def test_scratch_is_a_few_words_for_each_row(width):
     rows = 2**20
     function = partial(bj.segment_var, num_segments=2**22)
     arrays = jax.ShapeDtypeStruct((rows, width), "float32"), jax.ShapeDtypeStruct((rows,), "int32")
-    [_, (_, _, (_, scratch), _)] = native_requests(function, *arrays)
-    assert scratch.size <= 9 * rows
+    of_sort, of_pieces = (results[-1] for _, _, results, _ in native_requests(function, *arrays))
+    assert of_sort.size <= 4 * rows and of_pieces.size <= 9 * rows

@@ -16,7 +16,7 @@ from tests.support.seeds import seed_count, seeds
 
 X, Y = np.float32([[1], [5], [2]]), np.float32([[0], [0]])
 IDS, STARTS, ORDER = np.int32([1, 7, 1]), np.int32([0, 0, 2]), np.int32([0, 2, 1])
-FUSED = "baracuda_fused_segment_v1"
+FUSED, SOFTMAX = "baracuda_fused_segment_v1", "baracuda_segment_softmax_v1"
 ERRORS = ValueError, jax.errors.JaxRuntimeError
 
 
@@ -55,6 +55,35 @@ def test_bad_starts_and_a_bad_order_stay_in_bounds_on_cuda(seed):
     attributes = {"op": "sum", "stats": False}
     run_call(Device(sanitizes=True), "baracuda_segment_v1", attributes, operands, [y, scratch])
     assert 0 <= y[:, 0].sum() <= 300
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_bad_starts_and_a_bad_order_keep_a_softmax_in_bounds_on_cuda(seed):
+    random = np.random.default_rng(seed)
+    starts = np.sort(random.integers(-50, 400, 4, np.int32).view(np.uint32)).view(np.int32)
+    x, y = np.zeros((2, 300, 5), np.float32)
+    order = random.permutation(300).astype(np.int32)
+    order[order == 299] = -7  # which reads the last row too
+    results = [y, np.zeros((3, 20), np.uint32)]
+    run_call(Device(sanitizes=True), SOFTMAX, {"gradient": False}, [x, starts, order], results)
+    assert ((y >= 0) & (y <= 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("operands", "result", "message"),
+    [
+        ([X, X, STARTS], Y, "its buffer has"),
+        ([X, Y, STARTS], X, "its buffer has"),
+        ([X, np.float16(X), STARTS], X, "one type"),
+        ([np.int32(X), X, STARTS], X, "only floats"),
+        ([X, X, STARTS[:0]], X, "from 0 to"),
+        ([X, X, STARTS[None]], X, "the same batch"),
+        ([X, X, np.int32([0, 2, 4])], X, "starts must not fall"),
+    ],
+)
+def test_a_bad_softmax_is_refused(operands, result, message):
+    with jax.default_device("cpu"), pytest.raises(ERRORS, match=message):
+        jax.ffi.ffi_call(SOFTMAX, jax.typeof(result))(*operands, gradient=True).tolist()
 
 
 def fused_request(rows, width, dtype="float32"):

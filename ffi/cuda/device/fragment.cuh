@@ -152,6 +152,15 @@ class Fragment {
     }
   }
 
+  // These two move one chunk of at most 16 bytes.
+  BARACUDA_INLINE void load_shared_chunk(const T* from, int chunk) {
+    unpack(*reinterpret_cast<const Moved*>(from), words_ + chunk * kChunkWords);
+  }
+
+  BARACUDA_INLINE void store_shared_chunk(T* to, int chunk) const {
+    *reinterpret_cast<Moved*>(to) = pack(words_ + chunk * kChunkWords);
+  }
+
   BARACUDA_INLINE T get(int i) const {
     if constexpr (kSame<T, double>) {
       return __hiloint2double(read(word(i) + 1), read(word(i)));

@@ -13,13 +13,15 @@ inline constexpr int kMostSegmentStats = 3;
 // unless the ids are sorted already. Then it finds only the starts.
 struct GroupCall {
   i64 batch, rows, segments;
-  const void* ids;
-  ElementType id_type;  // i32, or on a GPU u16
-  RowNumbers starts;    // of each segment among the sorted rows, and then the end of the last
+  const i32* ids;
+  RowNumbers starts;  // of each segment among the sorted rows, and then the end of the last
   // Gets the numbers of the sorted rows, or with `values` the rows themselves. It may be null.
   void* sorted;
   const void* values;
   i64 row_bytes;
+
+  i64 scratch_bytes;  // for each sample, on a GPU
+  void* scratch;
 
   BARACUDA_INLINE i64 result_elements() const { return batch * (segments + 1); }
 };
@@ -38,6 +40,14 @@ struct SegmentCall {
   BARACUDA_INLINE i64 result_elements() const {
     return batch * (reduction.is_forward() ? segments : rows) * width;
   }
+};
+
+// A softmax, or with `dy` its gradient. Either goes to y, which has the shape and type of x.
+struct SoftmaxCall : SegmentCall {
+  const void* dy;
+  int inputs;  // 2 with dy, and else 1
+
+  BARACUDA_INLINE i64 result_elements() const { return batch * rows * width; }
 };
 
 // A forward call with no x. The last node of its *producer* marks the value that stands for x, and

@@ -48,10 +48,7 @@ GroupCall read_group(Request& request) {
   call.batch = product(batch);
   call.rows = ids.shape.back();
   call.segments = starts.shape.back() - 1;
-  check_segments(call.segments);
-  require(is_one_of(ids.type, ElementType::kI32, ElementType::kU16), "ids must be i32 or u16");
-  call.ids = ids.data;
-  call.id_type = ids.type;
+  call.ids = read_ids(ids, ids.shape, call.segments);
   call.starts = read_row_numbers("starts", starts, starts.shape, call.rows);
   if (request.operands.left() > 0) {
     const Array &values = request.operands.take(), &sorted = request.results.take();
@@ -67,6 +64,9 @@ GroupCall read_group(Request& request) {
     require(order.type == starts.type, "the order and the starts must have the same type");
     call.sorted = read_row_numbers("order", order, ids.shape, call.rows).data;
     call.row_bytes = byte_width(order.type);
+  }
+  if (request.results.left() > 0) {
+    call.scratch_bytes = read_scratch_words(request.results.take(), call.batch, call.scratch);
   }
   request.require_all_taken();
   return call;
@@ -85,14 +85,19 @@ ElementType accumulator_of(const ReduceCall& call) {
   return wrapping_accumulator(input);
 }
 
-SegmentCall read_arrays(const Attributes& attributes, Pass pass, const Array& x, const Array& y) {
+ReduceOp read_op(const Request& request) {
+  const ReduceOp op = request.attributes.choice("op", kReduceOps);
+  require(is_one_of(request.attributes.text("op"), "sum", "mean", "prod", "max", "min", "logsumexp",
+                    "var", "std"),
+          "segments have no such op");
+  return op;
+}
+
+SegmentCall read_arrays(ReduceOp op, Pass pass, const Array& x, const Array& y) {
   SegmentCall call{};
   ReduceCall& reduction = call.reduction;
   reduction.pass = pass;
-  reduction.op = attributes.choice("op", kReduceOps);
-  require(is_one_of(attributes.text("op"), "sum", "mean", "prod", "max", "min", "logsumexp", "var",
-                    "std"),
-          "segments have no such op");
+  reduction.op = op;
   const Shape batch = batch_of(x, 2);
   require(batch_of(y, 2) == batch, "the input and the output must have the same batch");
   call.batch = product(batch);
@@ -123,12 +128,10 @@ void read_stats(Arrays& arrays, const Array& y, SegmentCall& call) {
   }
 }
 
-// `order` is null for sorted rows.
-SegmentCall read_grouped(Request& request, const Array& x, const Array& starts,
-                         const Array* order) {
-  const Array& y = request.results.take();
-  SegmentCall call = read_arrays(request.attributes, Pass::kForward, x, y);
-  require(call.segments <= INT32_MAX, "there must be from 0 to 2^31 - 1 segments");
+// `order` is null for sorted rows. It takes all that is left of the request.
+void read_places(Request& request, const Array& x, const Array& starts, const Array* order,
+                 SegmentCall& call) {
+  check_segments(call.segments);
   call.reduction.x = x.data;
   call.starts =
       read_row_numbers("starts", starts, extended(batch_of(x, 2), {call.segments + 1}), call.rows);
@@ -137,12 +140,42 @@ SegmentCall read_grouped(Request& request, const Array& x, const Array& starts,
     require(order->type == starts.type, "the order and the starts must have the same type");
     call.order = read_row_numbers("order", *order, batch_of(x, 1), call.rows);
   }
-  if (request.attributes.flag("stats")) read_stats(request.results, y, call);
   if (request.results.left() > 0) {
     call.reduction.scratch_bytes =
         read_scratch_words(request.results.take(), call.batch, call.reduction.scratch);
   }
   request.require_all_taken();
+}
+
+SegmentCall read_grouped(Request& request, const Array& x, const Array& starts,
+                         const Array* order) {
+  const Array& y = request.results.take();
+  SegmentCall call = read_arrays(read_op(request), Pass::kForward, x, y);
+  if (request.attributes.flag("stats")) read_stats(request.results, y, call);
+  read_places(request, x, starts, order, call);
+  return call;
+}
+
+SoftmaxCall read_softmax(Request& request) {
+  const Array &x = request.operands.take(), &y = request.results.take();
+  require(is_float(x.type), "a softmax takes only floats");
+  const auto like_x = [&x](const char* name, const Array& array) {
+    require_shape(name, array, x.shape);
+    require(array.type == x.type, "the arrays of a softmax must have one type");
+    return array.data;
+  };
+  like_x("output", y);
+  SoftmaxCall call{read_arrays(ReduceOp::kLogSumExp, Pass::kForward, x, y), nullptr, 1};
+  if (request.attributes.flag("gradient")) {
+    call.dy = like_x("dy", request.operands.take());
+    call.inputs = 2;
+  }
+  const Array& starts = request.operands.take();
+  require(batch_of(starts, 1) == batch_of(x, 2),
+          "the input and the starts must have the same batch");
+  call.segments = starts.shape.back() - 1;
+  read_places(request, x, starts, request.operands.left() > 0 ? &request.operands.take() : nullptr,
+              call);
   return call;
 }
 
@@ -185,7 +218,7 @@ FusedSegmentCall read_fused(Request& request) {
 
 SegmentCall read_extremes(Request& request) {
   const Array &x = request.operands.take(), &y = request.results.take();
-  SegmentCall call = read_arrays(request.attributes, Pass::kForward, x, y);
+  SegmentCall call = read_arrays(read_op(request), Pass::kForward, x, y);
   require(is_one_of(call.reduction.op, ReduceOp::kMax, ReduceOp::kMin), "op must be max or min");
   require(byte_width(y.type) == 4, "y must have a type of 32 bits");
   call.reduction.x = x.data;
@@ -196,7 +229,7 @@ SegmentCall read_extremes(Request& request) {
 
 SegmentCall read_backward(Request& request) {
   const Array &dy = request.operands.take(), &dx = request.results.take();
-  SegmentCall call = read_arrays(request.attributes, Pass::kBackward, dx, dy);
+  SegmentCall call = read_arrays(read_op(request), Pass::kBackward, dx, dy);
   require(is_float(dx.type), "integers have no gradient");
   call.reduction.dx = dx.data;
   call.ids = read_ids(request.operands.take(), batch_of(dx, 1), call.segments);
@@ -216,11 +249,13 @@ SegmentCall read_backward(Request& request) {
 std::vector<Target> segment_targets() {
   using cuda::SegmentBackend;
   return {
-      target<read_group, cpu::run_group, cpu::group_path, cuda::StartsBackend>("baracuda_group_v1"),
+      target<read_group, cpu::run_group, cpu::group_path, cuda::GroupBackend>("baracuda_group_v1"),
       target<read_forward, cpu::reduce_segments, cpu::segments_path, SegmentBackend>(
           "baracuda_segment_v1"),
       target<read_fused, cpu::reduce_fused_segments, cpu::fused_segments_path,
              cuda::FusedSegmentBackend>("baracuda_fused_segment_v1"),
+      target<read_softmax, cpu::softmax_segments, cpu::softmax_path, cuda::SoftmaxBackend>(
+          "baracuda_segment_softmax_v1"),
       cuda_target<read_extremes, cuda::ExtremesBackend>("baracuda_segment_extremes_v1"),
       target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
           "baracuda_segment_backward_v1")};

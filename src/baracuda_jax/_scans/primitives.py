@@ -27,7 +27,7 @@ from baracuda_jax._scans import lax_impl, products
 from baracuda_jax._scans.specs import ScanSpec
 
 _FORWARD, _BACKWARD = "baracuda_scan_v1", "baracuda_scan_backward_v1"
-_POSITIONS_PER_WORD = 64  # of scratch. With too little, a GPU does not split the axis.
+_POSITIONS_PER_WORD = 16  # of scratch. With too little, a GPU does not split the axis.
 
 
 def _like_output(spec: ScanSpec, x: Any, *_: Any) -> list[ResultType]:

@@ -14,6 +14,9 @@ from jax import lax
 from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._core.scratch import planned_scratch
+
+_TARGET = "baracuda_group_v1"
 
 
 class GroupSpec(NamedTuple):
@@ -44,17 +47,17 @@ def for_each_sample(function: Any, leading: int) -> Any:
     return functools.reduce(lambda inner, _: jax.vmap(inner), range(leading), function)
 
 
+def _taken(values: jax.Array, order: jax.Array) -> jax.Array:
+    return values.at[order].get(mode="promise_in_bounds")
+
+
 def _sorted(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
     """Returns the sorted ids of a sample, and its sorted values or the numbers of its rows."""
-    # A radix sort takes a pass for each byte of its keys.
-    is_short = isinstance(spec.segments, int) and spec.segments < 2**16
-    keys = jnp.minimum(ids.astype(np.uint32), jnp.asarray(spec.segments, np.uint32))
-    keys = keys.astype(np.uint16 if is_short else np.int32)
-    if values and values[0].shape[1] == 1:
-        keys, own = lax.sort((keys, values[0][:, 0]))
-        return [keys, own[:, None]]
+    keys = jnp.minimum(ids.astype(np.uint32), jnp.asarray(spec.segments, np.uint32)).astype(
+        np.int32
+    )
     keys, order = lax.sort((keys, lax.iota(_position_dtype(ids.shape[0]), ids.shape[0])))
-    return [keys, values[0].at[order].get(mode="promise_in_bounds") if values else order]
+    return [keys, _taken(values[0], order) if values else order]
 
 
 def _group_sample(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
@@ -77,14 +80,19 @@ def _in_lax(spec: GroupSpec, ids: jax.Array, *values: jax.Array) -> Any:
     return for_each_sample(functools.partial(_group_sample, spec), ids.ndim - 1)(ids, *values)
 
 
-def _sorting_by_xla_on_cuda(
-    bind: Function, spec: GroupSpec, on_cuda: bool, _: Any
-) -> Function | None:
-    def group(ids: jax.Array, *values: jax.Array) -> list[jax.Array]:
-        ids, moved = for_each_sample(functools.partial(_sorted, spec), ids.ndim - 1)(ids, *values)
-        return [*bind(ids, spec=spec._replace(is_sorted=True)), moved]
+def _gathering_on_cuda(bind: Function, spec: GroupSpec, on_cuda: bool, ctx: Any) -> Function | None:
+    """A GPU's sort moves only one element for each row."""
 
-    return group if on_cuda and not spec.is_sorted else None
+    def group(ids: jax.Array, values: jax.Array) -> list[jax.Array]:
+        starts, order = bind(ids, spec=spec)
+        return [starts, for_each_sample(_taken, ids.ndim - 1)(values, order)]
+
+    return group if on_cuda and any(each.shape[-1] != 1 for each in ctx.avals_in[1:]) else None
+
+
+def _scratch(spec: GroupSpec, ids: Any, *values: Any) -> list[ResultType]:
+    spec = spec._replace(segments=1)
+    return planned_scratch(_TARGET, spec, [ids, *values], _results(spec, ids, *values), ids.shape)
 
 
 # Takes ids, and perhaps a row of values for each. Returns the starts, and unless the ids are
@@ -93,6 +101,7 @@ group_p = define_primitive(
     "group",
     results=_results,
     lax_impl=_in_lax,
-    target="baracuda_group_v1",
-    alternative=_sorting_by_xla_on_cuda,
+    target=_TARGET,
+    cuda_scratch=_scratch,
+    alternative=_gathering_on_cuda,
 )

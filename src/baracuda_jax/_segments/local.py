@@ -1,7 +1,7 @@
 """Runs a segment reduction, or its gradient, on rows that are all on one device."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,10 @@ from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._reduction.monoids import identity
 from baracuda_jax._scans.prefixes import cumulative
 from baracuda_jax._segments.grouping import GroupSpec, for_each_sample, group_p
-from baracuda_jax._segments.specs import SegmentSpec
+from baracuda_jax._segments.specs import SOFTMAX, SegmentSpec
 
 _FORWARD = "baracuda_segment_v1"
+_SOFTMAX = "baracuda_segment_softmax_v1"
 _MANY_ROWS = 2**30
 
 
@@ -30,16 +31,32 @@ def forward_results(spec: SegmentSpec, x: Any, *_: Any) -> list[ResultType]:
     return [(shape, spec.output_dtype), *stats]
 
 
-def scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[ResultType]:
+def _slots(x: Any, plan: Callable[[Any], list[ResultType]]) -> list[ResultType]:
+    """`plan` gives the scratch for an `x` whose number of rows is known."""
     *leading, rows, width = x.shape
-    own = _MANY_ROWS if jax.export.is_symbolic_dim(rows) else rows
-    x, spec = x.update(shape=(*leading, own, width)), spec._replace(segments=1)
-    operands = [x, starts.update(shape=(*leading, 2))]
-    planned = planned_scratch(_FORWARD, spec, operands, forward_results(spec, x), leading)
-    if own is rows:
-        return planned
-    [((*_, slots, words), dtype)] = planned
-    return [((*leading, rows // (own // (slots - 1)) + 1, words), dtype)]
+    if not jax.export.is_symbolic_dim(rows):
+        return plan(x)
+    [((*_, slots, words), dtype)] = plan(x.update(shape=(*leading, _MANY_ROWS, width)))
+    return [((*leading, rows // (_MANY_ROWS // (slots - 1)) + 1, words), dtype)]
+
+
+def scratch(spec: SegmentSpec, x: Any, starts: Any, *order: Any) -> list[ResultType]:
+    spec, leading = spec._replace(segments=1), x.shape[:-2]
+    starts = starts.update(shape=(*leading, 2))
+    return _slots(
+        x, lambda x: planned_scratch(_FORWARD, spec, [x, starts], forward_results(spec, x), leading)
+    )
+
+
+def _softmax_scratch(spec: SegmentSpec, x: Any, *others: Any) -> list[ResultType]:
+    inputs, leading = 1 + SOFTMAX.index(spec.op), x.shape[:-2]
+    starts = others[inputs - 1].update(shape=(*leading, 2))
+
+    def plan(x: Any) -> list[ResultType]:
+        operands = *[x] * inputs, starts
+        return planned_scratch(_SOFTMAX, spec, operands, [(x.shape, x.dtype)], leading)
+
+    return _slots(x, plan)
 
 
 def _monoid_of_sample(spec: SegmentSpec, x: jax.Array, starts: jax.Array, *order: Any) -> jax.Array:
@@ -81,6 +98,19 @@ _spread_p = define_primitive(
     results=lambda spec, dy, ids, *_: [((*ids.shape, dy.shape[-1]), spec.input_dtype)],
     lax_impl=_copies_in_lax,
     target="baracuda_segment_backward_v1",
+)
+
+
+def _without_a_kernel(spec: SegmentSpec, *_: Any) -> Any:
+    raise AssertionError(f"softmax.py lowers {spec.op} to its definition where no kernel runs")
+
+
+_softmax_p = define_primitive(
+    "segment_grouped_softmax",
+    results=lambda spec, x, *_: [(x.shape, x.dtype)],
+    lax_impl=_without_a_kernel,
+    target=_SOFTMAX,
+    cuda_scratch=_softmax_scratch,
 )
 
 
@@ -128,4 +158,14 @@ def backward(
 ) -> Sequence[jax.Array]:
     ids, spec = _for_each_sample_of(dy, ids[..., 0]), spec._replace(output_dtype=dy.dtype)
     results: Sequence[jax.Array] = _spread_p.bind(dy, ids, *residuals, spec=spec, native=native)
+    return results
+
+
+def softmax(
+    spec: SegmentSpec, first: jax.Array, ids: jax.Array, *x: jax.Array
+) -> Sequence[jax.Array]:
+    """`first` is `x` for a softmax, and `dy` for its gradient. Both need the kernels."""
+    places = group_p.bind(ids[..., 0], spec=GroupSpec(spec.segments, spec.is_sorted), native=True)
+    others = (_for_each_sample_of(first, each) for each in places)
+    results: Sequence[jax.Array] = _softmax_p.bind(*x, first, *others, spec=spec, native=True)
     return results

@@ -7,6 +7,7 @@ from baracuda_jax._reduction.dtypes import float_accumulator
 from baracuda_jax._reduction.specs import NUM_STATS
 
 MONOIDS = "sum", "prod", "max", "min"
+SOFTMAX = "softmax", "softmax_gradient"  # their results have a row for each row
 
 
 class SegmentSpec(NamedTuple):
@@ -60,4 +61,6 @@ class SegmentSpec(NamedTuple):
         )
 
     def attributes(self) -> dict[str, Any]:
+        if self.op in SOFTMAX:
+            return {"gradient": self.op == SOFTMAX[1]}
         return {"op": self.op, "stats": self.saves_stats}

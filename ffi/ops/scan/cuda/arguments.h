@@ -7,7 +7,7 @@ namespace baracuda::cuda {
 
 struct ScanArguments {
   const void* inputs[kMostScanInputs];
-  void *results[kMostScanResults], *of_spans;
+  void *results[kMostScanResults], *board;
   i64 batch;
 };
 

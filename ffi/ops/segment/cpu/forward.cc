@@ -4,6 +4,9 @@
 // Segment s has the *key* starts[s] + s, and its rows follow it. A task takes the *pieces* that
 // begin within its range of keys, so it gets about the same work whatever the ids are. A piece is a
 // subtree. The totals of a segment of several pieces are kept, and merged in a second pass.
+//
+// A softmax goes over a segment of one piece again at once, while that is in the cache. It writes
+// the other rows in a third pass.
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -23,26 +26,31 @@ namespace {
 constexpr i64 kLeafLines = 128, kPieceElements = 32768, kShortestPiece = 512;
 constexpr i64 kWidestStrip = 1024, kWidestFolded = 4;
 constexpr i64 kBytesAhead = 4096;
+constexpr double kSoftmaxWork = 3;  // of an element, beyond that of a sum
 
 class Forward {
  public:
-  explicit Forward(const SegmentCall& call, const FusedSegmentCall* fused = nullptr)
+  explicit Forward(const SegmentCall& call, const FusedSegmentCall* fused = nullptr,
+                   const SoftmaxCall* softmax = nullptr)
       : call_(call),
+        softmax_(softmax),
         strip_(least(call.width, kWidestStrip)),
         strips_(ceil_div(call.width, strip_)),
-        fold_(!(call.is_sorted || fused) || strip_ > kWidestFolded
+        fold_(!(call.is_sorted || fused) || softmax || strip_ > kWidestFolded
                   ? 1
                   : kWidestVector / (strip_ + (strip_ == 3))),
         leaf_(kLeafLines * fold_),
         piece_(piece_rows()),
         tasks_(ceil_div(call.rows + call.segments, piece_)),
-        tree_(BARACUDA_FOR_THIS_CPU(segment_loops)(call.reduction),
+        tree_(softmax ? BARACUDA_FOR_THIS_CPU(softmax_loops)(*softmax)
+                      : BARACUDA_FOR_THIS_CPU(segment_loops)(call.reduction),
               byte_width(call.reduction.accumulator), strip_ * fold_ + kWidestVector,
               greatest(piece_ / leaf_, tasks_) + 1, layout_),
         spare_(layout_.add(2 * tree_.bytes())),
         short_(call, tree_.loops,
-               fused || call.width > ShortSegments::kWidest ? 0
-                                                            : 2 * (fold_ > 1 ? fold_ : kRowsAtOnce),
+               fused || softmax || call.width > ShortSegments::kWidest
+                   ? 0
+                   : 2 * (fold_ > 1 ? fold_ : kRowsAtOnce),
                layout_) {
     if (fused) producer_.emplace(*fused, strip_, leaf_, layout_);
   }
@@ -56,7 +64,7 @@ class Forward {
 
   void run(xla::ffi::ThreadPool& threads) {
     const ReduceCall& reduction = call_.reduction;
-    const i64 elements = call_.result_elements(),
+    const i64 elements = softmax_ ? softmax_->result_elements() : call_.result_elements(),
               bytes = elements * byte_width(reduction.accumulator);
     const HugePages of_results[] = {
         {reduction.y[0], size_t(elements * byte_width(reduction.output_type))},
@@ -66,14 +74,26 @@ class Forward {
     const std::vector<Segment> long_ones = checked_long_segments();
     const i64 tasks = call_.batch * strips_ * tasks_;
     if (!long_ones.empty()) kept_.reset(new char[2 * tasks * tree_.bytes()]);
-    const double of_row = strip_ * (1 + (producer_ ? producer_->work() : 0)) + 4.0 / fold_;
+    const double of_row = strip_ * (1 + (producer_  ? producer_->work()
+                                         : softmax_ ? kSoftmaxWork
+                                                    : 0)) +
+                          4.0 / fold_;
     const double work = (call_.rows * of_row + call_.segments * (strip_ + 16.0)) / tasks_;
     parallel_for(threads, tasks, work, layout_.bytes(), [this](Range<i64> own, void* scratch) {
       for (i64 task = own.begin; task < own.end; ++task) {
         run_task(static_cast<char*>(scratch), task / tasks_, task % tasks_);
       }
     });
-    if (long_ones.empty()) return;
+    if (!long_ones.empty()) merge_all(threads, long_ones);
+    if (softmax_) write_the_rest(threads, long_ones);
+  }
+
+ private:
+  struct Segment {
+    i64 sample, number;
+  };
+
+  void merge_all(xla::ffi::ThreadPool& threads, const std::vector<Segment>& long_ones) const {
     parallel_for(threads, long_ones.size() * strips_, 4.0 * strip_, layout_.bytes(),
                  [&](Range<i64> own, void* scratch) {
                    for (i64 i = own.begin; i < own.end; ++i) {
@@ -83,10 +103,47 @@ class Forward {
                  });
   }
 
- private:
-  struct Segment {
-    i64 sample, number;
-  };
+  // The rows of long segments, and zeros for those that are dropped.
+  void write_the_rest(xla::ffi::ThreadPool& threads, const std::vector<Segment>& long_ones) const {
+    struct Part {
+      i64 sample, key;  // of its segment, or -1
+      Range<i64> rows;
+    };
+    std::vector<Part> parts;
+    const auto add = [&](i64 sample, i64 key, Range<i64> rows) {
+      for (i64 first = rows.begin; first < rows.end; first += leaf_) {
+        parts.push_back({sample, key, {first, least(first + leaf_, rows.end)}});
+      }
+    };
+    for (const auto [sample, segment] : long_ones) {
+      const RowNumbers starts = starts_of(sample);
+      add(sample, starts[segment] + segment, {starts[segment], starts[segment + 1]});
+    }
+    for (i64 sample = 0; sample < call_.batch; ++sample) {
+      add(sample, -1, {0, starts_of(sample)[0]});
+      add(sample, -1, {starts_of(sample)[call_.segments], call_.rows});
+    }
+    if (parts.empty()) return;
+    const i64 pitch = tree_.bytes() / tree_.loops.total_words;
+    parallel_for(threads, parts.size() * strips_, kSoftmaxWork * leaf_ * strip_, layout_.bytes(),
+                 [&](Range<i64> own, void* scratch) {
+                   for (i64 i = own.begin; i < own.end; ++i) {
+                     const auto [sample, key, rows] = parts[i / strips_];
+                     const i64 plane = sample * strips_ + i % strips_;
+                     const Strip strip = strip_of(plane);
+                     if (key >= 0) {
+                       tree_.loops.write(strip, rows, {kept(plane, key, true), pitch},
+                                         {static_cast<char*>(scratch) + spare_, pitch});
+                       continue;
+                     }
+                     for (i64 place = rows.begin; place < rows.end; ++place) {
+                       std::memset(
+                           reinterpret_cast<void*>(strip.address_at(place) + strip.to_result), 0,
+                           strip.lanes * byte_width(call_.reduction.input_type));
+                     }
+                   }
+                 });
+  }
 
   i64 piece_rows() const {
     i64 rows = greatest(leaf_, kShortestPiece);
@@ -125,7 +182,9 @@ class Forward {
             least(strip_, call_.width - column),
             call_.rows - 1,
             call_.order.data ? call_.order.from(sample * call_.rows) : call_.order,
-            ahead};
+            ahead,
+            softmax_ ? address(softmax_->dy) - address(x) : 0,
+            address(call_.reduction.y[0]) - address(x)};
   }
 
   // Where the results of a plane's first segment go.
@@ -165,9 +224,12 @@ class Forward {
         short_.add(scratch, sample, segment, rows.size());
         continue;
       }
+      if (softmax_ && rows.empty()) continue;
       total_of_piece(scratch, plane, strip, rows);
       if (rows.size() > piece_) {
         std::memcpy(kept(plane, rows.begin + segment, true), root[0], tree_.bytes());
+      } else if (softmax_) {
+        tree_.loops.write(strip, rows, root, {scratch + spare_, root.pitch});
       } else {
         tree_.loops.finish(call_, root, strip.lanes, rows.size(), element + segment * call_.width);
       }
@@ -226,11 +288,17 @@ class Forward {
       tree_.close_leaf(scratch, i, lanes);
     }
     tree_.close(scratch, pieces, lanes);
+    if (softmax_) {
+      std::memcpy(kept(plane, starts[segment] + segment, true), tree_.leaf(scratch, 0)[0],
+                  tree_.bytes());
+      return;
+    }
     tree_.loops.finish(call_, tree_.leaf(scratch, 0), lanes, rows,
                        first_element(plane) + segment * call_.width);
   }
 
   const SegmentCall& call_;
+  const SoftmaxCall* const softmax_;  // the same call, or null
   const i64 strip_, strips_, fold_;
   const i64 leaf_, piece_, tasks_;  // in rows, in rows, and for each plane
   ScratchLayout layout_;
@@ -254,5 +322,11 @@ void reduce_fused_segments(const FusedSegmentCall& call, xla::ffi::ThreadPool& t
 }
 
 Path fused_segments_path(const FusedSegmentCall& call, i64) { return Forward(call, &call).path(); }
+
+void softmax_segments(const SoftmaxCall& call, xla::ffi::ThreadPool& threads) {
+  Forward(call, nullptr, &call).run(threads);
+}
+
+Path softmax_path(const SoftmaxCall& call, i64) { return Forward(call, nullptr, &call).path(); }
 
 }  // namespace baracuda::cpu

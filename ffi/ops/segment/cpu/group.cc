@@ -9,7 +9,6 @@
 #include "cpu/parallel.h"
 #include "ops/segment/cpu/rows.h"
 #include "ops/segment/cpu/run.h"
-#include "xla/request.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -47,7 +46,7 @@ void find_starts(const GroupCall& call, xla::ffi::ThreadPool& threads) {
   const i64 count = call.segments + 1, tasks = ceil_div(count, kTaskSegments);
   const double work = least<double>(call.rows, kSearchedRows * count) * kWorkOfRow / tasks;
   for_each(threads, call.batch * tasks, work + least(count, kTaskSegments), [&](i64 task) {
-    const i32* const ids = static_cast<const i32*>(call.ids) + task / tasks * call.rows;
+    const i32* const ids = call.ids + task / tasks * call.rows;
     const i64 first = task % tasks * kTaskSegments, own = least(kTaskSegments, count - first);
     Position* const starts =
         static_cast<Position*>(call.starts.data) + task / tasks * count + first;
@@ -90,7 +89,7 @@ class CountingSort {
   template <typename Body>
   void for_each_row(i64 task, Body body) {
     const i64 size = ceil_div(call_.rows, parts_), first = task % parts_ * size;
-    const i32* const ids = static_cast<const i32*>(call_.ids) + task / parts_ * call_.rows;
+    const i32* const ids = call_.ids + task / parts_ * call_.rows;
     Position* const counts = &counts_[task * bins_];
     const u32 last = call_.segments;
     for (i64 row = first, end = least(first + size, call_.rows); row < end; ++row) {
@@ -141,7 +140,6 @@ void group(const GroupCall& call, xla::ffi::ThreadPool& threads) {
 }  // namespace
 
 void run_group(const GroupCall& call, xla::ffi::ThreadPool& threads) {
-  require(call.id_type == ElementType::kI32, "on a CPU, ids must be i32");
   (call.starts.is_wide ? group<i64> : group<i32>)(call, threads);
 }
 

@@ -4,13 +4,10 @@
 #include "ops/reduce/cpu/totals.h"
 #include "ops/reduce/cpu/words.h"
 #include "ops/segment/counts.h"
+#include "ops/segment/cpu/stores.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
-
-BARACUDA_INLINE u64 address_at(const Strip& strip, i64 place) {
-  return address(strip.first) + strip.row_at(least(place, strip.last_row)) * strip.pitch;
-}
 
 template <typename A, typename T, typename Total>
 __attribute__((noinline)) void absorb_rows(const Strip& given, Range<i64> rows, Table totals) {
@@ -21,8 +18,8 @@ __attribute__((noinline)) void absorb_rows(const Strip& given, Range<i64> rows, 
     u64 own[kRowsAtOnce], later[kRowsAtOnce];
     BARACUDA_UNROLL
     for (int i = 0; i < kRowsAtOnce; ++i) {
-      own[i] = address_at(strip, place + least(i, count - 1));
-      later[i] = address_at(strip, place + i + strip.ahead);
+      own[i] = strip.address_at(place + least(i, count - 1));
+      later[i] = strip.address_at(place + i + strip.ahead);
     }
     for (i64 lane = 0; lane < strip.lanes; lane += kLanes<A>) {
       V values[kRowsAtOnce];
@@ -55,13 +52,6 @@ void absorb(const Strip& strip, Range<i64> rows, Table totals, Table spare) {
     }
   }
   absorb_rows<A, T, Total>(strip, rows, totals);
-}
-
-template <typename Element, typename V>
-BARACUDA_INLINE void store_first(void* array, i64 at, V elements, i64 count) {
-  char* const to = static_cast<char*>(array) + at * sizeof(Element);
-  if (count >= kLanesOf<V>) return store(to, elements);
-  for (i64 i = 0; i < count; i = opaque(i + 1)) store(to + i * sizeof(Element), elements[i]);
 }
 
 template <typename A, typename T, typename Reducer>

@@ -17,6 +17,9 @@ Path segments_path(const SegmentCall& call, i64 threads);
 void reduce_fused_segments(const FusedSegmentCall& call, xla::ffi::ThreadPool& threads);
 Path fused_segments_path(const FusedSegmentCall& call, i64 threads);
 
+void softmax_segments(const SoftmaxCall& call, xla::ffi::ThreadPool& threads);
+Path softmax_path(const SoftmaxCall& call, i64 threads);
+
 void spread_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
 Path spread_path(const SegmentCall& call, i64 threads);
 

@@ -26,21 +26,29 @@ struct FusedSegmentBackend : SegmentBackend {
   static void set_buffers(const Call& call, Arguments& arguments);
 };
 
+struct SoftmaxBackend : SegmentBackend {
+  using Call = SoftmaxCall;
+
+  static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
+  static PlanKey key_of(const Call& call);
+  static void set_buffers(const Call& call, Arguments& arguments);
+  static std::vector<int64_t> scratch(const Call& call);
+};
+
 // Its calls have ids in the place of starts.
 struct ExtremesBackend : SegmentBackend {
   static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
   static std::vector<int64_t> scratch(const Call&) { return {}; }
 };
 
-// It takes only ids that are sorted already.
-struct StartsBackend {
+struct GroupBackend {
   using Call = GroupCall;
-  using Arguments = StartsArguments;
+  using Arguments = GroupArguments;
 
   static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
   static PlanKey key_of(const Call& call);
   static void set_buffers(const Call& call, Arguments& arguments);
-  static std::vector<int64_t> scratch(const Call&) { return {}; }
+  static std::vector<int64_t> scratch(const Call& call);  // for each row
 };
 
 }  // namespace baracuda::cuda

@@ -37,6 +37,7 @@ struct OwnColumns {
         segments(arguments.segments) {}
 
   BARACUDA_INLINE bool exists() const { return column < kWidth; }
+  BARACUDA_INLINE bool leads() const { return threadIdx.x % 32 < Config::kAcross && exists(); }
 
   BARACUDA_INLINE Index start(Index segment) const {
     const auto* const starts = static_cast<const typename Config::Position*>(arguments.starts);
@@ -53,6 +54,13 @@ struct OwnColumns {
   BARACUDA_INLINE Words* slot(Index first_row, bool is_first) const {
     const i64 number = sample * (rows / kPiece + 1) + first_row / kPiece;
     return static_cast<Words*>(arguments.of_pieces) + (2 * number + is_first) * kWidth + column;
+  }
+
+  // Every lane may call it, and the first team writes.
+  BARACUDA_INLINE void keep(Index first_row, bool is_first, const Totals& totals) const {
+    if (!leads()) return;
+    BARACUDA_UNROLL
+    for (int v = 0; v < kVector; ++v) slot(first_row, is_first)[v] = bit_cast<Words>(totals[v]);
   }
 
   BARACUDA_INLINE void write(Index segment, Index count, const Totals& totals) const {

@@ -1,4 +1,4 @@
-// Divides the work as forward.cuh does, but computes each row with a printed Program. The outer
+// Divides the work as walk.cuh says, but computes each row with a printed Program. The outer
 // index of a Place is the row, and the inner one is the column.
 #pragma once
 
@@ -45,7 +45,7 @@ class ProducedRows {
 
 template <typename Config>
 BARACUDA_INLINE void reduce_fused_segments(const FusedSegmentArguments& arguments) {
-  reduce_rows<Config, ProducedRows<Config>>(arguments);
+  walk_segments<Config, ReducedRows<Config, ProducedRows<Config>>>(arguments);
 }
 
 }  // namespace baracuda::cuda

@@ -4,12 +4,15 @@
 #pragma once
 
 #include "ops/segment/cuda/columns.cuh"
+#include "ops/segment/softmax.h"
 
 namespace baracuda::cuda {
 
 template <typename Planned>
 struct MergingConfig : GroupedConfig<Planned> {
   static constexpr int kGroups{Planned::kGroups};
+  static constexpr bool kKeeps{
+      Planned::kKeeps};  // whether the total goes to the first slot instead
 };
 
 // kMembers take the pieces in turn. Every thread of their warps must call it.
@@ -35,7 +38,12 @@ BARACUDA_INLINE void merge_segment(const OwnColumns<Config>& own, Index segment)
     totals[0].merge(loaded[0]);
   }
   merge_in_strided_team<Config, kMembers, Config::kAcross>(totals, MergeTotals{});
-  if (member == 0 && own.exists()) own.write(segment, rows.size(), totals);
+  if (member > 0 || !own.exists()) return;
+  if constexpr (Config::kKeeps) {
+    own.keep(rows.begin, true, totals);
+  } else {
+    own.write(segment, rows.size(), totals);
+  }
 }
 
 template <typename Config>
@@ -64,6 +72,7 @@ BARACUDA_INLINE void merge_segments(const SegmentArguments& arguments) {
     }
     __syncthreads();
     wait_for_previous_kernel();
+    if (Config::kKeeps) let_next_kernel_start();
     for (Index i = 0; i < counts[1] * kStrips; ++i) {
       merge_segment<Config, kThreads / Config::kAcross, Index>(columns(i % kStrips),
                                                                found[kThreads - 1 - i / kStrips]);

@@ -3,25 +3,26 @@
 #pragma once
 
 #include "cuda/device/config.cuh"
+#include "cuda/device/intrinsics.cuh"
 #include "ops/segment/cuda/arguments.h"
 
 namespace baracuda::cuda {
 
 template <typename Planned>
-struct StartsConfig : KernelConfig<Planned, StartsArguments> {
-  using Id = typename Planned::Id;
+struct StartsConfig : KernelConfig<Planned, GroupArguments> {
   using Position = typename Planned::Position;
 };
 
 template <typename Config>
-BARACUDA_INLINE void find_starts(const StartsArguments& arguments) {
+BARACUDA_INLINE void find_starts(const GroupArguments& arguments) {
   using Index = typename Config::Index;
   constexpr int kProbes = 3;
   const Index number = Index(blockIdx.x) * Config::kBlockThreads + threadIdx.x;
   const Index count = arguments.segments + 1, sample = number / count, segment = number % count;
+  wait_for_previous_kernel();
   if (sample >= arguments.batch) return;
-  const auto* const ids =
-      static_cast<const typename Config::Id*>(arguments.ids) + sample * arguments.rows;
+  const u32* const ids =
+      (arguments.is_sorted ? arguments.ids : arguments.scratch) + sample * arguments.rows;
   Range<Index> open{0, Index(arguments.rows)};
   while (!open.empty()) {
     const Index step = open.size() / (kProbes + 1) + 1;
@@ -29,7 +30,7 @@ BARACUDA_INLINE void find_starts(const StartsArguments& arguments) {
     BARACUDA_UNROLL
     for (int i = 1; i <= kProbes; ++i) {
       const Index place = open.begin + i * step - 1;
-      below += (place < open.end) & (__ldg(ids + least(place, open.end - 1)) < segment);
+      below += (place < open.end) & (i32(__ldca(ids + least(place, open.end - 1))) < segment);
     }
     open = {open.begin + below * step, least(open.begin + (below + 1) * step - 1, open.end)};
   }

@@ -16,7 +16,7 @@ from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._fusion import picking
 from baracuda_jax._fusion.layouts import UnfusableError
 from baracuda_jax._fusion.nodes import is_float
-from baracuda_jax._segments import definitions
+from baracuda_jax._segments import definitions, softmax
 from baracuda_jax._segments.definitions import Segments
 from baracuda_jax._segments.monoids import COMBINE, SCATTERS, Monoid
 from baracuda_jax._segments.primitives import segments_of
@@ -150,6 +150,8 @@ def definition(eqn: Any) -> Callable[..., Any] | None:
     name, params = eqn.primitive.name, eqn.params
     if name == "baracuda_segment_backward" and params["spec"].op != "sum":
         return functools.partial(_backward, params["spec"])
+    if eqn.primitive in (softmax.softmax_p, softmax.gradient_p):
+        return functools.partial(softmax.definition, params["spec"], params["native"])
     if name == "gather" and not picking.is_one_of_each_row(eqn):
         return functools.partial(_gather, eqn.outvars[0].aval, **params)
     if name in SCATTERS and is_segment_reduction(eqn):
