@@ -2,12 +2,13 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
-from tests.scan.compare import UFUNCS
+from tests.scan.compare import UFUNCS, values_for
 from tests.support.backends import all_passes, run
 from tests.support.compare import assert_rounded_once
 
@@ -100,3 +101,21 @@ def check_segments(implementation, op, x, ids, count, is_sorted=False):
     assert_rounded_once(inference, y, y_size, x.dtype)
     assert_rounded_once(training, y, y_size, x.dtype)
     assert_rounded_once(dx, exact, size, x.dtype)
+
+
+def check_extremes(implementation, op, dtype, rows, width, segments):
+    """Of two samples of unsorted narrow rows, with NaN and infinities."""
+    x = values_for(op, (2, rows, width), dtype)
+    ids = np.stack([draw_ids(rows, segments, 3, seed=seed) for seed in (0, 1)])
+    is_float = jnp.issubdtype(x.dtype, np.floating)
+    if is_float:
+        x[:, ::997], x[:, 1::601], x[:, 2::601] = np.nan, np.inf, -np.inf
+    limits = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    expected = np.full((2, segments, width), limits[op == "min"], float)
+    for sample, own in enumerate((ids >= 0) & (ids < segments)):
+        with np.errstate(invalid="ignore"):
+            UFUNCS[op].at(expected[sample], ids[sample, own], x[sample, own].astype(float))
+    function = jax.vmap(partial(getattr(bj, f"segment_{op}"), num_segments=segments))
+    y = run(implementation, "baracuda_segment_extremes", function, x, ids)
+    assert y.dtype == x.dtype
+    assert_array_equal(y.astype(float), expected)

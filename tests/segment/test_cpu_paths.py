@@ -7,7 +7,7 @@ import pytest
 import baracuda_jax as bj
 from baracuda_jax import _native
 from tests.scan.compare import values_for
-from tests.segment.compare import TYPED_OPS, check_segments, draw_ids
+from tests.segment.compare import TYPED_OPS, check_extremes, check_segments, draw_ids
 from tests.support.compare import FLOATS
 from tests.support.cpu_plans import needs_the_requested_instruction_set
 
@@ -25,8 +25,8 @@ CASES = {  # rows, width, segments, skew, and facts about the path
 }
 
 
-def path_of(target, operands, results, threads=16):
-    attributes = {"op": "sum", "stats": False}
+def path_of(target, operands, results, op="sum", threads=16):
+    attributes = {"op": op, "stats": False}
     return _native.plan_cpu(f"baracuda_{target}_v1", operands, results, attributes, threads)
 
 
@@ -52,6 +52,26 @@ def test_the_softmax_of_wide_rows(case, dtype, is_sorted):
     x, ids = values_for("softmax", (rows, width), dtype), draw_ids(rows, segments, skew, is_sorted)
     with jax.default_device("cpu"):
         check_segments("native", "softmax", x, ids, segments, is_sorted)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize(
+    ("rows", "width", "segments"), [(100_001, 1, 50), (70_001, 3, 3000), (0, 2, 5)]
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32", "uint32"])
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_narrow_extremes_need_no_sort(op, dtype, rows, width, segments):
+    with jax.default_device("cpu"):
+        check_extremes("native", op, dtype, rows, width, segments)
+
+
+def test_narrow_extremes_in_several_parts():
+    rows, segments = 100_001, 20_000
+    operands = [("float32", (rows, 2)), ("int32", (rows,))]
+    assert path_of("segment_extremes", operands, [("float32", (segments, 2))], "max")["parts"] == 2
+    x, ids = values_for("sum", (rows, 2), "float32"), draw_ids(rows, segments)
+    with jax.default_device("cpu"):
+        check_segments("native", "max", x, ids, segments)
 
 
 @pytest.mark.parametrize("width", [1, 3, 8])

@@ -8,9 +8,8 @@ import pytest
 
 import baracuda_jax as bj
 from tests.emulator.devices import emulated
-from tests.scan.compare import UFUNCS, values_for
-from tests.segment.compare import TYPED_OPS, check_segments, draw_ids
-from tests.support.backends import run
+from tests.scan.compare import values_for
+from tests.segment.compare import TYPED_OPS, check_extremes, check_segments, draw_ids
 from tests.support.compare import FLOATS
 from tests.support.cuda_plans import assert_compiles, launches, native_requests
 
@@ -75,20 +74,7 @@ def test_the_softmax_of_wide_rows_on_cuda(case, dtype, is_sorted):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32", "uint32"])
 @pytest.mark.parametrize("op", ["max", "min"])
 def test_narrow_extremes_need_no_sort_on_cuda(op, dtype, rows, width, segments):
-    x = values_for(op, (2, rows, width), dtype)
-    ids = np.stack([draw_ids(rows, segments, 3, seed=seed) for seed in (0, 1)])
-    is_float = jax.numpy.issubdtype(x.dtype, np.floating)
-    if is_float:
-        x[:, ::997], x[:, 1::601], x[:, 2::601] = np.nan, np.inf, -np.inf
-    limits = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    expected = np.full((2, segments, width), limits[op == "min"], float)
-    for sample, own in enumerate((ids >= 0) & (ids < segments)):
-        with np.errstate(invalid="ignore"):
-            UFUNCS[op].at(expected[sample], ids[sample, own], x[sample, own].astype(float))
-    function = jax.vmap(partial(getattr(bj, f"segment_{op}"), num_segments=segments))
-    y = run("on_cuda", "baracuda_segment_extremes", function, x, ids)
-    assert y.dtype == x.dtype
-    np.testing.assert_array_equal(y.astype(float), expected)
+    check_extremes("on_cuda", op, dtype, rows, width, segments)
 
 
 def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():

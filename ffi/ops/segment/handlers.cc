@@ -256,7 +256,8 @@ std::vector<Target> segment_targets() {
              cuda::FusedSegmentBackend>("baracuda_fused_segment_v1"),
       target<read_softmax, cpu::softmax_segments, cpu::softmax_path, cuda::SoftmaxBackend>(
           "baracuda_segment_softmax_v1"),
-      cuda_target<read_extremes, cuda::ExtremesBackend>("baracuda_segment_extremes_v1"),
+      target<read_extremes, cpu::find_extremes, cpu::extremes_path, cuda::ExtremesBackend>(
+          "baracuda_segment_extremes_v1"),
       target<read_backward, cpu::spread_segments, cpu::spread_path, SegmentBackend>(
           "baracuda_segment_backward_v1")};
 }

@@ -132,15 +132,12 @@ def _by_grouping(
     return results
 
 
-# On a GPU, it needs no sort.
+# Its kernels need no sort.
 _extremes_p = define_primitive(
     "segment_extremes",
     results=forward_results,
     lax_impl=functools.partial(_by_grouping, False),
     target="baracuda_segment_extremes_v1",
-    alternative=lambda _, spec, on_cuda, ctx: (
-        None if on_cuda else functools.partial(_by_grouping, True, spec)
-    ),
 )
 
 

@@ -5,6 +5,7 @@
 #include "ops/reduce/cpu/words.h"
 #include "ops/segment/counts.h"
 #include "ops/segment/cpu/stores.h"
+#include "ops/segment/keys.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
@@ -94,7 +95,56 @@ SegmentLoops loops_in(const ReduceCall& call) {
   });
 }
 
+template <typename A, typename T, bool kReversed>
+void raise_keys(const SegmentCall& call, Range<i64> rows, u32* keys) {
+  constexpr i64 kAtOnce = 256;
+  const i64 width = call.width, end = rows.end * width;
+  const u32 segments = call.segments;
+  const T* const x = static_cast<const T*>(call.reduction.x);
+  const i32* ids = call.ids + rows.begin;
+  for (i64 i = 0; i < segments * width; ++i) keys[i] = key_of_rank(lowest_rank<A>());
+  i64 column = 0;
+  for (i64 first = rows.begin * width; first < end; first += kAtOnce) {
+    const i64 count = least(kAtOnce, end - first);
+    A values[kAtOnce];
+    u32 own[kAtOnce];
+    for (i64 i = 0; i < count; i += kLanes<A>)
+      store(values + i, load_widened<A>(x + first + i, x + end));
+    for (i64 i = 0; i < count; ++i) own[i] = key_of_rank(ranked<kReversed>(values[i]));
+    const auto raise = [&](i64 i, u32 id, i64 at) {
+      if (id < segments) keys[at] = greatest(keys[at], own[i]);
+    };
+    if (width == 1) {
+      for (i64 i = 0; i < count; ++i, ++ids) raise(i, *ids, *ids);
+      continue;
+    }
+    for (i64 i = 0; i < count; ++i) {
+      raise(i, *ids, *ids * width + column);
+      if (++column == width) column = 0, ++ids;
+    }
+  }
+}
+
+template <typename A, bool kReversed>
+void finish_keys(u32* keys, i64 count) {
+  for (i64 i = 0; i < count; ++i)
+    keys[i] = bit_cast<u32>(ranked<kReversed>(rank_of_key<A>(keys[i])));
+}
+
+template <typename A, typename T = A>
+ExtremesLoops extremes_in(const ReduceCall& call) {
+  if (call.op == ReduceOp::kMin) return {raise_keys<A, T, true>, finish_keys<A, true>};
+  return {raise_keys<A, T, false>, finish_keys<A, false>};
+}
+
 }  // namespace
+
+ExtremesLoops extremes_loops(const ReduceCall& call) {
+  if (call.input_type == ElementType::kBF16) return extremes_in<float, BFloat16>(call);
+  if (call.input_type == ElementType::kF16) return extremes_in<float, Float16>(call);
+  if (call.input_type == ElementType::kF32) return extremes_in<float>(call);
+  return call.input_type == ElementType::kI32 ? extremes_in<i32>(call) : extremes_in<u32>(call);
+}
 
 SegmentLoops segment_loops(const ReduceCall& call) {
   if (call.input_type == ElementType::kBF16) return loops_in<float, BFloat16>(call);

@@ -41,6 +41,13 @@ struct SegmentLoops {
   void (*write)(const Strip&, Range<i64> rows, Table totals, Table spare) = nullptr;
 };
 
+struct ExtremesLoops {
+  // Writes the highest key of each segment and column, among some rows of one sample.
+  void (*raise)(const SegmentCall&, Range<i64> rows, u32* keys);
+  void (*finish)(u32* keys, i64 count);  // turns them into results
+};
+
+BARACUDA_DECLARE_FOR_EACH_WIDTH(ExtremesLoops extremes_loops(const ReduceCall& call))
 BARACUDA_DECLARE_FOR_EACH_WIDTH(SegmentLoops segment_loops(const ReduceCall& call))
 BARACUDA_DECLARE_FOR_EACH_WIDTH(SegmentLoops softmax_loops(const SoftmaxCall& call))
 

@@ -20,6 +20,9 @@ Path fused_segments_path(const FusedSegmentCall& call, i64 threads);
 void softmax_segments(const SoftmaxCall& call, xla::ffi::ThreadPool& threads);
 Path softmax_path(const SoftmaxCall& call, i64 threads);
 
+void find_extremes(const SegmentCall& call, xla::ffi::ThreadPool& threads);
+Path extremes_path(const SegmentCall& call, i64 threads);
+
 void spread_segments(const SegmentCall& call, xla::ffi::ThreadPool& threads);
 Path spread_path(const SegmentCall& call, i64 threads);
 

@@ -4,10 +4,10 @@
 // y holds keys.
 #pragma once
 
-#include "base/totals.h"
 #include "cuda/device/config.cuh"
 #include "cuda/device/fragment.cuh"
 #include "ops/segment/cuda/arguments.h"
+#include "ops/segment/keys.h"
 
 namespace baracuda::cuda {
 
@@ -20,20 +20,6 @@ struct ExtremesConfig : KernelConfig<Planned, SegmentArguments> {
   static constexpr int kUnroll{Planned::kUnroll};
   static constexpr int kSharedKeys{Planned::kSharedKeys};  // or 0
 };
-
-// Keys rise with their ranks, and that of NaN is the highest.
-template <typename A>
-BARACUDA_INLINE u32 key_of_rank(A rank) {
-  const u32 bits = bit_cast<u32>(rank);
-  if constexpr (kIsInteger<A>) return bits ^ bit_cast<u32>(lowest_rank<A>());
-  return rank != rank ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
-template <typename A>
-BARACUDA_INLINE A rank_of_key(u32 key) {
-  if constexpr (kIsInteger<A>) return bit_cast<A>(key ^ bit_cast<u32>(lowest_rank<A>()));
-  return bit_cast<A>(key >> 31 ? key ^ 1u << 31 : ~key);
-}
 
 template <typename Config, typename Change>
 BARACUDA_INLINE void change_each_key(const SegmentArguments& arguments, Change change) {
