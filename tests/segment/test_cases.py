@@ -73,6 +73,15 @@ def test_a_softmax_whose_rows_are_all_dropped(segments, implementation):
     assert_array_equal(run(implementation, TARGET, passes, x, x, ids), np.zeros((3, 300, 8)))
 
 
+@everywhere
+def test_the_gradient_of_a_softmax_does_not_overflow(implementation):
+    x, dy = np.zeros((5000, 5), np.float32), np.full((5000, 5), 1e36, np.float32)
+    dy[::2] = 0
+    passes = all_passes(function_of("softmax", 1))
+    *_, dx = run(implementation, TARGET, passes, x, dy, np.zeros(5000, np.int32))
+    assert_allclose(dx, (dy - 0.5e36) / 5000, 1e-5)
+
+
 def test_the_softmax_of_wide_rows_to_second_order(implementation, x64):
     x, ids = values_for("softmax", (8, 5), "float64"), np.int32([0, 0, 1, 0, 1, 7, 1, 0])
     check_grads(jax.jit(lambda x: function_of("softmax", 3)(x, ids)), [x], order=2, eps=1e-6)

@@ -16,10 +16,10 @@ from tests.support.cuda_plans import assert_compiles, launches, native_requests
 CASES = {  # rows, width, segments, skew, and facts about the path
     "one launch": (100, 64, 9, 1, {"Across": 16, "Vector": 4}),
     "scalars": (5000, 1, 40, 9, {"Across": 1, "Piece": 1024}),
-    "odd rows": (1500, 5, 70, 7, {"Across": 8, "Vector": 1, "Piece": 128}),
+    "odd rows": (1500, 5, 70, 7, {"Across": 8, "Vector": 1, "Piece": 512}),
     "strips": (700, 136, 4, 4, {"Across": 32, "Vector": 4}),
     "many pieces": (4500, 33, 2, 30, {"Across": 32, "Piece": 128}),
-    "teams": (900, 16, 50, 3, {"Across": 4, "Vector": 4}),
+    "teams": (2500, 16, 50, 5, {"Across": 4, "Vector": 4}),
     "mostly empty": (40, 6, 1500, 1, {"Across": 4, "Vector": 2}),
 }
 
@@ -90,7 +90,7 @@ def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
 
 
 def test_other_counts_need_no_new_kernel():
-    first, second = planned("max", "float32", 900, 16, 5), planned("max", "float32", 2000, 16, 70)
+    first, second = planned("max", "float32", 1100, 16, 5), planned("max", "float32", 2000, 16, 70)
     assert {each.source for each in first} == {each.source for each in second}
 
 

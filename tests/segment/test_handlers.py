@@ -45,25 +45,25 @@ def test_a_bad_order_reads_some_row():
 @pytest.mark.parametrize("seed", range(2))
 def test_bad_starts_and_a_bad_order_stay_in_bounds_on_cuda(seed):
     random = np.random.default_rng(seed)
-    starts, order = (random.integers(-50, 400, size, np.int32) for size in (4, 300))
+    starts, order = (random.integers(-50, 1600, size, np.int32) for size in (4, 1200))
     y, scratch = np.zeros((3, 5), np.float32), np.zeros((3, 10), np.uint32)
     operands = [
-        np.ones((300, 5), np.float32),
+        np.ones((1200, 5), np.float32),
         np.sort(starts.view(np.uint32)).view(np.int32),
         order,
     ]
     attributes = {"op": "sum", "stats": False}
     run_call(Device(sanitizes=True), "baracuda_segment_v1", attributes, operands, [y, scratch])
-    assert 0 <= y[:, 0].sum() <= 300
+    assert 0 <= y[:, 0].sum() <= 1200
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_bad_starts_and_a_bad_order_keep_a_softmax_in_bounds_on_cuda(seed):
     random = np.random.default_rng(seed)
-    starts = np.sort(random.integers(-50, 400, 4, np.int32).view(np.uint32)).view(np.int32)
-    x, y = np.zeros((2, 300, 5), np.float32)
-    order = random.permutation(300).astype(np.int32)
-    order[order == 299] = -7  # which reads the last row too
+    starts = np.sort(random.integers(-50, 1600, 4, np.int32).view(np.uint32)).view(np.int32)
+    x, y = np.zeros((2, 1200, 5), np.float32)
+    order = random.permutation(1200).astype(np.int32)
+    order[order == 1199] = -7  # which reads the last row too
     results = [y, np.zeros((3, 20), np.uint32)]
     run_call(Device(sanitizes=True), SOFTMAX, {"gradient": False}, [x, starts, order], results)
     assert ((y >= 0) & (y <= 1)).all()

@@ -14,47 +14,54 @@ struct Softmax {
   template <typename V>
   using Row = Fields<V, kInputs>;
 
+  // 0 for a segment that is all -inf.
+  template <typename V>
+  BARACUDA_INLINE static V weight_of(V sum) {
+    return select(sum == V{}, V{}, inverse(sum));
+  }
+
+  // It keeps the mean of dy, because a weighted sum could overflow where the gradient fits.
   template <typename V>
   struct Total {
-    V peak, sums[kInputs];  // of exp(x - peak), and of that times dy
+    V peak, sums[kInputs];  // of exp(x - peak), and then of y * dy, were these all the rows
 
     BARACUDA_INLINE static Total empty() { return {Exponentials<V>::empty().peak, {}}; }
 
-    // Its peak is at least `lowest`.
-    template <int kRows>
-    BARACUDA_INLINE static Total of(const Row<V> (&rows)[kRows], V lowest = empty().peak) {
-      V x[kRows];
+    // kIsEmpty saves an exponential.
+    template <bool kIsEmpty = false, int kRows>
+    BARACUDA_INLINE void absorb(const Row<V> (&rows)[kRows]) {
+      V x[kRows], weighted{};
       BARACUDA_UNROLL
       for (int i = 0; i < kRows; ++i) x[i] = rows[i].at[0];
       const auto inputs =
           inputs_of(x, kRows, [](int) { return true; }, IntegersLike<V>{}, [](int) { return 0; });
-      Total total{Exponentials<V>{lowest, V{}}.peak_with(inputs), {}};
+      const V raised = Exponentials<V>{peak, V{}}.peak_with(inputs);
       BARACUDA_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        x[i] = exponential(x[i] - total.peak);
-        if constexpr (kInputs > 1) total.sums[1] = multiply_add(x[i], rows[i].at[1], total.sums[1]);
+        x[i] = exponential(x[i] - raised);
+        weighted = multiply_add(x[i], rows[i].at[kInputs - 1], weighted);
       }
-      total.sums[0] = inputs.sum([](V power) { return power; });
-      return total;
-    }
-
-    template <int kRows>
-    BARACUDA_INLINE void absorb(const Row<V> (&rows)[kRows]) {
-      put_under(of(rows, peak));
+      const V kept = kIsEmpty ? V{} : sum_below(raised);
+      peak = raised;
+      sums[0] = kept + inputs.sum([](V power) { return power; });
+      if constexpr (kInputs > 1) {
+        const V weight = weight_of(sums[0]);
+        sums[1] = multiply_add(sums[1], kept * weight, weighted * weight);
+      }
     }
 
     BARACUDA_INLINE void merge(Total other) {
-      other.put_under({maximum(peak, other.peak), {}});
-      put_under(other);
+      const V raised = maximum(peak, other.peak);
+      const V kept = sum_below(raised), added = other.sum_below(raised);
+      peak = raised;
+      sums[0] = kept + added;
+      if constexpr (kInputs > 1) {
+        const V weight = weight_of(sums[0]);
+        sums[1] = multiply_add(sums[1], kept * weight, other.sums[1] * (added * weight));
+      }
     }
 
-    // Adds a total whose peak is no lower.
-    BARACUDA_INLINE void put_under(Total higher) {
-      const V scale = exponential(peak - higher.peak);
-      peak = higher.peak;
-      BARACUDA_UNROLL
-      for (int i = 0; i < kInputs; ++i) sums[i] = multiply_add(sums[i], scale, higher.sums[i]);
-    }
+    BARACUDA_INLINE V sum_below(V raised) const { return sums[0] * exponential(peak - raised); }
   };
 
   // What the rows of a whole segment need from its total.
@@ -63,8 +70,7 @@ struct Softmax {
     V peak, weight, mean;
 
     BARACUDA_INLINE static Coefficients of(Total<V> total) {
-      const V weight = select(total.sums[0] == V{}, V{}, inverse(total.sums[0]));
-      return {total.peak, weight, total.sums[kInputs - 1] * weight};
+      return {total.peak, weight_of(total.sums[0]), total.sums[kInputs - 1]};
     }
 
     BARACUDA_INLINE V result(Row<V> row) const {

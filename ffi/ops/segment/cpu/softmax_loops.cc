@@ -48,9 +48,9 @@ struct SoftmaxLoops {
         __builtin_prefetch(elements(own[i] + strip.to_result) + lane, 1);
         rows[i] = load_row(strip, own[i], lane);
       }
-      Total total;
+      Total total = Total::empty();
       if (is_first) {
-        total = Total::of(rows);
+        total.template absorb<true>(rows);
       } else {
         total = load_fields<Total, V>(totals, lane * sizeof(A));
         total.absorb(rows);

@@ -17,7 +17,7 @@ constexpr i64 kUnroll = 8;        // rows that a thread loads at once
 constexpr i64 kFewLoads = 2;      // of a producer. With more, a thread takes half as many rows.
 constexpr i64 kTotalsBytes = 32;  // for each thread
 constexpr i64 kSegmentKeys = 16;  // a segment takes a warp about as long as so many rows
-constexpr i64 kShortestPiece = 128, kPieceRounds = 4;
+constexpr i64 kTeamRows = 128, kWarpRows = 1024;  // the most in a piece, unless scratch is short
 constexpr i64 kWordsOfRow = 4;  // the most that each of a slot's two totals may take
 constexpr i64 kMergingThreads = 512, kResidentMerging = 2, kMergingBlocks = 132 * kResidentMerging;
 constexpr i64 kMostGroups = 8;
@@ -55,8 +55,7 @@ struct Warps {
         std::gcd(call.width, least(kVectorBytes / bytes, bit_floor(thread_bytes / total_bytes)));
     across = least(bit_ceil(call.width / vector), kWarp);
     words = call.width * total_bytes / 4;
-    piece = greatest(greatest(kShortestPiece, kWarp / across * kUnroll * kPieceRounds),
-                     bit_ceil(words / kWordsOfRow));
+    piece = greatest(least(kWarp / across * kTeamRows, kWarpRows), bit_ceil(words / kWordsOfRow));
   }
 
   // The number of slots, and the words of each.
