@@ -23,11 +23,11 @@ class Functions(NamedTuple):
     reference: Function
 
 
-def _stock_softmax(x: jax.Array, ids: jax.Array, hints: bool = False, **keywords: Any) -> jax.Array:
-    """As Jraph writes it. Without `hints`, a GPU is very slow at the gradient of sorted ids."""
+def _stock_softmax(x: jax.Array, ids: jax.Array, **keywords: Any) -> jax.Array:
+    """As Jraph writes it, with a hint. Without that, a GPU can take minutes over the gradient."""
 
     def spread(y: jax.Array) -> jax.Array:
-        return y.at[ids].get(indices_are_sorted=hints and keywords["indices_are_sorted"])
+        return y.at[ids].get(indices_are_sorted=keywords["indices_are_sorted"])
 
     powers = jnp.exp(x - spread(jax.lax.stop_gradient(jax.ops.segment_max(x, ids, **keywords))))
     return powers / spread(jax.ops.segment_sum(powers, ids, **keywords))
@@ -48,8 +48,7 @@ def _of_segments(workload: Segments, op: str) -> Functions:
     keywords = {"num_segments": workload.segments, "indices_are_sorted": workload.is_sorted}
     stock = _stock_softmax if op == "softmax" else getattr(jax.ops, f"segment_{op}")
     ours, stock = (partial(each, **keywords) for each in (getattr(bj, f"segment_{op}"), stock))
-    reference = partial(stock, hints=True) if op == "softmax" else stock
-    return Functions(ours, stock, partial(_segments_in_torch, op, workload.segments), reference)
+    return Functions(ours, stock, partial(_segments_in_torch, op, workload.segments), stock)
 
 
 def _first_maxima(x: jax.Array, axis: int) -> jax.Array:
