@@ -2,19 +2,15 @@
 // of the rows raises its own keys, and those are then merged.
 #include <vector>
 
-#include "cpu/parallel.h"
 #include "ops/segment/cpu/loops.h"
+#include "ops/segment/cpu/parts.h"
 #include "ops/segment/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kFewestRows = 32768;  // of a part
-
-// So that the keys of further parts take at most a word for each row.
 i64 parts_of(const SegmentCall& call, i64 threads) {
-  const i64 most = call.rows / greatest(call.segments * call.width, kFewestRows);
-  return greatest<i64>(least(ceil_div(threads, call.batch), most), 1);
+  return count_parts(call.batch, call.rows, call.segments * call.width, threads);
 }
 
 }  // namespace
@@ -28,23 +24,18 @@ void find_extremes(const SegmentCall& call, xla::ffi::ThreadPool& threads) {
     return part == 0 ? static_cast<u32*>(call.reduction.y[0]) + sample * count
                      : &further[(sample * (parts - 1) + part - 1) * count];
   };
-  parallel_for(
-      threads, call.batch * parts, 4.0 * rows * call.width + count, 0, [&](Range<i64> own, void*) {
-        for (i64 task = own.begin; task < own.end; ++task) {
-          const i64 sample = task / parts, first = sample * call.rows + task % parts * rows;
-          loops.raise(call, {first, least(first + rows, (sample + 1) * call.rows)},
-                      keys_of(sample, task % parts));
-        }
-      });
-  parallel_for(threads, call.batch, parts * count, 0, [&](Range<i64> own, void*) {
-    for (i64 sample = own.begin; sample < own.end; ++sample) {
-      u32* const keys = keys_of(sample, 0);
-      for (i64 part = 1; part < parts; ++part) {
-        const u32* const others = keys_of(sample, part);
-        for (i64 i = 0; i < count; ++i) keys[i] = greatest(keys[i], others[i]);
-      }
-      loops.finish(keys, count);
+  for_each(threads, call.batch * parts, 4.0 * rows * call.width + count, [&](i64 task) {
+    const i64 sample = task / parts, first = sample * call.rows + task % parts * rows;
+    loops.raise(call, {first, least(first + rows, (sample + 1) * call.rows)},
+                keys_of(sample, task % parts));
+  });
+  for_each(threads, call.batch, parts * count, [&](i64 sample) {
+    u32* const keys = keys_of(sample, 0);
+    for (i64 part = 1; part < parts; ++part) {
+      const u32* const others = keys_of(sample, part);
+      for (i64 i = 0; i < count; ++i) keys[i] = greatest(keys[i], others[i]);
     }
+    loops.finish(keys, count);
   });
 }
 

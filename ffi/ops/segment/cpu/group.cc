@@ -6,29 +6,19 @@
 #include <utility>
 
 #include "cpu/huge_pages.h"
-#include "cpu/parallel.h"
+#include "ops/segment/cpu/parts.h"
 #include "ops/segment/cpu/rows.h"
 #include "ops/segment/cpu/run.h"
 
 namespace baracuda::cpu {
 namespace {
 
-constexpr i64 kFewestRows = 32768;   // of a part
 constexpr i64 kTaskSegments = 4096;  // of sorted ids
 constexpr i64 kSearchedRows = 32;    // a search is faster than counting this many
 constexpr double kWorkOfRow = 4;
 
-// So that the counts take at most a word for each row.
 i64 parts_of(const GroupCall& call, i64 threads) {
-  const i64 most = call.rows / greatest(call.segments + 1, kFewestRows);
-  return greatest<i64>(least(ceil_div(threads, call.batch), most), 1);
-}
-
-template <typename Body>
-void for_each(xla::ffi::ThreadPool& threads, i64 tasks, double work, Body body) {
-  parallel_for(threads, tasks, greatest(work, 1.0), 0, [&](Range<i64> own, void*) {
-    for (i64 task = own.begin; task < own.end; ++task) body(task);
-  });
+  return count_parts(call.batch, call.rows, call.segments + 1, threads);
 }
 
 // Unlike std::lower_bound, it is defined for ids that are not sorted, and then still never falls as
