@@ -42,7 +42,7 @@ nb::dict handlers() {
   nb::dict by_name;
   for (const Target& target : all_targets()) {
     nb::dict by_platform;
-    if (target.cpu) by_platform["cpu"] = capsule_of(target.cpu);
+    by_platform["cpu"] = capsule_of(target.cpu);
     if (target.cuda) {
       nb::dict by_stage;
       by_stage["instantiate"] = capsule_of(new_call_site);
@@ -102,7 +102,7 @@ cpu::Path plan_cpu(const std::string& name, const Types& operands, const Types& 
   Request request{given, arrays_of(operands, Addresses(operands.size(), kUnread)),
                   arrays_of(results, Addresses(results.size(), kUnread))};
   for (const Target& target : all_targets()) {
-    if (name == target.name && target.cpu) return target.cpu_path(request, threads);
+    if (name == target.name) return target.cpu_path(request, threads);
   }
   throw std::invalid_argument("no target is named " + name);
 }

@@ -81,24 +81,14 @@ Target cpu_target(const char* name) {
   return {name, on_cpu, path_on_cpu<kRead, kCpuPath>};
 }
 
-template <auto kRead, typename Cuda>
-Target cuda_target(const char* name) {
-  using Handlers = CudaHandlers<kRead, Cuda>;
-  return {name,
-          nullptr,
-          nullptr,
-          Handlers::template handler<ffi::ExecutionStage::kInitialize>(),
-          Handlers::template handler<ffi::ExecutionStage::kExecute>(),
-          Handlers::plan,
-          Handlers::scratch};
-}
-
 template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
 Target target(const char* name) {
-  Target both = cuda_target<kRead, Cuda>(name);
-  const Target on_cpu = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
-  both.cpu = on_cpu.cpu;
-  both.cpu_path = on_cpu.cpu_path;
+  using Handlers = CudaHandlers<kRead, Cuda>;
+  Target both = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
+  both.cuda_initialize = Handlers::template handler<ffi::ExecutionStage::kInitialize>();
+  both.cuda = Handlers::template handler<ffi::ExecutionStage::kExecute>();
+  both.cuda_plan = Handlers::plan;
+  both.cuda_scratch = Handlers::scratch;
   return both;
 }
 

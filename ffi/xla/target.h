@@ -13,7 +13,7 @@ namespace baracuda {
 
 struct Target {
   const char* name;
-  XLA_FFI_Handler* cpu;  // this and the next are null where only a GPU has a kernel
+  XLA_FFI_Handler* cpu;
   // The path that `cpu` would take on so many threads. It is empty if the result is.
   cpu::Path (*cpu_path)(Request&, i64 threads);
 

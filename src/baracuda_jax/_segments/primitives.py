@@ -36,14 +36,14 @@ def segments_of(spec: SegmentSpec, ids: jax.Array, native: bool) -> Segments:
     return Segments(spec, ids, *binds)
 
 
-def defined_by(definition: Callable[..., Arrays], native: bool, spec: SegmentSpec) -> Function:
+def _defined(definition: Callable[..., Arrays], native: bool, spec: SegmentSpec) -> Function:
     return lambda first, ids, *others: definition(segments_of(spec, ids, native), first, *others)
 
 
 def _lower_forward(platform: str, ctx: Any, *operands: Any, spec: SegmentSpec, native: bool) -> Any:
     bind = functools.partial(segment_p.bind, native=native)
     has_kernel = rules.takes_kernel(platform, ctx, native)
-    defined = defined_by(definitions.forward, native, spec)
+    defined = _defined(definitions.forward, native, spec)
     if not (has_kernel or spec.is_monoid):
         return rules.lowered(ctx, operands, defined)
     if ctx.avals_in[0].sharding.spec[-2]:
@@ -69,9 +69,9 @@ def _lower_backward(
     has_kernel = rules.takes_kernel(platform, ctx, native)
     if spec.op == "prod" or not (has_kernel or spec.is_linear):
         definition: Any = definitions.weighted_powers if spec.is_divided else definitions.backward
-        return rules.lowered(ctx, operands, defined_by(definition, native, spec))
+        return rules.lowered(ctx, operands, _defined(definition, native, spec))
     if spec.op in ("mean", "var", "std") and not spec.is_divided:
-        return rules.lowered(ctx, operands, defined_by(_with_dy_divided, native, spec))
+        return rules.lowered(ctx, operands, _defined(_with_dy_divided, native, spec))
     if on_shards := rules.on_explicit_shards(bind, spec, ctx):
         return rules.lowered(ctx, operands, on_shards)
     general = on_device = functools.partial(local.backward, spec, has_kernel)
@@ -91,7 +91,7 @@ def _with_dy_divided(own: Segments, dy: jax.Array, *residuals: jax.Array) -> Arr
 
 
 def _lower_tangent(_: str, ctx: Any, *operands: Any, spec: SegmentSpec, native: bool) -> Any:
-    return rules.lowered(ctx, operands, defined_by(definitions.tangent, native, spec))
+    return rules.lowered(ctx, operands, _defined(definitions.tangent, native, spec))
 
 
 segment_p = rules.new_primitive("segment", _forward_types, _lower_forward)
@@ -118,11 +118,11 @@ def _jvp(
     return [y, *stats], [tangent, *(ad.Zero(jax.typeof(each)) for each in stats)]
 
 
-def differentiable(definition: Callable[..., Arrays]) -> Function:
-    return lambda spec, *operands: defined_by(definition, False, spec)(*operands)
+def _differentiable(definition: Callable[..., Arrays]) -> Function:
+    return lambda spec, *operands: _defined(definition, False, spec)(*operands)
 
 
 ad.primitive_jvps[segment_p] = _jvp
 define_transpose(segment_p, segment_backward_p.bind)
-define_linear(segment_tangent_p, segment_backward_p.bind, differentiable(definitions.tangent))
-define_linear(segment_backward_p, _bind_tangent, differentiable(definitions.backward))
+define_linear(segment_tangent_p, segment_backward_p.bind, _differentiable(definitions.tangent))
+define_linear(segment_backward_p, _bind_tangent, _differentiable(definitions.backward))
