@@ -91,7 +91,7 @@ def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
 
 def test_other_counts_need_no_new_kernel():
     first, second = planned("max", "float32", 1100, 16, 5), planned("max", "float32", 2000, 16, 70)
-    assert {each.source for each in first} == {each.source for each in second}
+    assert [each.source for each in first] == [each.source for each in second]
 
 
 @pytest.mark.parametrize("width", [1, 64, 5000])

@@ -146,7 +146,8 @@ def test_symbolic_rows_and_segments_are_exported_for_a_gpu(op, width, compiler):
         jax.jit(function), platforms=["cuda"], disabled_checks=bj.EXPORT_CHECKS
     )
     program = export(*jax.export.symbolic_args_specs(arrays, ["e, _", "e", "n"]))
-    assert re.search("@baracuda_segment(_softmax)?_v1", program.mlir_module())
+    target = "segment_softmax" if (op, width) == ("softmax", 6) else "segment"
+    assert f"@baracuda_{target}_v1" in program.mlir_module()
 
 
 def test_symbolic_rows_get_scratch_on_a_gpu():
