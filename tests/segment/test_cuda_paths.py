@@ -1,5 +1,6 @@
 """Each path through the GPU's segment reductions is taken, compiles, and agrees with the oracle."""
 
+import itertools
 from functools import partial
 
 import jax
@@ -89,9 +90,16 @@ def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
         assert function(x[1], ids[1]).tobytes() == batched[1].tobytes()
 
 
-def test_other_counts_need_no_new_kernel():
-    first, second = planned("max", "float32", 1100, 16, 5), planned("max", "float32", 2000, 16, 70)
-    assert [each.source for each in first] == [each.source for each in second]
+def test_all_counts_share_a_few_kernels():
+    def sources(*row_counts):
+        cases = itertools.product(row_counts, (5, 3000, 10**7))
+        return {
+            x.source for rows, count in cases for x in planned("max", "float32", rows, 16, count)
+        }
+
+    compiled = sources(100, 1100, 4000, 40_000, 10**6)  # a count for each way to sort
+    assert len(compiled) <= 10
+    assert sources(900, 2000, 9000, 10**5, 3 * 10**6, 10**7) <= compiled
 
 
 @pytest.mark.parametrize("width", [1, 64, 5000])

@@ -16,10 +16,9 @@ struct SegmentsConfig : GroupedConfig<Planned> {
   static constexpr int kSegmentKeys{Planned::kSegmentKeys};
 };
 
+// Tells a visitor how many teams share a piece.
 template <int kCount>
-struct Teams {
-  static constexpr int kTeams = kCount;
-};
+struct Teams {};
 
 // Finds the rows at `count` sorted places that lie kApart. It does not trust the order.
 template <int kApart, typename Config, typename Index, int kMost>
