@@ -16,7 +16,7 @@ struct SegmentsConfig : GroupedConfig<Planned> {
   static constexpr int kSegmentKeys{Planned::kSegmentKeys};
 };
 
-// Tells a visitor how many teams share a piece.
+// Tells a worker how many teams share a piece.
 template <int kCount>
 struct Teams {};
 
