@@ -90,6 +90,11 @@ def test_neither_alignment_nor_a_batch_changes_a_bit_on_cuda():
         assert function(x[1], ids[1]).tobytes() == batched[1].tobytes()
 
 
+def test_other_counts_need_no_new_kernel():
+    first, second = planned("max", "float32", 1100, 16, 5), planned("max", "float32", 2000, 16, 70)
+    assert [each.source for each in first] == [each.source for each in second]
+
+
 def test_all_counts_share_a_few_kernels():
     def sources(*row_counts):
         cases = itertools.product(row_counts, (5, 3000, 10**7))
