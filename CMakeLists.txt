@@ -38,7 +38,8 @@ set(all_kernels ${products}
   ffi/expression/cpu/fixed_point_loops.cc ffi/ops/pool/cpu/kernels.cc ffi/ops/reduce/cpu/loops.cc
   ffi/expression/cpu/move_loops.cc ffi/expression/cpu/operation_loops.cc
   ffi/expression/cpu/composed_loops.cc ffi/ops/fuse/cpu/reduction_loops.cc
-  ffi/ops/scan/cpu/loops.cc ffi/ops/segment/cpu/loops.cc ffi/ops/segment/cpu/softmax_loops.cc)
+  ffi/ops/scan/cpu/loops.cc ffi/ops/segment/cpu/loops.cc ffi/ops/segment/cpu/softmax_loops.cc
+  ffi/ops/rolling/cpu/loops.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
 list(REMOVE_ITEM sources ${all_kernels})
 

@@ -27,8 +27,9 @@ using Addresses = std::vector<uintptr_t>;
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets;
-  for (const auto& family : {reduce_targets(), scan_targets(), segment_targets(), pool_targets(),
-                             unpool_targets(), map_targets(), fuse_targets(), matmul_targets()}) {
+  for (const auto& family :
+       {reduce_targets(), scan_targets(), rolling_targets(), segment_targets(), pool_targets(),
+        unpool_targets(), map_targets(), fuse_targets(), matmul_targets()}) {
     targets.insert(targets.end(), family.begin(), family.end());
   }
   return targets;

@@ -56,7 +56,7 @@ BARACUDA_INLINE constexpr bool is_float(ElementType type) {
 }
 
 BARACUDA_INLINE constexpr bool can_pool(ElementType type) {
-  return is_float(type) || is_one_of(type, ElementType::kI8, ElementType::kU8, ElementType::kI32);
+  return !is_one_of(type, ElementType::kU32, ElementType::kU64, ElementType::kBool);
 }
 
 BARACUDA_INLINE constexpr bool can_index(ElementType type) {

@@ -33,7 +33,7 @@ struct FloatFormat {
   static constexpr double kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
 };
 
-// One instruction. If either is NaN, it may give either.
+// One instruction. If `b` is NaN it gives `a`, and if `a` is NaN it may give either.
 template <typename V>
 BARACUDA_INLINE V maximum(V a, V b) {
 #ifdef __CUDACC__
@@ -56,6 +56,22 @@ BARACUDA_INLINE V multiply_add(V a, V b, V c) {
 #else
   return a * b + c;
 #endif
+}
+
+// Markstein's correction rounds as a division does. An infinite sum leaves a NaN remainder.
+template <typename V>
+BARACUDA_INLINE V corrected_quotient(V sum, V divisor, V reciprocal) {
+  const V estimate = sum * reciprocal, remainder = multiply_add(-estimate, divisor, sum);
+  return multiply_add(maximum(constant<V>(-0x1p127), remainder), reciprocal, estimate);
+}
+
+// A GPU's own division of floats takes several times as long.
+template <typename V>
+BARACUDA_INLINE V divided_by_count(V sum, V count) {
+#ifdef __CUDACC__
+  if constexpr (kSame<V, float>) return corrected_quotient(sum, count, inverse(count));
+#endif
+  return sum / count;
 }
 
 template <typename V>

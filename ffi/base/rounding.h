@@ -6,9 +6,10 @@
 namespace baracuda {
 
 // The nearest value that the integer type T holds, ties to even. NaN gives 0.
-// Floats come from 8-bit pools, whose results are below 2^22.
+// Floats come from pools of narrow integers, whose results are below 2^22.
 template <typename T, typename V>
 BARACUDA_INLINE V saturated(V value) {
+  if constexpr (sizeof(T) == 8) return value;
   const V low = constant<V>(lowest<T>()), high = constant<V>(highest<T>());
   value = select(value < low, low, select(value > high, high, value));
   if constexpr (kIsInteger<Lane<V>>) {

@@ -36,6 +36,7 @@ BARACUDA_INLINE double infinity() { return __uint_as_float(0x7f800000); }
 BARACUDA_INLINE double not_a_number() { return __uint_as_float(0x7fffffff); }
 // cuda/device/intrinsics.cuh defines these.
 BARACUDA_INLINE float approximate_inverse(float x);
+BARACUDA_INLINE float approximate_root(float x);
 BARACUDA_INLINE float approximate_exp2(float x);
 #else
 #define BARACUDA_MATH(function) __builtin_##function
@@ -43,15 +44,19 @@ BARACUDA_INLINE double infinity() { return __builtin_inf(); }
 BARACUDA_INLINE double not_a_number() { return __builtin_nan(""); }
 #endif
 
-// Of the types that pools take.
+// Of the types that pools take. That of i64 is rounded up.
 template <typename T>
 BARACUDA_INLINE double highest() {
-  return kSame<T, i8> ? 127 : kSame<T, u8> ? 255 : kSame<T, i32> ? 2147483647 : infinity();
+  if constexpr (kIsInteger<T>) {
+    return ~0ULL >> (64 - 8 * sizeof(T) + (T(-1) < 0));
+  } else {
+    return infinity();
+  }
 }
 
 template <typename T>
 BARACUDA_INLINE double lowest() {
-  return kSame<T, u8> ? 0 : -highest<T>() - 1;
+  return kSame<T, u8> || kSame<T, u16> ? 0 : -highest<T>() - 1;
 }
 
 // The low 32 bits as a signed number. W is i64 or a CPU vector of them.
@@ -100,6 +105,15 @@ BARACUDA_INLINE V inverse(V x) {
   if constexpr (kSame<V, float>) return approximate_inverse(x);
 #endif
   return constant<V>(1) / x;
+}
+
+// It is as exact as `inverse`.
+template <typename V>
+BARACUDA_INLINE V fast_root(V x) {
+#ifdef __CUDACC__
+  if constexpr (kSame<V, float>) return approximate_root(x);
+#endif
+  return square_root(x);
 }
 
 // An unrolled kernel would hold a hundred copies of it.

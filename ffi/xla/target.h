@@ -27,6 +27,7 @@ struct Target {
 // The table of targets: each family lists its own in ops/<family>/handlers.cc.
 std::vector<Target> reduce_targets();
 std::vector<Target> scan_targets();
+std::vector<Target> rolling_targets();
 std::vector<Target> segment_targets();
 std::vector<Target> pool_targets();
 std::vector<Target> unpool_targets();

@@ -26,7 +26,15 @@ from baracuda_jax._pooling.fractional import (
 )
 from baracuda_jax._pooling.general import pool
 from baracuda_jax._pooling.lp import lp_pool1d, lp_pool2d, lp_pool3d
-from baracuda_jax._pooling.maximum import max_pool1d, max_pool2d, max_pool3d
+from baracuda_jax._pooling.maximum import (
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    min_pool1d,
+    min_pool2d,
+    min_pool3d,
+)
+from baracuda_jax._pooling.rolling import rolling
 from baracuda_jax._pooling.scatter import (
     max_pool_backward,
     max_unpool1d,
@@ -99,6 +107,9 @@ __all__ = [
     "max_unpool3d",
     "mean",
     "min",
+    "min_pool1d",
+    "min_pool2d",
+    "min_pool3d",
     "moments",
     "norm2",
     "options",
@@ -107,6 +118,7 @@ __all__ = [
     "quant",
     "reduce_to",
     "rms_norm",
+    "rolling",
     "segment_logsumexp",
     "segment_max",
     "segment_mean",

@@ -61,6 +61,15 @@ inline unsigned __ballot_sync(unsigned lanes, bool holds) {
   return bits;
 }
 
+inline bool __syncthreads_or(bool holds) {
+  static bool found;
+  found = false;
+  __syncthreads();
+  found |= holds;
+  __syncthreads();
+  return found;
+}
+
 inline void __syncwarp() { __shfl_xor_sync(~0u, 0, 0); }
 
 inline int max(int a, int b) { return a < b ? b : a; }

@@ -154,13 +154,13 @@ BY_RATIO, BY_KEY = {"output_size": None}, {"samples": None}
             "output_size must be .*not its window.* at least 8 .*got 2",
         ),
         ("max_unpool2d", {"y": INDICES}, TypeError, "y must have dtype float16"),
-        ("pool", {"op": "mean"}, ValueError, 'op must be "sum", .* got .mean.'),
+        ("pool", {"op": "median"}, ValueError, 'op must be "sum", .* got .median.'),
         ("pool", {"window": 2}, TypeError, "window must be a sequence"),
         ("pool", {"window": [1] * 4}, ValueError, "window must be a sequence of 1, 2 or 3"),
         ("pool", {"return_indices": True}, ValueError, 'return_indices must be False for op "sum"'),
         ("pool", {"dtype": np.int32}, TypeError, "dtype must be float16.* for x of float32"),
         ("pool", {"dtype": "wide"}, TypeError, "dtype must be .* got 'wide'"),
-        ("pool", {"x": INDICES, "dtype": np.int16}, TypeError, "dtype must be .* or int32"),
+        ("pool", {"x": INDICES, "dtype": np.uint32}, TypeError, "dtype must be .* or int32"),
         ("pool", {"x": INDICES, "op": "abs_max"}, TypeError, 'x must .* op "abs_max"; got int32'),
         ("pool", {"propagate_nan": "no"}, TypeError, "propagate_nan must be True or False"),
         ("max_pool_backward", {"input_size": 16}, ValueError, r"dy must have shape \(2, 8, 8\)"),
@@ -183,8 +183,8 @@ def test_samples_may_be_a_list_of_python_floats(x64):
 def test_a_wrong_call_names_the_public_function():
     with pytest.raises(TypeError, match=r"^adaptive_avg_pool2d: missing .*'output_size'"):
         bj.adaptive_avg_pool2d(np.ones((4, 4)))
-    with pytest.raises(TypeError, match=r"^max_pool1d: .*unexpected keyword argument 'strides'"):
-        bj.max_pool1d(np.ones(4), 2, strides=2)
+    with pytest.raises(TypeError, match=r"^max_pool1d: .*unexpected keyword argument 'leap'"):
+        bj.max_pool1d(np.ones(4), 2, leap=2)
 
 
 def test_a_bare_pair_in_one_dimension_is_ambiguous():
@@ -193,7 +193,7 @@ def test_a_bare_pair_in_one_dimension_is_ambiguous():
 
 
 @each_function
-@pytest.mark.parametrize("dtype", ["int16", "bool", "complex64", "float8_e4m3fn"])
+@pytest.mark.parametrize("dtype", ["int4", "complex64", "float8_e4m3fn"])
 def test_an_unsupported_dtype(function, dtype):
     with pytest.raises(TypeError, match=f"x must have dtype float16.*; got {dtype}"):
         function(jnp.zeros((4, 4), dtype), 2)

@@ -122,7 +122,7 @@ def test_each_general_target_keeps_its_meaning():
         ("pool", [DY, INDICES], [X], MAX | {"saved": "indices"}, "saved does not suit"),
         ("pool", [INDICES], [X], MAX, "must have a float output"),
         ("pool", [DY], [X.astype(np.complex64)], MAX, "no kernel takes"),
-        ("pool", [DY], [X.astype(np.int16)], MAX, "the element type must be"),
+        ("pool", [DY], [X.astype(np.uint32)], MAX, "the element type must be"),
         ("pool", [DY], [X.astype(np.int8)], MAX | {"op": "abs_max"}, "integers take"),
         ("pool", [NORMS], [X], L2 | {"p": np.float64("nan")}, "p must be"),
         ("pool", [DY], [X], ADAPTIVE | {"outputs": integers(0)}, "at least 1"),

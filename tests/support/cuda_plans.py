@@ -12,7 +12,8 @@ from tests.support.requests import as_request
 
 SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}  # of a block, by architecture
 BAND = ["tasks", "rows", "columns", "channels", "segment"]
-LAYOUTS = {  # the fields of ffi/ops/pool/cuda/separable/layout.h
+TILES = ["length", "outputs", "before", "window", "tile", "run"]
+LAYOUTS = {  # the fields of the structs in each layout.h
     "SlidingLayout": [
         *BAND,
         "first_loaded",
@@ -26,6 +27,7 @@ LAYOUTS = {  # the fields of ffi/ops/pool/cuda/separable/layout.h
         "gathered_bytes",
     ],
     "RoutingLayout": [*BAND, "segments"],
+    "RollingLayout": [*TILES, "columns", "across", "down", "inputs", "results", "total_words"],
 }
 
 

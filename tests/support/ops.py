@@ -94,6 +94,12 @@ def _scan(name, sample, curvature=0, shifts=False, **keywords):
     return Op(name, partial(getattr(bj, name), **keywords), sample, calls, curvature, shifts)
 
 
+def _rolling(op, sample, window, curvature=0, **keywords):
+    function = partial(bj.rolling, op=op, window=window, min_periods=1, **keywords)
+    calls = "rolling", "pool_backward" if op in ("min", "max") else "rolling"
+    return Op(f"rolling_{op}", function, sample, calls, curvature)
+
+
 def _segments(name, width, ids, curvature=0, shifts=False, **keywords):
     function = partial(getattr(bj, name), segment_ids=np.int32(ids), num_segments=3, **keywords)
     function = jnp.vectorize(lambda x, f=function: f(x), signature="(n,w)->(s,w)")
@@ -142,6 +148,18 @@ OPS = [
     _scan("cumsum", (7, 3), axis=-2, reverse=True),
     _scan("cummax", (2, 9), axis=-1),
     _scan("cumlogsumexp", (6, 2), shifts=True, axis=-2),
+    _rolling("mean", (9, 2), 4, axis=-2, center=True),
+    _rolling("min", (2, 7), 3),
+    _rolling("var", (7, 3), 3, curvature=2, axis=-2),
+    Op(
+        "pooled_std",
+        partial(bj.pool, op="std", window=[2, 3], stride=[1, 2], padding=[0, 1], axis=(-3, -1)),
+        (3, 2, 6),
+        ("rolling", "rolling"),
+        curvature=1,
+    ),
+    Op("reflected", partial(bj.avg_pool2d, window=3, stride=2, padding=2, mode="reflect"), (4, 5)),
+    Op("min_on_axis", partial(bj.pool, op="min", window=2, axis=-3, mode="wrap"), (5, 2, 3)),
     _segments("segment_sum", 5, [2, 0, -1, 2, 3, 2]),
     _segments("segment_min", 2, [0, 0, 1, 2, 2], indices_are_sorted=True),
     _segments("segment_logsumexp", 1, [1, 2, 0, 1, 1, 9, 0], shifts=True),
@@ -166,6 +184,6 @@ each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 # For what depends only on the family, and for what depends on a call's operands and results too.
 FAMILIES = "max2d", "unpool2d", "var", "chain", "layer_norm"
 SIGNATURES = *FAMILIES, "avg1d", "fractional2d", "l2_2d", "max_pool_backward", "mean", "moments"
-SIGNATURES += "cross_entropy", "gated", "cumlogsumexp", "segment_sum"
+SIGNATURES += "cross_entropy", "gated", "cumlogsumexp", "segment_sum", "rolling_var"
 each_family = quick_ops(*FAMILIES)
 each_signature = quick_ops(*SIGNATURES)

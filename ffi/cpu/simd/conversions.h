@@ -101,7 +101,7 @@ BARACUDA_INLINE auto truncated(V integers) {
 template <typename T, typename V>
 BARACUDA_INLINE auto narrowed(V values) {
   constexpr int kCount = kLanes<Lane<V>>;
-  if constexpr (kIsInteger<T>) {
+  if constexpr (kIsInteger<T> && sizeof(T) < 8) {
     const auto words = __builtin_convertvector(saturated<T>(values), Vector<i32, kCount>);
     return truncated<T>(words);
   } else if constexpr (!kIsHalf<T>) {
@@ -116,8 +116,7 @@ BARACUDA_INLINE auto narrowed(V values) {
   }
 }
 
-// Calls body(T{}) for a float type, i8, u8 or i32. Each type is one more copy of the body, so the
-// rarer integers are left out.
+// Calls body(T{}) for a type that pools take.
 template <typename Body>
 BARACUDA_INLINE void with_element(ElementType type, Body body) {
   if (type == ElementType::kF32) return body(float{});
@@ -126,6 +125,9 @@ BARACUDA_INLINE void with_element(ElementType type, Body body) {
   if (type == ElementType::kF64) return body(double{});
   if (type == ElementType::kI8) return body(i8{});
   if (type == ElementType::kU8) return body(u8{});
+  if (type == ElementType::kI16) return body(i16{});
+  if (type == ElementType::kU16) return body(u16{});
+  if (type == ElementType::kI64) return body(i64{});
   body(i32{});
 }
 

@@ -22,8 +22,9 @@ constexpr Named<Saved> kSaved[] = {{"nothing", Saved::kNothing},
                                    {"norms", Saved::kNorms}};
 
 constexpr i64 kMaxAveragedTaps = (1LL << 32) - 1;  // int32 sums fit 64 bits
-// Sums of this many bytes are exact in f32, and their quotients round to the right integer.
-constexpr i64 kTapsExactInFloat = 1 << 14;
+
+// Sums of so many narrow integers are exact in f32, and their quotients round to the right integer.
+i64 taps_exact_in_float(ElementType type) { return 1 << (22 - 8 * byte_width(type)); }
 
 // Only the first and last windows of a strided axis can be the shortest.
 bool counts_every_tap(const WindowAxis<i64>& axis, bool count_padding) {
@@ -63,17 +64,20 @@ void read_op_details(const Attributes& attributes, PoolCall& call) {
 ElementType accumulator_of(const PoolCall& call) {
   const ElementType input = call.input_type, output = call.output_type;
   require(can_pool(input) && can_pool(output),
-          "the element type must be f16, bf16, f32, f64, i8, u8 or i32");
+          "the element type must be a float, a signed integer, u8 or u16");
+  require((input != ElementType::kI64 && output != ElementType::kI64) ||
+              (input == output && call.op == PoolOp::kMax),
+          "i64 takes only a max of that type");
   if (!is_float(input)) {
     require(!call.facts().has_slope && call.is_forward(),
             "integers take a forward max, min, sum or average");
     require(call.op != PoolOp::kAverage || call.divisor == 1 || !is_float(output),
             "an average of integers must have an integer result");
+    if (byte_width(input) > 2) return ElementType::kI64;
     const bool small =
         call.divisor == std::trunc(call.divisor) &&
-        greatest<double>(std::abs(call.divisor), call.windows.taps()) <= kTapsExactInFloat;
-    return byte_width(input) == 1 && (small || call.selects()) ? ElementType::kF32
-                                                               : ElementType::kI64;
+        greatest<double>(std::abs(call.divisor), call.windows.taps()) <= taps_exact_in_float(input);
+    return small || call.selects() ? ElementType::kF32 : ElementType::kI64;
   }
   require(is_float(output), "a float input must have a float output");
   require(!call.is_forward() || output != ElementType::kF64 || input == output,

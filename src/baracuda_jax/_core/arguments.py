@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex, get_args
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 
 DType = np.dtype[Any]
 Sizes = SupportsIndex | Sequence[SupportsIndex]
+Rounding = Literal["zero", "away", "minus_inf", "plus_inf", "even", "odd"]
 
 FLOAT_TYPES = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 INTEGER_TYPES = tuple(map(np.dtype, (jnp.int8, jnp.uint8, jnp.int32)))
@@ -114,6 +115,12 @@ class Argument:
         except OverflowError:
             return -math.inf if value < 0 else math.inf
 
+    def finite(self) -> float:
+        real = self.real(self.value)
+        if not math.isfinite(real):
+            raise ValueError(self.must_be("finite"))
+        return real
+
     def divisor(self) -> float:
         """Checks for a number such that it and its reciprocal are normal in float32."""
         real = self.real(self.value)
@@ -149,6 +156,10 @@ class Argument:
                 f"{self.function}: {self.name} must have shape {shape}, {meaning}; "
                 f"got shape {array.shape}"
             )
+
+
+def checked_rounding(function: str, rounding: Any) -> str:
+    return Argument(function, "rounding", rounding).choice(get_args(Rounding))
 
 
 def exactly_one(first: Argument, second: Argument) -> Argument:

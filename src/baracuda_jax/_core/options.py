@@ -3,8 +3,8 @@
 from __future__ import annotations  # keeps the signatures in help() short
 
 import contextlib
-from collections.abc import Iterator
-from typing import Literal, get_args
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, get_args
 
 import jax
 
@@ -21,6 +21,17 @@ def uses_native_kernels() -> bool:
 
 def uses_custom_vjp() -> bool:
     return bool(_autodiff.value == "custom_vjp")
+
+
+def as_now(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a derivative rule, which JAX may trace later, and which needs forward mode."""
+    implementation = _implementation.value
+
+    def with_options(*arguments: Any) -> Any:
+        with options(implementation=implementation, autodiff="primitive"):
+            return function(*arguments)
+
+    return with_options
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from jax import lax
 
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion.nodes import is_float, word_type
-from baracuda_jax._fusion.totals import Along, inverse_of_binade, of_elements, split_float
-from baracuda_jax._reduction.lax_impl import huge
+from baracuda_jax._fusion.totals import Along, of_elements, split_float
+from baracuda_jax._reduction.lax_impl import huge, inverse_of_binade, within_range
 from baracuda_jax._reduction.specs import ReduceSpec
 
 Outcome = tuple[list[jax.Array], list[Any]]
@@ -25,19 +25,13 @@ def _inverse_or_0(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 0, 1 / x)
 
 
-def _within_range(mean: jax.Array, unit: Any) -> jax.Array:
-    """A mean lies among its elements, so only rounding could make a finite one overflow."""
-    largest = np.finfo(mean.dtype).max
-    return jnp.where(jnp.isfinite(mean), (mean * unit).clip(-largest, largest), mean)
-
-
 def mean_of_moments(unit: jax.Array, centre: jax.Array, remainder: jax.Array) -> jax.Array:
-    return _within_range(centre + remainder, unit)
+    return within_range(centre + remainder, unit)
 
 
 def _mean(x: jax.Array, along: Along, _: float) -> Outcome:
     plain, scaled = along.mean(x), along.mean(x * (1 / huge(x.dtype)))
-    mean = jnp.where(jnp.isfinite(plain), plain, _within_range(scaled, huge(x.dtype)))
+    mean = jnp.where(jnp.isfinite(plain), plain, within_range(scaled, huge(x.dtype)))
     return [mean], [1 / jnp.asarray(along.count(x), x.dtype)]
 
 

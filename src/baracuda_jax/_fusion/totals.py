@@ -18,7 +18,7 @@ from jax.interpreters import batching, mlir
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion.layouts import estimate
 from baracuda_jax._fusion.nodes import is_float
-from baracuda_jax._reduction.lax_impl import binade
+from baracuda_jax._reduction.lax_impl import binade, inverse_of_binade
 
 Fields = Sequence[jax.Array]
 
@@ -60,13 +60,6 @@ class Along(NamedTuple):
 def field_count(op: str, dtype: DType) -> int:
     counts = {"squares": 2, "moments": 4, "exponentials": 2, "product": 5 if is_float(dtype) else 1}
     return counts.get(op, 1)
-
-
-def inverse_of_binade(unit: jax.Array) -> jax.Array:
-    """Exact, which a GPU's division is not."""
-    integers = np.dtype(f"int{8 * unit.dtype.itemsize}")
-    two = 2 * np.ones((), unit.dtype).view(integers)
-    return lax.bitcast_convert_type(two - lax.bitcast_convert_type(unit, integers), unit.dtype)
 
 
 def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,38 +16,6 @@ from baracuda_jax._fusion.nodes import is_float, word_type
 from baracuda_jax._fusion.totals import Along
 from baracuda_jax._fusion.transform import fuse
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES, inexact
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
-
-# The keywords of PyTorch, Flax and Optax, and ours for the same thing.
-_OURS = {
-    "dim": "axis",
-    "axes": "axis",
-    "normalized_shape": "axis",
-    "reduction_axes": "axis",
-    "eps": "epsilon",
-    "weight": "scale",
-    "gamma": "scale",
-    "beta": "bias",
-    "offset": "bias",
-    "num_groups": "groups",
-    "mask": "where",
-    "target": "labels",
-}
-
-
-def naming_our_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    own = inspect.signature(function).parameters
-
-    @functools.wraps(function)
-    def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        for name in kwargs:
-            if name not in own and _OURS.get(name) in own:
-                raise TypeError(f"{function.__name__}: there is no {name}; use {_OURS[name]}")
-        return function(*args, **kwargs)
-
-    return checked
 
 
 def layer(*static: str) -> Callable[[Callable[..., Any]], Any]:

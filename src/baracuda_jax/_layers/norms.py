@@ -14,18 +14,19 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._fusion.reductions import mean_of_moments
-from baracuda_jax._fusion.totals import Along, inverse_of_binade
+from baracuda_jax._fusion.totals import Along
 from baracuda_jax._layers.arguments import (
     bound_axis_name,
     centred,
     input_array,
     layer,
-    naming_our_keywords,
     number_between,
     working_type,
 )
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES, inexact
+from baracuda_jax._reduction.lax_impl import inverse_of_binade
 from baracuda_jax._reduction.request import Axes, checked_axes
 
 Weights = jax.Array | None

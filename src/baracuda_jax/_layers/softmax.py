@@ -13,6 +13,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._fusion.nodes import BOOL, is_float
 from baracuda_jax._fusion.totals import Along
 from baracuda_jax._layers.arguments import (
@@ -20,7 +21,6 @@ from baracuda_jax._layers.arguments import (
     bound_axis_name,
     input_array,
     layer,
-    naming_our_keywords,
     number_between,
 )
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES, inexact

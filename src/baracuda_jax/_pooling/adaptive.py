@@ -9,12 +9,14 @@ from typing import Any, SupportsIndex, cast
 import jax
 from jax.typing import ArrayLike
 
-from baracuda_jax._core.arguments import NUMBER_TYPES
+from baracuda_jax._core.arguments import Rounding
 from baracuda_jax._pooling.arguments import Planes, PoolFunction
-from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.integers import SUMMED_TYPES
 from baracuda_jax._pooling.ranks import of_rank
+from baracuda_jax._pooling.request import run_pool
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import MAX_TAPS, Axis, Windows
+from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 
 OutputSize = SupportsIndex | Sequence[SupportsIndex | None] | None
 
@@ -53,28 +55,34 @@ def _adaptive_windows(planes: Planes, output_size: OutputSize, most_taps: int) -
 
 
 def _adaptive_avg_pool(
-    function: PoolFunction, x: ArrayLike, output_size: OutputSize, *, channels_last: bool = False
+    function: PoolFunction,
+    x: ArrayLike,
+    output_size: OutputSize,
+    *,
+    channels_last: bool = False,
+    rounding: Rounding = "even",
 ) -> jax.Array:
     """Averages over {rank}-D windows that are placed so that the result has `output_size`.
 
     As in PyTorch, along an axis of `I` inputs and `O` outputs, output `o` covers the inputs from
     `floor(o*I/O)` up to but not including `ceil((o+1)*I/O)`. `output_size=1` is global pooling.
 
-    `x` holds floats, int8, uint8 or int32. Half types are summed in float32 and rounded once.
-    Integers are summed exactly and rounded half to even.
+    `x` holds floats, int8, uint8, int16, uint16 or int32. Half types are summed in float32 and
+    rounded once. Integers are summed exactly and then rounded.
 
     Args:
       x: {shape}
       output_size: one int for all pooled axes, or one entry for each. `None` keeps an axis's size.
       {channels_last}
+      {rounding}
 
     Returns:
       The averages, in the dtype of `x`.
     """
-    x = function.argument("x", x).array(NUMBER_TYPES)
+    x = function.argument("x", x).array(SUMMED_TYPES)
     planes = function.planes("x", x, channels_last)
     windows = _adaptive_windows(planes, output_size, _MAX_AVERAGED_TAPS)
-    return cast(jax.Array, run_pool(function, x, windows, Reducer("average")))
+    return cast(jax.Array, run_pool(function, x, windows, Reducer("average"), rounding=rounding))
 
 
 def _adaptive_max_pool(
@@ -90,7 +98,7 @@ def _adaptive_max_pool(
     As in PyTorch, along an axis of `I` inputs and `O` outputs, output `o` covers the inputs from
     `floor(o*I/O)` up to but not including `ceil((o+1)*I/O)`. `output_size=1` is global pooling.
 
-    `x` holds floats, int8, uint8 or int32. NaN propagates. Among equal maxima, the first in
+    `x` holds floats, integers or bools. NaN propagates. Among equal maxima, the first in
     row-major order gets the whole gradient.
 
     Args:
@@ -102,7 +110,7 @@ def _adaptive_max_pool(
     Returns:
       The maxima, in the dtype of `x`; with `return_indices`, the pair `(maxima, indices)`.
     """
-    x = function.argument("x", x).array(NUMBER_TYPES)
+    x = function.argument("x", x).array(REDUCIBLE_TYPES)
     windows = _adaptive_windows(function.planes("x", x, channels_last), output_size, MAX_TAPS)
     return run_pool(function, x, windows, Reducer("max"), return_indices=return_indices)
 

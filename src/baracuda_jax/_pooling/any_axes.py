@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, NUMBER_TYPES, DType
 from baracuda_jax._core.partitioning import may_be_partitioned
+from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._pooling.dispatch import pool_by_spec
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.strided import place_windows
@@ -23,6 +24,8 @@ from baracuda_jax._pooling.windows import MAX_TAPS, Axis, Windows, is_too_large
 
 Geometry = tuple[Axis | None, ...]
 """An entry for each axis of an array: None if the axis is left as it is."""
+
+OverWindows = Callable[[jax.Array, Windows], Any]
 
 _KERNEL_RANK = 3
 _EXACT_BYTE_TAPS = 2**23  # bytes whose sum fits in int32
@@ -39,6 +42,19 @@ def _axis(size: Any, window: Any, stride: Any, dilation: Any, pair: Any) -> Axis
     if axis.outputs < 1 or max(window, stride, dilation, low, high) > MAX_SIZE:
         raise ValueError
     return axis
+
+
+def geometry_of(windows: Windows, ndim: int, axes: Sequence[int] | None = None) -> Geometry:
+    """`axes` says where the windows lie, if not where a kernel takes them."""
+    if axes is None:
+        return windows.with_pooled(windows.axes, [None] * ndim)
+    return tuple(map(dict(zip(axes, windows.axes, strict=True)).get, range(ndim)))
+
+
+def with_whole_axes(x: jax.Array, is_pooled: Sequence[Any]) -> jax.Array:
+    """Gathers the pooled axes, where explicit mesh axes shard them."""
+    names = zip(is_pooled, jax.typeof(x).sharding.spec, strict=True)
+    return align_operands([x], x.ndim, [[None if pooled else name for pooled, name in names]])[0]
 
 
 def output_shape(geometry: Geometry, shape: Sequence[Any]) -> tuple[Any, ...]:
@@ -137,9 +153,7 @@ def _axes_to_move(geometry: Geometry, x: jax.Array) -> list[int]:
     return []
 
 
-def _pool_in_one_call(
-    x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType
-) -> jax.Array:
+def _with_merged_axes(run: OverWindows, x: jax.Array, geometry: Geometry) -> Any:
     """Merges each group of axes, and runs one kernel.
 
     A group of kept axes becomes the channels if it comes last, and else gets a window of 1.
@@ -151,9 +165,33 @@ def _pool_in_one_call(
     ]
     channels_last = not geometry[-1]
     windows = Windows(tuple(axes[: len(axes) - channels_last]), channels_last, "strided")
-    merged = x.reshape(*x.shape[: groups[0][0]], *sizes)
-    y: jax.Array = pool_by_spec(PoolSpec(windows, reducer, x.dtype, dtype), merged)
-    return y.reshape(output_shape(geometry, x.shape))
+    results = run(x.reshape(*x.shape[: groups[0][0]], *sizes), windows)
+    return jax.tree.map(lambda y: y.reshape(output_shape(geometry, x.shape)), results)
+
+
+def in_kernel_layout(
+    run: OverWindows, x: jax.Array, geometry: Geometry, keeps_planes: bool = False
+) -> Any:
+    """Pools up to three axes in one call. With `keeps_planes`, a plane holds no other axis."""
+    groups = _axis_groups(geometry, x)[: None if geometry[-1] else -1]
+    moved = _axes_to_move(geometry, x)
+    if keeps_planes or len(groups) > _KERNEL_RANK:
+        moved = sorted({*moved, *(i for group in groups for i in group if not geometry[i])})
+    if not moved:
+        return _with_merged_axes(run, x, geometry)
+    order = [*moved, *(i for i in range(x.ndim) if i not in moved)]
+    results = in_kernel_layout(run, x.transpose(order), tuple(geometry[i] for i in order))
+    return jax.tree.map(lambda y: y.transpose(np.argsort(order).tolist()), results)
+
+
+def _pool_in_one_call(
+    x: jax.Array, geometry: Geometry, reducer: Reducer, dtype: DType
+) -> jax.Array:
+    def run(merged: jax.Array, windows: Windows) -> Any:
+        return pool_by_spec(PoolSpec(windows, reducer, x.dtype, dtype), merged)
+
+    y: jax.Array = _with_merged_axes(run, x, geometry)
+    return y
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
 from baracuda_jax._pooling.windows import MAX_TAPS, is_too_large, with_pooled
 
@@ -38,7 +36,13 @@ class PoolFunction(NamedTuple):
             raise ValueError(f"{self.name}: window must have at most 2**30 taps; got {window!r}")
         return widths
 
-    def planes(self, name: str, array: jax.Array, channels_last: bool) -> "Planes":
+    def wants_indices(self, return_indices: bool, op: str, selects: bool) -> bool:
+        argument = self.argument("return_indices", return_indices)
+        if argument.flag() and not selects:
+            raise ValueError(argument.must_be(f'False for op "{op}", which selects no element'))
+        return argument.flag()
+
+    def planes(self, name: str, array: Any, channels_last: bool) -> "Planes":
         channels_last = self.argument("channels_last", channels_last).flag()
         if array.ndim < self.rank + channels_last:
             raise ValueError(

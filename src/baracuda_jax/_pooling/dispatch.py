@@ -1,27 +1,23 @@
 """Binds the pooling primitive, once a public function has checked its arguments."""
 
 import functools
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from baracuda_jax._core import options
-from baracuda_jax._core.arguments import DType
 from baracuda_jax._core.autodiff import apply_differentiably
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.sharding import align_operands
-from baracuda_jax._pooling.arguments import PoolFunction
-from baracuda_jax._pooling.positions import indices_from_offsets, largest_index
+from baracuda_jax._pooling.positions import indices_from_offsets
 from baracuda_jax._pooling.primitives import (
     derivative_spec,
     pool_backward_p,
     pool_p,
     pool_with_residuals,
 )
-from baracuda_jax._pooling.specs import PoolSpec, Reducer
-from baracuda_jax._pooling.windows import Windows
+from baracuda_jax._pooling.specs import PoolSpec
 
 
 def sharded_channels(x: jax.Array, core_rank: int, channels_last: bool) -> tuple[Any, ...]:
@@ -47,28 +43,3 @@ def pool_by_spec(spec: PoolSpec, x: jax.Array, *samples: jax.Array) -> Any:
     )
     y = y if spec.reducer.selects else checked_for_nan(y)
     return (y, indices_from_offsets(spec, *offsets, *operands[1:])) if offsets else y
-
-
-def run_pool(
-    function: PoolFunction,
-    x: jax.Array,
-    windows: Windows,
-    reducer: Reducer,
-    *samples: jax.Array,
-    dtype: DType | None = None,
-    return_indices: bool = False,
-) -> Any:
-    with_indices = function.argument("return_indices", return_indices).flag()
-    if with_indices and not reducer.selects:
-        raise ValueError(
-            f'{function.name}: return_indices must be False for op "{reducer.op}", which selects '
-            f"no element; got {return_indices!r}"
-        )
-    if with_indices and math.prod(windows.sizes) > largest_index():
-        raise ValueError(
-            f"{function.name}: return_indices needs a plane of at most {largest_index()} "
-            f"elements, or jax_enable_x64; got shape {x.shape}"
-        )
-    output_dtype = x.dtype if dtype is None else dtype
-    spec = PoolSpec(windows, reducer, x.dtype, output_dtype, "winners" if with_indices else None)
-    return pool_by_spec(spec, x, *samples)

@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from baracuda_jax._core.arguments import MAX_SIZE, NUMBER_TYPES, Argument, Sizes, exactly_one
+from baracuda_jax._core.arguments import MAX_SIZE, Argument, Sizes, exactly_one
 from baracuda_jax._pooling.arguments import Planes, PoolFunction
-from baracuda_jax._pooling.dispatch import run_pool
 from baracuda_jax._pooling.ranks import of_rank
+from baracuda_jax._pooling.request import run_pool
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.windows import Axis, Windows
+from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
 
 
 def _scaled_sizes(planes: Planes, ratio: Argument) -> tuple[int, ...]:
@@ -82,7 +83,7 @@ def _fractional_max_pool(
     outputs, let `r = (I - window) / (O - 1)`. Window `o` starts at `trunc((o + u)*r) - trunc(u*r)`,
     computed in float32, and the last one at `I - window`.
 
-    `x` holds floats, int8, uint8 or int32. NaN propagates. Among equal maxima, the first in
+    `x` holds floats, integers or bools. NaN propagates. Among equal maxima, the first in
     row-major order gets the whole gradient.
 
     Args:
@@ -100,7 +101,7 @@ def _fractional_max_pool(
     Returns:
       The maxima, in the dtype of `x`; with `return_indices`, the pair `(maxima, indices)`.
     """
-    x = function.argument("x", x).array(NUMBER_TYPES)
+    x = function.argument("x", x).array(REDUCIBLE_TYPES)
     planes = function.planes("x", x, channels_last)
     size = exactly_one(
         function.argument("output_size", output_size),

@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, Sizes
 from baracuda_jax._pooling.arguments import PoolFunction
-from baracuda_jax._pooling.dispatch import run_pool
+from baracuda_jax._pooling.edges import Mode
 from baracuda_jax._pooling.ranks import of_rank
+from baracuda_jax._pooling.request import run_pool
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._pooling.strided import Padding, strided_windows
 
@@ -30,6 +31,7 @@ def _lp_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     channels_last: bool = False,
+    mode: Mode | None = None,
 ) -> jax.Array:
     """Takes the norm `(sum |x|**p) ** (1/p)` of each {rank}-D window of floats.
 
@@ -41,6 +43,7 @@ def _lp_pool(
       {window_arguments}
       p: any number above 0. 1, 2 and `math.inf` (the largest magnitude) are the fast ones.
       {channels_last}
+      {mode}
 
     Returns:
       The norms, in the dtype of `x`.
@@ -54,7 +57,7 @@ def _lp_pool(
         raise ValueError(argument.must_be("above 0"))
     finite = Reducer("lp", p=min(max(order, _SMALLEST_P), _LARGEST_P))
     reducer = Reducer("abs_max") if order == math.inf else finite
-    return cast(jax.Array, run_pool(function, x, windows, reducer))
+    return cast(jax.Array, run_pool(function, x, windows, reducer, mode=mode))
 
 
 lp_pool1d = of_rank(_lp_pool, 1)

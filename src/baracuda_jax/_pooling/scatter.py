@@ -17,6 +17,7 @@ from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument, Sizes,
 from baracuda_jax._core.autodiff import apply_differentiably
 from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._core.explicit import Function
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._pooling.arguments import Planes, PoolFunction
 from baracuda_jax._pooling.dispatch import sharded_channels
@@ -116,6 +117,7 @@ def _max_unpool(
     return cast(jax.Array, _scatter(unpool_p.bind, unpool_backward_p.bind, spec, y, indices))
 
 
+@naming_our_keywords
 def max_pool_backward(
     dy: ArrayLike,
     indices: ArrayLike,

@@ -125,6 +125,19 @@ def binade(x: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(bits >> fraction << fraction, x.dtype)
 
 
+def inverse_of_binade(unit: jax.Array) -> jax.Array:
+    """Exact, which a GPU's division is not."""
+    integers = np.dtype(f"int{8 * unit.dtype.itemsize}")
+    two = 2 * np.ones((), unit.dtype).view(integers)
+    return lax.bitcast_convert_type(two - lax.bitcast_convert_type(unit, integers), unit.dtype)
+
+
+def within_range(mean: jax.Array, unit: Any) -> jax.Array:
+    """A mean lies among its elements, so only rounding could make a finite one overflow."""
+    largest = np.finfo(mean.dtype).max
+    return jnp.where(jnp.isfinite(mean), (mean * unit).clip(-largest, largest), mean)
+
+
 def factor_parts(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns mantissas and exponents, for `times`. Subnormal numbers count as 0."""
     mantissas, exponents = jnp.frexp(jnp.where(abs(x) < np.finfo(x.dtype).tiny, 0 * x, x))

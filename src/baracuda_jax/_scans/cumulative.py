@@ -12,6 +12,7 @@ from baracuda_jax._core import options
 from baracuda_jax._core.arguments import FLOAT_TYPES, Argument, DType
 from baracuda_jax._core.autodiff import differentiable_in_all
 from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._reduction.dtypes import BOOL, REDUCIBLE_TYPES, default_integer, inexact
 from baracuda_jax._reduction.request import one_axis
@@ -62,6 +63,7 @@ def _scan(op: str, x: ArrayLike, axis: Any, dtype: DTypeLike | None, reverse: bo
     return y
 
 
+@naming_our_keywords
 def cumsum(
     x: ArrayLike,
     axis: SupportsIndex | None = None,
@@ -83,6 +85,7 @@ def cumsum(
     return _scan("sum", x, axis, dtype, reverse)
 
 
+@naming_our_keywords
 def cumprod(
     x: ArrayLike,
     axis: SupportsIndex | None = None,
@@ -104,6 +107,7 @@ def cumprod(
     return _scan("prod", x, axis, dtype, reverse)
 
 
+@naming_our_keywords
 def cummax(
     x: ArrayLike,
     axis: SupportsIndex | None = None,
@@ -124,6 +128,7 @@ def cummax(
     return _scan("max", x, axis, dtype, reverse)
 
 
+@naming_our_keywords
 def cummin(
     x: ArrayLike,
     axis: SupportsIndex | None = None,
@@ -144,6 +149,7 @@ def cummin(
     return _scan("min", x, axis, dtype, reverse)
 
 
+@naming_our_keywords
 def cumlogsumexp(
     x: ArrayLike,
     axis: SupportsIndex | None = None,

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, MAX_SIZE, Argument
 from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._segments.definitions import Segments
 from baracuda_jax._segments.request import Request, narrowed_ids
 
@@ -60,6 +61,7 @@ def _run(
     return y if sharding is None else jax.sharding.reshard(y, sharding)
 
 
+@naming_our_keywords
 def segment_sum(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -89,6 +91,7 @@ def segment_sum(
     return _run("sum", request, unique_indices, bucket_size, mode, out_sharding)
 
 
+@naming_our_keywords
 def segment_prod(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -107,6 +110,7 @@ def segment_prod(
     return _run("prod", request, unique_indices, bucket_size, mode, out_sharding)
 
 
+@naming_our_keywords
 def segment_max(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -126,6 +130,7 @@ def segment_max(
     return _run("max", request, unique_indices, bucket_size, mode, out_sharding)
 
 
+@naming_our_keywords
 def segment_min(
     data: ArrayLike,
     segment_ids: ArrayLike,

@@ -21,6 +21,7 @@ from jax.typing import ArrayLike
 from baracuda_jax._core import options
 from baracuda_jax._core.autodiff import Arrays, define_linear
 from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._reduction.dtypes import inexact
 from baracuda_jax._reduction.integers import would_cancel
 from baracuda_jax._segments import local, rules
@@ -103,6 +104,7 @@ def _of_any_type(own: Segments, x: jax.Array) -> jax.Array:
         return checked_for_nan(y.astype(inexact(x.dtype)))
 
 
+@naming_our_keywords
 def segment_softmax(
     data: ArrayLike,
     segment_ids: ArrayLike,

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.checks import checked_for_nan
+from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._reduction.dtypes import inexact
 from baracuda_jax._reduction.integers import would_cancel
 from baracuda_jax._segments.definitions import Segments
@@ -39,6 +40,7 @@ class _Statistic:
             return _of_large_integers(own, self.op, x).astype(dtype)
 
 
+@naming_our_keywords
 def segment_mean(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -53,6 +55,7 @@ def segment_mean(
     return request.run(_Statistic("mean"))
 
 
+@naming_our_keywords
 def segment_var(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -67,6 +70,7 @@ def segment_var(
     return request.run(_Statistic("var"))
 
 
+@naming_our_keywords
 def segment_std(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -81,6 +85,7 @@ def segment_std(
     return request.run(_Statistic("std"))
 
 
+@naming_our_keywords
 def segment_logsumexp(
     data: ArrayLike,
     segment_ids: ArrayLike,

@@ -7,11 +7,11 @@ from typing import Literal, SupportsIndex
 import jax
 from jax.typing import ArrayLike, DTypeLike
 
-from baracuda_jax._core.arguments import Argument
+from baracuda_jax._core.arguments import Argument, Rounding, checked_rounding
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain, elementwise_chain
 from baracuda_jax.quant._dispatch import run_apply
-from baracuda_jax.quant._scaler import Rounding, Scalers, checked_rounding, checked_scalers
+from baracuda_jax.quant._scaler import Scalers, checked_scalers
 from baracuda_jax.quant._steps import checked_bits
 from baracuda_jax.quant._tables import tables_of
 

@@ -5,24 +5,17 @@ from __future__ import annotations  # keeps the signatures in help() short
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
+from typing import Any, Self, SupportsFloat, SupportsIndex
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from baracuda_jax._core.arguments import Argument, as_sequence
+from baracuda_jax._core.arguments import Argument, Rounding, as_sequence, checked_rounding
 from baracuda_jax.quant._chain import elementwise_chain
 from baracuda_jax.quant._dispatch import run_apply
-from baracuda_jax.quant._specs import TIES
 from baracuda_jax.quant._tables import FixedPoint, as_fraction, tables_of
-
-Rounding = Literal["zero", "away", "minus_inf", "plus_inf", "even", "odd"]
-
-
-def checked_rounding(function: str, rounding: Any) -> str:
-    return Argument(function, "rounding", rounding).choice(list(TIES))
 
 
 def _nearest_float32(value: float) -> float:

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, SupportsIndex, TypeVar, dataclass_transform
 import jax
 from jax.typing import ArrayLike
 
-from baracuda_jax._core.arguments import Argument
+from baracuda_jax._core.arguments import Argument, Rounding, checked_rounding
 from baracuda_jax.quant._chain import Chain
-from baracuda_jax.quant._scaler import Rounding, Scaler, Scalers, checked_rounding, checked_scalers
+from baracuda_jax.quant._scaler import Scaler, Scalers, checked_scalers
 from baracuda_jax.quant._specs import Op
 from baracuda_jax.quant._tables import Tables, tables_of
 

@@ -14,7 +14,8 @@ template <typename T, typename A, typename Reducer>
 constexpr bool is_used() {
   if (!kIsInteger<T>) return kSame<A, If<kSame<T, double>, double, float>>;
   if (Reducer::kHasSlope || Reducer::kSkipsNan) return false;
-  return kSame<A, float> ? sizeof(T) == 1 : kSame<A, i64> && (sizeof(T) > 1 || Reducer::kAverages);
+  if (sizeof(T) == 8) return kSame<A, i64> && kSame<Reducer, Max<Largest>>;
+  return kSame<A, float> ? sizeof(T) <= 2 : kSame<A, i64> && (sizeof(T) > 2 || Reducer::kAverages);
 }
 
 template <typename A>

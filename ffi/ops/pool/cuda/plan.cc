@@ -24,9 +24,10 @@ double overlap(const Windows<i64>& windows) {
 // it.
 double overlap_past_tiled(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
-  const bool compares_pairs =
-      call.is_forward() && call.selects() && call.saves == Saved::kNothing && call.channels == 1 &&
-      byte_width(call.input_type) == 2 && std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
+  const bool compares_pairs = call.is_forward() && call.selects() &&
+                              call.saves == Saved::kNothing && call.channels == 1 &&
+                              is_float(call.input_type) && byte_width(call.input_type) == 2 &&
+                              std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
   const i64 strides =
       call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
   return strides * (compares_pairs   ? tuning::kOverlapPastTiledPairs

@@ -50,8 +50,7 @@ struct WindowReduction {
       const float reciprocal = kGiven == 0 ? inverse(divisor) : 1 / divisor;
       const float estimate = sum * reciprocal;
       if (!kExact || (kGiven == i64(kGiven) && is_power_of_two(i64(kGiven)))) return estimate;
-      // Markstein's correction rounds as a division does. An infinite sum leaves a NaN remainder.
-      return fmaf(fmaxf(fmaf(-estimate, divisor, sum), -0x1p127f), reciprocal, estimate);
+      return corrected_quotient<float>(sum, divisor, reciprocal);
     }
   }
 

@@ -11,8 +11,6 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 template <typename Body>
 BARACUDA_INLINE void with_any_element(ElementType type, Body body) {
   if (can_pool(type)) return with_element(type, body);
-  if (type == ElementType::kI16) return body(i16{});
-  if (type == ElementType::kI64) return body(i64{});
   with_bits(byte_width(type), body);
 }
 

@@ -44,10 +44,10 @@ def narrowed(values: jax.Array, dtype: DType) -> jax.Array:
 
     XLA's own conversion to a half type may go through float32, and so round twice.
     """
-    if dtype.itemsize == 2 and values.dtype in (np.float64, np.int32, np.int64):
+    if dtype in (jnp.float16, jnp.bfloat16) and values.dtype in (np.float64, np.int32, np.int64):
         values = _rounded_to_odd(values)
     if jnp.issubdtype(dtype, jnp.integer) and values.dtype != dtype:
         limits = np.iinfo(dtype)
-        wide = values.astype(np.int32) if values.dtype.itemsize == 1 else values
+        wide = values.astype(np.int32) if values.dtype.itemsize < 4 else values
         values = jnp.clip(wide, limits.min, limits.max)
     return values.astype(dtype)

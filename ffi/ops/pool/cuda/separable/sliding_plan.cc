@@ -238,7 +238,7 @@ std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit)
     return Planner(call, {call.accumulator, 32}).plan(shared_limit);
   }
   if (call.accumulator != ElementType::kF32) return {};
-  if (call.input_type != ElementType::kF32) {
+  if (byte_width(call.input_type) < (is_float(call.input_type) ? 4 : 2)) {
     const i64 spare_bits = call.input_type == ElementType::kF16 ? 13 : 16;  // of its f32 value
     if (auto launch = Planner(call, {ElementType::kI32, spare_bits}).plan(shared_limit))
       return launch;
