@@ -258,6 +258,12 @@ SCANS = [
     Reduce("everything", (134217728,), (0,), _SCANS),
 ]
 
+ROLLING = [  # each at every one of ROLLING_WINDOWS, with 1% NaN
+    Reduce("series", (1024, 131072), (1,), ("mean", "max", "std")),
+    Reduce("table", (262144, 512), (0,), ("mean", "max", "std")),
+]
+ROLLING_WINDOWS = [5, 60, 1440]
+
 SUITES = {
     "layers": POOLS,
     "windows": WINDOWS,

@@ -87,11 +87,16 @@ struct Mean : AxisReducer<0> {
 
   template <typename V>
   BARACUDA_INLINE static Outcome<V> finish(Total<V> total, Counts counts) {
+    return {of(total, constant<V>(counts.divisor))};
+  }
+
+  template <typename V>
+  BARACUDA_INLINE static V of(Total<V> total, V count) {
     constexpr double kHuge = Total<V>::kHuge;
     const auto is_plain = total.huge == V{};
     const V sum = select(is_plain, total.plain, total.huge + total.plain * constant<V>(1 / kHuge));
-    const V mean = sum / constant<V>(counts.divisor);
-    return {select(is_plain, mean, within_range(mean, constant<V>(kHuge)))};
+    const V mean = sum / count;
+    return select(is_plain, mean, within_range(mean, constant<V>(kHuge)));
   }
 };
 

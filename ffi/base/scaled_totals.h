@@ -136,7 +136,7 @@ struct ExponentialsTotal {
 
 // The sums of x - centre and of its square. The centre follows the mean, as in Welford's and Chan's
 // updates, and `offsets` keeps what rounding takes from it. So a large mean costs no digits.
-template <typename V>
+template <typename V, bool kSkipsNan = false>
 struct Moments {
   V count, centre, offsets, squares;
 
@@ -157,7 +157,6 @@ struct Moments {
     *this = {count + other.count, centre, offsets + other.offsets, squares + other.squares};
   }
 
-  // Either all lanes are empty or none is.
   template <typename Inputs>
   BARACUDA_INLINE void absorb(const Inputs& inputs) {
     absorb(inputs, [](V x) { return x; });
@@ -165,14 +164,36 @@ struct Moments {
 
   template <typename Inputs, typename Scaled>
   BARACUDA_INLINE void absorb(const Inputs& inputs, Scaled scaled) {
-    const V present = V{} + Lane<V>(inputs.present);
-    if (first_lane(count) == 0) {
-      const V first = scaled(inputs.values[0]);
-      const V mean = first + inputs.sum([=](V x) { return scaled(x) - first; }) * inverse(present);
-      centre = select(is_finite(mean), mean, V{});
-    } else {
-      move_to(multiply_add(offsets, inverse(count), centre));
+    if constexpr (kSkipsNan) {
+      const WithoutNan<V, Inputs> numbers{inputs};
+      const V present = numbers.count();
+      V mean = multiply_add(offsets, inverse(count), centre);
+      if (holds_in_any_lane(count == V{})) {
+        const V peak = numbers.template reduce<Peak>(lowest_rank<V>(), scaled);
+        mean = select(count == V{}, mean_of(numbers, scaled, peak, present), mean);
+      }
+      move_to(mean);
+      add(numbers, scaled, present);
+    } else {  // either all lanes are empty or none is
+      const V present = V{} + Lane<V>(inputs.present);
+      if (first_lane(count) == 0) {
+        const V mean = mean_of(inputs, scaled, scaled(inputs.values[0]), present);
+        centre = select(is_finite(mean), mean, V{});
+      } else {
+        move_to(multiply_add(offsets, inverse(count), centre));
+      }
+      add(inputs, scaled, present);
     }
+  }
+
+  // `one` is an element, so the mean of equal ones is exact.
+  template <typename Inputs, typename Scaled>
+  BARACUDA_INLINE static V mean_of(const Inputs& inputs, Scaled scaled, V one, V present) {
+    return one + inputs.sum([=](V x) { return scaled(x) - one; }) * inverse(present);
+  }
+
+  template <typename Inputs, typename Scaled>
+  BARACUDA_INLINE void add(const Inputs& inputs, Scaled scaled, V present) {
     count += present;
     const auto offset = [scaled, centre = centre](V x) { return scaled(x) - centre; };
     offsets += inputs.sum(offset);
@@ -182,17 +203,18 @@ struct Moments {
 
 // Moments in units of a power of two near the largest element, or of 1 if that is of a usual size.
 // The largest deviation is 0 or at least an ulp of that element, so its square fits too.
-template <typename V>
+template <typename V, bool kSkipsNan = false>
 struct MomentsTotal {
+  using Fast = Moments<V, kSkipsNan>;
   V unit;
-  Moments<V> moments;
+  Fast moments;
 
   static constexpr double kSmallestUnit = FloatFormat<V>::kSmallestNormal;
   static constexpr double kLeastUsual = FloatFormat<V>::kSingle ? 0x1p-24 : 0x1p-400;
   static constexpr double kMostUsual = FloatFormat<V>::kSingle ? 0x1p38 : 0x1p400;
 
   BARACUDA_INLINE static MomentsTotal empty() {
-    return {constant<V>(kSmallestUnit), Moments<V>::empty()};
+    return {constant<V>(kSmallestUnit), Fast::empty()};
   }
 
   BARACUDA_INLINE void raise_to(V other_unit) {
@@ -209,7 +231,6 @@ struct MomentsTotal {
     moments.merge(other.moments);
   }
 
-  using Fast = Moments<V>;
   BARACUDA_INLINE static MomentsTotal from(Fast fast) {
     return {select(fast.count == V{}, empty().unit, constant<V>(1)), fast};
   }
@@ -221,7 +242,8 @@ struct MomentsTotal {
 
   template <typename Inputs>
   BARACUDA_INLINE void absorb(const Inputs& inputs) {
-    const V size = inputs.template reduce<Peak>(V{}, [](V x) { return magnitude(x); });
+    const V size = inputs.template reduce<Peak>(
+        V{}, [](V x) { return kSkipsNan ? maximum(V{}, magnitude(x)) : magnitude(x); });
     raise_to(select(constant<V>(kLeastUsual) <= size && size < constant<V>(kMostUsual),
                     constant<V>(1), minimum(binade_of(size), constant<V>(1 / kSmallestUnit))));
     moments.absorb(inputs, [scale = inverse_of_binade(unit)](V x) { return x * scale; });

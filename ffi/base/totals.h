@@ -62,6 +62,33 @@ BARACUDA_INLINE Inputs<V, kSize, Has, Distance> inputs_of(const V (&values)[kSiz
   return {values, present, has, first_position, distance};
 }
 
+// The same elements, less those that are NaN.
+template <typename V, typename All>
+struct WithoutNan {
+  static constexpr int kCount = All::kCount;
+  const All& all;
+
+  template <typename Combiner, typename Term>
+  BARACUDA_INLINE V reduce(V absent, Term term) const {
+    return all.template reduce<Combiner>(absent,
+                                         [=](V x) { return select(x == x, term(x), absent); });
+  }
+
+  template <typename Term>
+  BARACUDA_INLINE V sum(Term term) const {
+    return reduce<Addition>(V{}, term);
+  }
+
+  template <typename Term>
+  BARACUDA_INLINE V sum_of_squares(Term term) const {
+    return all.sum_of_squares([=](V x) { return select(x == x, term(x), V{}); });
+  }
+
+  BARACUDA_INLINE V count() const {
+    return sum([](V) { return constant<V>(1); });
+  }
+};
+
 template <typename V, typename Combiner, int kIdentity>
 struct PlainTotal {
   V value;

@@ -30,6 +30,18 @@ BARACUDA_INLINE V select(Mask mask, V if_true, V if_false) {
   return mask ? if_true : if_false;
 }
 
+template <typename Mask>
+BARACUDA_INLINE bool holds_in_any_lane(Mask mask) {
+  if constexpr (kIsVector<Mask>) {
+    u64 words[sizeof mask / 8], found = 0;
+    __builtin_memcpy(words, &mask, sizeof mask);
+    for (const u64 word : words) found |= word;
+    return found != 0;
+  } else {
+    return mask;
+  }
+}
+
 #ifdef __CUDACC__
 #define BARACUDA_MATH(function) function
 BARACUDA_INLINE double infinity() { return __uint_as_float(0x7f800000); }

@@ -94,6 +94,8 @@ enum class Op {
   kLoadOverwritten,
   kLoadGathered,  // in the place of its arguments stand the view of its indices, and their pitch
 
+  kReduceNanMoments,  // a reduction that skips NaN
+
   // Only the lowering of a chain makes the rest, which no attribute can name. Those on i32 and i64
   // are defined in fixed_point.h.
   kProduct = 256,  // an element of a matmul's product, whose number is the immediate
@@ -110,7 +112,7 @@ enum class Op {
   kExactly,
 };
 
-inline constexpr int kOpCount = int(Op::kLoadGathered) + 1;  // that an attribute can name
+inline constexpr int kOpCount = int(Op::kReduceNanMoments) + 1;  // that an attribute can name
 
 // The word types that an operation takes.
 enum Kinds { kFloats = 1, kIntegers = 2, kBools = 4, kNumbers = 3, kBits = 6, kAllKinds = 7 };
@@ -133,7 +135,11 @@ BARACUDA_INLINE constexpr bool is_checked(Op op) {
 BARACUDA_INLINE constexpr bool is_reduction(Op op) {
   return is_one_of(op, Op::kReduceSum, Op::kReduceProduct, Op::kReduceMax, Op::kReduceMin,
                    Op::kReduceAnd, Op::kReduceOr, Op::kReduceXor, Op::kReduceSquares,
-                   Op::kReduceMoments, Op::kReduceExponentials);
+                   Op::kReduceMoments, Op::kReduceExponentials, Op::kReduceNanMoments);
+}
+
+BARACUDA_INLINE constexpr bool has_moments(Op op) {
+  return is_one_of(op, Op::kReduceMoments, Op::kReduceNanMoments);
 }
 
 BARACUDA_INLINE constexpr Signature signature_of(Op op) {
@@ -178,7 +184,7 @@ BARACUDA_INLINE constexpr Range<i32> range_of(ElementType type) {
 
 BARACUDA_INLINE constexpr int field_count(Op reduction, bool of_floats) {
   if (reduction == Op::kReduceProduct) return of_floats ? 5 : 1;
-  if (reduction == Op::kReduceMoments) return 4;
+  if (has_moments(reduction)) return reduction == Op::kReduceMoments ? 4 : 5;
   return is_one_of(reduction, Op::kReduceSquares, Op::kReduceExponentials) ? 2 : 1;
 }
 

@@ -28,8 +28,8 @@ BARACUDA_INLINE auto empty_total() {
     return PlainTotal<V, If<kOp == Op::kReduceOr, BitwiseOr, BitwiseXor>, 0>::empty();
   } else if constexpr (kOp == Op::kReduceSquares) {
     return SquaresTotal<V>::empty();
-  } else if constexpr (kOp == Op::kReduceMoments) {
-    return MomentsTotal<V>::empty();
+  } else if constexpr (has_moments(kOp)) {
+    return MomentsTotal<V, kOp == Op::kReduceNanMoments>::empty();
   } else {
     return ExponentialsTotal<V>::empty();
   }
@@ -69,6 +69,16 @@ BARACUDA_INLINE Fields<V, 4> fields_of(MomentsTotal<V> total) {
   const auto [count, centre, offsets, squares] = total.moments;
   const V remainder = offsets / count, variance = (squares - offsets * remainder) / count;
   return {total.unit, centre, remainder, select(variance < V{}, V{}, variance)};
+}
+
+// The same for the elements that are not NaN, and then their count.
+template <typename V>
+BARACUDA_INLINE Fields<V, 5> fields_of(MomentsTotal<V, true> total) {
+  const auto [count, centre, offsets, squares] = total.moments;
+  const MomentsTotal<V> plain{total.unit,
+                              {maximum(count, constant<V>(1)), centre, offsets, squares}};
+  const auto fields = fields_of(plain);
+  return {fields.at[0], fields.at[1], fields.at[2], fields.at[3], count};
 }
 
 // A finite peak, and the sum of exp(x - peak), less 1.

@@ -10,6 +10,21 @@ from baracuda_jax._core.options import options
 from baracuda_jax._fusion.transform import fuse
 from baracuda_jax._layers.norms import batch_norm, group_norm, layer_norm, rms_norm
 from baracuda_jax._layers.softmax import cross_entropy, log_softmax, softmax
+from baracuda_jax._numpy.arithmetic import mean, nanmean, nanprod, nansum, prod, sum
+from baracuda_jax._numpy.extremes import (
+    argmax,
+    argmin,
+    max,
+    min,
+    nanargmax,
+    nanargmin,
+    nanmax,
+    nanmin,
+)
+from baracuda_jax._numpy.logical import all, any, count_nonzero
+from baracuda_jax._numpy.norms import logsumexp, norm2
+from baracuda_jax._numpy.shaped import reduce_to, trace
+from baracuda_jax._numpy.statistics import moments, nanstd, nanvar, std, var
 from baracuda_jax._pooling.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -41,11 +56,6 @@ from baracuda_jax._pooling.scatter import (
     max_unpool2d,
     max_unpool3d,
 )
-from baracuda_jax._reduction.arithmetic import mean, prod, sum
-from baracuda_jax._reduction.extremes import argmax, argmin, max, min
-from baracuda_jax._reduction.logical import all, any, count_nonzero
-from baracuda_jax._reduction.shaped import reduce_to, trace
-from baracuda_jax._reduction.statistics import logsumexp, moments, norm2, std, var
 from baracuda_jax._scans.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from baracuda_jax._segments.monoids import segment_max, segment_min, segment_prod, segment_sum
 from baracuda_jax._segments.softmax import segment_softmax
@@ -111,6 +121,15 @@ __all__ = [
     "min_pool2d",
     "min_pool3d",
     "moments",
+    "nanargmax",
+    "nanargmin",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "norm2",
     "options",
     "pool",

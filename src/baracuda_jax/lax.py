@@ -15,11 +15,11 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import FLOAT_TYPES
+from baracuda_jax._numpy.extremes import position
 from baracuda_jax._pooling.any_axes import kernel_geometry, pool_any_axes
 from baracuda_jax._pooling.specs import Reducer
 from baracuda_jax._reduction.dispatch import run_reduction
 from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES, BOOL, REDUCIBLE_TYPES
-from baracuda_jax._reduction.extremes import position
 from baracuda_jax._reduction.monoids import is_identity, op_of
 from baracuda_jax._scans.cumulative import run_scan
 
@@ -55,9 +55,9 @@ def _has_kernel(op: str, operand: Any, axes: Sequence[Any]) -> bool:
         return False
     if operand.dtype not in _TYPES.get(op, REDUCIBLE_TYPES):
         return False
-    if not all(isinstance(axis, (int, np.integer)) and 0 <= axis < operand.ndim for axis in axes):
+    if not all(isinstance(axis, (int, np.integer)) and not isinstance(axis, bool) for axis in axes):
         return False
-    return len(set(axes)) == len(axes)
+    return len(set(axes)) == len(axes) and all(0 <= axis < operand.ndim for axis in axes)
 
 
 def _reduce(op: str, operand: Any, axes: Sequence[int], **keywords: Any) -> jax.Array:
@@ -103,7 +103,7 @@ def reduce_or(operand: ArrayLike, axes: Sequence[int], **keywords: Any) -> jax.A
 
 
 def _position(op: str, operand: Any, axis: int, index_dtype: DTypeLike) -> jax.Array:
-    if _has_kernel(op, operand, [axis]) and index_dtype is not None:
+    if _has_kernel(op, operand, [axis]) and operand.shape[axis] != 0 and index_dtype is not None:
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(index_dtype))
         if dtype in ALL_INTEGER_TYPES:
             return position(op, operand, int(axis), False, dtype)

@@ -166,3 +166,15 @@ def test_the_switch_leaves_no_copy_of_a_broadcast_operand():
     with jax.set_mesh(mesh):
         sharded = jax.device_put(block.arguments(shape), specs_of(block, ROWS))
         assert "f32[32,32,256]{2,1,0} broadcast(" not in compiled_text(block.ours, *sharded)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "uint8"])
+@pytest.mark.parametrize("op", ["and", "or", "xor"])
+def test_a_bitwise_reduction_along_a_sharded_axis(op, dtype, mesh):
+    rare = np.random.default_rng(0).random((8, 4096)) < 0.0003
+    x = (rare * np.random.default_rng(1).integers(-99, 99, rare.shape)).astype(dtype)
+    x = ~x if op == "and" else x
+    with jax.set_mesh(mesh):
+        function = jax.jit(bj.fuse(lambda x: getattr(jax.lax, f"reduce_{op}")(x, (1,))))
+        y = function(jax.device_put(x, jax.P(None, "a")))
+    np.testing.assert_array_equal(y, getattr(np, f"bitwise_{op}").reduce(x, 1), strict=True)

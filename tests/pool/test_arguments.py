@@ -180,6 +180,26 @@ def test_samples_may_be_a_list_of_python_floats(x64):
     assert bj.fractional_max_pool1d(np.arange(7.0), 2, 4, samples=[0.5]).tolist() == [1, 3, 5, 6]
 
 
+@pytest.mark.parametrize(
+    ("name", "theirs", "ours"),
+    [
+        ("max_pool2d", "kernel_size", "window"),
+        ("min_pool1d", "window_shape", "window"),
+        ("avg_pool3d", "strides", "stride"),
+        ("avg_pool2d", "divisor_override", "divisor"),
+        ("lp_pool2d", "norm_type", "p"),
+        ("max_unpool2d", "kernel_size", "output_size"),
+        ("pool", "padding_mode", "mode"),
+        ("pool", "skipna", "propagate_nan"),
+        ("cumsum", "dim", "axis"),
+        ("segment_sum", "index", "segment_ids"),
+    ],
+)
+def test_the_keyword_of_another_library(name, theirs, ours):
+    with pytest.raises(TypeError, match=f"^{name}: there is no {theirs}; use {ours}$"):
+        getattr(bj, name)(X, **{theirs: 2})
+
+
 def test_a_wrong_call_names_the_public_function():
     with pytest.raises(TypeError, match=r"^adaptive_avg_pool2d: missing .*'output_size'"):
         bj.adaptive_avg_pool2d(np.ones((4, 4)))

@@ -24,6 +24,7 @@ PYTHON_ORDER = (
     "_pooling",
     "quant",
     "_fusion",
+    "_numpy",
     "_layers",
     "_accelerate",
     "lax",

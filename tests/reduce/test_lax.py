@@ -127,13 +127,18 @@ def test_what_has_no_kernel_goes_to_jax():
         ("argmax", (X, -1, np.int32)),
         ("argmax", (X, 0, np.float32)),
         ("argmin", (X[:0], 0, np.int32)),
+        ("argmax", (X[:, :0], np.int8(1), np.uint8)),
+        ("cumsum", (X, -1)),
+        ("reduce", (X * 1.0, (0, 0), lax.add, (0,))),
+        ("reduce_window", (X * 1.0, 0.0, lax.add, (2, 2))),
     ],
 )
 def test_errors_are_the_originals(name, arguments):
     with pytest.raises((TypeError, ValueError)) as expected:
         getattr(lax, name)(*arguments)
-    with pytest.raises(expected.type):
+    with pytest.raises(expected.type) as actual:
         getattr(bj.lax, name)(*arguments)
+    assert str(actual.value) == str(expected.value)
 
 
 @pytest.mark.parametrize("name", ["reduce_sum", "reduce_prod", "reduce_max", "reduce_min"])

@@ -288,6 +288,11 @@ BARACUDA_INLINE Floats maximum(Floats a, Floats b) {
 }
 
 template <>
+BARACUDA_INLINE Floats minimum(Floats a, Floats b) {
+  return cpu::BARACUDA_INSTRUCTION_SET::lesser_or_second(b, a);
+}
+
+template <>
 BARACUDA_INLINE Floats larger(Floats a, Floats b) {
 #ifdef __AVX512F__
   return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);

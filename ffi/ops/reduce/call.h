@@ -1,9 +1,9 @@
 // A reduction whose buffers and attributes agree: what a handler gives to a backend.
 #pragma once
 
-#include "base/axis_reducers.h"
 #include "base/element_type.h"
 #include "base/pass.h"
+#include "base/skipping_reducers.h"
 #include "ops/reduce/collapsed_axes.h"
 
 namespace baracuda {
@@ -66,10 +66,13 @@ struct ReduceCall {
   ElementType input_type, output_type;  // of x and dx, and of y or dy
   ElementType accumulator;              // of 4 or 8 bytes
   bool tests_nonzero = false;           // an element stands for 1 or 0
+  bool skips_nan = false;
+  Masking masking = Masking::kNone;
   double ddof = 0;
 
   const void* x = nullptr;
-  void* y[2] = {};  // backward, their cotangents
+  const u8* mask = nullptr;  // shaped as x
+  void* y[2] = {};           // backward, their cotangents
   bool has_stats = false;
   void* stats = nullptr;  // accumulators, those of an output side by side
   void* dx = nullptr;
@@ -92,6 +95,18 @@ struct ReduceCall {
 template <typename Body>
 BARACUDA_INLINE auto with_axis_reducer(const ReduceCall& call, Body body) {
 #define BARACUDA_REDUCER(Reducer) body(Reducer{}, #Reducer)
+  if (call.masking == Masking::kMinusZero) return BARACUDA_REDUCER(CountingMean<false>);
+  if (call.skips_nan || call.masking == Masking::kNan) {
+    if (call.op == ReduceOp::kSum) return BARACUDA_REDUCER(SkippingNan<PlainSum>);
+    if (call.op == ReduceOp::kMean) return BARACUDA_REDUCER(CountingMean<true>);
+    if (call.op == ReduceOp::kProduct) return BARACUDA_REDUCER(SkippingNan<Product>);
+    if (call.op == ReduceOp::kMax) return BARACUDA_REDUCER(NanExtreme<false>);
+    if (call.op == ReduceOp::kMin) return BARACUDA_REDUCER(NanExtreme<true>);
+    if (call.op == ReduceOp::kArgMax) return BARACUDA_REDUCER(NanArgExtreme<false>);
+    if (call.op == ReduceOp::kArgMin) return BARACUDA_REDUCER(NanArgExtreme<true>);
+    if (call.op == ReduceOp::kVariance) return BARACUDA_REDUCER(NanSpread<false>);
+    return BARACUDA_REDUCER(NanSpread<true>);
+  }
   const bool floats = is_float(call.accumulator), tied = call.has_stats;
   const bool may_overflow =
       call.is_forward() && is_float(call.input_type) && call.input_type != ElementType::kF16;

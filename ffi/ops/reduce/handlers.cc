@@ -106,6 +106,34 @@ void read_stats(const Array& stats, Shape shape, ReduceCall& call) {
   call.stats = stats.data;
 }
 
+Masking masking_of(ReduceOp op) {
+  if (op == ReduceOp::kSum) return Masking::kZero;
+  if (op == ReduceOp::kMean) return Masking::kMinusZero;
+  if (op == ReduceOp::kProduct) return Masking::kOne;
+  if (op == ReduceOp::kMin) return Masking::kHighest;
+  if (is_one_of(op, ReduceOp::kMax, ReduceOp::kLogSumExp)) return Masking::kLowest;
+  require(is_one_of(op, ReduceOp::kVariance, ReduceOp::kDeviation), "this op takes no mask");
+  return Masking::kNan;
+}
+
+// It skips NaN, unless it has a mask.
+void read_skipping(Request& request, const Array& x, ReduceCall& call) {
+  require(is_float(x.type) && !call.tests_nonzero, "only floats can be skipped");
+  call.skips_nan = request.operands.left() == 0;
+  if (call.skips_nan) {
+    // A position of -1 must be as wide as the result.
+    if (call.output_type == ElementType::kI64) call.accumulator = ElementType::kF64;
+    return require(!is_one_of(call.op, ReduceOp::kNorm2, ReduceOp::kLogSumExp, ReduceOp::kMoments),
+                   "this op does not skip NaN");
+  }
+  const Array& mask = request.operands.take();
+  require_shape("mask", mask, x.shape);
+  require(mask.type == ElementType::kBool, "the mask must be bool");
+  call.mask = static_cast<const u8*>(mask.data);
+  call.masking = masking_of(call.op);
+}
+
+template <bool kSkips>
 ReduceCall read_forward(Request& request) {
   ReduceCall call{};
   call.pass = Pass::kForward;
@@ -115,7 +143,8 @@ ReduceCall read_forward(Request& request) {
   call.input_type = x.type;
   const Shape kept = read_axes(request.attributes, x.shape, call);
   read_outputs(request.results, kept, call);
-  if (request.attributes.flag("stats")) read_stats(request.results.take(), kept, call);
+  if (kSkips) read_skipping(request, x, call);
+  if (!kSkips && request.attributes.flag("stats")) read_stats(request.results.take(), kept, call);
   if (request.results.left() > 0) {
     call.scratch_bytes = read_scratch_words(request.results.take(), call.batch, call.scratch);
   }
@@ -157,8 +186,10 @@ ReducerFacts reducer_facts(const ReduceCall& call) {
 }
 
 std::vector<Target> reduce_targets() {
-  return {target<read_forward, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
+  return {target<read_forward<false>, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
               "baracuda_reduce_v1"),
+          target<read_forward<true>, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
+              "baracuda_skipping_reduce_v1"),
           target<read_backward, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
               "baracuda_reduce_backward_v1")};
 }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/axis_reducers.h"
-#include "base/counted_totals.h"
+#include "ops/rolling/totals.h"
 
 namespace baracuda {
 
@@ -45,16 +45,6 @@ struct RollingPlainSum : Roller<1, 1, false> {
   }
 };
 
-template <typename V>
-struct CountedSum {
-  V count, sum;
-
-  BARACUDA_INLINE static CountedSum empty() { return {V{}, V{}}; }
-  BARACUDA_INLINE void merge(CountedSum other) { *this = {count + other.count, sum + other.sum}; }
-  BARACUDA_INLINE void rescale(V ratio) { sum *= ratio; }
-  BARACUDA_INLINE auto is_zero() const { return sum == V{}; }
-};
-
 // Results: the sum, and the count.
 struct RollingSum : Roller<1, 2, true> {
   template <typename V>
@@ -83,16 +73,6 @@ struct RollingMean : RollingSum {
   template <typename V>
   BARACUDA_INLINE static Fields<V, 2> unscaled(Fields<V, 2> results, V unit, RollingSettings) {
     return {within_range(results.at[0], unit), results.at[1]};
-  }
-};
-
-template <typename V>
-struct CountedRank {
-  V count, rank;
-
-  BARACUDA_INLINE static CountedRank empty() { return {V{}, lowest_rank<V>()}; }
-  BARACUDA_INLINE void merge(CountedRank other) {
-    *this = {count + other.count, maximum(rank, other.rank)};
   }
 };
 
@@ -157,22 +137,6 @@ struct RollingSpreadOfGroups : RollingSpread {
     const V squares = multiply_add(deviation, deviation, remainder * remainder);
     total.merge({count, centre, select(count == V{}, V{}, count * remainder),
                  select(count == V{}, V{}, count * squares)});
-  }
-};
-
-// The sum of weight * (value - centre). The centre is the value of the largest weight, so a far
-// value of small weight costs no digits.
-template <typename V>
-struct WeightedOffsets {
-  V peak, centre, weights, offsets;
-
-  BARACUDA_INLINE static WeightedOffsets empty() { return {V{}, V{}, V{}, V{}}; }
-
-  BARACUDA_INLINE void merge(WeightedOffsets other) {
-    const auto moves = other.peak > peak;
-    const V shift = select(moves, -weights, other.weights) * (other.centre - centre);
-    *this = {select(moves, other.peak, peak), select(moves, other.centre, centre),
-             weights + other.weights, (offsets + other.offsets) + shift};
   }
 };
 

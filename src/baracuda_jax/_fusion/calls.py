@@ -89,6 +89,7 @@ OPS = [
     "load_overhanging",
     "load_overwritten",
     "load_gathered",
+    "reduce_nan_moments",
 ]
 _TYPES = [
     "float16",

@@ -311,7 +311,7 @@ def _as(dtype: Any, x: Value) -> Value:
 
 def _reduced(op: str, x: Value, axes: Sequence[int], is_sharded: bool) -> Value:
     if x.dtype == BOOL:
-        op = {"max": "or", "min": "and"}.get(op, op)
+        op = {"or": "max", "and": "min"}.get(op, op)  # devices can merge these at once
         return _as(BOOL, values.reduced(op, _as(INT32, x), axes, is_sharded))
     return _as(x.dtype, values.reduced(op, x, axes, is_sharded))
 

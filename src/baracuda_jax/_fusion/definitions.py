@@ -72,7 +72,7 @@ def before_gradients(eqn: JaxprEqn, has_segments: bool) -> Definition | None:
     result: Any = eqn.outvars[0].aval if eqn.outvars else None
     if has_segments and (of_rows := by_rows.definition(eqn)):
         return of_rows
-    if name in ("baracuda_fuse", "baracuda_window"):
+    if name in ("baracuda_fuse", "baracuda_window", "baracuda_skipping_reduce"):
         function: Definition = params["spec"].function
         return function
     if name == "baracuda_reduce":

@@ -58,8 +58,8 @@ class Along(NamedTuple):
 
 
 def field_count(op: str, dtype: DType) -> int:
-    counts = {"squares": 2, "moments": 4, "exponentials": 2, "product": 5 if is_float(dtype) else 1}
-    return counts.get(op, 1)
+    counts = {"squares": 2, "moments": 4, "nan_moments": 5, "exponentials": 2}
+    return 5 if op == "product" and is_float(dtype) else counts.get(op, 1)
 
 
 def split_float(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -87,7 +87,11 @@ def of_elements(op: str, x: jax.Array) -> Fields:
     unit = binade(abs(finite).clip(info.tiny, 1 / info.tiny))
     if op == "squares":
         return [unit, jnp.square(x * inverse_of_binade(unit))]
-    return [unit, finite * inverse_of_binade(unit), x - finite, zeros]
+    centre = finite * inverse_of_binade(unit)
+    if op == "moments":
+        return [unit, centre, x - finite, zeros]
+    spread = jnp.where(jnp.isinf(x), jnp.nan, zeros)
+    return [unit, centre, spread, spread, (~jnp.isnan(x)).astype(x.dtype)]
 
 
 def _merged_product(fields: Fields, along: Along) -> Fields:
@@ -136,6 +140,22 @@ def _merged_moments(fields: Fields, along: Along) -> Fields:
     return [unit, centre, remainder, variance]
 
 
+def _merged_nan_moments(fields: Fields, along: Along) -> Fields:
+    unit, counts, count = along.max(fields[0]), fields[4], along.sum(fields[4])
+    ratio = fields[0] * inverse_of_binade(unit)
+
+    def mean(x: jax.Array) -> jax.Array:
+        return along.sum(counts * x) / jnp.maximum(count, 1)
+
+    centres = fields[1] * ratio
+    low, high = (along.max(jnp.where(counts > 0, sign * centres, -jnp.inf)) for sign in (-1, 1))
+    centre = jnp.where(count > 0, mean(centres).clip(-low, high), 0)  # exact for a constant
+    offsets = (centres - centre) + fields[2] * ratio
+    remainder = mean(offsets)
+    variance = mean(fields[3] * ratio * ratio + jnp.square(offsets - remainder))
+    return [unit, centre, remainder, variance, count]
+
+
 def merged(op: str, fields: Fields, along: Along) -> Fields:
     x = fields[0]
     if op == "squares":
@@ -143,16 +163,31 @@ def merged(op: str, fields: Fields, along: Along) -> Fields:
         ratio = x * inverse_of_binade(unit)
         return [unit, along.sum(fields[1] * ratio * ratio)]
     if len(fields) > 1:
-        merge = {"product": _merged_product, "exponentials": _merged_exponentials}
-        return merge.get(op, _merged_moments)(fields, along)
+        merge = {
+            "product": _merged_product,
+            "exponentials": _merged_exponentials,
+            "moments": _merged_moments,
+            "nan_moments": _merged_nan_moments,
+        }
+        return merge[op](fields, along)
     if op in ("sum", "max", "min"):
         return [getattr(along, op)(x)]
     reduce = getattr(lax, "reduce_prod" if op == "product" else f"reduce_{op}")
     return [lax.expand_dims(reduce(x, along.axes), along.axes)]
 
 
+def _merged_bit_by_bit(op: str, x: jax.Array, along: Along) -> jax.Array:
+    """XLA has no collective for a bitwise op of integers."""
+    places = lax.expand_dims(jnp.arange(8 * x.dtype.itemsize, dtype=x.dtype), range(x.ndim))
+    bits = getattr(along, {"and": "min", "or": "max", "xor": "sum"}[op])(x[..., None] >> places & 1)
+    y: jax.Array = ((bits & 1) << places).sum(-1, x.dtype)
+    return y
+
+
 def merged_by_xla(op: str, fields: Fields, along: Along) -> Fields:
     """As `merged`. It puts back the NaN that XLA's CPU code can lose from an extreme."""
+    if op in ("and", "or", "xor") and fields[0].dtype != bool:
+        return [_merged_bit_by_bit(op, fields[0], along)]
     results = merged(op, fields, along)
     if op in ("max", "min") and is_float(fields[0].dtype):
         return [jnp.where(jnp.isnan(fields[0]).any(along.axes, keepdims=True), jnp.nan, *results)]
@@ -164,9 +199,9 @@ def repeated(op: str, fields: Fields, shape: Sequence[int], axes: Sequence[int])
     if op in ("max", "min", "and", "or", "moments"):
         return [jnp.broadcast_to(field, shape) for field in fields]
     empty: list[Any] = [op == "product", 0, 0, 0, 0]
-    if op in ("squares", "exponentials"):
+    if op in ("squares", "nan_moments", "exponentials"):
         info = np.finfo(fields[0].dtype)
-        empty = [info.tiny, 0] if op == "squares" else [info.min, -1]
+        empty[:2] = [info.min, -1] if op == "exponentials" else [info.tiny, 0]
     is_first = sum(lax.broadcasted_iota(np.int32, tuple(shape), axis) for axis in axes) == 0
     return [
         jnp.broadcast_to(jnp.where(is_first, field, field.dtype.type(own)), shape)

@@ -20,6 +20,7 @@ from baracuda_jax._pooling.dispatch import pool_by_spec
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.windows import MAX_TAPS, Axis, Windows
 from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES, inexact
+from baracuda_jax._reduction.integers import exact_parts
 from baracuda_jax._reduction.request import one_axis
 from baracuda_jax._rolling import statistics
 from baracuda_jax._rolling.primitives import rolling_p
@@ -83,7 +84,7 @@ def _roll(spec: RollingSpec, x: jax.Array) -> jax.Array:
     sharding, run = jax.typeof(x).sharding, options.uses_native_kernels()
     x = with_whole_axes(x, [i == spec.reach.axis for i in range(-x.ndim, 0)])
     with jax.enable_x64(x.dtype not in FLOAT_TYPES or jax.enable_x64.value):
-        parts = [x.astype(spec.dtype)] if spec.op in ("max", "min") else statistics.exact_parts(x)
+        parts = [x.astype(spec.dtype)] if spec.op in ("max", "min") else exact_parts(x)
         [y] = differentiable_in_all(parts, functools.partial(_of_parts, spec, run))
         y = y.astype(spec.dtype)
     return jax.sharding.reshard(y, sharding) if sharding.spec[spec.reach.axis] else y

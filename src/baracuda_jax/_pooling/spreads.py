@@ -14,8 +14,9 @@ from baracuda_jax._core.checks import checked_for_nan
 from baracuda_jax._pooling.any_axes import Geometry, with_whole_axes
 from baracuda_jax._pooling.windows import Axis
 from baracuda_jax._reduction.dispatch import run_reduction
+from baracuda_jax._reduction.integers import exact_parts
 from baracuda_jax._rolling.specs import Reach, RollingSpec
-from baracuda_jax._rolling.statistics import exact_parts, result_type, spread_of_parts
+from baracuda_jax._rolling.statistics import result_type, spread_of_parts
 
 
 def _span(axis: Axis) -> int:

@@ -19,6 +19,15 @@ def would_cancel(op: str, dtype: DType) -> bool:
     return op in ("mean", "var", "std", "moments") and dtype.kind in "iu" and dtype.itemsize >= 4
 
 
+def exact_parts(x: jax.Array) -> list[jax.Array]:
+    """Returns floats that add up to `x` exactly. For wide integers, call it with x64 enabled."""
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return [x]
+    if x.dtype.itemsize < 8:
+        return [x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)]
+    return [(x >> 32).astype(np.float64) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64)]
+
+
 def _mean_of_64_bits(reduce: Reduce, x: jax.Array, count: int) -> jax.Array:
     """A wrapping sum gives the exact low bits, and a rough mean tells how often it wrapped."""
     [rough], [wrapped] = reduce("mean", x, _FLOAT64), reduce("sum", x, x.dtype)

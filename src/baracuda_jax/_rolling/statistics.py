@@ -83,15 +83,6 @@ def _spread_jvp(
     return tuple([each.astype(last.dtype) for each in side[: last.results]] for side in both)
 
 
-def exact_parts(x: jax.Array) -> list[jax.Array]:
-    """Returns floats that add up to `x` exactly. For wide integers, call it with x64 enabled."""
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        return [x]
-    if x.dtype.itemsize < 8:
-        return [x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)]
-    return [(x >> 32).astype(np.float64) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64)]
-
-
 def result_type(part: jax.Array, wanted: DType) -> DType:
     """Returns what a kernel writes for the wanted type: float64 if and only if its input is."""
     return wanted if (part.dtype == np.float64) == (wanted == np.float64) else part.dtype

@@ -86,8 +86,9 @@ __attribute__((flatten)) void of_long_rows(Table totals, const Terms& given, i64
 
 template <typename V, typename Total, typename Inputs>
 BARACUDA_INLINE void absorb_lines(Total& total, const Inputs& inputs) {
-  if constexpr (kSame<Total, MomentsTotal<V>>) {  // a merge would cost more than the lines do
-    Moments<V> fast = total.moments;
+  // A merge would cost more than the lines do.
+  if constexpr (kSame<Total, MomentsTotal<V>> || kSame<Total, MomentsTotal<V, true>>) {
+    FastOf<Total> fast = total.moments;
     fast.absorb(inputs);
     const Total tried = Total::from(fast);
     const auto is_slow = tried.needs_slow_path() | ((total.unit != 1) & (total.moments.count != 0));
@@ -232,6 +233,7 @@ ReductionLoops loops_in(Op op) {
   } else {
     if (op == Op::kReduceSquares) return loops_of<Op::kReduceSquares, A>();
     if (op == Op::kReduceMoments) return loops_of<Op::kReduceMoments, A>();
+    if (op == Op::kReduceNanMoments) return loops_of<Op::kReduceNanMoments, A>();
     if (op == Op::kReduceExponentials) return loops_of<Op::kReduceExponentials, A>();
   }
   ReductionLoops sum = loops_of<Op::kReduceSum, Wrapping>();

@@ -43,7 +43,7 @@ struct Demands {
       } else if (is_reduction(node.op)) {
         total_words += words * baracuda::total_words(node.op, is_float(node.type));
         has_heavy_total |= baracuda::total_words(node.op, is_float(node.type)) > 2;
-        has_moments |= node.op == Op::kReduceMoments;
+        has_moments |= baracuda::has_moments(node.op);
       } else if (node.op == Op::kLoad && !is_moving) {
         held_words += words;
       } else if (node.op == Op::kLoad && node.axes & last) {

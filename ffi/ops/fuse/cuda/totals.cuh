@@ -60,8 +60,8 @@ BARACUDA_INLINE Total merged(Total own, Total other) {
 }
 
 // Merging with nothing would move the centre. The number of idle members must change no bit.
-template <typename V>
-BARACUDA_INLINE MomentsTotal<V> merged(MomentsTotal<V> own, MomentsTotal<V> other) {
+template <typename V, bool kSkipsNan>
+BARACUDA_INLINE auto merged(MomentsTotal<V, kSkipsNan> own, MomentsTotal<V, kSkipsNan> other) {
   if (other.moments.count != 0) own.merge(other);
   return own;
 }

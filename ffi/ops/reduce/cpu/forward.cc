@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
@@ -175,6 +176,19 @@ class Forward : ForwardPlan {
     return loops_.of_x.absorb && end + kWidestVector <= elements_;
   }
 
+  // Turns some rows of x into words that follow each other.
+  void stage(i64 first, i64 stride, i64 rows, i64 width, const Scratch& scratch,
+             ReadAhead& ahead) const {
+    if (width == stride) stride = width *= std::exchange(rows, 1);
+    const Table words{scratch.staging, width * word_};
+    if (loops_.widen_masked) {
+      return loops_.widen_masked(x_at(first), call_.mask + first, stride, rows, width, words,
+                                 ahead);
+    }
+    ahead.advance(rows * width * element_bytes_);
+    for (i64 i = 0; i < rows; ++i) loops_.widen_x(x_at(first + i * stride), width, words[i]);
+  }
+
   // Transposes and absorbs a few runs at a time, so that they stay in the L1 cache.
   void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
@@ -187,8 +201,7 @@ class Forward : ForwardPlan {
         loops_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines,
                               ahead);
       } else {
-        ahead.advance(count * height_ * element_bytes_);
-        loops_.widen_x(x_at(first), count * height_, scratch.staging);
+        stage(first, height_, count, height_, scratch, ahead);
         loops_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
       }
       absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
@@ -213,13 +226,7 @@ class Forward : ForwardPlan {
                   width = least(kStagedLanes, lanes - lane);
         const i64 first = matrix + line * stride_ + lane;
         const Table words{scratch.staging, width * word_};
-        ahead.advance(count * width * element_bytes_);
-        if (width == stride_) {
-          loops_.widen_x(x_at(first), count * width, words[0]);
-        } else {
-          for (i64 i = 0; i < count; ++i)
-            loops_.widen_x(x_at(first + i * stride_), width, words[i]);
-        }
+        stage(first, stride_, count, width, scratch, ahead);
         absorb_words(scratch)(from_lane(totals, lane), width, words, count,
                               {line * lanes_per_output_, lanes_per_output_, scratch.lane_positions},
                               none);

@@ -47,6 +47,9 @@ struct ReduceLoops {
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen_x)(const void* from, i64 count, void* to);
   void (*widen_dy)(const void* from, i64 count, void* to);
+  // For a call with a mask. It reads some rows of x and of the mask, `stride` elements apart.
+  void (*widen_masked)(const void* x, const u8* mask, i64 stride, i64 rows, i64 count, Table to,
+                       ReadAhead&);
   void (*narrow)(ElementType, const void* from, i64 count, void* to);
   // Writes `count` words. Each word of `from` serves `run` of them, less `skipped` for the first.
   void (*repeat)(const void* from, i64 run, i64 skipped, i64 count, void* to);

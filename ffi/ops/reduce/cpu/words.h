@@ -29,7 +29,7 @@ BARACUDA_INLINE auto with_accumulator(ElementType type, Body body) {
 template <typename A, typename Reducer>
 constexpr bool is_used() {
   if (Reducer::kStats > 0 || kSame<Reducer, PlainSum> || kSame<Reducer, PlainMean> ||
-      kSame<Reducer, Mean>) {
+      kSame<Reducer, Mean> || std::is_base_of_v<SkippingReducer, Reducer>) {
     return !kIsInteger<A>;
   }
   const bool orders =

@@ -10,6 +10,7 @@ struct ReduceArguments {
   void* y[2];  // backward, their cotangents
   void *stats, *dx, *partials;
   i64 batch;
+  const u8* mask;
 };
 
 }  // namespace baracuda::cuda

@@ -8,6 +8,46 @@
 
 namespace baracuda::cuda {
 
+// A thread's kUnroll vectors of one array, which it loads at once.
+template <typename Config, typename T, int kAligned>
+struct FetchedVectors {
+  using Index = typename Config::Index;
+  static constexpr bool kShifts = is_worth_shifting(Config::kVector * sizeof(T), kAligned);
+  using Vector = Fragment<T, Config::kVector, kAligned / sizeof(T), kShifts>;
+  Vector at[Config::kUnroll] = {};
+
+  template <typename Offset, typename IsWanted>
+  BARACUDA_INLINE static bool could_stray(Index size, Offset offset, IsWanted is_wanted) {
+    if (!kShifts && !Config::kOverhangs) return false;
+    bool strays = offset(0) + 1 <= Vector::kBefore;
+    BARACUDA_UNROLL
+    for (int v = 0; v < Config::kUnroll; ++v) {
+      strays |= is_wanted(v) && offset(v) + Vector::kReach > size;
+    }
+    return strays;
+  }
+
+  template <typename Offset, typename IsWanted>
+  BARACUDA_INLINE void load_with_care(const void* array, Index size, Offset offset,
+                                      IsWanted is_wanted) {
+    BARACUDA_UNROLL
+    for (int v = 0; v < Config::kUnroll; ++v) {
+      const int count = is_wanted(v) ? least<Index>(size - offset(v), Config::kVector) : 0;
+      at[v].load_first(static_cast<const T*>(array) + offset(v), count);
+    }
+  }
+
+  template <typename Offset, typename IsWanted>
+  BARACUDA_INLINE void load(const void* array, Offset offset, IsWanted is_wanted) {
+    const T* const first = static_cast<const T*>(array) + offset(0);
+    BARACUDA_UNROLL
+    for (int v = 0; v < Config::kUnroll; ++v) {
+      // The difference is often a constant, which then costs no instruction.
+      if (is_wanted(v)) at[v].load_all(first + Index(offset(v) - offset(0)));
+    }
+  }
+};
+
 template <typename Config>
 struct AxisReduction {
   using Reducer = typename Config::Reducer;
@@ -21,54 +61,41 @@ struct AxisReduction {
     u32 at[kTotalWords];
   };
 
-  // A thread's kUnroll vectors, which it loads at once.
   class Fetch {
-    static constexpr bool kShifts =
-        is_worth_shifting(Config::kVector * sizeof(Input), Config::kAligned);
-    using Vector = Fragment<Input, Config::kVector, Config::kAligned / sizeof(Input), kShifts>;
+    static constexpr bool kHasMask = Config::kMasking != Masking::kNone;
 
    public:
     // Vector v starts at element offset(v), if is_wanted(v). It may overhang the end of a row.
     template <typename Offset, typename IsWanted>
     BARACUDA_INLINE void load(const ReduceArguments& arguments, Offset offset, IsWanted is_wanted) {
       constexpr i64 kElements = Config::kAxes.elements();
-      const Input* const x = static_cast<const Input*>(arguments.x);
       const Index size = arguments.batch * kElements;
-      bool could_stray = false;
-      if constexpr (kShifts || Config::kOverhangs) {
-        could_stray = offset(0) + 1 <= Vector::kBefore;
-        BARACUDA_UNROLL
-        for (int v = 0; v < Config::kUnroll; ++v) {
-          could_stray |= is_wanted(v) && offset(v) + Vector::kReach > size;
-        }
-      }
-      if (could_stray) {
-        BARACUDA_UNROLL
-        for (int v = 0; v < Config::kUnroll; ++v) {
-          const int count = is_wanted(v) ? least<Index>(size - offset(v), Config::kVector) : 0;
-          vectors_[v].load_first(x + offset(v), count);
-        }
+      if (x_.could_stray(size, offset, is_wanted) ||
+          (kHasMask && mask_.could_stray(size, offset, is_wanted))) {
+        x_.load_with_care(arguments.x, size, offset, is_wanted);
+        if constexpr (kHasMask) mask_.load_with_care(arguments.mask, size, offset, is_wanted);
       } else {
-        BARACUDA_UNROLL
-        for (int v = 0; v < Config::kUnroll; ++v) {
-          // The difference is often a constant, which then costs no instruction.
-          if (is_wanted(v)) vectors_[v].load_all(x + offset(0) + Index(offset(v) - offset(0)));
-        }
+        x_.load(arguments.x, offset, is_wanted);
+        if constexpr (kHasMask) mask_.load(arguments.mask, offset, is_wanted);
       }
     }
 
     BARACUDA_INLINE A value(int vector, int i) const {
-      if constexpr (!Config::kTestsNonzero) {
-        return vectors_[vector].template get_widened<A>(i);
+      if constexpr (kHasMask) {
+        return masked<Config::kMasking>(mask_.at[vector].get(i) != 0,
+                                        x_.at[vector].template get_widened<A>(i));
+      } else if constexpr (!Config::kTestsNonzero) {
+        return x_.at[vector].template get_widened<A>(i);
       } else if constexpr (kIsHalf<Input>) {
-        return (vectors_[vector].get(i).bits & 0x7fff) != 0;
+        return (x_.at[vector].get(i).bits & 0x7fff) != 0;
       } else {
-        return vectors_[vector].get(i) != 0;
+        return x_.at[vector].get(i) != 0;
       }
     }
 
    private:
-    Vector vectors_[Config::kUnroll] = {};
+    FetchedVectors<Config, Input, Config::kAligned> x_;
+    FetchedVectors<Config, u8, Config::kMaskAligned> mask_;
   };
 
   // Writes kCount neighbouring outputs, which must be aligned to that many.

@@ -1,7 +1,7 @@
 // The constants that the kernels of reductions have in common. source.cc gives their values.
 #pragma once
 
-#include "base/axis_reducers.h"
+#include "base/skipping_reducers.h"
 #include "cuda/device/config.cuh"
 #include "ops/reduce/collapsed_axes.h"
 #include "ops/reduce/cuda/arguments.h"
@@ -36,6 +36,8 @@ struct ReadingConfig : ForwardConfig<Planned> {
   static constexpr int kVector{Planned::kVector};  // elements that a thread loads at once
   static constexpr int kAligned{
       Planned::kAligned};  // bytes, of which a vector's address is a multiple
+  static constexpr Masking kMasking = Masking(Planned::kMasking);
+  static constexpr int kMaskAligned{Planned::kMaskAligned};  // likewise
   static constexpr bool kOverhangs{
       Planned::kOverhangs};  // a row's last vector reaches past its end
 };

@@ -52,11 +52,13 @@ KernelSource delivery_source(const ReduceCall& call, i64 pieces) {
 
 KernelSource forward_source(const ReduceCall& call, const Vectors& vectors, i64 unroll,
                             i64 pieces) {
-  const i64 stride = std::gcd(vectors.length, vectors.elements) * byte_width(call.input_type);
+  const i64 stride = std::gcd(vectors.length, vectors.elements);
   return delivery_source(call, pieces)
       .constant("kTestsNonzero", call.tests_nonzero)
       .constant("kVector", vectors.elements)
-      .constant("kAligned", std::gcd(stride, aligned_bytes(call.x)))
+      .constant("kAligned", std::gcd(stride * byte_width(call.input_type), aligned_bytes(call.x)))
+      .constant("kMasking", int(call.masking))
+      .constant("kMaskAligned", std::gcd(stride, aligned_bytes(call.mask)))
       .constant("kOverhangs", vectors.length % vectors.elements > 0)
       .constant("kUnroll", unroll);
 }

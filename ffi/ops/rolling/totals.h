@@ -1,7 +1,8 @@
-// Totals that skip NaN, and so count their elements. Each lane of a CPU vector has its own count.
+// The totals of rolling windows. Unlike those of reductions, they absorb one element at a time, and
+// merge for every output, so both must be cheap. Those that skip NaN count their elements.
 #pragma once
 
-#include "base/floats.h"
+#include "base/totals.h"
 
 namespace baracuda {
 
@@ -14,6 +15,26 @@ BARACUDA_INLINE V plus_if(Mask mask, V sum, V term) {
     return mask ? sum + term : sum;
   }
 }
+
+template <typename V>
+struct CountedSum {
+  V count, sum;
+
+  BARACUDA_INLINE static CountedSum empty() { return {V{}, V{}}; }
+  BARACUDA_INLINE void merge(CountedSum other) { *this = {count + other.count, sum + other.sum}; }
+  BARACUDA_INLINE void rescale(V ratio) { sum *= ratio; }
+  BARACUDA_INLINE auto is_zero() const { return sum == V{}; }
+};
+
+template <typename V>
+struct CountedRank {
+  V count, rank;
+
+  BARACUDA_INLINE static CountedRank empty() { return {V{}, lowest_rank<V>()}; }
+  BARACUDA_INLINE void merge(CountedRank other) {
+    *this = {count + other.count, maximum(rank, other.rank)};
+  }
+};
 
 // The sums of x - centre and of its square. The centre starts as the first element, so equal
 // elements have squares of exactly 0.
@@ -47,6 +68,22 @@ struct CountedMoments {
   }
 
   BARACUDA_INLINE auto is_zero() const { return centre == V{} && squares == V{}; }
+};
+
+// The sum of weight * (value - centre). The centre is the value of the largest weight, so a far
+// value of small weight costs no digits.
+template <typename V>
+struct WeightedOffsets {
+  V peak, centre, weights, offsets;
+
+  BARACUDA_INLINE static WeightedOffsets empty() { return {V{}, V{}, V{}, V{}}; }
+
+  BARACUDA_INLINE void merge(WeightedOffsets other) {
+    const auto moves = other.peak > peak;
+    const V shift = select(moves, -weights, other.weights) * (other.centre - centre);
+    *this = {select(moves, other.peak, peak), select(moves, other.centre, centre),
+             weights + other.weights, (offsets + other.offsets) + shift};
+  }
 };
 
 // A total of elements in units of a power of two near the largest of them.

@@ -8,14 +8,16 @@ from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import Argument, Sizes, as_sequence
 from baracuda_jax._core.explicit import has_sharded_core
-from baracuda_jax._reduction.arithmetic import accumulate
-from baracuda_jax._reduction.dtypes import REDUCIBLE_TYPES
-from baracuda_jax._reduction.extremes import extreme
-from baracuda_jax._reduction.request import Request, one_axis
+from baracuda_jax._core.keywords import naming_our_keywords
+from baracuda_jax._numpy import arithmetic, extremes
+from baracuda_jax._numpy.arguments import like
+from baracuda_jax._numpy.request import SkippingRequest
+from baracuda_jax._reduction.dtypes import ALL_INTEGER_TYPES, REDUCIBLE_TYPES
+from baracuda_jax._reduction.request import one_axis
 
 
 def _diagonal(x: jax.Array, offset: int) -> jax.Array:
@@ -34,28 +36,42 @@ def _diagonal(x: jax.Array, offset: int) -> jax.Array:
     return jax.lax.slice_in_dim(flat, start, end, columns + 1, axis=-1)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _diagonal_sum(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
-    """XLA fuses the ops before the sum into one gather of the diagonal."""
-    x = jnp.moveaxis(x, (axis1, axis2), (-2, -1))
-    if has_sharded_core([jax.typeof(x)], 2):  # each shard masks its own part
-        rows, columns = (jax.lax.broadcasted_iota(int, x.shape[-2:], axis) for axis in (0, 1))
-        on_diagonal = jnp.expand_dims(columns - rows == offset, range(x.ndim - 2))
-        masked = jnp.where(on_diagonal, x, jnp.zeros((), x.dtype))
-        return accumulate(Request("trace", masked, (-2, -1), False), "sum")
-    return accumulate(Request("trace", _diagonal(x, offset), -1, False), "sum")
-
-
-def trace(
-    x: ArrayLike, offset: SupportsIndex = 0, axis1: SupportsIndex = 0, axis2: SupportsIndex = 1
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _diagonal_sum(
+    x: jax.Array, traced: Any, offset: int | None, axes: tuple[int, int], dtype: Any
 ) -> jax.Array:
-    """Sums a diagonal, like `jax.numpy.trace`, and reads nothing else.
+    """XLA fuses the ops before the sum into one gather. The offset is `traced` if it is None."""
+    x = jnp.moveaxis(x, axes, (-2, -1))
+    if offset is None or has_sharded_core([jax.typeof(x)], 2):  # each shard masks its own part
+        rows, columns = (jax.lax.broadcasted_iota(int, x.shape[-2:], axis) for axis in (0, 1))
+        distance = offset if traced is None else traced.astype(int)
+        on_diagonal = jnp.expand_dims(columns - rows == distance, range(x.ndim - 2))
+        request = SkippingRequest(
+            "trace", jnp.where(on_diagonal, x, x.dtype.type(0)), (-2, -1), False
+        )
+    else:
+        request = SkippingRequest("trace", _diagonal(x, offset), -1, False)
+    return arithmetic.accumulate(request, "sum", dtype)
+
+
+@like(jnp.trace)
+def trace(
+    x: ArrayLike,
+    offset: SupportsIndex | ArrayLike = 0,
+    axis1: SupportsIndex = 0,
+    axis2: SupportsIndex = 1,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+) -> jax.Array:
+    """Sums a diagonal, like `jax.numpy.trace`. It reads nothing else, unless `offset` is traced.
 
     Args:
-      x: floats, integers or bools, with at least two axes.
+      x: an array with at least two axes.
       offset: how far the diagonal lies above the main one.
       axis1: the axis of the rows.
       axis2: the axis of the columns.
+      dtype: the result's type, as in `sum`.
+      {out}
     """
     x = Argument("trace", "x", x).array(REDUCIBLE_TYPES)
     if x.ndim < 2:
@@ -65,12 +81,17 @@ def trace(
     columns = one_axis(second, axis2, x.shape)
     if rows == columns:
         raise ValueError(second.must_be(f"another axis than axis1, which is {axis1!r}"))
-    total: jax.Array = _diagonal_sum(
-        x, Argument("trace", "offset", offset).integer(offset), rows, columns
-    )
+    wanted = None if dtype is None else Argument("trace", "dtype", dtype).dtype(REDUCIBLE_TYPES)
+    argument = Argument("trace", "offset", offset)
+    if isinstance(offset, jax.core.Tracer):
+        argument.require_shape(argument.array(ALL_INTEGER_TYPES), (), "because it is a scalar")
+        total: jax.Array = _diagonal_sum(x, offset, None, (rows, columns), wanted)
+    else:
+        total = _diagonal_sum(x, None, argument.integer(offset), (rows, columns), wanted)
     return total
 
 
+@naming_our_keywords
 def reduce_to(x: ArrayLike, shape: Sizes, op: str = "sum") -> jax.Array:
     """Undoes `jax.numpy.broadcast_to`, by reducing the axes that it would add or stretch.
 
@@ -93,6 +114,10 @@ def reduce_to(x: ArrayLike, shape: Sizes, op: str = "sum") -> jax.Array:
     if added < 0 or any(size not in (1, x.shape[i]) for i, size in enumerate(sizes, added)):
         raise ValueError(argument.must_be(f"a shape that broadcasts to that of x, {x.shape}"))
     stretched = [i for i, size in enumerate(sizes, added) if size != x.shape[i]]
-    request = Request("reduce_to", x, [*range(added), *stretched], False)
-    y = extreme(request, op) if op in ("max", "min") else accumulate(request, op)
+    request = SkippingRequest("reduce_to", x, [*range(added), *stretched], False)
+    y = (
+        extremes.extreme(request, op)
+        if op in ("max", "min")
+        else arithmetic.accumulate(request, op)
+    )
     return jax.lax.expand_dims(y, [axis - added for axis in stretched])
