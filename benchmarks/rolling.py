@@ -132,7 +132,7 @@ def _rolling_lines(rate: float, peers: list[str]) -> list[str]:
     means = {op: statistics.geometric_mean(each) for op, each in ours.items()}
     names = ["ours, forward + backward" if peer == TRAINING else peer for peer in peers]
     return [
-        "The last columns give time as a multiple of the forward floor, which is the time of a copy.",
+        "The last columns give time as a multiple of the floor, which is the time of a copy.",
         f"The geometric mean is {statistics.geometric_mean(means.values()):.2f}: "
         + ", ".join(f"{mean:.2f} for `{op}`" for op, mean in means.items())
         + ".",

@@ -166,14 +166,15 @@ struct Moments {
   BARACUDA_INLINE void absorb(const Inputs& inputs, Scaled scaled) {
     if constexpr (kSkipsNan) {
       const WithoutNan<V, Inputs> numbers{inputs};
-      const V present = numbers.count();
       V mean = multiply_add(offsets, inverse(count), centre);
       if (holds_in_any_lane(count == V{})) {
-        const V peak = numbers.template reduce<Peak>(lowest_rank<V>(), scaled);
-        mean = select(count == V{}, mean_of(numbers, scaled, peak, present), mean);
+        mean = select(count == V{}, mean_of_numbers(inputs.first_few(), scaled), mean);
+        if (holds_in_any_lane(mean != mean)) {
+          mean = select(count == V{} && mean != mean, mean_of_numbers(inputs, scaled), mean);
+        }
       }
       move_to(mean);
-      add(numbers, scaled, present);
+      add(numbers, scaled, numbers.count());
     } else {  // either all lanes are empty or none is
       const V present = V{} + Lane<V>(inputs.present);
       if (first_lane(count) == 0) {
@@ -190,6 +191,13 @@ struct Moments {
   template <typename Inputs, typename Scaled>
   BARACUDA_INLINE static V mean_of(const Inputs& inputs, Scaled scaled, V one, V present) {
     return one + inputs.sum([=](V x) { return scaled(x) - one; }) * inverse(present);
+  }
+
+  template <typename Inputs, typename Scaled>
+  BARACUDA_INLINE static V mean_of_numbers(const Inputs& inputs, Scaled scaled) {
+    const WithoutNan<V, Inputs> numbers{inputs};
+    const V peak = numbers.template reduce<Peak>(lowest_rank<V>(), scaled);
+    return mean_of(numbers, scaled, peak, numbers.count());
   }
 
   template <typename Inputs, typename Scaled>

@@ -174,22 +174,27 @@ struct NanArgExtreme : SkippingReducer {
   }
 };
 
-// What a kernel does with a mask as it loads: it puts an element that has no effect in the place of
-// each hidden one. The last two make room for that. A -0 becomes 0, and a NaN becomes an infinity,
-// which makes a variance NaN all the same.
-enum class Masking { kNone, kZero, kOne, kLowest, kHighest, kMinusZero, kNan };
+template <typename Reducer>
+inline constexpr bool kIsSpread =
+    kSame<Reducer, NanSpread<false>> || kSame<Reducer, NanSpread<true>>;
+template <typename Reducer>
+inline constexpr bool kTakesMask =
+    kIsSpread<Reducer> || kSame<Reducer, PlainMean> || kSame<Reducer, CountingMean<false>> ||
+    kSame<Reducer, Product> || kSame<Reducer, LogSumExp> || kSame<Reducer, Extreme<false>> ||
+    kSame<Reducer, Extreme<true>>;
 
-template <Masking kMasking, typename Mask, typename V>
+// A kernel applies a mask as it loads. It replaces each hidden element by one that has no effect.
+// For those that count, a -0 first becomes 0, or a NaN becomes an infinity, which makes a variance
+// NaN all the same.
+template <typename Reducer, typename Mask, typename V>
 BARACUDA_INLINE V masked(Mask is_shown, V x) {
+  static_assert(kTakesMask<Reducer>);
   const V top = constant<V>(infinity());
-  if (kMasking == Masking::kMinusZero) return select(is_shown, x + V{}, -V{});
-  if (kMasking == Masking::kNan) {
-    return select(is_shown, minimum(top, x), constant<V>(not_a_number()));
-  }
-  return select(is_shown, x,
-                kMasking == Masking::kLowest    ? -top
-                : kMasking == Masking::kHighest ? top
-                                                : constant<V>(kMasking == Masking::kOne));
+  if (kSame<Reducer, CountingMean<false>>) return select(is_shown, x + V{}, -V{});
+  if (kIsSpread<Reducer>) return select(is_shown, minimum(top, x), constant<V>(not_a_number()));
+  if (kSame<Reducer, PlainMean>) return select(is_shown, x, V{});
+  if (kSame<Reducer, Product>) return select(is_shown, x, constant<V>(1));
+  return select(is_shown, x, kSame<Reducer, Extreme<true>> ? top : -top);
 }
 
 }  // namespace baracuda

@@ -38,6 +38,17 @@ struct Inputs {
     return reduce<Addition>(V{}, term);
   }
 
+  struct FirstFew {
+    static constexpr int kCount = least(kSize, 8);
+    const Inputs& all;
+
+    template <typename Combiner, typename Term>
+    BARACUDA_INLINE V reduce(V absent, Term term) const {
+      return all.template reduce<Combiner, 0, kCount>(absent, term);
+    }
+  };
+  BARACUDA_INLINE FirstFew first_few() const { return {*this}; }
+
   // Pairwise, down to short chains of multiply-adds.
   template <int kBegin = 0, int kEnd = kSize, typename Term>
   BARACUDA_INLINE V sum_of_squares(Term term) const {

@@ -12,15 +12,15 @@ BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(
 // Addresses may lie outside any array. Non-temporal prefetches are several times slower.
 class ReadAhead {
  public:
-  static constexpr i64 kSpans = 8;
+  static constexpr i64 kSpans = 8, kPage = 4096, kBand = kSpans * kPage;
 
   // Fetches nothing.
   BARACUDA_INLINE ReadAhead() : overdue_(-kEndless) {}
 
   // For a loop that reads on from `position` without gaps.
   BARACUDA_INLINE explicit ReadAhead(u64 position)
-      : band_((position | (kSpans * kPage - 1)) + 1),
-        column_(position % (kSpans * kPage) / kInterval * kCacheLine),
+      : band_((position | (kBand - 1)) + 1),
+        column_(position % kBand / kInterval * kCacheLine),
         overdue_(position % kInterval - kInterval) {}
 
   BARACUDA_INLINE explicit ReadAhead(const void* position) : ReadAhead(address(position)) {}
@@ -57,7 +57,7 @@ class ReadAhead {
   }
 
  private:
-  static constexpr i64 kPage = 4096, kInterval = kSpans * kCacheLine, kEndless = 1LL << 62;
+  static constexpr i64 kInterval = kSpans * kCacheLine, kEndless = 1LL << 62;
   static constexpr int kIntoL2 = 2;
 
   BARACUDA_INLINE void next_band() {

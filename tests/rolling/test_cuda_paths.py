@@ -23,8 +23,8 @@ CASES = {  # all along axis 1
     "three columns": ((2, 1500, 3), 40, {"across": 3, "down": 85}),
     "a gap in odd columns": ((2, 700, 21), 333, {"across": 21, "launches": 3}),
     "strips": ((1, 300, 76), 5, {"across": 32, "InputVector": 4}),
-    "odd strips": ((2, 300, 37), 60, {"across": 16, "InputVector": 1}),
-    "a gap in strips": ((1, 900, 40), 520, {"across": 16, "launches": 3}),
+    "odd strips": ((2, 300, 37), 60, {"across": 32, "InputVector": 1}),
+    "a gap in strips": ((1, 900, 40), 520, {"across": 32, "launches": 3}),
 }
 OPS = [
     ("sum", "float16"),

@@ -66,8 +66,7 @@ struct ReduceCall {
   ElementType input_type, output_type;  // of x and dx, and of y or dy
   ElementType accumulator;              // of 4 or 8 bytes
   bool tests_nonzero = false;           // an element stands for 1 or 0
-  bool skips_nan = false;
-  Masking masking = Masking::kNone;
+  bool skips_nan = false, has_mask = false;
   double ddof = 0;
 
   const void* x = nullptr;
@@ -81,6 +80,9 @@ struct ReduceCall {
   void* scratch = nullptr;
 
   BARACUDA_INLINE bool is_forward() const { return pass == Pass::kForward; }
+  BARACUDA_INLINE bool is_spread() const {
+    return is_one_of(op, ReduceOp::kVariance, ReduceOp::kDeviation);
+  }
   BARACUDA_INLINE i64 input_elements() const { return batch * axes.elements(); }
   BARACUDA_INLINE i64 output_elements() const { return batch * axes.outputs(); }
   BARACUDA_INLINE i64 result_elements() const {
@@ -95,8 +97,8 @@ struct ReduceCall {
 template <typename Body>
 BARACUDA_INLINE auto with_axis_reducer(const ReduceCall& call, Body body) {
 #define BARACUDA_REDUCER(Reducer) body(Reducer{}, #Reducer)
-  if (call.masking == Masking::kMinusZero) return BARACUDA_REDUCER(CountingMean<false>);
-  if (call.skips_nan || call.masking == Masking::kNan) {
+  if (call.has_mask && call.op == ReduceOp::kMean) return BARACUDA_REDUCER(CountingMean<false>);
+  if (call.skips_nan || (call.has_mask && call.is_spread())) {
     if (call.op == ReduceOp::kSum) return BARACUDA_REDUCER(SkippingNan<PlainSum>);
     if (call.op == ReduceOp::kMean) return BARACUDA_REDUCER(CountingMean<true>);
     if (call.op == ReduceOp::kProduct) return BARACUDA_REDUCER(SkippingNan<Product>);

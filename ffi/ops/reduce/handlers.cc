@@ -106,16 +106,6 @@ void read_stats(const Array& stats, Shape shape, ReduceCall& call) {
   call.stats = stats.data;
 }
 
-Masking masking_of(ReduceOp op) {
-  if (op == ReduceOp::kSum) return Masking::kZero;
-  if (op == ReduceOp::kMean) return Masking::kMinusZero;
-  if (op == ReduceOp::kProduct) return Masking::kOne;
-  if (op == ReduceOp::kMin) return Masking::kHighest;
-  if (is_one_of(op, ReduceOp::kMax, ReduceOp::kLogSumExp)) return Masking::kLowest;
-  require(is_one_of(op, ReduceOp::kVariance, ReduceOp::kDeviation), "this op takes no mask");
-  return Masking::kNan;
-}
-
 // It skips NaN, unless it has a mask.
 void read_skipping(Request& request, const Array& x, ReduceCall& call) {
   require(is_float(x.type) && !call.tests_nonzero, "only floats can be skipped");
@@ -130,7 +120,10 @@ void read_skipping(Request& request, const Array& x, ReduceCall& call) {
   require_shape("mask", mask, x.shape);
   require(mask.type == ElementType::kBool, "the mask must be bool");
   call.mask = static_cast<const u8*>(mask.data);
-  call.masking = masking_of(call.op);
+  call.has_mask = true;
+  require(with_axis_reducer(
+              call, [](auto reducer, const char*) { return kTakesMask<decltype(reducer)>; }),
+          "this op takes no mask");
 }
 
 template <bool kSkips>

@@ -13,6 +13,7 @@ inline constexpr int kMostRollingArrays = 4;  // of inputs, and of results
 struct RollingSettings {
   double min_count, ddof;  // a window with fewer values gives NaN
   bool takes_root;
+  bool is_rough = false;  // results are halves, so their last bits do not matter
 
   template <typename V>
   BARACUDA_INLINE V if_enough(V count, V result) const {
@@ -27,6 +28,10 @@ struct Roller {
   // A bit for each input that `Scaled` divides by its unit, and whether tiny inputs need that.
   static constexpr int kScaledInputs = 0;
   static constexpr bool kScalesTiny = false;
+
+  // Comes before the total absorbs line(0) to line(count - 1), in that order.
+  template <typename Total, typename Line>
+  BARACUDA_INLINE static void prepare(Total&, int, Line) {}
 };
 
 // For derivatives, in which a NaN must spread.
@@ -67,7 +72,9 @@ struct RollingMean : RollingSum {
 
   template <typename V>
   BARACUDA_INLINE static Fields<V, 2> finish(Total<V> total, RollingSettings settings) {
-    return {settings.if_enough(total.count, divided_by_count(total.sum, total.count)), total.count};
+    const auto [count, sum] = total;
+    const V mean = settings.is_rough ? sum * inverse(count) : divided_by_count(sum, count);
+    return {settings.if_enough(count, mean), count};
   }
 
   template <typename V>
@@ -101,6 +108,21 @@ struct RollingSpread : Roller<1, 4, true> {
   template <typename V>
   using Total = CountedMoments<V>;
 
+  // An empty total takes the first number as its centre. That is nearly always among the first two.
+  template <typename V, typename Line>
+  BARACUDA_INLINE static void prepare(Total<V>& total, int count, Line line) {
+    if (count == 0) return;
+    const V first = line(0).at[0];
+    V centre = select(first == first, first, line(count > 1).at[0]);
+    centre = select(total.count == V{}, centre, total.centre);
+    if (__builtin_expect(holds_in_any_lane(centre != centre), 0)) {
+      BARACUDA_UNROLL
+      for (int i = 2; i < count; ++i) centre = select(centre == centre, centre, line(i).at[0]);
+      centre = select(centre == centre, centre, V{});
+    }
+    total.centre = centre;
+  }
+
   template <typename V>
   BARACUDA_INLINE static void absorb(Total<V>& total, Fields<V, 1> x) {
     total.absorb(x.at[0]);
@@ -111,7 +133,7 @@ struct RollingSpread : Roller<1, 4, true> {
     const V share = inverse(total.count), remainder = total.offsets * share;
     const V squares = multiply_add(-total.offsets, remainder, total.squares);
     const V variance =
-        select(squares < V{}, V{}, squares) *
+        larger(squares, V{}) *
         (settings.ddof == 0 ? share : inverse(total.count - constant<V>(settings.ddof)));
     return {settings.if_enough(total.count, settings.takes_root ? fast_root(variance) : variance),
             total.count, total.centre, remainder};
@@ -130,6 +152,9 @@ struct RollingSpread : Roller<1, 4, true> {
 struct RollingSpreadOfGroups : RollingSpread {
   static constexpr int kInputs = 4, kScaledInputs = 0b1101;
   static constexpr bool kSkipsNan = false;
+
+  template <typename Total, typename Line>
+  BARACUDA_INLINE static void prepare(Total&, int, Line) {}
 
   template <typename V>
   BARACUDA_INLINE static void absorb(Total<V>& total, Fields<V, 4> group) {

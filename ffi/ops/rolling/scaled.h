@@ -33,6 +33,10 @@ struct Scaled : Plain {
   template <typename V>
   using Total = InUnits<V, Inner<V>>;
 
+  // A later line may have another unit, so each is prepared for as it comes.
+  template <typename V, typename Line>
+  BARACUDA_INLINE static void prepare(Total<V>&, int, Line) {}
+
   template <typename V>
   BARACUDA_INLINE static void absorb(Total<V>& total, Fields<V, Plain::kInputs> inputs) {
     V size{};
@@ -45,6 +49,7 @@ struct Scaled : Plain {
     for (int i = 0; i < Plain::kInputs; ++i) {
       if (Plain::kScaledInputs >> i & 1) inputs.at[i] *= scale;
     }
+    Plain::prepare(total.inner, 1, [&](int) { return inputs; });
     Plain::absorb(total.inner, inputs);
   }
 

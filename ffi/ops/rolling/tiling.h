@@ -4,7 +4,7 @@
 //
 // A tile holds on chip the lines that its windows start and end on. If the window is longer than
 // the tile, a *gap* lies between those, which is a part of every middle. An earlier pass then cuts
-// the axis into *pieces*, two for each tile, so that a gap is whole pieces.
+// the axis into *pieces*, two for each tile, so that a gap is some long pieces and a short one.
 #pragma once
 
 #include "ops/rolling/scaled.h"
@@ -31,7 +31,8 @@ struct RollingTiles {
   BARACUDA_INLINE constexpr int middle_runs() const { return (halo() + 1) / run - 1; }
   BARACUDA_INLINE constexpr int head_lines() const { return halo() - middle_runs() * run; }
 
-  // Pieces 2n and 2n + 1 meet at line gap() % tile of the `tile` lines from first_piece(n).
+  // Piece 2n + 1 is the `tile` lines from first_piece(n), and piece 2n is the first gap() % tile
+  // of them. The second range is what the longer piece adds.
   BARACUDA_INLINE constexpr i64 first_piece(i64 pair) const { return first_head(pair) + halo(); }
   BARACUDA_INLINE constexpr Range<i64> lines_of_piece(int which) const {
     return which == 0 ? Range<i64>{0, gap() % tile} : Range<i64>{gap() % tile, tile};
@@ -50,7 +51,7 @@ BARACUDA_INLINE auto total_of_gap(const RollingTiles& tiles, i64 number, Piece p
     auto group = decltype(total)::empty();
     BARACUDA_COLD_LOOP
     for (i64 pair = first; pair < least(first + kGroup, end); ++pair) {
-      group = centred_merge(group, centred_merge(piece(2 * pair), piece(2 * pair + 1)));
+      group = centred_merge(group, piece(2 * pair + 1));
     }
     total = centred_merge(total, group);
   }
@@ -61,6 +62,7 @@ BARACUDA_INLINE auto total_of_gap(const RollingTiles& tiles, i64 number, Piece p
 template <typename Used, typename V, typename Line, typename Visit>
 BARACUDA_INLINE auto scan_run(int run, Line line, Visit visit) {
   auto total = Used::template Total<V>::empty();
+  Used::prepare(total, run, line);
   BARACUDA_UNROLL
   for (int i = 0; i < run; ++i) {
     Used::absorb(total, line(i));
@@ -78,6 +80,7 @@ BARACUDA_INLINE auto total_of_run(int run, Line line) {
 template <typename Used, typename Total, typename Head, typename Emit>
 BARACUDA_INLINE void finish_run(int run, int head_lines, Head head, Total suffix,
                                 const Total* prefixes, RollingSettings settings, Emit emit) {
+  Used::prepare(suffix, head_lines, [&](int i) { return head(head_lines - 1 - i); });
   BARACUDA_UNROLL
   for (int i = greatest(head_lines, run) - 1; i >= 0; --i) {
     if (i < head_lines) Used::absorb(suffix, head(i));

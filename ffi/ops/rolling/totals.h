@@ -45,10 +45,13 @@ struct CountedMoments {
   BARACUDA_INLINE static CountedMoments empty() { return {V{}, V{}, V{}, V{}}; }
 
   BARACUDA_INLINE void absorb(V x) {
-    centre = select(count == V{} && x == x, x, centre);
-    const V offset = select(x == x, x - centre, V{});
-    *this = {plus_if(x == x, count, constant<V>(1)), centre, offsets + offset,
-             multiply_add(offset, offset, squares)};
+    if constexpr (kIsVector<V>) {
+      const V offset = select(x == x, x - centre, V{});
+      *this = {count + one_if(x == x, x), centre, offsets + offset, squares + offset * offset};
+    } else if (x == x) {
+      const V offset = x - centre;
+      *this = {count + 1, centre, offsets + offset, multiply_add(offset, offset, squares)};
+    }
   }
 
   // It keeps this centre, so it is most accurate if this total is the larger.

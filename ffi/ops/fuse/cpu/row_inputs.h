@@ -22,6 +22,8 @@ struct RowInputs {
   BARACUDA_INLINE RowInputs(const A* words, i64 count, const A* factors = nullptr)
       : words(words), factors(factors), present(count), values{splat(load<A>(words))} {}
 
+  BARACUDA_INLINE RowInputs first_few() const { return *this; }
+
   BARACUDA_INLINE V at(i64 i) const {
     return kHasFactors ? load_at(words + i) * load_at(factors + i) : load_at(words + i);
   }

@@ -181,8 +181,8 @@ class Forward : ForwardPlan {
              ReadAhead& ahead) const {
     if (width == stride) stride = width *= std::exchange(rows, 1);
     const Table words{scratch.staging, width * word_};
-    if (loops_.widen_masked) {
-      return loops_.widen_masked(x_at(first), call_.mask + first, stride, rows, width, words,
+    if (call_.has_mask) {
+      return loops_.masked.widen({x_at(first), call_.mask + first, stride}, rows, width, words,
                                  ahead);
     }
     ahead.advance(rows * width * element_bytes_);
@@ -216,6 +216,12 @@ class Forward : ForwardPlan {
       return loops_.of_x.absorb(
           totals, lanes, from, lines.size(),
           {lines.begin * lanes_per_output_, lanes_per_output_, scratch.lane_positions}, ahead);
+    }
+    if (!scratch.is_slow_path && loops_.masked.absorb &&
+        matrix + (lines.end - 1) * stride_ + lanes + kWidestVector <= elements_) {
+      const i64 first = matrix + lines.begin * stride_, count = lines.size() & -kUnrolledLines;
+      loops_.masked.absorb({x_at(first), call_.mask + first, stride_}, count, lanes, totals, ahead);
+      lines.begin += count;
     }
     // A multiple of kUnrolledLines, so that staging changes no bit.
     const i64 at_once = kStagedLanes / least(lanes, kStagedLanes) * kUnrolledLines;

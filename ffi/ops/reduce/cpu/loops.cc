@@ -1,6 +1,6 @@
 // Instantiates the loops of reductions for the instruction set BARACUDA_INSTRUCTION_SET. Lanes hold
 // neighbouring totals, or neighbouring elements of dx.
-#include "ops/reduce/cpu/totals.h"
+#include "ops/reduce/cpu/masks.h"
 #include "ops/reduce/cpu/words.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -40,54 +40,6 @@ __attribute__((flatten)) void differentiate(Table coefficients, bool are_uniform
   given_ahead = ahead;
 }
 
-template <typename A, typename T, Masking kMasking>
-__attribute__((flatten)) void widen_masked(const void* x, const u8* mask, i64 stride, i64 rows,
-                                           i64 count, Table to, ReadAhead& given_ahead) {
-  using Shown = If<sizeof(A) == 4, i32, i64>;
-  constexpr i64 kAtOnce = 4 * kLanes<A>;
-  ReadAhead ahead = given_ahead;
-  const T* from = static_cast<const T*>(x);
-  for (i64 row = 0; row < rows; ++row, from += stride, mask += stride) {
-    A* const words = reinterpret_cast<A*>(to[row]);
-    i64 i = 0;
-    for (; i + kAtOnce <= count; i += kAtOnce) {
-      ahead.advance(kAtOnce * sizeof(T));
-      __builtin_prefetch(reinterpret_cast<const void*>(address(mask + i) + 8 * stride));
-      BARACUDA_UNROLL
-      for (i64 at = 0; at < kAtOnce; at += kLanes<A>) {
-        store(words + i + at, masked<kMasking>(load_widened<Shown>(mask + i + at) != 0,
-                                               load_widened<A>(from + i + at)));
-      }
-    }
-    ahead.advance((count - i) * sizeof(T));
-    for (; i < count; i += kLanes<A>) {
-      store(words + i, masked<kMasking>(load_widened<Shown>(mask + i, mask + count) != 0,
-                                        load_widened<A>(from + i, from + count)));
-    }
-  }
-  given_ahead = ahead;
-}
-
-template <typename A>
-auto masked_widening_of(const ReduceCall& call) {
-  decltype(ReduceLoops::widen_masked) chosen = nullptr;
-  with_element(call.input_type, [&](auto element) {
-    using T = decltype(element);
-    if constexpr (!kIsInteger<A> && !kIsInteger<T> && sizeof(T) <= sizeof(A)) {
-#define BARACUDA_MASKING(name) \
-  if (call.masking == Masking::name) chosen = widen_masked<A, T, Masking::name>
-      BARACUDA_MASKING(kZero);
-      BARACUDA_MASKING(kOne);
-      BARACUDA_MASKING(kLowest);
-      BARACUDA_MASKING(kHighest);
-      BARACUDA_MASKING(kMinusZero);
-      BARACUDA_MASKING(kNan);
-#undef BARACUDA_MASKING
-    }
-  });
-  return chosen;
-}
-
 template <typename Reducer>
 constexpr bool kIsDifferentiable = Reducer::kStats > 0 || kSame<Reducer, PlainMean>;
 
@@ -118,7 +70,6 @@ ReduceLoops loops_in(const ReduceCall& call) {
   ReduceLoops loops{};
   loops.widen_x = widening_of<A>(call.input_type, call.tests_nonzero);
   loops.widen_dy = widening_of<A>(call.output_type, false);
-  loops.widen_masked = masked_widening_of<A>(call);
   loops.narrow = narrow<Float>;
   loops.repeat = repeat<Float>;
   with_axis_reducer(call, [&](auto reducer, const char*) {
@@ -132,7 +83,10 @@ ReduceLoops loops_in(const ReduceCall& call) {
                       Own::take_slow};
       }
       loops.of_words = element_loops<A, A, Reducer>();
-      if (call.masking == Masking::kNone) loops.of_x = loops_of_x<A, Reducer>(call);
+      if (!call.has_mask) loops.of_x = loops_of_x<A, Reducer>(call);
+      if constexpr (kTakesMask<Reducer> && !kIsInteger<A>) {
+        if (call.has_mask) loops.masked = masked_loops<A, Reducer>(call.input_type);
+      }
       loops.merge = merge_totals<A, Total>;
       loops.finish = finish<A, Reducer>;
       if constexpr (kIsDifferentiable<Reducer>) loops.to_coefficients = to_coefficients<A, Reducer>;

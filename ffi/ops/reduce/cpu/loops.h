@@ -40,16 +40,29 @@ struct SlowPathLoops {
   void (*take)(Table totals, i64 lanes, Table slow);
 };
 
+// Lines of x and of its mask, `stride` elements apart.
+struct MaskedLines {
+  const void* x;
+  const u8* mask;
+  i64 stride;
+};
+
+// They are null for a call that has no mask, and take the place of those that read x.
+struct MaskedLoops {
+  // Reads nothing past its elements.
+  void (*widen)(MaskedLines, i64 count, i64 lanes, Table to, ReadAhead&);
+  // Takes a multiple of kUnrolledLines lines. It may be null all the same.
+  void (*absorb)(MaskedLines, i64 count, i64 lanes, Table totals, ReadAhead&);
+};
+
 struct ReduceLoops {
+  MaskedLoops masked;
   SlowPathLoops slow;
   ElementLoops of_words, of_x;  // the second is null for a type that must be widened first
 
   // `widen` reads nothing past its elements, and `narrow` writes nothing past them.
   void (*widen_x)(const void* from, i64 count, void* to);
   void (*widen_dy)(const void* from, i64 count, void* to);
-  // For a call with a mask. It reads some rows of x and of the mask, `stride` elements apart.
-  void (*widen_masked)(const void* x, const u8* mask, i64 stride, i64 rows, i64 count, Table to,
-                       ReadAhead&);
   void (*narrow)(ElementType, const void* from, i64 count, void* to);
   // Writes `count` words. Each word of `from` serves `run` of them, less `skipped` for the first.
   void (*repeat)(const void* from, i64 run, i64 skipped, i64 count, void* to);

@@ -62,7 +62,7 @@ struct AxisReduction {
   };
 
   class Fetch {
-    static constexpr bool kHasMask = Config::kMasking != Masking::kNone;
+    static constexpr bool kHasMask = Config::kHasMask;
 
    public:
     // Vector v starts at element offset(v), if is_wanted(v). It may overhang the end of a row.
@@ -82,8 +82,8 @@ struct AxisReduction {
 
     BARACUDA_INLINE A value(int vector, int i) const {
       if constexpr (kHasMask) {
-        return masked<Config::kMasking>(mask_.at[vector].get(i) != 0,
-                                        x_.at[vector].template get_widened<A>(i));
+        return masked<Reducer>(mask_.at[vector].get(i) != 0,
+                               x_.at[vector].template get_widened<A>(i));
       } else if constexpr (!Config::kTestsNonzero) {
         return x_.at[vector].template get_widened<A>(i);
       } else if constexpr (kIsHalf<Input>) {

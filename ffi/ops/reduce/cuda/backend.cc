@@ -11,11 +11,11 @@ std::vector<KernelLaunch> ReduceBackend::plan(const ReduceCall& call, i64) {
 // It unpacks every field, so that a new one cannot be left out.
 PlanKey ReduceBackend::key_of(const ReduceCall& call) {
   const auto& [op, pass, batch, axes, input_type, output_type, accumulator, tests_nonzero,
-               skips_nan, masking, ddof, x, mask, y, has_stats, stats, dx, scratch_bytes, scratch] =
-      call;
+               skips_nan, has_mask, ddof, x, mask, y, has_stats, stats, dx, scratch_bytes,
+               scratch] = call;
   PlanKey key;
   key.add(op, pass, batch, input_type, output_type, accumulator, tests_nonzero, ddof, x, y[0], y[1],
-          has_stats, stats, dx, scratch_bytes, scratch, axes.inner, skips_nan, masking, mask);
+          has_stats, stats, dx, scratch_bytes, scratch, axes.inner, skips_nan, has_mask, mask);
   for (int p = 0; p < axes.pairs; ++p) key.add(axes.pair[p].reduced, axes.pair[p].kept);
   return key;
 }

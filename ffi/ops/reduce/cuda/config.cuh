@@ -36,7 +36,7 @@ struct ReadingConfig : ForwardConfig<Planned> {
   static constexpr int kVector{Planned::kVector};  // elements that a thread loads at once
   static constexpr int kAligned{
       Planned::kAligned};  // bytes, of which a vector's address is a multiple
-  static constexpr Masking kMasking = Masking(Planned::kMasking);
+  static constexpr bool kHasMask{Planned::kHasMask};
   static constexpr int kMaskAligned{Planned::kMaskAligned};  // likewise
   static constexpr bool kOverhangs{
       Planned::kOverhangs};  // a row's last vector reaches past its end

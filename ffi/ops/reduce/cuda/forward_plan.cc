@@ -28,6 +28,11 @@ bool is_heavy(const ReduceCall& call) {
   return byte_width(call.input_type) <= 2 && !is_plain(call) && call.op != ReduceOp::kNorm2;
 }
 
+// Telling which elements count takes many registers, above all on the rare paths.
+bool skips_in_spread(const ReduceCall& call) {
+  return call.is_spread() && (call.skips_nan || call.has_mask);
+}
+
 i64 most_pieces(const ReduceCall& call) {
   return greatest<i64>(call.scratch_bytes / call.axes.outputs() / total_bytes(call), 1);
 }
@@ -57,7 +62,7 @@ KernelSource forward_source(const ReduceCall& call, const Vectors& vectors, i64 
       .constant("kTestsNonzero", call.tests_nonzero)
       .constant("kVector", vectors.elements)
       .constant("kAligned", std::gcd(stride * byte_width(call.input_type), aligned_bytes(call.x)))
-      .constant("kMasking", int(call.masking))
+      .constant("kHasMask", call.has_mask)
       .constant("kMaskAligned", std::gcd(stride, aligned_bytes(call.mask)))
       .constant("kOverhangs", vectors.length % vectors.elements > 0)
       .constant("kUnroll", unroll);
@@ -113,7 +118,8 @@ FirstLaunch plan_rows(const ReduceCall& call) {
 
   const bool is_aligned = vectors.length * width % kVectorBytes == 0;
   const i64 most_unroll =
-      least(unrolls_further && is_aligned ? tuned::kLargeUnroll : tuned::kUnroll,
+      least(unrolls_further && is_aligned && !skips_in_spread(call) ? tuned::kLargeUnroll
+                                                                    : tuned::kUnroll,
             kMostInputs / vectors.elements);
   const i64 unroll = even_part(ceil_div(count, team), most_unroll);
   const i64 piece_rounds = ceil_div(piece_vectors, team * unroll);
@@ -125,6 +131,8 @@ FirstLaunch plan_rows(const ReduceCall& call) {
   const i64 threads = greatest(team, tuned::kBlockThreads);
   const i64 blocks = ceil_div(call.output_elements() * pieces, threads / team * tasks);
   return {forward_source(call, vectors, unroll, pieces)
+              .resident_blocks(
+                  skips_in_spread(call) && width < 8 ? tuned::kSkippingThreads / threads : 0)
               .constant("kTeam", team)
               .constant("kTasks", tasks)
               .launch(kRows, label_of(call), blocks, threads, ReduceArguments{}),

@@ -11,6 +11,7 @@ constexpr i64 kBytesPerScratchWord = 512;  // of the input, which keeps scratch 
 // One plan serves a single row and a batch of thousands, so pieces stay at about 6 KiB or more.
 // Smaller ones gain a lone row under a microsecond, and slow down large batches.
 namespace rows {
+constexpr i64 kSkippingThreads = 1024;  // that a multiprocessor holds, of a spread that skips
 constexpr i64 kBlockThreads = 128;
 constexpr i64 kUnroll = 4;       // vectors
 constexpr i64 kLargeUnroll = 8;  // of aligned vectors

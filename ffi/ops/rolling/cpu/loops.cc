@@ -23,10 +23,12 @@ class Lanes {
 
   void total_pieces(const RollingCall& call, const RollingTiles& tiles, void* pieces) const {
     const bool is_plain = !has_unusual(tiles.tile, SafeTotal::empty());
+    SafeTotal total = SafeTotal::empty();
     for (int which = 0; which < 2; ++which) {
       const Range<i64> lines = tiles.lines_of_piece(which);
-      const auto words = bit_cast<Fields<V, kWords>>(
-          is_plain ? as_safe<Plain, V>(total_of<Plain>(lines)) : total_of<Safe>(lines));
+      total = centred_merge(
+          total, is_plain ? as_safe<Plain, V>(total_of<Plain>(lines)) : total_of<Safe>(lines));
+      const auto words = bit_cast<Fields<V, kWords>>(total);
       for (int lane = 0; lane < count_; ++lane) {
         Fields<A, kWords> own;
         for (int i = 0; i < kWords; ++i) own.at[i] = words.at[i][lane];
@@ -37,8 +39,8 @@ class Lanes {
     }
   }
 
-  void roll_tiles(const RollingCall& call, const RollingTiles& tiles, void* pieces,
-                  void* totals) const {
+  void roll_tiles(const RollingCall& call, const RollingTiles& tiles, void* pieces, void* totals,
+                  ReadAhead& ahead) const {
     auto words = bit_cast<Fields<V, kWords>>(SafeTotal::empty());
     for (int lane = 0; tiles.gap() > 0 && lane < count_; ++lane) {
       const auto place = tables_.place_of(first_ + lane);
@@ -48,8 +50,8 @@ class Lanes {
       for (int i = 0; i < kWords; ++i) words.at[i][lane] = gap.at[i];
     }
     const auto gap = bit_cast<SafeTotal>(words);
-    if (has_unusual(tiles.lines(), gap)) return roll<Safe>(call, tiles, gap, totals);
-    roll<Plain>(call, tiles, gap, totals);
+    if (has_unusual(tiles.lines(), gap)) return roll<Safe>(call, tiles, gap, totals, ahead);
+    roll<Plain>(call, tiles, gap, totals, ahead);
   }
 
  private:
@@ -98,20 +100,23 @@ class Lanes {
   }
 
   template <typename Used>
-  void roll(const RollingCall& call, const RollingTiles& tiles, const SafeTotal& gap,
-            void* totals) const {
+  void roll(const RollingCall& call, const RollingTiles& tiles, const SafeTotal& gap, void* totals,
+            ReadAhead& ahead) const {
     const auto own = as_used<Used, V>(gap);
     if (kSame<Used, Plain> && call.result_count == 1) {
-      return roll_runs<Used, 1>(call, tiles, own, totals);
+      return roll_runs<Used, 1>(call, tiles, own, totals, ahead);
     }
-    roll_runs<Used, Plain::kResults>(call, tiles, own, totals);
+    roll_runs<Used, Plain::kResults>(call, tiles, own, totals, ahead);
   }
 
   // The middles roll over the runs' totals by the same method: a suffix of one group of runs, and a
   // prefix of the next. Results take the place of the inputs.
   template <typename Used, int kResults, typename Total>
   __attribute__((noinline, flatten)) void roll_runs(const RollingCall& call, RollingTiles tiles,
-                                                    const Total& gap, void* scratch) const {
+                                                    const Total& gap, void* scratch,
+                                                    ReadAhead& given_ahead) const {
+    ReadAhead ahead = given_ahead;  // a vector store may alias the original
+    const i64 run_bytes = tiles.run * count_ * byte_width(call.input_type);
     const Lanes own = *this;
     const RollingSettings settings = call.settings;
     const int run = tiles.run, group = tiles.middle_runs(), head = tiles.head_lines();
@@ -121,14 +126,16 @@ class Lanes {
       totals[i] = total_of_run<Used, V>(run, own.from_line(head + i * run));
     }
     for (i64 line = 0, left = 0; line < tiles.tile; line += run, --left, ++totals) {
+      ahead.advance(run_bytes);
       if (left == 0) {
         for (int i = group - 2; i >= 0; --i) totals[i] = centred_merge(totals[i + 1], totals[i]);
         left = group, rest = Total::empty();
       }
       Total middle = group > 0 ? centred_merge(*totals, rest) : rest;
       if (tiles.gap() > 0) middle = centred_merge(gap, middle);
-      const Total tail = scan_run<Used, V>(run, own.from_line(line + tiles.halo()),
-                                           [&](int i, Total total) { prefixes[i] = total; });
+      // Were it const, GCC would copy it through memory, in halves.
+      Total tail = scan_run<Used, V>(run, own.from_line(line + tiles.halo()),
+                                     [&](int i, Total total) { prefixes[i] = total; });
       if (group > 0) rest = centred_merge(rest, totals[group] = tail);
       finish_run<Used>(run, head, own.from_line(line), middle, prefixes, settings,
                        [&](int i, auto values) {
@@ -139,6 +146,7 @@ class Lanes {
                          }
                        });
     }
+    given_ahead = ahead;
   }
 
   char* rows_[kMostRollingArrays];
@@ -169,8 +177,10 @@ struct Tasks {
     const TaskTables<A> tables(call, plan, tiles.count(), task, scratch);
     load(tables, tiles.first_head(0), {0, tiles.gap() > 0 ? tiles.halo() : tiles.lines()});
     if (tiles.gap() > 0) load(tables, tiles.first_tail(0), {tiles.halo(), tiles.lines()});
+    ReadAhead ahead = tables.read_ahead();
     tables.for_each_vector([&](i64 first, i64 count) {
-      Lanes<A, Plain>(tables, first, count).roll_tiles(call, tiles, pieces, scratch + plan.totals);
+      Lanes<A, Plain>(tables, first, count)
+          .roll_tiles(call, tiles, pieces, scratch + plan.totals, ahead);
     });
     for (int i = 0; i < call.result_count; ++i) tables.store(i);
   }

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "cpu/instruction_set.h"
 #include "cpu/scratch_layout.h"
 #include "cpu/table.h"
 #include "ops/rolling/call.h"
@@ -27,7 +28,8 @@ struct RollingPlan {
     const i64 fitting = round_up<i64>(kTableBytes / word / rows + 1, kWidestVector);
     strip = is_transposed ? call.columns : least(call.columns, least(fitting, kWidestStrip));
     strips = ceil_div(call.columns, strip);
-    lanes = is_transposed ? strip * kWidestVector : round_up(strip, kWidestVector);
+    units = is_transposed ? vector_bytes() / word : 1;
+    lanes = is_transposed ? strip * units : round_up(strip, kWidestVector);
     // An odd number of cache lines spreads a lane over the cache's sets.
     pitch = is_transposed ? lanes * word : lanes * word | kCacheLine;
     row_pitch = round_up(tiles.lines() * strip + kWidestVector, kWidestVector) * word | kCacheLine;
@@ -37,22 +39,21 @@ struct RollingPlan {
     for (int i = 0; i < greatest(facts.inputs, call.result_count); ++i) {
       tables[i] = layout.add(rows * pitch);
     }
-    rows_of_tiles = layout.add(is_transposed * kWidestVector * row_pitch);
+    rows_of_tiles = layout.add(is_transposed * units * row_pitch);
     const i64 runs = tiles.middle_runs() + tiles.tile / run;
     totals = layout.add(runs * facts.safe_words * kWidestVector * word);
     scratch_bytes = layout.bytes();
   }
 
   // For so many tiles, or pairs of pieces.
-  BARACUDA_INLINE i64 tasks(i64 units) const {
-    return is_transposed ? ceil_div(units, kWidestVector) : units * strips;
-  }
+  BARACUDA_INLINE i64 tasks(i64 count) const { return ceil_div(count, units) * strips; }
 
   static constexpr i64 kFewestInStrip = 8, kWidestStrip = 256, kTableBytes = 192 << 10;
   static constexpr i64 kHalos = 6;  // the windows in a tile, so that its halo costs little
 
   bool is_transposed;
   RollingTiles tiles;
+  i64 units;  // the tiles or pairs in a task
   i64 strip, strips, lanes, pitch, row_pitch;
   i64 tables[kMostRollingArrays] = {}, rows_of_tiles, totals, scratch_bytes;  // offsets in scratch
 };

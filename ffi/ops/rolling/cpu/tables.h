@@ -19,9 +19,8 @@ class TaskTables {
   TaskTables(const RollingCall& call, const RollingPlan& plan, i64 in_sample, i64 task,
              char* scratch)
       : call_(call), plan_(plan), scratch_(scratch) {
-    const i64 first = plan.is_transposed ? task * kWidestVector : task / plan.strips;
-    const i64 column = plan.is_transposed ? 0 : task % plan.strips * plan.strip;
-    units_ = plan.is_transposed ? least(kWidestVector, call.batch * in_sample - first) : 1;
+    const i64 first = task / plan.strips * plan.units, column = task % plan.strips * plan.strip;
+    units_ = least(plan.units, call.batch * in_sample - first);
     width_ = least(plan.strip, call.columns - column);
     places_[0] = {first / in_sample, first % in_sample, column};
     for (int i = 1; i < units_; ++i) {
@@ -39,14 +38,14 @@ class TaskTables {
   template <typename Visit>
   BARACUDA_INLINE void for_each_vector(Visit visit) const {
     for (i64 lane = 0; lane < plan_.lanes; lane += kLanes<A>) {
-      const i64 left = plan_.is_transposed ? units_ - lane % kWidestVector : width_ - lane;
+      const i64 left = plan_.is_transposed ? units_ : width_ - lane;
       if (left > 0) visit(lane, least<i64>(left, kLanes<A>));
     }
   }
 
   BARACUDA_INLINE Place place_of(i64 lane) const {
-    Place place = places_[plan_.is_transposed ? lane % kWidestVector : 0];
-    place.column += plan_.is_transposed ? lane / kWidestVector : lane;
+    Place place = places_[plan_.is_transposed ? lane % kLanes<A> : 0];
+    place.column += plan_.is_transposed ? lane / kLanes<A> : lane;
     return place;
   }
 
@@ -84,8 +83,16 @@ class TaskTables {
       fill(words + end, count - end, missing);
     }
     ReadAhead nothing;
-    transpose<Bits, Bits>(rows_of_tiles(), units_, count, {to.words, kWidestVector * sizeof(A)},
-                          nothing);
+    transpose<Bits, Bits>(rows_of_tiles(), units_, count, {to.words, kVectorBytes}, nothing);
+  }
+
+  // For the lines that the next task is likely to add, while this one computes.
+  ReadAhead read_ahead() const {
+    if (!plan_.is_transposed) return {};
+    const Place& last = places_[units_ - 1];
+    const i64 line = last.sample * call_.length + plan_.tiles.first_tail(last.unit + 1);
+    return ReadAhead(address(call_.inputs[0]) +
+                     line * call_.columns * byte_width(call_.input_type) - ReadAhead::kBand);
   }
 
   // Writes the tiles' outputs from a table.
@@ -103,7 +110,7 @@ class TaskTables {
       return;
     }
     ReadAhead nothing;
-    transpose<Bits, Bits>({table(result).words, kWidestVector * sizeof(A)}, tile * columns, units_,
+    transpose<Bits, Bits>({table(result).words, kVectorBytes}, tile * columns, units_,
                           rows_of_tiles(), nothing);
     for (int i = 0; i < units_; ++i) write(places_[i], 0, lines(i) * columns, rows_of_tiles()[i]);
   }
@@ -126,7 +133,7 @@ class TaskTables {
   const RollingPlan& plan_;
   char* scratch_;
   i64 units_, width_;
-  Place places_[kWidestVector];
+  Place places_[kLanes<A>];
 };
 
 }  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET

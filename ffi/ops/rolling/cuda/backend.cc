@@ -1,7 +1,6 @@
 #include "ops/rolling/cuda/backend.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <stdexcept>
 
 #include "cuda/kernel_source.h"
@@ -10,14 +9,10 @@
 namespace baracuda::cuda {
 namespace {
 
-i64 knob(const char* name, i64 usual) {  // TUNING
-  const char* text = std::getenv(name);
-  return text && *text ? std::atoll(text) : usual;
-}
-
 // These were measured on an H200.
 constexpr i64 kBlockThreads = 256;
 constexpr i64 kSharedBytes = 64 << 10;  // of a block. Every supported GPU has as many.
+constexpr i64 kPieceBytes = 4;          // that a thread loads at once from a piece
 constexpr i64 kHugeWindow = 1 << 15;    // past this, a narrow strip's long tiles save more
 
 constexpr Kernel kRoll{"ops/rolling/cuda/roll.cuh", "roll_tiles", "RollingConfig"};
@@ -28,17 +23,15 @@ constexpr Kernel kGaps{kPieces.header, "total_gaps", kRoll.config};
 i64 longest_run(const RollingCall& call) {
   const RollerFacts facts = roller_facts(call.op);
   const i64 bytes = facts.plain_words * call.word_bytes();
-  return knob("RUN", facts.inputs > 1 || bytes > 16 ? 5 : bytes > 8 ? 9 : 15);
+  return facts.inputs > 1 || bytes > 16 ? 5 : 15;
 }
 
 RollingLayout layout_for(const RollingCall& call, i64 threads) {
   const i64 longest = longest_run(call), most = least(call.window, longest);
   const i64 run = most == 2 ? 2 : (most - 1) | 1;
   const bool has_middle = call.window >= 2 * run;
-  const i64 widest = knob("ACROSS", threads / (call.window > kHugeWindow ? 64
-                                               : has_middle              ? 16
-                                                                         : 8));
-  const i64 across = call.columns <= greatest(widest, threads / 8) ? call.columns : widest;
+  const i64 widest = threads / (call.window > kHugeWindow ? 64 : 8);
+  const i64 across = least(call.columns, widest);
   const i64 runs = ceil_div(greatest(call.outputs, call.window), run);
   const i64 rounds = has_middle ? 1 : least(longest / run, runs);
   const i64 down = least(threads / across, ceil_div(runs, rounds));
@@ -54,10 +47,19 @@ RollingLayout layout_for(const RollingCall& call, i64 threads) {
 
 // It decides the order of a sum, so it depends only on the shape and the types of a sample.
 RollingLayout layout_of(const RollingCall& call) {
-  for (i64 threads = knob("THREADS", kBlockThreads);; threads /= 2) {
+  for (i64 threads = kBlockThreads;; threads /= 2) {
     const RollingLayout layout = layout_for(call, threads);
-    if (layout.words() * call.word_bytes() <= knob("SHARED", kSharedBytes)) return layout;
+    if (layout.words() * call.word_bytes() <= kSharedBytes) return layout;
   }
+}
+
+// It limits the registers, which the compiler would otherwise spend on the path that scales.
+i64 resident_threads(const RollingCall& call, const RollingTiles& tiles) {
+  const i64 prefix_bytes = tiles.run * roller_facts(call.op).plain_words * call.word_bytes();
+  return kBlockThreads * (call.word_bytes() == 8 ? 2
+                          : prefix_bytes > 128   ? 3
+                          : tiles.gap() > 0      ? 4
+                                                 : 5);
 }
 
 i64 scratch_words(const RollingCall& call, const RollingLayout& layout) {
@@ -91,9 +93,13 @@ std::vector<KernelLaunch> RollingBackend::plan(const RollingCall& call, i64) {
     throw std::invalid_argument("the scratch is too small for this window, or is not aligned");
   }
   const i64 team_bytes = layout.words() * call.word_bytes();
-  const i64 teams = greatest<i64>(
-      1, least(knob("THREADS", kBlockThreads) / layout.members(), kSharedBytes / team_bytes));
-  const i64 piece_columns = least(kWarp, bit_ceil(call.columns));
+  const i64 teams =
+      greatest<i64>(1, least(kBlockThreads / layout.members(), kSharedBytes / team_bytes));
+  const i64 input_vector = vector_of(layout, call.inputs, layout.inputs, call.input_type);
+  const i64 piece_across = least(kWarp, bit_ceil(call.columns));
+  const i64 piece_vector =
+      std::gcd(std::gcd(input_vector, call.columns),
+               bit_floor(least(call.columns / kWarp, kPieceBytes / byte_width(call.input_type))));
   const double reach = (call.batch + 1.0) * (call.length + call.outputs) +
                        4.0 * (tiles.tile + call.window) + std::abs(call.before);
 
@@ -104,24 +110,27 @@ std::vector<KernelLaunch> RollingBackend::plan(const RollingCall& call, i64) {
       .type("Index", reach * call.columns < (1LL << 31) - (1 << 24) ? "i32" : "i64")
       .aggregate("cuda::RollingLayout", "kLayout", constants_of(layout))
       .constant("kTeams", teams)
-      .constant("kInputVector", vector_of(layout, call.inputs, layout.inputs, call.input_type))
+      .constant("kInputVector", input_vector)
       .constant("kResultVector", vector_of(layout, call.results, layout.results, call.result_type))
       .constant("kTakesRoot", call.settings.takes_root)
       .constant("kHasDdof", call.settings.ddof != 0)
-      .constant("kPieceColumns", piece_columns);
+      .constant("kPieceAcross", piece_across)
+      .constant("kPieceVector", piece_vector);
 
   std::vector<KernelLaunch> launches;
   const auto add = [&](const Kernel& kernel, i64 blocks, i64 threads) {
     launches.push_back(source.launch(kernel, "rolling", blocks, threads, RollingArguments{}));
   };
   if (tiles.gap() > 0) {
-    const i64 warps = call.batch * tiles.pairs() * ceil_div(call.columns, piece_columns);
+    const i64 warps =
+        call.batch * tiles.pairs() * ceil_div(call.columns, piece_across * piece_vector);
     add(kPieces, ceil_div(warps * kWarp, kBlockThreads), kBlockThreads);
     add(kGaps, ceil_div(call.batch * tiles.count() * call.columns, kBlockThreads), kBlockThreads);
   }
-  source.shared_bytes(teams * team_bytes).resident_blocks(knob("RESIDENT", 4));
-  add(kRoll, ceil_div(call.batch * tiles.count() * layout.strips(), teams),
-      whole_warps(teams * layout.members()));
+  const i64 threads = whole_warps(teams * layout.members());
+  source.shared_bytes(teams * team_bytes)
+      .resident_blocks(resident_threads(call, tiles) / greatest<i64>(threads, 128));
+  add(kRoll, ceil_div(call.batch * layout.tasks(), teams), threads);
   return launches;
 }
 
@@ -133,8 +142,6 @@ PlanKey RollingBackend::key_of(const RollingCall& call) {
   key.add(op, settings.takes_root, settings.ddof != 0, batch, length, outputs, columns, before,
           window, input_type, result_type, result_count, scratch_bytes, scratch);
   for (int i = 0; i < kMostRollingArrays; ++i) key.add(inputs[i], results[i]);
-  for (const char* name : {"RUN", "ACROSS", "THREADS", "SHARED", "RESIDENT"})
-    key.add(knob(name, 0));  // TUNING
   return key;
 }
 

@@ -18,7 +18,8 @@ struct RollingConfig : KernelConfig<Planned, RollingArguments> {
   static constexpr int kTeams{Planned::kTeams};  // in a block that rolls tiles
   static constexpr int kInputVector{Planned::kInputVector}, kResultVector{Planned::kResultVector};
   static constexpr bool kTakesRoot{Planned::kTakesRoot}, kHasDdof{Planned::kHasDdof};
-  static constexpr int kPieceColumns{Planned::kPieceColumns};  // of a warp that totals pieces
+  // A warp that totals pieces is so many lanes wide, and each takes a vector of columns.
+  static constexpr int kPieceAcross{Planned::kPieceAcross}, kPieceVector{Planned::kPieceVector};
 
   // What stands outside the array.
   BARACUDA_INLINE static Input missing() {

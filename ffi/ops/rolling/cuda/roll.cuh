@@ -18,37 +18,53 @@ struct OwnColumn {
   bool exists;
 };
 
-// The total of the middle runs from this thread's on. Each level's totals span twice as many runs.
+// The total of kCount totals, which lie kApart apart.
+template <int kCount, int kApart, typename Total>
+BARACUDA_INLINE Total total_of_totals(const Total* first) {
+  Total total = *first;
+#pragma unroll 8
+  for (int i = 1; i < kCount; ++i) total.merge(first[i * kApart]);
+  return total;
+}
+
+// The total of the middle runs from this thread's on. Many runs are rolled over in groups, by the
+// same method as lines are in runs. A few threads do that, and each takes a group.
 template <typename Config, typename Total, typename A>
-BARACUDA_INLINE Total middle_of(const OwnColumn<A>& own, Total* level) {
+BARACUDA_INLINE Total middle_of(const OwnColumn<A>& own, Total* runs) {
   constexpr int kAcross = Config::kLayout.across, kDown = Config::kLayout.down;
-  constexpr int kRuns = Config::kLayout.tiles.middle_runs(), kTotals = Config::kLayout.totals();
-  Total middle, *next = level + kTotals;
-#pragma unroll
-  for (int span = 1; span <= kRuns; span *= 2) {
+  constexpr int kRuns = Config::kLayout.tiles.middle_runs(), kGroup = Config::kLayout.group();
+  Total middle;
+  __syncthreads();
+  if constexpr (kGroup == 1) {
+    middle = total_of_totals<kRuns, kAcross>(runs + own.run * kAcross);
+  } else {
+    constexpr int kGroups = kRuns / kGroup - 1, kHead = kRuns - 1 - kGroups * kGroup;
+    Total* const middles = runs + Config::kLayout.run_totals();
+    Total* const groups = middles + kDown * kAcross;
+    const int first = own.run * kGroup;
+    if (own.exists && first < kDown + (kGroups - 1) * kGroup) {
+      const Total* const from = runs + (first + kHead) * kAcross;
+      groups[own.run * kAcross] =
+          centred_merge(total_of_totals<kGroup - 1, kAcross>(from), from[(kGroup - 1) * kAcross]);
+    }
     __syncthreads();
-    const int done = kRuns % span, left = kRuns / span, taken = left <= 3 ? left : left % 2;
+    if (own.exists && first < kDown) {
+      Total suffix = total_of_totals<kGroups, kAcross>(groups + own.run * kAcross);
+      Total prefix = Total::empty();
 #pragma unroll
-    for (int i = 0; i < taken; ++i) {
-      Total larger = level[(own.run + done + i * span) * kAcross];
-      if (done + i > 0) larger.merge(middle);
-      middle = larger;
-    }
-    if (left <= 3) break;
-#pragma unroll
-    for (int first = 0; first < kDown + kRuns - 2 * span; first += kDown) {
-      const int run = first + own.run;
-      if (!own.exists || run >= kDown + kRuns - 2 * span) continue;
-      Total total = level[run * kAcross];
-      if (span == 2 || span == 16) {  // often enough to keep the digits
-        total = centred_merge(total, level[(run + span) * kAcross]);
-      } else {
-        total.merge(level[(run + span) * kAcross]);
+      for (int i = kHead; i >= 0; --i) {
+        if (i < kHead) suffix.merge(runs[(first + i) * kAcross]);
+        if (i < kGroup && first + i < kDown) middles[(first + i) * kAcross] = suffix;
       }
-      next[run * kAcross] = total;
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        if (first + i >= kDown) break;
+        prefix.merge(runs[(first + kRuns - 1 + i) * kAcross]);
+        middles[(first + i) * kAcross].merge(prefix);
+      }
     }
-    Total* const read = level;
-    level = next, next = read;
+    __syncthreads();
+    middle = middles[own.run * kAcross];
   }
   __syncthreads();  // results overwrite the totals
   return middle;
@@ -112,13 +128,11 @@ template <typename Config>
 BARACUDA_INLINE void roll_tiles(const RollingArguments& arguments) {
   using A = typename Config::A;
   using Plain = typename Config::Plain;
-  using Input = typename Config::Input;
   constexpr RollingLayout kLayout = Config::kLayout;
   constexpr RollingTiles kTiles = kLayout.tiles;
   constexpr bool kHasGap = kTiles.gap() > 0;
   constexpr int kInputWords = kLayout.input_words(), kAcross = kLayout.across;
-  using Heads = TileLines<Config, kTiles.length, kHasGap ? kTiles.halo() : kTiles.lines(),
-                          Config::kInputVector>;
+  using Heads = TileLines<Config, kTiles.length, kLayout.head_lines(), Config::kInputVector>;
   using Tails = TileLines<Config, kTiles.length, kTiles.tile, Config::kInputVector>;
   using Results = TileLines<Config, kTiles.outputs, kTiles.tile, Config::kResultVector>;
 
@@ -140,7 +154,7 @@ BARACUDA_INLINE void roll_tiles(const RollingArguments& arguments) {
 #pragma unroll
   for (int k = 0; k < Plain::kInputs && tile.exists; ++k) {
     const auto note = [&](A x) {
-      if (!kSame<Input, Float16> && Plain::kScaledInputs >> k & 1) unusual.note(x);
+      if (!kSame<typename Config::Input, Float16> && Plain::kScaledInputs >> k & 1) unusual.note(x);
     };
     const void* const array = arguments.inputs[k];
     const auto of_heads = heads.load(array, Config::missing());
@@ -161,7 +175,7 @@ BARACUDA_INLINE void roll_tiles(const RollingArguments& arguments) {
       column,
       tile.exists};
   const RollingSettings settings{arguments.min_count, Config::kHasDdof ? arguments.ddof : 0,
-                                 Config::kTakesRoot};
+                                 Config::kTakesRoot, kIsHalf<typename Config::Result>};
   if (__syncthreads_or(unusual.found())) {
     roll_runs_with_scaling<Config>(own, gap, settings);
   } else {

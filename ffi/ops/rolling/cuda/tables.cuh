@@ -22,8 +22,7 @@ struct OwnTile {
     team = Config::kTeams > 1 && is_in_team ? threadIdx.x / kMembers : 0;
     member = kMembers == Config::kBlockThreads ? threadIdx.x : threadIdx.x % kMembers;
     sample = Index(blockIdx.x) * Config::kTeams + team;
-    exists = is_in_team && (Config::kTeams == 1 ||
-                            sample < arguments.batch * kLayout.strips() * kLayout.tiles.count());
+    exists = is_in_team && (Config::kTeams == 1 || sample < arguments.batch * kLayout.tasks());
     column = split_off<kLayout.strips()>(sample) * kLayout.across;
     number = split_off<kLayout.tiles.count()>(sample);
   }
@@ -132,8 +131,9 @@ class TileLines {
     return kColumns % kAcross == 0 || int(u32(word_of(0)) % kAcross) < width_;
   }
   BARACUDA_INLINE bool overlaps(int round) const {
-    return has_columns() &&
-           greatest(word_of(round), words_.begin) < least(word_of(round) + kVector, words_.end);
+    const int begin = words_.begin & -kVector;
+    return is_below(word_of(round) - begin,
+                    has_columns() && !words_.empty() ? words_.end - begin : 0);
   }
   BARACUDA_INLINE bool is_whole(int round) const {
     return has_columns() && word_of(round) >= words_.begin &&
