@@ -20,7 +20,7 @@ def test_the_calls_of_flax(strides, padding):
         same(module.avg_pool(X, *theirs), bj.avg_pool2d(X, *ours, count_include_pad=True, **LAST))
         same(module.pool(X, 0.0, jax.lax.add, *theirs), bj.pool(X, "sum", *ours, **LAST))
     for module in linen.pooling, nnx:
-        same(module.min_pool(X, *theirs), bj.pool(X, "min", *ours, **LAST))
+        same(module.min_pool(X, *theirs), bj.min_pool2d(X, *ours, **LAST))
     assert not hasattr(linen, "min_pool")
 
 

@@ -28,9 +28,12 @@ def loss_of(op):
 @each_signature
 def test_the_program_holds_one_native_call_each_way(op, autodiff):
     x = op.input(2)
-    assert native_calls(op.function, x) == op.targets[:1]
+    assert native_calls(op.function, x) == op.targets[: op.inference]
     assert native_calls(with_gradient(op.function), x) == op.targets
-    assert native_calls(jax.vmap(jax.vmap(op.function), 1), op.input(2, 3)) == op.targets[:1]
+    assert (
+        native_calls(jax.vmap(jax.vmap(op.function), 1), op.input(2, 3))
+        == op.targets[: op.inference]
+    )
 
 
 @quick_ops("avg2d", "var", "chain")
@@ -140,8 +143,10 @@ def test_64_independent_calls_in_one_program(op):
 @pytest.mark.parametrize(("mode", "value"), [(jax.debug_nans, np.nan), (jax.debug_infs, np.inf)])
 def test_debug_modes_name_the_op(op, mode, value):
     x, bad = op.input(), jnp.full(op.sample, value)
-    gives_nan = op.name in ("var", "std", "moments") or "fuse" in op.calls
-    if op.name in ("trace", "chain") or (value == np.inf and gives_nan):
+    gives_nan = (
+        op.name in ("var", "std", "moments", "rolling_var", "pooled_std") or "fuse" in op.calls
+    )
+    if op.name in ("trace", "chain", "reflected", "rolling_min") or (value == np.inf and gives_nan):
         pytest.skip("an earlier operation meets the value, or the result is NaN")
     with mode(True):
         assert np.isfinite(op.function(x)).all()

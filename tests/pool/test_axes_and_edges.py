@@ -114,11 +114,9 @@ def test_edge_modes_agree_with_scipy(mode, shape, window, implementation):
     assert_array_equal(bj.max_pool2d(x, **ours), ndimage.maximum_filter(x, **theirs))
     assert_array_equal(bj.min_pool2d(x, **ours), ndimage.minimum_filter(x, **theirs))
     assert_allclose(bj.avg_pool2d(x, **ours), ndimage.uniform_filter(x, **theirs), 1e-5)
-    for y, function in (
-        (bj.pool(x, "std", **ours), np.std),
-        (bj.lp_pool2d(x, **ours), np.linalg.norm),
-    ):
-        assert_allclose(y, ndimage.generic_filter(x, function, **theirs), 1e-5)
+    mean, square = (ndimage.uniform_filter(np.float64(x) ** n, **theirs) for n in (1, 2))
+    assert_allclose(bj.pool(x, "var", **ours), square - mean**2, 1e-5)
+    assert_allclose(bj.lp_pool2d(x, **ours), np.sqrt(square * np.prod(window)), 1e-5)
 
 
 @pytest.mark.parametrize("mode", IN_SCIPY)

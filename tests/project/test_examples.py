@@ -37,6 +37,14 @@ def test_the_graph_network_learns_and_repeats():
 
 
 @pytest.mark.slow
+def test_the_rolling_statistics_agree_with_pandas_and_are_drawn(tmp_path):
+    output = output_of("examples/rolling_co2.py", str(tmp_path / "co2.png"))
+    assert float(re.search(r"at most (\S+)", output)[1]) < 1e-3
+    assert 0.5 < float(re.search(r"rose by (\S+)", output)[1]) < 2
+    assert (tmp_path / "co2.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
 def test_the_fused_loss():
     output = output_of("examples/fused_loss.py")
     assert output.count("agree") == 2

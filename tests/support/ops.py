@@ -21,6 +21,7 @@ class Op(NamedTuple):
     # The degree to which it is homogeneous, or None. It is 0, not 1, where it is piecewise linear.
     curvature: int | None = 0
     shifts: bool = False  # not homogeneous, but adding to x adds as much to y
+    inference: int = 1  # how many of the calls it makes without a gradient
 
     @property
     def targets(self):
@@ -96,7 +97,7 @@ def _scan(name, sample, curvature=0, shifts=False, **keywords):
 
 def _rolling(op, sample, window, curvature=0, **keywords):
     function = partial(bj.rolling, op=op, window=window, min_periods=1, **keywords)
-    calls = "rolling", "pool_backward" if op in ("min", "max") else "rolling"
+    calls = ("rolling", "pool", "pool_backward") if op in ("min", "max") else ("rolling", "rolling")
     return Op(f"rolling_{op}", function, sample, calls, curvature)
 
 
@@ -155,8 +156,9 @@ OPS = [
         "pooled_std",
         partial(bj.pool, op="std", window=[2, 3], stride=[1, 2], padding=[0, 1], axis=(-3, -1)),
         (3, 2, 6),
-        ("rolling", "rolling"),
+        ("rolling",) * 4,
         curvature=1,
+        inference=2,
     ),
     Op("reflected", partial(bj.avg_pool2d, window=3, stride=2, padding=2, mode="reflect"), (4, 5)),
     Op("min_on_axis", partial(bj.pool, op="min", window=2, axis=-3, mode="wrap"), (5, 2, 3)),

@@ -16,6 +16,7 @@ from baracuda_jax._pooling.any_axes import Geometry, with_whole_axes
 from baracuda_jax._pooling.windows import Axis
 
 Mode = Literal["reflect", "symmetric", "edge", "wrap"]
+Widths = tuple[tuple[int, int], ...]
 Run = Callable[[jax.Array, Geometry], Any]
 
 
@@ -48,19 +49,6 @@ def _border(x: jax.Array, dimension: int, mode: Mode, width: int, is_low: bool) 
     return part(jnp.tile(x, periods), width, not is_low)
 
 
-def _padded(x: jax.Array, mode: Mode, widths: Sequence[tuple[int, int]]) -> jax.Array:
-    """As `jnp.pad`, which copies the array once for each axis. This writes the borders in place."""
-    y = lax.pad(x, np.zeros((), x.dtype), [(*pair, 0) for pair in widths])
-    for dimension, (low, high) in enumerate(widths):
-        for width, start, is_low in (low, 0, True), (high, low + x.shape[dimension], False):
-            if width > 0:
-                later = [pair if i > dimension else (0, 0) for i, pair in enumerate(widths)]
-                border = _padded(_border(x, dimension, mode, width, is_low), mode, later)
-                starts = [*(pair[0] for pair in widths[:dimension]), start]
-                y = lax.dynamic_update_slice(y, border, starts + [0] * (x.ndim - dimension - 1))
-    return y
-
-
 def _source(mode: Mode, size: int, position: jax.Array) -> jax.Array:
     """The element that fills a position, which may lie outside the axis."""
     if mode == "edge" or size == 1:
@@ -70,6 +58,32 @@ def _source(mode: Mode, size: int, position: jax.Array) -> jax.Array:
     repeated = int(mode == "symmetric")
     position %= 2 * (size - 1 + repeated)
     return jnp.minimum(position, 2 * (size - 1) + repeated - position)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _padded(mode: Mode, widths: Widths, x: jax.Array) -> jax.Array:
+    """XLA fuses these gathers into one copy. Concatenations take several times as long."""
+    x, sharding = jnp.asarray(x), jax.typeof(x).sharding
+    for dimension, (low, high) in enumerate(widths):
+        if low + high > 0:
+            sources = _source(mode, x.shape[dimension], jnp.arange(-low, x.shape[dimension] + high))
+            x = x.at[*[slice(None)] * dimension, sources].get(
+                mode="promise_in_bounds", out_sharding=sharding if any(sharding.spec) else None
+            )
+    return x
+
+
+@_padded.defjvp
+def _padded_jvp(mode: Mode, widths: Widths, primals: Any, tangents: Any) -> Any:
+    """The transpose of a gather would add in no fixed order."""
+    [t] = tangents
+    for dimension, (low, high) in enumerate(widths):
+        if low + high > 0:
+            before, after = (
+                _border(t, dimension, mode, *side) for side in ((low, True), (high, False))
+            )
+            t = jnp.concatenate([before, t, after], dimension)
+    return _padded(mode, widths, *primals), t
 
 
 def _source_indices(mode: Mode, axes: Sequence[Axis], indices: jax.Array) -> jax.Array:
@@ -106,13 +120,13 @@ def pool_with_edges(run: Run, geometry: Geometry, mode: Mode | None, x: jax.Arra
     if mode is None:
         return run(x, geometry)
     padded = tuple(axis and padded_axis(axis) for axis in geometry)
-    widths = [
+    widths = tuple(
         (old.pad_low, new.size - old.size - old.pad_low) if old and new else (0, 0)
         for old, new in zip(geometry, padded, strict=True)
-    ]
+    )
 
     def pool(x: jax.Array) -> list[jax.Array]:
-        return jax.tree.leaves(run(_padded(x, mode, widths), padded))
+        return jax.tree.leaves(run(_padded(mode, widths, x), padded))
 
     x = with_whole_axes(x, geometry)
     is_half = x.dtype in (jnp.float16, jnp.bfloat16)
