@@ -22,7 +22,7 @@ def test_the_calls_of_pandas_and_bottleneck():
     for op in "std", "var":
         same(getattr(frame.rolling(4), op)(), bj.rolling(TABLE, op, 4, axis=0, ddof=1))
     same(frame.rolling(4, step=3).mean(), bj.rolling(TABLE, "mean", 4, axis=0)[::3])
-    same(frame.expanding(5).max(), bj.rolling(TABLE, "max", len(TABLE), axis=0, min_periods=5))
+    same(frame.expanding().max(), bj.rolling(TABLE, "max", len(TABLE), axis=0, min_periods=1))
     same(frame.mean(), bj.nanmean(TABLE, 0))
     same(frame.std(), bj.nanstd(TABLE, 0, ddof=1))
 

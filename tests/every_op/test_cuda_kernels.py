@@ -240,6 +240,8 @@ SAMPLE = [
     (lambda x: bj.segment_softmax(x, jnp.zeros(300, "int32"), 2), (300, 64)),
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
     (lambda x: bj.layer_norm(x, x[0]), (75, 72)),
+    (partial(bj.rolling, op="mean", window=20_000), (50_000,)),
+    (partial(bj.rolling, op="mean", window=1440, axis=0), (5000, 64)),
 ]
 
 

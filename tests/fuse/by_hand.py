@@ -19,7 +19,7 @@ OPS = """
     log log1p logistic tanh erf erfc sin cos tan asin acos sinh cosh asinh acosh atanh cbrt lgamma
     atan2 pow reduce_sum reduce_product reduce_max reduce_min reduce_and reduce_or reduce_xor
     reduce_squares reduce_moments reduce_exponentials field sum_across
-    load_overhanging load_overwritten load_gathered
+    load_overhanging load_overwritten load_gathered reduce_nan_moments
 """.split()  # noqa: SIM905
 TYPES = """
     float16 bfloat16 float32 float64 int8 uint8 int32 int64 uint16 uint32 int16 uint64 bool

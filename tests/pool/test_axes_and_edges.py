@@ -166,6 +166,20 @@ def test_a_spread_has_higher_derivatives_where_rows_are_constant(x64):
     check_grads(jax.jit(function), [np.repeat([[1.0], [4], [4]], 4, 1)], 2)
 
 
+def test_a_spread_leaves_an_axis_with_a_window_of_one_sharded(mesh):
+    x, std = series((8, 50), missing=0), partial(bj.pool, op="std", window=[1, 3], stride=1)
+    sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.P("a", None)))
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(std).lower(sharded).compile()
+    assert "all-gather" not in compiled.as_text()
+    assert_allclose(compiled(sharded), np.std([x[:, :-2], x[:, 1:-1], x[:, 2:]], 0), 1e-5)
+
+
+def test_a_mean_that_skips_nan_may_stand_inside_fuse():
+    pooled = bj.fuse(lambda x: bj.pool(2 * x, "mean", [2], propagate_nan=False))
+    assert_array_equal(pooled(np.float32([1, nan, nan, nan, 2, 3])), [2, nan, 5])
+
+
 def test_one_axis_may_be_given_as_ints():
     x = series((6, 2, 3), missing=0)
     assert_array_equal(bj.pool(x, "max", 3, axis=0), x.reshape(2, 3, 2, 3).max(1))
@@ -180,6 +194,12 @@ def test_one_axis_may_be_given_as_ints():
         ({"axis": 2}, ValueError, "axis must be from -2 to 1"),
         ({"axis": (0, 1), "window": 2}, TypeError, "window must be a sequence"),
         ({"mode": "mirror"}, ValueError, 'mode must be .*"reflect" \\(SciPy'),
+        ({"mode": "constant"}, ValueError, "mode must be None for zeros, .*count_include_pad"),
+        ({"padding": "reflect"}, ValueError, "padding must be .*mode says what fills it"),
+        ({"window": 2}, TypeError, "window must be .*an int if axis names one axis"),
+        ({"ddof": 1}, TypeError, "there is no ddof; a pooled variance is biased"),
+        ({"x": [[1], [2, 3]]}, TypeError, "x must be an array; .*inhomogeneous"),
+        ({"x": np.ones(4, bool), "rounding": "away"}, ValueError, "rounding must be None for bool"),
         ({"mode": "Wrap"}, ValueError, 'mode must be "reflect", "symmetric", "edge" or "wrap"'),
         ({"mode": "edge", "x": np.ones(0), "padding": 2}, ValueError, "mode must be None"),
         ({"mode": "wrap", "window": [2**29], "padding": 2**28}, ValueError, "padding and dilation"),

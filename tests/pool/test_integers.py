@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -121,3 +122,18 @@ def test_a_rounding_needs_integers_and_a_known_name():
         bj.avg_pool1d(np.ones(4), 2, rounding="away")
     with pytest.raises(ValueError, match='avg_pool1d: rounding must be "zero", "away"'):
         bj.avg_pool1d(np.ones(4, np.int8), 2, rounding="up")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "expected"),
+    [
+        ("bool", [1, 0, 1, 1], [0.5, 1]),
+        ("uint32", [2**32 - 1, 1, 2, 3], [2**31, 2.5]),
+        ("int64", [2**62 + 1, -(2**62), -2, -3], [0.5, -2.5]),
+        ("uint64", [2**64 - 1, 1, 2, 3], [2.0**63, 2.5]),
+    ],
+)
+def test_the_mean_of_any_integers_is_a_float(dtype, x, expected):
+    with jax.enable_x64("64" in dtype):
+        y = bj.pool(np.array(x, dtype), "mean", [2])
+    assert (y.tolist(), y.dtype) == (expected, "float64" if "64" in dtype else "float32")

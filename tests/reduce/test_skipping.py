@@ -198,6 +198,43 @@ def test_a_sharded_array_is_not_gathered(name, spec, mesh):
     assert_allclose(compiled(*arrays), in_numpy(name, x, 1), 1e-5)
 
 
+def test_a_sharded_mask_is_not_gathered_for_a_whole_array(mesh):
+    x, shown = sample("mean", (8, 4096), "float32")
+    mask = jax.device_put(shown, jax.NamedSharding(mesh, jax.P("a", None)))
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(partial(skipping, "mean", axis=1)).lower(x, mask).compile()
+    assert "all-gather" not in compiled.as_text()
+    assert_allclose(compiled(x, mask), in_numpy("mean", x, 1), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("x", "b"),
+    [
+        ([0, 100], [1e30, 1e-30]),
+        ([0, -20], [1, 1]),
+        ([0, 0], [3e38, 3e38]),
+        ([0, -88], [1, 3e38]),
+        ([5, -300], [2e-38, 1]),
+    ],
+)
+def test_weights_of_any_size_keep_their_digits(x, b):
+    x, b = np.float32(x), np.float32(b)
+    terms = b.astype(np.float64) * np.exp(x.astype(np.float64))
+    y, dx = jax.value_and_grad(partial(bj.logsumexp, b=b))(x)
+    assert_allclose(y, np.log(terms.sum()), 2e-6)
+    assert_allclose(dx, terms / terms.sum(), 1e-5, 1e-37)
+
+
+@pytest.mark.parametrize("name", ["mean", "var", "std"])
+def test_no_rows_of_masked_integers(name):
+    y = getattr(bj, name)(np.zeros((0, 3), np.int32), 1, where=True)
+    assert (y.shape, y.dtype) == ((0,), np.float32)
+
+
+def test_an_infinite_initial_value_for_integers():
+    assert jax.jit(partial(bj.nanmin, initial=inf))(np.int32([4, 3])) == 3
+
+
 @pytest.mark.cover("values")
 @pytest.mark.parametrize("case", ["odd rows", "columns"])
 @pytest.mark.parametrize("name", ["mean", "std", "nanargmax", "nanmin"])

@@ -84,6 +84,21 @@ def test_nothing_overflows_or_underflows_on_the_way(implementation, op, dtype, s
     assert_allclose(y, expected, atol=1e-6, rtol=40 * float(jnp.finfo(dtype).eps) ** 0.9)
 
 
+@pytest.mark.parametrize(("size", "dy"), [(1e38, 1), (1e30, 1e-10), (1e-30, 1e10), (1e-37, 1e3)])
+@pytest.mark.parametrize(
+    "std",
+    [
+        partial(bj.rolling, op="std", window=2),
+        partial(bj.pool, op="std", window=[2], stride=1, padding=[(1, 0)]),
+    ],
+    ids=["rolling", "pool"],
+)
+def test_the_gradient_of_a_deviation_has_no_unit(std, size, dy):
+    x = np.float32([[-size, size, size, size], [1, -1, 1e30, 1e30]])
+    dx = jax.grad(lambda x: dy * std(x)[:, 1].sum())(x)
+    assert_allclose(dx / dy, [[-0.5, 0.5, 0, 0], [0.5, -0.5, 0, 0]], 1e-6)
+
+
 @everywhere
 @pytest.mark.parametrize("window", [5, 100, 800])
 @pytest.mark.parametrize("op", ["var", "std"])

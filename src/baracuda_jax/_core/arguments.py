@@ -142,7 +142,8 @@ class Argument:
         try:
             x = self.value if isinstance(self.value, jax.Array) else jnp.asarray(self.value)
         except (TypeError, ValueError, OverflowError) as error:
-            raise TypeError(self.must_be("an array")) from error
+            cause = str(error).partition("\n")[0]
+            raise TypeError(f"{self.must_be('an array')} ({cause})") from error
         if x.dtype not in dtypes:
             raise TypeError(
                 f"{self.function}: {self.name} must have dtype {_one_of(dtypes)}{context}; "

@@ -17,6 +17,8 @@ _THEIRS = {
     "keepdims": "keepdim keep_dims",
     "where": "mask",
     "ddof": "unbiased correction",
+    "axis1": "dim1",
+    "axis2": "dim2",
     "initial": "init init_value",
     "window": "kernel_size kernel_shape window_shape window_size window_dimensions pool_size ksize "
     "size footprint",
@@ -41,20 +43,32 @@ _THEIRS = {
     "groups": "num_groups",
     "labels": "target",
 }
+_WITH_NAN_FORMS = "sum", "prod", "mean", "max", "min", "var", "std", "argmax", "argmin"
 # Where no keyword does the same.
 _ADVICE = {
     "rolling": {
         "skipna": "NaN is always skipped, so set min_periods to the fewest values that you accept",
-        "step": "slice the result, or use pool with a stride",
-        "stride": "slice the result, or use pool with a stride",
+        **dict.fromkeys(
+            ("step", "stride", "strides"), "slice the result, or use pool with a stride"
+        ),
         "closed": "a window includes its own position, so shift the result for closed='left'",
         "win_type": "all positions in a window weigh the same",
         "mode": "use pool, which has edge modes",
     },
     **{
         name: {"skipna": f"use nan{name}", "nan_policy": f"use nan{name}"}
-        for name in ("sum", "prod", "mean", "max", "min", "var", "std", "argmax", "argmin")
+        for name in _WITH_NAN_FORMS
     },
+    **{
+        f"nan{name}": {"skipna": f"NaN is always skipped, whereas {name} keeps it"}
+        for name in _WITH_NAN_FORMS
+    },
+    **{
+        f"{op}_pool{rank}d": {"axis": "use pool, which takes any axes"}
+        for op in ("avg", "max", "min")
+        for rank in (1, 2, 3)
+    },
+    "pool": {"ddof": "a pooled variance is biased, so scale it or use rolling"},
 }
 
 

@@ -43,9 +43,9 @@ _COLLECTIVES = {"psum": "sum", "psum_invariant": "sum", "pmax": "max", "pmin": "
 _ONLY_DERIVED = "pad", "concatenate", "stack", "transpose"
 _NAMES = dict.fromkeys(["baracuda_fuse", "baracuda_totals"], "a reduction")
 _NAMES |= dict.fromkeys(by_taps.DEFINITIONS, "a pool")
-_NAMES["baracuda_segment_softmax"] = "segment_softmax"
+_NAMES |= {"baracuda_segment_softmax": "segment_softmax", "baracuda_rolling": "a rolling window"}
 _NAMES |= dict.fromkeys(["baracuda_segment", "baracuda_segment_backward"], "a segment reduction")
-_OF_POOLS = "pool_by_spec", "pool_any_axes"  # their names would mean nothing to a user
+_OF_POOLS = "pool_by_spec", "pool_any_axes", "pool_with_edges"  # names that a user does not know
 
 
 class Outside(NamedTuple):

@@ -210,7 +210,8 @@ def repeated(op: str, fields: Fields, shape: Sequence[int], axes: Sequence[int])
 
 
 def _totals(x: jax.Array, *, op: str, axes: tuple[int, ...]) -> Fields:
-    return merged_by_xla(op, of_elements(op, x), Along(axes))
+    with jax.enable_x64(x.dtype.itemsize == 8 or jax.enable_x64.value):
+        return merged_by_xla(op, of_elements(op, x), Along(axes))
 
 
 def _abstract_totals(x: Any, *, op: str, axes: tuple[int, ...]) -> list[Any]:

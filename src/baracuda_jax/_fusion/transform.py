@@ -3,10 +3,11 @@
 from __future__ import annotations  # keeps the signatures in help() short
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from baracuda_jax._core import options
@@ -20,13 +21,15 @@ from baracuda_jax._fusion.region import region_of
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_WIDE_TYPES = np.float64, np.int64, np.uint64
 
-def _may_be_empty(closed: Any) -> bool:
+
+def _array_types(closed: Any) -> Iterator[Any]:
     jaxpr = opened(closed)[0]
     variables = [*jaxpr.constvars, *jaxpr.invars, *(y for eqn in jaxpr.eqns for y in eqn.outvars)]
-    sizes = [size for each in variables for size in getattr(each.aval, "shape", ())]
-    inner = filter(None, (called(eqn, with_rules=True) for eqn in jaxpr.eqns))
-    return any(jax.core.min_dim(size, 1) != 1 for size in sizes) or any(map(_may_be_empty, inner))
+    yield from (each.aval for each in variables if hasattr(each.aval, "shape"))
+    for inner in filter(None, (called(eqn, with_rules=True) for eqn in jaxpr.eqns)):
+        yield from _array_types(inner)
 
 
 def _is_array(leaf: Any) -> bool:
@@ -85,8 +88,13 @@ def fuse(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     def fused(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         jaxpr, structure, arrays = _traced(fn, args, kwargs)
         inner, constants = opened(jaxpr)
-        if _may_be_empty(jaxpr):  # there is no memory to pass over
-            results = jax.core.eval_jaxpr(inner, constants, *arrays)
+        types = list(_array_types(jaxpr))
+        if any(jax.core.min_dim(size, 1) != 1 for each in types for size in each.shape):
+            # There is no memory to pass over. Parts of `fn` may have been traced with x64 enabled.
+            arrays = list(map(jnp.asarray, arrays))
+            is_wide = any(each.dtype in _WIDE_TYPES for each in types)
+            with jax.enable_x64(is_wide or jax.enable_x64.value):
+                results = jax.core.eval_jaxpr(inner, constants, *arrays)
         else:
             region = region_of(jaxpr, native=options.uses_native_kernels())
             primal = functools.partial(fuse_p.bind, spec=region)

@@ -139,11 +139,19 @@ def weighted_log_sum_exp(
 ) -> tuple[jax.Array, jax.Array]:
     """Returns the logarithm of the sum's magnitude, and its sign."""
     along, has_weight = Along(axes), taken & (weights != 0)
+    # A very large or small weight hands most of its size to the exponent.
+    size = lax.stop_gradient(abs(weights))
+    shift = 16 * jnp.round(jnp.log(jnp.where((size > 0) & (size < jnp.inf), size, 1)) / 16)
+    half = jnp.exp(-shift / 2)
+    x, weights = x + shift, weights * half * half
     peak = along.max(jnp.where(has_weight, lax.stop_gradient(x), -jnp.inf))
     peak = jnp.where(jnp.isfinite(peak), peak, 0)
     # A weight of 0 still has a derivative, where that is finite.
     is_used = has_weight | (taken & (x - peak < np.log(np.finfo(x.dtype).max) - 1))
-    powers = jnp.exp(jnp.where(is_used, x - peak, -jnp.inf))
-    total = along.sum(jnp.where(is_used, weights, 0) * powers)
-    y = jnp.where(total == 0, -jnp.inf, jnp.log(jnp.where(total == 0, 1, abs(total))) + peak)
-    return y, jnp.sign(total)
+    terms = jnp.where(is_used, weights, 0) * jnp.exp(jnp.where(is_used, x - peak, -jnp.inf))
+    lead, rest = (along.sum(jnp.where(part, terms, 0)) for part in (x == peak, x != peak))
+    total, excess = lead + rest, (lead - 1) + rest
+    is_near_one = abs(excess) < 0.5
+    near = jnp.log1p(jnp.where(is_near_one, excess, 0))
+    y = jnp.where(is_near_one, near, jnp.log(jnp.where(total == 0, 1, abs(total))))
+    return jnp.where(total == 0, -jnp.inf, y + peak), jnp.sign(total)

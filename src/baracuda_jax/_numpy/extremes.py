@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # keeps the signatures in help() short
 
+import functools
 from typing import Any, SupportsIndex
 
 import jax
@@ -16,6 +17,12 @@ from baracuda_jax._reduction.dtypes import default_integer
 from baracuda_jax._reduction.request import Axes
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _converted(start: jax.Array, dtype: DType) -> jax.Array:
+    """XLA turns an infinity into the nearest integer. While tracing, NumPy would fold it."""
+    return start.astype(dtype)
+
+
 def extreme(request: SkippingRequest, op: str, initial: Any = None) -> jax.Array:
     start = initial_value(request.name, initial)
     if start is None:
@@ -27,7 +34,7 @@ def extreme(request: SkippingRequest, op: str, initial: Any = None) -> jax.Array
         request.require_elements()
         return request.run(op, request.x.dtype)[0]
     [y] = request.run(op, request.x.dtype)
-    start = start.astype(y.dtype)
+    start = _converted(start, y.dtype)
     y = jnp.where(jnp.isnan(y), start, y) if request.skips_nan else y
     return jnp.maximum(start, y) if op == "max" else jnp.minimum(start, y)
 

@@ -118,6 +118,7 @@ def _has_kernel(spec: SkippingSpec, x: jax.Array, mask: jax.Array | None) -> boo
         x.dtype in FLOAT_TYPES
         and keeps_type
         and (mask is None or (mask.shape == x.shape and not spec.skips_nan))
+        and len({tuple(jax.typeof(each).sharding.spec) for each in operands}) == 1
         and all(isinstance(size, int) and size > 0 for size in x.shape[spec.axes[0] :])
         and not explicit.has_sharded_core(list(map(jax.typeof, operands)), spec.core_rank)
     )

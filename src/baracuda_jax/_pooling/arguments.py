@@ -15,11 +15,11 @@ class PoolFunction(NamedTuple):
     rank: int
 
     @classmethod
-    def with_rank_of(cls, name: str, window: Any) -> "PoolFunction":
+    def with_rank_of(cls, name: str, window: Any, hint: str = "") -> "PoolFunction":
         """For a function that pools as many axes as `window` has entries."""
         entries = as_sequence(window)
         message = Argument(name, "window", window).must_be(
-            "a sequence of 1, 2 or 3 ints, one for each pooled axis"
+            "a sequence of 1, 2 or 3 ints, one for each pooled axis" + hint
         )
         if entries is None:
             raise TypeError(message)

@@ -22,10 +22,9 @@ from baracuda_jax._reduction.request import one_axis
 
 Op = Literal["sum", "mean", "var", "std", "sum_squares", "max", "min", "abs_max"]
 
-_INPUT_TYPES = {
-    **dict.fromkeys(("sum", "mean"), SUMMED_TYPES),
-    **dict.fromkeys(("var", "std", "max", "min"), REDUCIBLE_TYPES),
-}
+
+_INPUT_TYPES = dict.fromkeys(("mean", "var", "std", "max", "min"), REDUCIBLE_TYPES)
+_INPUT_TYPES["sum"] = SUMMED_TYPES
 
 
 def _planes(
@@ -53,6 +52,10 @@ def _planes(
 
 def _result_type(function: PoolFunction, op: str, x: jax.Array, dtype: Any, rounding: Any) -> DType:
     if x.dtype in FLOAT_TYPES or op in ("var", "std"):
+        usual, allowed = inexact(x.dtype), FLOAT_TYPES
+    elif x.dtype not in SUMMED_TYPES and op == "mean":
+        if rounding is not None:
+            raise ValueError(function.argument("rounding", rounding).must_be(f"None for {x.dtype}"))
         usual, allowed = inexact(x.dtype), FLOAT_TYPES
     elif x.dtype not in SUMMED_TYPES:
         usual, allowed = x.dtype, (*FLOAT_TYPES, x.dtype)
@@ -94,8 +97,8 @@ def pool(
     count padding, and give NaN for such a window. The last two are biased.
 
     Args:
-      x: an array of floats. `"max"`, `"min"`, `"var"` and `"std"` also take bools and all integers.
-        `"sum"` and `"mean"` take int8, uint8, int16, uint16 and int32.
+      x: an array of floats. `"max"`, `"min"`, `"mean"`, `"var"` and `"std"` also take bools and all
+        integers. `"sum"`, and a `"mean"` in integers, take int8, uint8, int16, uint16 and int32.
       op: `"sum"`, `"mean"`, `"var"`, `"std"`, `"sum_squares"`, `"max"`, `"min"` or `"abs_max"`.
       window: the window's size on each pooled axis. It may be an int if `axis` names one axis.
       stride: the distance between windows, as an int or a sequence. By default it is `window`.
@@ -120,7 +123,10 @@ def pool(
     """
     has_one_axis = axis is not None and len(as_sequence(axis) or [axis]) == 1
     is_bare = has_one_axis and as_sequence(window) is None
-    function = PoolFunction("pool", 1) if is_bare else PoolFunction.with_rank_of("pool", window)
+    hint = ", or an int if axis names one axis"
+    function = (
+        PoolFunction("pool", 1) if is_bare else PoolFunction.with_rank_of("pool", window, hint)
+    )
     name = function.argument("op", op).choice(get_args(Op))
     x = function.argument("x", x).array(_INPUT_TYPES.get(name, FLOAT_TYPES), f' for op "{name}"')
     planes, axes = _planes(function, x, axis, channels_last)

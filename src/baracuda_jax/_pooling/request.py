@@ -19,6 +19,7 @@ from baracuda_jax._pooling.positions import largest_index
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.windows import Windows
 from baracuda_jax._reduction.dtypes import float_accumulator
+from baracuda_jax._reduction.integers import exact_parts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +41,13 @@ class Pool:
         spec = PoolSpec(
             windows, self.reducer, x.dtype, self.dtype, "winners" if self.with_indices else None
         )
+        is_float_mean = self.reducer.op == "average" and self.dtype in FLOAT_TYPES
+        if is_float_mean and (self.skips_nan or x.dtype not in FLOAT_TYPES):
+            return _counted_mean(spec, x)
         if x.dtype not in integers.SUMMED_TYPES:
             return integers.extremes_of_other_types(spec, x, *samples)
         if self.rounding != "even":
             return integers.rounded_average(spec, self.rounding, x)
-        is_float_mean = self.reducer.op == "average" and self.dtype in FLOAT_TYPES
-        if is_float_mean and (self.skips_nan or x.dtype not in FLOAT_TYPES):
-            return _counted_mean(spec, x)
         return pool_by_spec(spec, jnp.where(jnp.isnan(x), 0, x) if self.skips_nan else x, *samples)
 
     def __call__(self, x: jax.Array, geometry: Geometry) -> Any:
@@ -55,13 +56,17 @@ class Pool:
 
 def _counted_mean(spec: PoolSpec, x: jax.Array) -> jax.Array:
     """Divides each window's sum, as a float, by the number of its elements that are not NaN."""
-    dtype = np.promote_types(float_accumulator(spec.output_dtype), float_accumulator(x.dtype))
-    is_known = ~jnp.isnan(x)
-    sums, counts = (
-        pool_by_spec(PoolSpec(spec.windows, Reducer("sum"), each.dtype, dtype), each)
-        for each in (jnp.where(is_known, x, x.dtype.type(0)), is_known.astype(np.uint8))
-    )
-    return jnp.where(counts == 0, jnp.nan, sums / jnp.maximum(counts, 1)).astype(spec.output_dtype)
+    has_kernel, is_known = x.dtype in integers.SUMMED_TYPES, ~jnp.isnan(x)
+    with jax.enable_x64(not has_kernel or jax.enable_x64.value):
+        parts = [jnp.where(is_known, x, x.dtype.type(0))] if has_kernel else exact_parts(x)
+        dtype = np.promote_types(*map(float_accumulator, (spec.output_dtype, parts[0].dtype)))
+        ones = is_known.astype(x.dtype if x.dtype in FLOAT_TYPES else np.uint8)  # floats can fuse
+        counts, *sums = (
+            pool_by_spec(PoolSpec(spec.windows, Reducer("sum"), each.dtype, dtype), each)
+            for each in (ones, *parts)
+        )
+        means = sum(sums[1:], sums[0]) / jnp.maximum(counts, 1)
+        return jnp.where(counts == 0, jnp.nan, means).astype(spec.output_dtype)
 
 
 def require_small_copy(function: PoolFunction, windows: Windows, sizes: Any, cause: str) -> None:
@@ -80,7 +85,11 @@ def run_on_axes(
     """`axes` names the axis of each of `windows`, or is None if they lie as a kernel takes them."""
     if mode is not None:
         argument = function.argument("mode", mode)
-        if mode in ("mirror", "nearest", "replicate", "circular", "constant", "zeros"):
+        if mode in ("constant", "zeros"):
+            raise ValueError(
+                argument.must_be("None for zeros, which an average counts with count_include_pad")
+            )
+        if mode in ("mirror", "nearest", "replicate", "circular"):
             raise ValueError(
                 argument.must_be(
                     'None, or a name from jnp.pad: "reflect" (SciPy\'s "mirror"), "symmetric" '

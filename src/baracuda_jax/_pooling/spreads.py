@@ -33,6 +33,10 @@ def _tiles(axis: Axis) -> bool:
     return is_inside and axis.dilation == 1 and (axis.stride == axis.window or axis.outputs == 1)
 
 
+def _keeps(axis: Axis) -> bool:
+    return axis.window == 1 and axis.outputs == axis.size and _tiles(axis)
+
+
 def _split(x: jax.Array, dimension: int, inner: int) -> jax.Array:
     outer = x.shape[dimension] // inner
     return x.reshape(*x.shape[:dimension], outer, inner, *x.shape[dimension + 1 :])
@@ -55,7 +59,9 @@ class Spread:
     skips_nan: bool
 
     def __call__(self, x: jax.Array, geometry: Geometry) -> jax.Array:
-        x, axes = with_whole_axes(x, geometry), {i: a for i, a in enumerate(geometry) if a}
+        axes = {i: axis for i, axis in enumerate(geometry) if axis}
+        axes = {i: axis for i, axis in axes.items() if not _keeps(axis)} or axes
+        x = with_whole_axes(x, [i in axes for i in range(x.ndim)])
         if all(map(_tiles, axes.values())) and not self.skips_nan:
             return self._by_reduction(x, axes)
         is_integer = x.dtype not in FLOAT_TYPES

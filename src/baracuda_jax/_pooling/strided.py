@@ -34,6 +34,8 @@ def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, i
     if isinstance(value, str):
         if value.upper() == "VALID":
             return [(0, 0)] * rank
+        if value.upper() in ("REFLECT", "SYMMETRIC", "EDGE", "WRAP", "CIRCULAR", "REPLICATE"):
+            raise ValueError(padding.must_be(allowed + ", and mode says what fills it"))
         if value.upper() not in ("SAME", "SAME_LOWER"):
             raise ValueError(padding.must_be(allowed))
         return [same(axis, value.upper() == "SAME_LOWER") for axis in axes]

@@ -59,6 +59,21 @@ def spread(last: RollingSpec, reaches: tuple[Reach, ...], native: bool, x: jax.A
     return list(_along_each(last, reaches, native, x))
 
 
+def _unit_scale(deviation: jax.Array, reaches: Sequence[Reach]) -> jax.Array:
+    """A power of two for each series, which puts 1 midway between its extreme deviations."""
+    axes, limits = [reach.axis for reach in reaches], np.finfo(deviation.dtype)
+    counts = (deviation > 0) & (deviation < jnp.inf)
+    least, most = (
+        jnp.frexp(extreme(deviation, axes, keepdims=True, initial=start, where=counts))[1]
+        for extreme, start in ((jnp.min, limits.max), (jnp.max, limits.tiny))
+    )
+    # The values may be far larger than their deviation, and must stay finite.
+    room = jnp.maximum(limits.maxexp - (limits.nmant + 20) - most, 0)
+    exponent = jnp.clip(-(least + most) // 2, limits.minexp, jnp.minimum(room, -limits.minexp))
+    bits = (exponent + limits.maxexp - 1).astype(f"int{limits.bits}") << limits.nmant
+    return jax.lax.bitcast_convert_type(bits, deviation.dtype)
+
+
 @spread.defjvp
 def _spread_jvp(
     last: RollingSpec, reaches: tuple[Reach, ...], native: bool, primals: Any, tangents: Any
@@ -66,15 +81,17 @@ def _spread_jvp(
     """The centre takes the mean's tangent, which only higher derivatives use."""
     [x], dtype = primals, float_accumulator(last.dtype)
     y, count, *mean = spread(last._replace(dtype=dtype, results=4), reaches, native, x)
-    weights, values = _where_known(x, *tangents), _finite(x).astype(dtype)
+    # A cotangent is divided by the deviation before it meets the values, and must stay in range.
+    scale = _unit_scale(jax.lax.stop_gradient(y), reaches) if last.root else 1
+    weights, values = _where_known(x, *tangents), _finite(x.astype(dtype) * scale)
     [sums] = deviations_p.bind(
-        *(weights, values, jnp.where(False, values, 0), *map(_finite, mean)),
+        *(weights, values, jnp.where(False, values, 0), *(_finite(m * scale) for m in mean)),
         spec=DeviationsSpec(reaches, native),
         native=native,
     )
     sends = y > 0 if last.root else ~jnp.isnan(y)
-    freedom = jnp.where(sends, count - last.ddof, 1)
-    tangent = sums / freedom / jnp.where(sends, y, 1) if last.root else sums * (2 / freedom)
+    freedom, root = jnp.where(sends, count - last.ddof, 1), jnp.where(sends, y * scale, 1)
+    tangent = sums / freedom / root if last.root else sums * (2 / freedom)
     derivatives = [jnp.where(sends, tangent, 0)]
     if last.results > 1:
         of_mean = window_sums(reaches, native, weights) / jnp.maximum(count, 1)
