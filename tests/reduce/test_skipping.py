@@ -221,7 +221,7 @@ def test_weights_of_any_size_keep_their_digits(x, b):
     x, b = np.float32(x), np.float32(b)
     terms = b.astype(np.float64) * np.exp(x.astype(np.float64))
     y, dx = jax.value_and_grad(partial(bj.logsumexp, b=b))(x)
-    assert_allclose(y, np.log(terms.sum()), 2e-6)
+    assert_allclose(y, np.log(terms.sum()), 5e-6)  # 88 is itself only known to 4e-6
     assert_allclose(dx, terms / terms.sum(), 1e-5, 1e-37)
 
 
@@ -258,4 +258,4 @@ def test_the_kernels_compile(name, case, compiler):
 def test_a_bad_direct_call_is_refused(op, operands, message):
     call = jax.ffi.ffi_call(f"{TARGET}_v1", jax.ShapeDtypeStruct((1, 1), np.float32))
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=message):
-        call(*operands, op=op, axes=np.int64([-1]))
+        call(*operands, op=op, axes=np.int64([-1])).block_until_ready()

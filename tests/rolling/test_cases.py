@@ -108,6 +108,16 @@ def test_a_large_mean_and_outliers_cost_no_digits(implementation, op, window):
     check_rolling(implementation, x, op, window, axis=0, min_periods=2)
 
 
+@pytest.mark.parametrize("implementation", ["native", "on_cuda"])
+@pytest.mark.parametrize("window", [59, 160, 1000])
+def test_the_error_from_an_outlier_does_not_grow_with_the_window(implementation, window):
+    """In some row, the outlier is the first element of a run, and so its centre."""
+    x = series((32, 2 * window + 30), missing=0)
+    x[np.arange(32), np.r_[0, 1, window // 2 + np.arange(30)]] = -3e9
+    [expected] = oracle(x, "var", window, min_periods=2)
+    assert_allclose(rolled(implementation, x, "var", window, min_periods=2), expected, 2e-5)
+
+
 @everywhere
 @pytest.mark.parametrize(
     ("op", "expected"),
@@ -191,7 +201,9 @@ def test_derivatives_of_two_orders_in_both_modes(op, x64):
 def test_a_huge_window_costs_no_memory(implementation, center):
     function = jax.jit(partial(bj.rolling, op="mean", window=2**30, center=center, min_periods=1))
     x = jnp.arange(8.0)
-    assert_array_equal(function(x), np.full(8, 3.5) if center else x / 2)
+    assert_allclose(
+        function(x), np.full(8, 3.5) if center else x / 2, 2**-22
+    )  # a GPU divides roughly
     assert function.lower(x).compile().memory_analysis().temp_size_in_bytes < 2**14
     assert np.isnan(bj.rolling(x, "max", 2**30, center=center)).all()
 

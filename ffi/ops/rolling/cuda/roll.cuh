@@ -23,7 +23,7 @@ template <int kCount, int kApart, typename Total>
 BARACUDA_INLINE Total total_of_totals(const Total* first) {
   Total total = *first;
 #pragma unroll 8
-  for (int i = 1; i < kCount; ++i) total.merge(first[i * kApart]);
+  for (int i = 1; i < kCount; ++i) total = centred_merge(total, first[i * kApart]);
   return total;
 }
 
@@ -43,9 +43,8 @@ BARACUDA_INLINE Total middle_of(const OwnColumn<A>& own, Total* runs) {
     Total* const groups = middles + kDown * kAcross;
     const int first = own.run * kGroup;
     if (own.exists && first < kDown + (kGroups - 1) * kGroup) {
-      const Total* const from = runs + (first + kHead) * kAcross;
       groups[own.run * kAcross] =
-          centred_merge(total_of_totals<kGroup - 1, kAcross>(from), from[(kGroup - 1) * kAcross]);
+          total_of_totals<kGroup, kAcross>(runs + (first + kHead) * kAcross);
     }
     __syncthreads();
     if (own.exists && first < kDown) {
@@ -53,14 +52,14 @@ BARACUDA_INLINE Total middle_of(const OwnColumn<A>& own, Total* runs) {
       Total prefix = Total::empty();
 #pragma unroll
       for (int i = kHead; i >= 0; --i) {
-        if (i < kHead) suffix.merge(runs[(first + i) * kAcross]);
+        if (i < kHead) suffix = centred_merge(suffix, runs[(first + i) * kAcross]);
         if (i < kGroup && first + i < kDown) middles[(first + i) * kAcross] = suffix;
       }
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {
         if (first + i >= kDown) break;
-        prefix.merge(runs[(first + kRuns - 1 + i) * kAcross]);
-        middles[(first + i) * kAcross].merge(prefix);
+        prefix = centred_merge(prefix, runs[(first + kRuns - 1 + i) * kAcross]);
+        middles[(first + i) * kAcross] = centred_merge(middles[(first + i) * kAcross], prefix);
       }
     }
     __syncthreads();
