@@ -29,7 +29,7 @@ def loss_of(op):
 def test_the_program_holds_one_native_call_each_way(op, autodiff):
     x = op.input(2)
     assert native_calls(op.function, x) == op.targets[: op.inference]
-    assert native_calls(with_gradient(op.function), x) == op.targets
+    assert op.are_targets(native_calls(with_gradient(op.function), x))
     assert (
         native_calls(jax.vmap(jax.vmap(op.function), 1), op.input(2, 3))
         == op.targets[: op.inference]
@@ -43,7 +43,7 @@ def test_options_reach_a_function_that_is_already_compiled(op):
     with bj.options(implementation="lax"):
         assert native_calls(function, x) == []
         assert_close(function(x), native)
-    assert native_calls(function, x) == op.targets
+    assert op.are_targets(native_calls(function, x))
 
 
 @each_family

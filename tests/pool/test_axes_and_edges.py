@@ -171,7 +171,8 @@ def test_a_spread_leaves_an_axis_with_a_window_of_one_sharded(mesh):
     sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.P("a", None)))
     with jax.set_mesh(mesh):
         compiled = jax.jit(std).lower(sharded).compile()
-    assert "all-gather" not in compiled.as_text()
+        gradient = jax.jit(jax.grad(lambda x: std(x).sum())).lower(sharded).compile()
+    assert "all-gather" not in compiled.as_text() + gradient.as_text()
     assert_allclose(compiled(sharded), np.std([x[:, :-2], x[:, 1:-1], x[:, 2:]], 0), 1e-5)
 
 

@@ -22,6 +22,11 @@ class Op(NamedTuple):
     curvature: int | None = 0
     shifts: bool = False  # not homogeneous, but adding to x adds as much to y
     inference: int = 1  # how many of the calls it makes without a gradient
+    in_any_order: bool = False  # its calls do not all depend on each other
+
+    def are_targets(self, calls):
+        order = sorted if self.in_any_order else list
+        return order(calls) == order(self.targets)
 
     @property
     def targets(self):
@@ -98,7 +103,7 @@ def _scan(name, sample, curvature=0, shifts=False, **keywords):
 def _rolling(op, sample, window, curvature=0, **keywords):
     function = partial(bj.rolling, op=op, window=window, min_periods=1, **keywords)
     calls = ("rolling", "pool", "pool_backward") if op in ("min", "max") else ("rolling", "rolling")
-    return Op(f"rolling_{op}", function, sample, calls, curvature)
+    return Op(f"rolling_{op}", function, sample, calls, curvature, in_any_order="pool" in calls)
 
 
 def _segments(name, width, ids, curvature=0, shifts=False, **keywords):

@@ -63,15 +63,18 @@ def _unit_scale(deviation: jax.Array, reaches: Sequence[Reach]) -> jax.Array:
     """A power of two for each series, which puts 1 midway between its extreme deviations."""
     axes, limits = [reach.axis for reach in reaches], np.finfo(deviation.dtype)
     counts = (deviation > 0) & (deviation < jnp.inf)
-    least, most = (
-        jnp.frexp(extreme(deviation, axes, keepdims=True, initial=start, where=counts))[1]
-        for extreme, start in ((jnp.min, limits.max), (jnp.max, limits.tiny))
+    integer, bias = np.dtype(f"int{limits.bits}"), limits.maxexp - 1
+    least, most = (  # their exponents; `jnp.frexp` would gather sharded series
+        (each.view(integer) >> limits.nmant) - bias
+        for each in (
+            jnp.min(deviation, axes, keepdims=True, initial=limits.max, where=counts),
+            jnp.max(deviation, axes, keepdims=True, initial=limits.tiny, where=counts),
+        )
     )
     # The values may be far larger than their deviation, and must stay finite.
     room = jnp.maximum(limits.maxexp - (limits.nmant + 20) - most, 0)
     exponent = jnp.clip(-(least + most) // 2, limits.minexp, jnp.minimum(room, -limits.minexp))
-    bits = (exponent + limits.maxexp - 1).astype(f"int{limits.bits}") << limits.nmant
-    return jax.lax.bitcast_convert_type(bits, deviation.dtype)
+    return jax.lax.bitcast_convert_type((exponent + bias) << limits.nmant, deviation.dtype)
 
 
 @spread.defjvp
