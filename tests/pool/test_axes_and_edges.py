@@ -97,11 +97,12 @@ def test_indices_point_into_the_pooled_axes_of_x(seed):
     shape, keywords = random_call(seed)
     x, taps = series(shape, missing=0, seed=seed), taps_of(shape, **keywords)
     y, indices = bj.pool(x, "min", return_indices=True, **keywords)
-    winners = np.take_along_axis(taps, np.append(x, np.inf)[taps].argmin(-1)[..., None], -1)[..., 0]
+    values = np.append(x, np.float32(np.inf))
+    winners = np.take_along_axis(taps, values[taps].argmin(-1)[..., None], -1)[..., 0]
     axes, places = sorted(keywords["axis"]), np.unravel_index(winners.clip(0), shape)
     expected = np.ravel_multi_index([places[a] for a in axes], [shape[a] for a in axes])
     assert_array_equal(indices, np.where(winners < 0, -1, expected))
-    assert_array_equal(y, np.append(x, np.inf)[winners])
+    assert_array_equal(y, values[winners])
 
 
 @pytest.mark.parametrize("window", [(3, 3), (4, 2), (23, 16)])
