@@ -60,7 +60,7 @@ BARACUDA_INLINE double not_a_number() { return __builtin_nan(""); }
 template <typename T>
 BARACUDA_INLINE double highest() {
   if constexpr (kIsInteger<T>) {
-    return double(~0ULL >> (64 - 8 * sizeof(T) + (T(-1) < 0)));  // of i64, only lowest is exact
+    return double(~0ULL >> (64 - 8 * sizeof(T) + (T(-1) < 0)));
   } else {
     return infinity();
   }
