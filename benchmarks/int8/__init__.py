@@ -1,0 +1,1 @@
+"""Whole int8 networks, as ONNX Runtime quantises and runs them."""
