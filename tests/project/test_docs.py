@@ -4,9 +4,6 @@ An example is a `python` block. The comment after each `print(...)` shows its ou
 stands for any text. The examples of a page run in order, in one namespace.
 """
 
-import contextlib
-import doctest
-import io
 import re
 
 import jax
@@ -14,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
+from tests.support.manual import examples_in, run
 from tests.support.programs import ROOT
 
 RECIPES = ROOT / "docs/recipes.md"
@@ -30,21 +28,6 @@ LIBRARY_OF_RECIPE = {
     "Keras": "keras",
     "Haiku": "haiku",
 }
-
-
-def examples_in(text):
-    return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-
-
-def run(example, namespace):
-    shown = re.findall(r"^ *print\(.*\)\s+# (.*\n)", example, re.MULTILINE)
-    assert shown, f"This example shows no result:\n{example}"
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(example, namespace)
-    matches = doctest.OutputChecker().check_output
-    assert matches("".join(shown), printed.getvalue(), doctest.ELLIPSIS), (
-        f"{example}\nprinted:\n{printed.getvalue()}"
-    )
 
 
 def sections_of_recipes():
