@@ -24,7 +24,7 @@ _THEIRS = {
     "size footprint",
     "stride": "strides window_strides step",
     "padding": "pad pads pad_width origin",
-    "dilation": "dilations dilation_rate window_dilation",
+    "dilation": "dilations dilation_rate window_dilation kernel_dilation rhs_dilation",
     "mode": "padding_mode boundary",
     "channels_last": "data_format channel_axis",
     "divisor": "divisor_override",
@@ -40,7 +40,9 @@ _THEIRS = {
     "epsilon": "eps",
     "scale": "weight gamma",
     "bias": "beta offset",
-    "groups": "num_groups",
+    "groups": "num_groups group feature_group_count",
+    "w": "weight weights kernel filters",
+    "zero_point": "zp y_zero_point",
     "labels": "target",
 }
 _WITH_NAN_FORMS = "sum", "prod", "mean", "max", "min", "var", "std", "argmax", "argmin"
@@ -68,6 +70,7 @@ _ADVICE = {
         for op in ("avg", "max", "min")
         for rank in (1, 2, 3)
     },
+    "conv": {"bias": "pass the step Add(bias)"},
     "pool": {"ddof": "a pooled variance is biased, so scale it or use rolling"},
 }
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -34,7 +33,7 @@ class Chain:
         self, function: str, shape: Shape, source: DType, dtype: DType, overflow: str = "saturate"
     ) -> None:
         self.function, self.shape, self.dtype = function, shape, dtype
-        self.is_float = operands.is_float(dtype)
+        self.is_float = operands.is_float(source)  # whether the next step takes floats
         argument = Argument(function, "overflow", overflow)
         self.wraps = argument.choice(["saturate", "wrap"]) == "wrap"
         if self.wraps and self.is_float:
@@ -42,12 +41,18 @@ class Chain:
         self._largest = 2**31  # a bound on the accumulator's magnitude
         self._is_exact = False  # whether additions keep 64 bits
         floats = np.float64 if np.float64 in (source, dtype) else np.float32
-        self.accumulator = np.dtype(floats if self.is_float else INT32)
+        self.accumulator = self._first_accumulator = np.dtype(floats if self.is_float else INT32)
         self.steps: list[StepSpec] = []
         self.values: list[Value] = []
 
-    def spec(self, **fields: Any) -> ChainSpec:
-        return ChainSpec(tuple(self.steps), self.accumulator, self.dtype, self.wraps, **fields)
+    def spec(self) -> ChainSpec:
+        return ChainSpec(tuple(self.steps), self._first_accumulator, self.dtype, self.wraps)
+
+    def spec_of_product(self, zero_points: Sequence[Value]) -> tuple[ChainSpec, list[Value]]:
+        """Takes the zero points of both factors, and returns those that the product needs."""
+        of_a, of_b = (not operands.is_zero(each) for each in zero_points)
+        needed = [each for each in zero_points if not operands.is_zero(each)]
+        return self.spec()._replace(zero_points=(of_a, of_b)), needed
 
     def start_exact(self, largest: int) -> None:
         """Makes the next additions exact. `largest` bounds the magnitude of the accumulator."""
@@ -59,9 +64,26 @@ class Chain:
         return 2**31 if self.wraps else max(self._largest, 2**31)
 
     def arithmetic(self, op: Op, v: Argument) -> None:
-        value = self._numbers(v, is_bound=op in (Op.MIN, Op.MAX))
-        self._require_fit(v, value.shape, self.shape, "the result's shape")
-        self._append(op, value)
+        self._append(op, self.fitted(v, self._numbers(v, is_bound=op in (Op.MIN, Op.MAX))))
+
+    def fitted(self, argument: Argument, value: Value) -> Value:
+        self.require_fit(argument, value.shape, self.shape, "the result's shape")
+        return value
+
+    def float_scale(self, argument: Argument) -> None:
+        """Rounds to an integer again, unless the result is to be a float."""
+        scale = self.fitted(argument, operands.scales(argument))
+        if self.is_float:
+            self._append(Op.MUL, scale)
+        elif operands.is_float(self.dtype):
+            self.is_float, self.accumulator = True, np.dtype(np.float32)
+            self._append(Op.SCALE_TO_FLOAT, scale)
+        else:
+            largest = self._largest
+            self._append(Op.FLOAT_SCALE, scale)
+            if isinstance(scale, np.ndarray):  # the margin covers both roundings
+                bound = largest * float(abs(scale).max(initial=0)) * 1.001 + 1
+                self._largest = min(self._largest, int(bound))
 
     def add_outer(self, rows: Argument, columns: Argument) -> None:
         self._append(
@@ -105,7 +127,7 @@ class Chain:
         with np.errstate(over="ignore"):
             return value.astype(self.accumulator)
 
-    def _require_fit(self, argument: Argument, shape: Shape, target: Shape, what: str) -> None:
+    def require_fit(self, argument: Argument, shape: Shape, target: Shape, what: str) -> None:
         if not operands.broadcasts_to(shape, target):
             raise ValueError(
                 f"{self.function}: {argument.name} must broadcast to {target}, {what}; "
@@ -114,12 +136,12 @@ class Chain:
 
     def per_row(self, argument: Argument, value: Value) -> Value:
         rows = self.shape[-2:-1] if value.ndim == 1 else (*self.shape[:-1], 1)
-        self._require_fit(argument, value.shape, rows, "one for each row")
+        self.require_fit(argument, value.shape, rows, "one for each row")
         return value[:, None] if value.ndim == 1 else value
 
     def per_column(self, argument: Argument, value: Value) -> Value:
         columns = self.shape[-1:] if value.ndim <= 1 else (*self.shape[:-2], 1, *self.shape[-1:])
-        self._require_fit(argument, value.shape, columns, "one for each column")
+        self.require_fit(argument, value.shape, columns, "one for each column")
         return value
 
     def require_depth(self, argument: Argument, a: Value) -> None:
@@ -158,19 +180,24 @@ class Chain:
             )
         return (count, *[1] * (-1 - axis))
 
-    def shift_left(self, bits: int) -> None:
-        if bits == 31 and not (self.is_float or self.wraps):  # the factor is no int32
-            self.scale(tables_of(power_of_two(bits)))
+    def shift_left(self, bits: Sequence[int]) -> None:
+        """`bits` has one count, or one for each column. So does that of `shift_right`."""
+        if 31 in bits and not (self.is_float or self.wraps):  # the factor is no int32
+            self.scale(tables_of([power_of_two(each) for each in bits]), name="bits")
             return
-        factor = np.array(2**bits, self.accumulator) if self.is_float else int32_table([2**bits])
-        self._append(Op.MUL, factor)
+        factors = [2**each for each in bits]
+        table = np.array(factors, self.accumulator) if self.is_float else int32_table(factors)
+        shape = self.along("bits", len(bits), -1)
+        self._append(Op.MUL, table.reshape(shape) if table.ndim else table)
 
-    def shift_right(self, bits: int, rounding: str) -> None:
-        self.scale(tables_of(power_of_two(-bits, rounding)))
+    def shift_right(self, bits: Sequence[int], rounding: str) -> None:
+        self.scale(tables_of([power_of_two(-each, rounding) for each in bits]), name="bits")
 
-    def scale(self, tables: Tables, axis: int = -1, zero_point: Value | None = None) -> None:
+    def scale(
+        self, tables: Tables, axis: int = -1, zero_point: Value | None = None, name: str = "scaler"
+    ) -> None:
         """Appends a scaling. The zero point is added before the result saturates or wraps."""
-        shape = self.along("scaler", tables.length, axis)
+        shape = self.along(name, tables.length, axis)
 
         def placed(*each: Value) -> list[Value]:
             return [table.reshape(shape) if table.ndim else table for table in each]
@@ -205,14 +232,14 @@ def elementwise_chain(
     return array, Chain(function, array.shape, array.dtype, result, overflow)
 
 
-def largest_product(a: Value) -> int:
-    """Bounds a row of `a` times a column of bytes, whatever their zero points."""
-    return 255 * 255 * (a.shape[-1] if isinstance(a.shape[-1], int) else MAX_DEPTH)
+def largest_product(depth: object) -> int:
+    """Bounds a sum of so many products of bytes, whatever their zero points."""
+    return 255 * 255 * (depth if isinstance(depth, int) else MAX_DEPTH)
 
 
 def _largest_term(op: Op, values: Sequence[Value]) -> int:
     if op == Op.ADD_MATMUL:
-        return largest_product(values[0])
+        return largest_product(values[0].shape[-1])
     return math.prod(map(_largest_magnitude, values))
 
 

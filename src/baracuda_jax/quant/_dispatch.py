@@ -19,19 +19,19 @@ from baracuda_jax.quant._primitives import bind_apply, matmul_p
 from baracuda_jax.quant._specs import ChainSpec, Op, Overflow, Steps, StepSpec
 
 
-def _with_rank(rank: int, x: Value) -> jax.Array:
+def with_rank(rank: int, x: Value) -> jax.Array:
     return jnp.expand_dims(x, range(rank - x.ndim))
 
 
 def _as_factors(rank: int, a: Value, b: Value) -> list[jax.Array]:
     """Gives `b` an axis of size 1 for the rows of `a`, which the primitive treats as a batch."""
-    return [_with_rank(rank, a), jnp.expand_dims(_with_rank(rank, b), -3)]
+    return [with_rank(rank, a), jnp.expand_dims(with_rank(rank, b), -3)]
 
 
-def _run(
+def differentiably(
     spec: ChainSpec, bind: Callable[..., Sequence[jax.Array]], operands: Sequence[jax.Array]
 ) -> Sequence[jax.Array]:
-    if spec.is_float:
+    if spec.ends_in_float:
         return list(map(checked_for_nan, differentiable_in_all(operands, bind)))
     return bind(*map(jax.lax.stop_gradient, operands))
 
@@ -59,29 +59,54 @@ def _bind_matmul(
     inner, columns = _mesh_axes_of_product(a, b)
     rank = max(a.ndim, b.ndim)
     operands = _as_factors(rank, a, b)
-    operands += [_with_rank(rank, each).astype(np.int32) for each in zero_points]
+    operands += [with_rank(rank, each).astype(np.int32) for each in zero_points]
     for step, own in spec.with_values(values):
         if step.op == Op.ADD_MATMUL:
             operands += _as_factors(rank, *own)
         else:
-            operands += [_with_rank(rank, value) for value in own]
+            operands += [with_rank(rank, value) for value in own]
     bind = functools.partial(matmul_p.bind, spec=spec, native=options.uses_native_kernels())
     cores = [[inner], [inner, columns]]
     cores += [[None if each.shape[-1] == 1 else columns] for each in operands[2:]]
-    return _run(spec, bind, align_operands(operands, spec.core_rank, cores))
+    return differentiably(spec, bind, align_operands(operands, spec.core_rank, cores))
+
+
+def _add_high_word(high: jax.Array, overflow: Overflow) -> Steps:
+    """The step that completes a split-K product."""
+    return [(StepSpec(Op.ADD_OUTER, 2, overflow=overflow), [high, jnp.int32(_split_k.UNIT)])]
 
 
 def _product(
-    spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], overflow: Overflow
-) -> tuple[jax.Array, Steps]:
-    """Computes a product alone, and returns it with the steps that complete it.
+    spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value]
+) -> Sequence[jax.Array]:
+    """Computes a product alone. That of split-K has a low and a high word."""
+    alone = spec.without_steps()._replace(splits_k=_split_k.is_needed(spec, a, b))
+    return _bind_matmul(alone, a, b, zero_points, [])
 
-    A split-K product has one such step, which adds its high word and has this `overflow`.
-    """
-    alone = spec._replace(steps=(), dtype=spec.accumulator, splits_k=_split_k.is_needed(spec, a, b))
-    low, *high = _bind_matmul(alone, a, b, zero_points, [])
-    rest = StepSpec(Op.ADD_OUTER, 2, overflow=overflow), [*high, jnp.int32(_split_k.UNIT)]
-    return low, [rest] if high else []
+
+def _with_steps(spec: ChainSpec, steps: Steps) -> tuple[ChainSpec, list[Value]]:
+    values: list[Value] = [value for _, own in steps for value in own]
+    return spec._replace(steps=tuple(step for step, _ in steps)), values
+
+
+def with_products_computed(
+    spec: ChainSpec, values: Sequence[Value]
+) -> tuple[ChainSpec, list[Value]]:
+    """Turns each ADD_MATMUL into steps that add its product."""
+    steps: Steps = []
+    plain = spec._replace(zero_points=(False, False))
+    for step, own in spec.with_values(values):
+        if step.op == Op.SCALE_TO_FLOAT:
+            plain = plain._replace(accumulator=np.dtype(np.float32), wrap=False)
+        if step.op != Op.ADD_MATMUL:
+            steps.append((step, own))
+            continue
+        low, *high = _product(plain, own[0], own[1], [])
+        steps.append(
+            (StepSpec(Op.ADD, 1, overflow=Overflow.KEEP if high else step.overflow), [low])
+        )
+        steps += _add_high_word(high[0], step.overflow) if high else []
+    return _with_steps(spec, steps)
 
 
 def _needs_split_k(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value]) -> bool:
@@ -93,30 +118,29 @@ def _needs_split_k(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value])
 def _matmul(
     spec: ChainSpec, a: Value, b: Value, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
+    if spec.ends_in_float and not spec.is_float:  # a kernel multiplies only one kind of factor
+        spec, values = with_products_computed(spec, values)
     is_alone = not spec.steps and spec.dtype == spec.accumulator
     is_split = any(_mesh_axes_of_product(a, b)) and not is_alone  # then psum must precede the steps
     if not (is_split or _needs_split_k(spec, a, b, values)):
         return _bind_matmul(spec, a, b, zero_points, values)[0]
-    acc, first = _product(spec, a, b, zero_points, Overflow.KEEP)
-    return _apply(spec._replace(zero_points=(False, False)), acc, values, first)
+    low, *high = _product(spec, a, b, zero_points)
+    return apply_after_split_k(spec, low, high[0], values) if high else _apply(spec, low, values)
 
 
-def _apply(
-    spec: ChainSpec, acc: Value, values: Sequence[Value], first: Sequence[Any] = ()
+def apply_after_split_k(
+    spec: ChainSpec, low: jax.Array, high: jax.Array, values: Sequence[Value]
 ) -> jax.Array:
-    """Runs a chain on `acc`. `first` holds steps, with their values, to run before `spec`'s."""
-    steps = list(first)
-    for step, own in spec.with_values(values):
-        if step.op == Op.ADD_MATMUL:
-            product, rest = _product(spec, own[0], own[1], [], step.overflow)
-            add = StepSpec(Op.ADD, 1, overflow=Overflow.KEEP if rest else step.overflow)
-            steps += [(add, [product]), *rest]
-        else:
-            steps.append((step, own))
-    chain = spec._replace(steps=tuple(step for step, _ in steps))
+    chain, all_values = _with_steps(
+        spec, [*_add_high_word(high, Overflow.KEEP), *spec.with_values(values)]
+    )
+    return _apply(chain, low, all_values)
+
+
+def _apply(spec: ChainSpec, acc: Value, values: Sequence[Value]) -> jax.Array:
+    chain, values = with_products_computed(spec._replace(zero_points=(False, False)), values)
     bind = functools.partial(bind_apply, options.uses_native_kernels(), chain)
-    operands = [acc, *(value for _, own in steps for value in own)]
-    return _run(spec, bind, [_with_rank(acc.ndim, each) for each in operands])[0]
+    return differentiably(spec, bind, [with_rank(acc.ndim, each) for each in (acc, *values)])[0]
 
 
 run_matmul: Callable[..., jax.Array] = jax.jit(_matmul, static_argnums=0)

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from baracuda_jax.quant import _float32
 from baracuda_jax.quant._int64 import Int64, rounded_shift, scaled
-from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, Overflow, StepSpec
+from baracuda_jax.quant._specs import TIES_IN_LAST_VALUE, ChainSpec, Op, Overflow, Steps, StepSpec
 
 _ARITHMETIC: dict[Op, Callable[..., jax.Array]] = {
     Op.ADD: jnp.add,
@@ -51,26 +52,72 @@ def _exact(step: StepSpec, acc: Int64, fits_int32: bool, values: list[jax.Array]
     return _scaled(step, acc, fits_int32, values)
 
 
-def _of_integers(spec: ChainSpec, first: jax.Array, rest: list[jax.Array]) -> jax.Array:
-    acc, fits_int32 = Int64.of(first), True
-    for step, given in spec.with_values(rest):
+def _as_float(acc: Int64, fits_int32: bool) -> jax.Array:
+    return acc.low.astype(np.float32) if fits_int32 else _float32.nearest(acc)
+
+
+def _rounded(y: jax.Array, overflow: Overflow) -> jax.Array:
+    """XLA's conversion saturates, and gives 0 for NaN."""
+    y = jnp.rint(y)
+    if overflow == Overflow.WRAP:
+        y = jnp.fmod(y, 2.0**32)
+        y = jnp.where(y >= 2.0**31, y - 2.0**32, jnp.where(y < -(2.0**31), y + 2.0**32, y))
+    return y.astype(np.int32)
+
+
+def _added_scaled(a: jax.Array, b: jax.Array, *words: jax.Array) -> jax.Array:
+    """Mirrors `added_scaled` of ffi/expression/fixed_point.h."""
+    of_a, of_b, offset = (jax.lax.bitcast_convert_type(each, np.float32) for each in words)
+    y = _float32.multiply_add(a, of_a, _float32.multiply_add(b, of_b, offset))
+    return jnp.rint(jnp.where(y > -(2.0**22), jnp.minimum(y, 2.0**22), -(2.0**22))).astype(np.int32)
+
+
+def _of_integers(first: jax.Array, steps: Steps) -> tuple[Int64, bool]:
+    """Returns the accumulator, and whether it is known to fit in int32."""
+    acc, fits_int32 = Int64.of(first.astype(np.int32)), True
+    for step, given in steps:
         high, low, *values = jnp.broadcast_arrays(*acc, *given)
-        if step.overflow == Overflow.WRAP and step.op in _ARITHMETIC:
-            acc, fits_int32 = Int64.of(_ARITHMETIC[step.op](low, *values)), True
+        if step.op == Op.FLOAT_SCALE:
+            word = _rounded(_as_float(Int64(high, low), fits_int32) * values[0], step.overflow)
+            acc, fits_int32 = Int64.of(word), True
+            continue
+        values = [each.astype(np.int32) for each in values]
+        if step.overflow == Overflow.WRAP and step.op in _WRAPPING:
+            acc, fits_int32 = Int64.of(_WRAPPING[step.op](low, *values)), True
             continue
         acc = _exact(step, Int64(high, low), fits_int32, values)
         fits_int32 = step.overflow != Overflow.KEEP
         if fits_int32:
             wraps = step.overflow == Overflow.WRAP and step.op == Op.SCALE_WRAPPING
             acc = Int64.of(acc.low if wraps else acc.saturated_int32())
+    return acc, fits_int32
+
+
+_WRAPPING = _ARITHMETIC | {Op.ADD_SCALED: _added_scaled}
+# Floats that come from integers have the same bits on every platform.
+_UNFUSED = _ARITHMETIC | {
+    Op.SCALE_TO_FLOAT: _float32.product,
+    Op.MUL: _float32.product,
+    Op.ADD_OUTER: lambda acc, rows, columns: acc + _float32.product(rows, columns),
+}
+
+
+def _of_floats(
+    acc: jax.Array, steps: Steps, functions: dict[Op, Callable[..., jax.Array]]
+) -> jax.Array:
+    for step, values in steps:
+        acc = functions[step.op](acc, *(each.astype(acc.dtype) for each in values))
+    return acc
+
+
+def apply(spec: ChainSpec, first: jax.Array, *values: jax.Array) -> list[jax.Array]:
+    steps = list(spec.with_values(values))
+    if spec.is_float:
+        return [_of_floats(first.astype(spec.accumulator), steps, _ARITHMETIC).astype(spec.dtype)]
+    if spec.ends_in_float:
+        end = [step.op for step in spec.steps].index(Op.SCALE_TO_FLOAT)
+        converted = _as_float(*_of_integers(first, steps[:end]))
+        return [_of_floats(converted, steps[end:], _UNFUSED).astype(spec.dtype)]
+    acc, fits_int32 = _of_integers(first, steps)
     word, limits = acc.low if fits_int32 else acc.saturated_int32(), np.iinfo(spec.dtype)
-    return word if spec.wrap else jnp.clip(word, limits.min, limits.max)
-
-
-def apply(spec: ChainSpec, *operands: jax.Array) -> list[jax.Array]:
-    acc, *rest = (operand.astype(spec.accumulator) for operand in operands)
-    if not spec.is_float:
-        return [_of_integers(spec, acc, rest).astype(spec.dtype)]
-    for step, values in spec.with_values(rest):
-        acc = _ARITHMETIC[step.op](acc, *values)
-    return [acc.astype(spec.dtype)]
+    return [(word if spec.wrap else jnp.clip(word, limits.min, limits.max)).astype(spec.dtype)]

@@ -10,6 +10,7 @@ from baracuda_jax._core.arguments import FLOAT_TYPES, Argument, DType
 
 INT32 = np.dtype(np.int32)
 BYTE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+FACTOR_TYPES = BYTE_TYPES + FLOAT_TYPES
 NARROW_INT_TYPES = (*BYTE_TYPES, np.dtype(np.int16), np.dtype(np.uint16), INT32)
 
 Shape = tuple[int, ...]
@@ -25,6 +26,10 @@ def _is_integer(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.integer))
 
 
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
 def is_zero(value: Value) -> bool:
     """Whether the value is known to be all zeros, without reading it from a device."""
     return isinstance(value, np.ndarray) and not value.any()
@@ -34,8 +39,8 @@ def numbers(argument: Argument) -> Value:
     value = argument.value
     try:
         if not isinstance(value, jax.Array):
-            is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-            value = jnp.asarray(value) if is_traced else np.asarray(value)
+            has_tracers = any(map(is_traced, jax.tree.leaves(value)))
+            value = jnp.asarray(value) if has_tracers else np.asarray(value)
     except (TypeError, ValueError) as error:
         raise TypeError(argument.must_be("a number or an array")) from error
     if value.dtype == bool:
@@ -47,7 +52,7 @@ def numbers(argument: Argument) -> Value:
 
 def require_zero(argument: Argument, what: str) -> Value:
     value = numbers(argument)
-    if isinstance(value, jax.core.Tracer) or np.asarray(value).any():
+    if is_traced(value) or np.asarray(value).any():
         raise ValueError(argument.must_be(f"0 for {what}"))
     return np.asarray(value)
 
@@ -63,7 +68,7 @@ def integers(
     value = numbers(argument)
     if not _is_integer(value.dtype):
         raise TypeError(argument.must_be(f"of an integer type{context}"))
-    if not isinstance(value, jax.core.Tracer) and not np.can_cast(value.dtype, within):
+    if not is_traced(value) and not np.can_cast(value.dtype, within):
         value, limits = np.asarray(value), np.iinfo(within)
         if ((value < limits.min) | (value > limits.max)).any():
             raise ValueError(argument.must_be(f"from {limits.min} to {limits.max}, as {within} is"))
@@ -74,10 +79,27 @@ def integers(
     return value.astype(INT32)
 
 
+def scales(argument: Argument) -> Value:
+    """Checks for finite numbers, unless they are traced, and returns them as float32."""
+    value = numbers(argument)
+    with np.errstate(over="ignore"):
+        value = value.astype(np.float32) if is_traced(value) else np.asarray(value, np.float32)
+    if not is_traced(value) and not np.isfinite(value).all():
+        raise ValueError(argument.must_be("finite as a float32"))
+    return value
+
+
+def positive_scales(argument: Argument) -> Value:
+    value = scales(argument)
+    if not is_traced(value) and (value < np.finfo(np.float32).smallest_normal).any():
+        raise ValueError(argument.must_be("positive, and at least 2**-126"))
+    return value
+
+
 def initial_accumulator(argument: Argument) -> jax.Array:
     """Checks the array that a chain starts from. Concrete integers that fit become int32."""
     value = numbers(argument)
-    if _is_integer(value.dtype) and not isinstance(value, jax.core.Tracer):
+    if _is_integer(value.dtype) and not is_traced(value):
         value = integers(argument)
     checked = Argument(argument.function, argument.name, value)
     return checked.array(NARROW_INT_TYPES + FLOAT_TYPES, ", so convert it with astype")
@@ -90,18 +112,22 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 def factors(a: Argument, b: Argument) -> tuple[jax.Array, jax.Array, Shape]:
     """The factors of a matrix product, and its shape."""
-    left, right = (each.array(BYTE_TYPES + FLOAT_TYPES) for each in (a, b))
+    left, right = (each.array(FACTOR_TYPES) for each in (a, b))
+    return left, right, product_shape(a, b, left, right)
+
+
+def product_shape(a: Argument, b: Argument, left: Any, right: Any) -> Shape:
     both = f"{a.function}: {a.name} and {b.name} must"
     if is_float(left.dtype) != is_float(right.dtype):
         raise TypeError(f"{both} be both 8-bit or both floats; got {left.dtype} and {right.dtype}")
     got = f"got shapes {left.shape} and {right.shape}"
-    if left.ndim < 2 or right.ndim < 2 or left.shape[-1] != right.shape[-2]:
+    if min(len(left.shape), len(right.shape)) < 2 or left.shape[-1] != right.shape[-2]:
         raise ValueError(f"{both} be (..., m, k) and (..., k, n), with one inner size k; {got}")
     try:
         batch = jnp.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     except (TypeError, ValueError):
         raise ValueError(f"{both} have leading axes that broadcast; {got}") from None
-    return left, right, (*batch, left.shape[-2], right.shape[-1])
+    return *batch, left.shape[-2], right.shape[-1]
 
 
 def result_type(function: str, dtype: Any, source: DType, default: DType) -> DType:

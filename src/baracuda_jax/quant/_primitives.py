@@ -85,10 +85,26 @@ def _on_column_parts(bind: Function, spec: ChainSpec, count: int, *operands: jax
     return [jax.lax.collapse(jnp.moveaxis(y, 0, -2), -2)]
 
 
+def _with_separate_products(bind: Function, spec: ChainSpec, *operands: jax.Array) -> Arrays:
+    """A GPU's kernel has one product, so the others become values to add."""
+    count = 2 + sum(spec.zero_points)
+    alone = spec.without_steps()._replace(zero_points=(False, False))
+    steps, values = [], list(operands[:count])
+    for step, own in spec.with_values(operands[count:]):
+        is_product = step.op == Op.ADD_MATMUL
+        steps.append(step._replace(op=Op.ADD, values=1) if is_product else step)
+        values += bind(*own, spec=alone) if is_product else own
+    return bind(*values, spec=spec._replace(steps=tuple(steps)))
+
+
 def _alternative(bind: Function, spec: ChainSpec, on_cuda: bool, ctx: Any) -> Function | None:
     """Picks XLA's product where that is faster, or else a form of the call that stays sharded."""
-    if on_cuda or _xla_products.is_faster_on_cpu(*ctx.avals_in[:2]):
+    if on_cuda and spec.is_float:  # XLA fuses the steps with its product, or with what follows
+        return functools.partial(_unfused.matmul, _lax_impl.apply, True, spec)
+    if not on_cuda and _xla_products.is_faster_on_cpu(*ctx.avals_in[:2]):
         return _with_xla_product(spec, native=True, is_lowering=True)
+    if on_cuda and any(step.op == Op.ADD_MATMUL for step in spec.steps):
+        return functools.partial(_with_separate_products, bind, spec)
     is_explicit = explicit.mesh_axes_in(*ctx.avals_out[0].sharding.spec)
     if is_explicit and not sharding.splits_every_leading_axis(ctx, spec.core_rank):
         return _on_each_shard(bind, spec, ctx)
@@ -128,8 +144,20 @@ def _apply_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, nat
     return apply_p.bind(*primals, spec=spec, native=native), dy
 
 
+def jvp_of_steps(
+    spec: ChainSpec, native: bool, acc: jax.Array, values: Arrays, tangents: Sequence[Any]
+) -> Any:
+    """Differentiates a chain on a product of integers, which itself has no derivative."""
+    steps = functools.partial(bind_apply, native, spec._replace(zero_points=(False, False)), acc)
+    return partial_jvp(steps, values, nonzero(tangents))
+
+
 def _matmul_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
     """The steps' derivatives need the product, which the fused kernel does not keep."""
+    if not spec.is_float:
+        count = 2 + sum(spec.zero_points)
+        [acc] = matmul_p.bind(*primals[:count], spec=spec.without_steps(), native=native)
+        return jvp_of_steps(spec, native, acc, primals[count:], tangents[count:])
     unfused = _with_xla_product(spec, native=native, is_lowering=False)
     types = list(map(jax.typeof, primals))
     if explicit.has_sharded_core(types, 1):

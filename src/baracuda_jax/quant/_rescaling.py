@@ -70,7 +70,7 @@ def shift_left(x: ArrayLike, bits: SupportsIndex) -> jax.Array:
             f"shift_left: x must be of a type that int32 holds, or a float; got {given}"
         )
     chain.wraps = True
-    chain.shift_left(checked_bits("shift_left", bits))
+    chain.shift_left([checked_bits("shift_left", bits)])
     return run_apply(chain.spec(), array, chain.values)
 
 
@@ -88,5 +88,5 @@ def rounding_shift_right(
     function = "rounding_shift_right"
     array, chain = elementwise_chain(function, x)
     checked_rounding(function, rounding)
-    chain.shift_right(checked_bits(function, bits), rounding)
+    chain.shift_right([checked_bits(function, bits)], rounding)
     return run_apply(chain.spec(), array, chain.values)

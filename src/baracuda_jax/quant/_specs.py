@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from baracuda_jax._core.arguments import DType
+from baracuda_jax._core.arguments import FLOAT_TYPES, DType
 
 ALWAYS, IF_POSITIVE, IF_ODD, TIES_IN_LAST_VALUE = 1, 2, 4, 8
 # A tie goes down if an odd number of these conditions hold for the integer above it.
@@ -33,6 +33,9 @@ class Op(enum.IntEnum):
     SCALE_SATURATING = 8
     ADD_MATMUL = 9
     SCALE_TINY = 10
+    FLOAT_SCALE = 11
+    SCALE_TO_FLOAT = 12  # the steps after it are in float32
+    ADD_SCALED = 13
 
 
 ADDITIONS = Op.ADD, Op.SUB, Op.SUB_FROM, Op.ADD_OUTER, Op.ADD_MATMUL
@@ -84,6 +87,14 @@ class ChainSpec(NamedTuple):
     @property
     def is_float(self) -> bool:
         return self.accumulator != np.int32
+
+    @property
+    def ends_in_float(self) -> bool:
+        return self.dtype in FLOAT_TYPES
+
+    def without_steps(self) -> "ChainSpec":
+        """Describes the product that the chain starts from."""
+        return self._replace(steps=(), dtype=self.accumulator)
 
     def with_values(self, values: Sequence[Any]) -> Iterator[tuple[StepSpec, list[Any]]]:
         """Pairs each step with its own values, taken in order from those of the whole chain."""

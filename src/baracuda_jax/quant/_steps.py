@@ -1,16 +1,26 @@
-"""The steps that `matmul` and `apply` take. They are pytrees, whose leaves are their arrays."""
+"""The steps that `matmul`, `conv` and `apply` take. They are pytrees of their arrays."""
 
 from __future__ import annotations  # keeps the signatures in help() short
 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, SupportsIndex, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
+import numpy as np
 from jax.typing import ArrayLike
 
-from baracuda_jax._core.arguments import Argument, Rounding, checked_rounding
+from baracuda_jax._core.arguments import (
+    FLOAT_TYPES,
+    Argument,
+    DType,
+    Rounding,
+    Sizes,
+    as_sequence,
+    checked_rounding,
+)
+from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain
 from baracuda_jax.quant._scaler import Scaler, Scalers, checked_scalers
 from baracuda_jax.quant._specs import Op
@@ -34,8 +44,15 @@ def checked_bits(function: str, bits: Any) -> int:
     return Argument(function, "bits", bits).bounded(0, 31)
 
 
+def _checked_counts(step: str, bits: Any) -> int | tuple[int, ...]:
+    parts = as_sequence(bits)
+    return (
+        checked_bits(step, bits) if parts is None else tuple(checked_bits(step, b) for b in parts)
+    )
+
+
 class Step:
-    """The base class of the steps that `matmul` and `apply` take.
+    """The base class of the steps that `matmul`, `conv` and `apply` take.
 
     A step changes the accumulator `acc`: the product or the array, after the steps before it.
     """
@@ -51,7 +68,7 @@ class Arithmetic(Step):
 
 @_step
 class Add(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `acc + v`.
+    """A step that turns the accumulator into `acc + v`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -61,7 +78,7 @@ class Add(Arithmetic):
 
 @_step
 class Sub(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `acc - v`.
+    """A step that turns the accumulator into `acc - v`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -71,7 +88,7 @@ class Sub(Arithmetic):
 
 @_step
 class SubFrom(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `v - acc`.
+    """A step that turns the accumulator into `v - acc`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -81,7 +98,7 @@ class SubFrom(Arithmetic):
 
 @_step
 class Mul(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `acc * v`.
+    """A step that turns the accumulator into `acc * v`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -91,7 +108,7 @@ class Mul(Arithmetic):
 
 @_step
 class Min(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `minimum(acc, v)`.
+    """A step that turns the accumulator into `minimum(acc, v)`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -101,7 +118,7 @@ class Min(Arithmetic):
 
 @_step
 class Max(Arithmetic):
-    """A step of `matmul` or `apply` that turns the accumulator into `maximum(acc, v)`.
+    """A step that turns the accumulator into `maximum(acc, v)`.
 
     `v` broadcasts to the result: it is a scalar, `(m, 1)`, `(n,)` or a full matrix.
     """
@@ -111,7 +128,7 @@ class Max(Arithmetic):
 
 @_step
 class AddOuter(Step):
-    """A step of `matmul` or `apply` that adds an outer product: `acc + rows[:, None] * cols`.
+    """A step that adds an outer product: `acc + rows[:, None] * cols`.
 
     For a result of shape `(..., m, n)`, `rows` is a scalar, `(m,)` or `(..., m, 1)`, and `cols` is
     a scalar, `(n,)` or `(..., 1, n)`.
@@ -123,7 +140,7 @@ class AddOuter(Step):
 
 @_step
 class AddMatMul(Step):
-    """A step of `matmul` or `apply` that adds a matrix product: `acc + a @ b`.
+    """A step that adds a matrix product: `acc + a @ b`.
 
     `a` is `(..., m, k)`, and `b` is `(k, n)` or `(..., k, n)`. They hold int8 or uint8 if the
     accumulator holds integers, and floats otherwise.
@@ -135,35 +152,39 @@ class AddMatMul(Step):
 
 @_step
 class ShiftLeft(Step):
-    """A step of `matmul` or `apply` that gives `acc * 2**bits`, for 0 to 31 bits."""
+    """A step that gives `acc * 2**bits`.
 
-    bits: SupportsIndex = dataclasses.field(metadata=_STATIC)
+    `bits` is a count from 0 to 31, or a sequence with one for each column.
+    """
+
+    bits: Sizes = dataclasses.field(metadata=_STATIC)
 
     def __post_init__(self) -> None:
-        vars(self).update(bits=checked_bits("ShiftLeft", self.bits))
+        vars(self).update(bits=_checked_counts("ShiftLeft", self.bits))
 
 
 @_step
 class RoundingShiftRight(Step):
-    """A step of `matmul` or `apply` that gives `acc / 2**bits`, for 0 to 31 bits.
+    """A step that gives `acc / 2**bits`.
 
-    Integers are rounded to the nearest. `rounding` says where a tie goes: towards `"zero"`,
-    `"away"` from it, towards `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
+    `bits` is a count from 0 to 31, or a sequence with one for each column. Integers are rounded to
+    the nearest. `rounding` says where a tie goes: towards `"zero"`, `"away"` from it, towards
+    `"minus_inf"` or `"plus_inf"`, or to the `"even"` or the `"odd"` one.
     """
 
-    bits: SupportsIndex = dataclasses.field(metadata=_STATIC)
+    bits: Sizes = dataclasses.field(metadata=_STATIC)
     rounding: Rounding = dataclasses.field(default="even", metadata=_STATIC)
 
     def __post_init__(self) -> None:
         name = "RoundingShiftRight"
         vars(self).update(
-            bits=checked_bits(name, self.bits), rounding=checked_rounding(name, self.rounding)
+            bits=_checked_counts(name, self.bits), rounding=checked_rounding(name, self.rounding)
         )
 
 
 @_step
 class Scale(Step):
-    """A step of `matmul` or `apply` that gives `acc * scaler`. Integers are rounded once.
+    """A step that gives `acc * scaler`. Integers are rounded once.
 
     `scaler` is a `Scaler` or a number, or a sequence with one for each column.
     """
@@ -179,6 +200,32 @@ class Scale(Step):
         return tables_of(self.scaler)
 
 
+@_step
+class FloatScale(Step):
+    """A step that converts the accumulator to float32, and multiplies it by `scale`.
+
+    If the result's `dtype` is an integer type, the product is rounded to the nearest integer, and a
+    tie to the even one. That is how ONNX Runtime requantises. If `dtype` is a float type, the
+    product is not rounded, and the later steps are in float32.
+
+    `scale` may be traced. It broadcasts to the result: it is a scalar, `(m, 1)` or `(n,)`.
+    """
+
+    scale: ArrayLike
+
+
+def result_type(
+    function: str, dtype: Any, source: DType, default: DType, steps: Sequence[Any]
+) -> DType:
+    """`source` is the type of what the chain starts from."""
+    if dtype is None or operands.is_float(source):
+        return operands.result_type(function, dtype, source, default)
+    argument = Argument(function, "dtype", dtype)
+    if any(isinstance(step, FloatScale) for step in steps):
+        return argument.dtype(operands.NARROW_INT_TYPES + FLOAT_TYPES)
+    return argument.dtype(operands.NARROW_INT_TYPES, f" for {source} input without a FloatScale")
+
+
 def _add_step(chain: Chain, step: Any) -> None:
     def argument(field: str) -> Argument:
         return Argument(chain.function, f"{type(step).__name__}'s {field}", getattr(step, field))
@@ -191,9 +238,11 @@ def _add_step(chain: Chain, step: Any) -> None:
         case AddMatMul():
             chain.add_product(argument("a"), argument("b"))
         case ShiftLeft():
-            chain.shift_left(int(step.bits))
+            chain.shift_left(np.ravel(step.bits).tolist())
         case RoundingShiftRight():
-            chain.shift_right(int(step.bits), step.rounding)
+            chain.shift_right(np.ravel(step.bits).tolist(), step.rounding)
+        case FloatScale():
+            chain.float_scale(argument("scale"))
         case Scale():
             # The cached tables round a tiny scale to 0, which is right only within int32.
             is_stale = step._tables.has_zeros and chain.bound > 2**31

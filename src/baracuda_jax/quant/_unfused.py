@@ -18,10 +18,7 @@ _ADD_OUTER = StepSpec(Op.ADD_OUTER, 2)
 def _signed(
     x: jax.Array, zero_point: jax.Array | None, rank: int
 ) -> tuple[jax.Array, jax.Array | None]:
-    """Converts uint8 to int8, and moves the zero point to match.
-
-    On a GPU, XLA multiplies unsigned bytes hundreds of times more slowly than signed ones.
-    """
+    """Converts uint8 to int8, and moves the zero point to match."""
     if x.dtype == np.int8:
         return x, zero_point
     given = jnp.zeros((1,) * rank, np.int32) if zero_point is None else zero_point
@@ -40,7 +37,7 @@ def _product(
     if spec.is_float:
         return _xla_products.float_product(a, b, spec.accumulator, is_lowering), []
     (a, p), (b, q) = _signed(a, p, a.ndim), _signed(b, q, a.ndim)
-    acc, steps = _xla_products.int8_product(a, b)
+    acc, steps = _xla_products.int8_product(a, b), []
     if p is not None:
         steps.append((_ADD_OUTER, [-p, b.sum(-2, np.int32)]))
     if q is not None:

@@ -9,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from baracuda_jax.quant._specs import Op, Steps, StepSpec
-
 _EXACT_DEPTH = 1024  # float32 holds any sum of this many products of int8 exactly
-_DOUBLED_DEPTH = 2**16 - 1  # int32 holds twice the sum of this many products of int8
 
 
 class _Sizes(NamedTuple):
@@ -48,7 +45,7 @@ def is_faster_on_cpu(a: Any, b: Any) -> bool:
 
 
 def _dot(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
-    precision = lax.Precision.DEFAULT if dtype == np.int32 else lax.Precision.HIGHEST  # never TF32
+    precision = lax.Precision.HIGHEST  # never TF32
     return jnp.einsum("...k,...kn->...n", a, b, precision=precision, preferred_element_type=dtype)
 
 
@@ -64,12 +61,6 @@ def float_product(a: jax.Array, b: jax.Array, accumulator: Any, is_lowering: boo
         return of_halves(a, b)
     product: jax.Array = lax.platform_dependent(a, b, cpu=widened, default=of_halves)
     return product
-
-
-def _padded(x: jax.Array, *sizes: int) -> jax.Array:
-    """Pads the last axes with zeros, up to these sizes."""
-    wanted = (*x.shape[: -len(sizes)], *sizes)
-    return jnp.pad(x, [(0, size - own) for size, own in zip(wanted, x.shape, strict=True)])
 
 
 def split_inner_axis(
@@ -93,50 +84,11 @@ def split_inner_axis(
     )
 
 
-def _through_floats(a: jax.Array, b: jax.Array) -> jax.Array:
-    """Multiplies parts of the inner axis in float16, and adds their sums as integers."""
+def int8_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Multiplies parts of the inner axis in float16, and adds their sums as integers.
+
+    XLA's own int8 product is not safe: on a GPU, one of its tilings doubles the result.
+    """
     a, b = split_inner_axis(a, b, _EXACT_DEPTH)
     sums = _dot(a.astype(np.float16), b.astype(np.float16), np.float32)
     return sums.astype(np.int32).sum(-2, np.int32)
-
-
-def _in_bytes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Multiplies in int8, and detects the rows that XLA gets wrong.
-
-    On a GPU, one of XLA's tilings for int8 doubles the result, and XLA may pick it. So each row's
-    first sum is also computed directly, and compared. A sum of 0 would hide the doubling, so such a
-    row gets a *mark*: an extra term that adds 1 to all its sums.
-
-    Returns:
-      The sums, whether each row is doubled, and the marks.
-    """
-    depth, columns = b.shape[-2:]
-    first = (a.astype(np.int32) * b[..., 0].astype(np.int32)).sum(-1, np.int32, keepdims=True)
-    marks = (first == 0).astype(np.int8)
-    added, padded_columns = 128 - depth % 128, -(-columns // 4) * 4  # aligned for cuBLAS
-    a = jnp.concatenate([a, _padded(marks, added)], axis=-1)
-    widths = [*[(0, 0)] * (b.ndim - 2), (0, padded_columns - columns), (0, added)]
-    # Tensor cores need b transposed. Left to XLA, that takes longer than the product does.
-    transposed = lax.optimization_barrier(jnp.pad(b.mT, widths, constant_values=1))
-    sums = _dot(a, transposed.mT, np.int32)[..., :columns]
-    is_doubled = (sums[..., :1] != first + marks.astype(np.int32)).astype(np.int8)
-    return sums, is_doubled, marks
-
-
-def _is_faster_in_bytes(sizes: _Sizes) -> bool:
-    """Only a large product that uses each element many times repays copying its operands."""
-    rows, depth, columns, _ = sizes
-    return math.prod(sizes) >= 2**32 and depth >= 256 and rows * columns >= 400 * (rows + columns)
-
-
-def int8_product(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Steps]:
-    """Returns an accumulator, and the steps that turn it into the exact product."""
-    sizes = _sizes(a, b)
-    if not sizes or not _is_faster_in_bytes(sizes):
-        return _through_floats(a, b), []
-    count = -(-sizes.depth // _DOUBLED_DEPTH)
-    parts = map(_in_bytes, jnp.array_split(a, count, -1), jnp.array_split(b, count, -2))
-    (sums, is_doubled, marks), *others = parts
-    rest = sum((s >> d.astype(np.int32)) - m.astype(np.int32) for s, d, m in others)
-    halve = StepSpec(Op.SCALE_WRAPPING, 2), [jnp.ones((1,) * a.ndim, np.int32), is_doubled]
-    return sums, [halve, (StepSpec(Op.ADD, 1), [rest - marks.astype(np.int32)])]

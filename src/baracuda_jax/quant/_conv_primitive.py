@@ -1,0 +1,131 @@
+"""The primitive that runs a chain on a product with packed weights.
+
+It is a channels-last convolution over two axes, or over none, which is a matrix product.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad
+
+from baracuda_jax._core import explicit, sharding
+from baracuda_jax._core.autodiff import Arrays
+from baracuda_jax._core.explicit import Function
+from baracuda_jax._core.lowering import ResultType
+from baracuda_jax._core.primitive import define_primitive
+from baracuda_jax._pooling.windows import Axis
+from baracuda_jax.quant import _lax_impl
+from baracuda_jax.quant._packing import Layout, signed_matrix
+from baracuda_jax.quant._primitives import jvp_of_steps
+from baracuda_jax.quant._specs import ChainSpec
+
+_PACKED_OPERANDS = 4  # x, and the three arrays of the weights
+
+
+class ConvSpec(NamedTuple):
+    chain: ChainSpec
+    layout: Layout
+    axes: tuple[Axis, ...]
+
+    @property
+    def core_rank(self) -> int:
+        return len(self.axes) + 1
+
+    def attributes(self) -> dict[str, Any]:
+        per_axis = "window", "stride", "dilation", "pad_low"
+        return {
+            **self.chain.attributes(),
+            **{key: np.array([getattr(a, key) for a in self.axes], np.int64) for key in per_axis},
+            "groups": np.int64(self.layout.groups),
+        }
+
+
+def _results(spec: ConvSpec, *operands: Any) -> list[ResultType]:
+    leading = sharding.leading_shape(operands, spec.core_rank)
+    return [((*leading, *(a.outputs for a in spec.axes), spec.layout.outputs), spec.chain.dtype)]
+
+
+def _places(axis: Axis) -> jax.Array:
+    """Where each tap of each window lies. Padding lies just past the end."""
+    starts = np.arange(axis.outputs, dtype=np.int64) * axis.stride - axis.pad_low
+    places = np.arange(axis.window, dtype=np.int64)[:, None] * axis.dilation + starts
+    return jnp.asarray(np.where((places < 0) | (places >= axis.size), axis.size, places), np.int32)
+
+
+def _sums(spec: ConvSpec, x: jax.Array, panels: jax.Array, q: jax.Array) -> jax.Array:
+    """The product of one sample, from which its zero point has been subtracted."""
+    layout, groups = spec.layout, spec.layout.groups
+    matrix = signed_matrix(layout, panels.reshape(layout.packed_shape)).astype(np.int32)
+    window = tuple(axis.window for axis in spec.axes)
+    weights = (matrix - q.reshape(1, -1)).reshape(
+        *window, x.shape[-1] // groups, groups, layout.outputs // groups
+    )
+
+    def times(x: jax.Array, w: jax.Array) -> jax.Array:
+        grouped = x.reshape(*x.shape[:-1], groups, len(w))
+        return jnp.einsum("...gi,igo->...go", grouped, w).reshape(*x.shape[:-1], layout.outputs)
+
+    if not spec.axes:
+        return times(x, weights)
+    padded, (rows, columns) = jnp.pad(x, [(0, 1), (0, 1), (0, 0)]), map(_places, spec.axes)
+
+    def of_tap(tap: Any) -> jax.Array:
+        i, j = divmod(tap, window[1])
+        return times(padded[rows[i]][:, columns[j]], weights[i, j])
+
+    total: jax.Array = jax.lax.fori_loop(
+        1, window[0] * window[1], lambda tap, acc: acc + of_tap(tap), of_tap(0)
+    )
+    return total
+
+
+def _in_lax(spec: ConvSpec, x: jax.Array, panels: jax.Array, *others: jax.Array) -> Arrays:
+    rest, zero = list(others[2:]), jnp.zeros([1] * x.ndim, np.int32)
+    p, q = (rest.pop(0) if is_given else zero for is_given in spec.chain.zero_points)
+    arrays = x.astype(np.int32) - p, panels, q
+    function: Any = functools.partial(_sums, spec)
+    leading = x.ndim - spec.core_rank
+    for axis in reversed(range(leading)):  # vmap takes an operand of size 1 as unmapped
+        function = functools.partial(_map_first_axis, function, [a.shape[axis] for a in arrays])
+    return _lax_impl.apply(spec.chain, function(*arrays), *rest)
+
+
+def _map_first_axis(function: Any, sizes: Sequence[Any], *arrays: jax.Array) -> Any:
+    own = [array[0] if size == 1 else array for array, size in zip(arrays, sizes, strict=True)]
+    in_axes = [None if size == 1 else 0 for size in sizes]
+    return jax.vmap(function, in_axes)(*own) if 0 in in_axes else function(*own)[None]
+
+
+def _partition(bind: Function, spec: ConvSpec, has_kernel: bool, ctx: Any) -> Function | None:
+    """Runs on each shard, where explicit mesh axes shard more than XLA could split a call along."""
+    [result] = ctx.avals_out
+    is_explicit = explicit.mesh_axes_in(*result.sharding.spec)
+    if is_explicit and not (has_kernel and sharding.splits_every_leading_axis(ctx, spec.core_rank)):
+        on_shard = functools.partial(bind, spec=spec)
+        return explicit.on_each_shard(on_shard, ctx.avals_in, [result.sharding.spec])
+    return None
+
+
+# All operands have the rank of x. The weights' arrays are flat, along the last axis.
+conv_p = define_primitive(
+    "conv",
+    results=_results,
+    lax_impl=_in_lax,
+    target="baracuda_conv_v1",
+    broadcasts=True,
+    partition=_partition,
+)
+
+
+def _jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ConvSpec, native: bool) -> Any:
+    count = _PACKED_OPERANDS + sum(spec.chain.zero_points)
+    alone = spec._replace(chain=spec.chain.without_steps())
+    [acc] = conv_p.bind(*primals[:count], spec=alone, native=native)
+    return jvp_of_steps(spec.chain, native, acc, primals[count:], tangents[count:])
+
+
+ad.primitive_jvps[conv_p] = _jvp

@@ -1,0 +1,202 @@
+"""Lays weights out for the kernels, once. The layout is the same on every platform.
+
+Each group's weights are a matrix whose rows go by tap and then by input channel. It is cut into
+*panels* of 16 columns, in which four neighbouring rows share a word. Depthwise weights stay one
+matrix of taps by channels. `ffi/ops/matmul/call.h` is the native counterpart.
+"""
+
+from __future__ import annotations  # keeps the signatures in help() short
+
+import dataclasses
+import functools
+import json
+import math
+from typing import NamedTuple, SupportsIndex
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from baracuda_jax._core.arguments import MAX_SIZE, Argument
+from baracuda_jax._core.keywords import naming_our_keywords
+from baracuda_jax.quant._operands import BYTE_TYPES, Shape
+
+_PANEL_COLUMNS, _WORD_ROWS, _DEPTH_UNIT = 16, 4, 64
+
+
+class Layout(NamedTuple):
+    """Describes the plain weights: a matrix, or those of a convolution."""
+
+    shape: Shape
+    dtype: str
+    groups: int
+    channels_last: bool
+
+    @property
+    def has_outputs_last(self) -> bool:
+        return self.channels_last or len(self.shape) == 2
+
+    @property
+    def window(self) -> Shape:
+        return self.shape[:-2] if self.has_outputs_last else self.shape[2:]
+
+    @property
+    def inputs(self) -> int:
+        """The input channels of one group."""
+        return self.shape[-2 if self.has_outputs_last else 1]
+
+    @property
+    def outputs(self) -> int:
+        return self.shape[-1 if self.has_outputs_last else 0]
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.window) * self.inputs
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.inputs == 1 and self.groups > 1
+
+    @property
+    def packed_shape(self) -> Shape:
+        if self.is_depthwise:
+            return self.depth, self.outputs
+        panels = -(-self.outputs // self.groups // _PANEL_COLUMNS)
+        words = -(-self.depth // _DEPTH_UNIT) * _DEPTH_UNIT // _WORD_ROWS
+        return self.groups, panels, words, _PANEL_COLUMNS, _WORD_ROWS
+
+    @property
+    def offset(self) -> int:
+        """What packing subtracts from each weight, to make it an int8."""
+        return 128 * (self.dtype == "uint8")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packed:
+    """Weights that `pack` has laid out for `matmul` or `conv`. It is a pytree of three arrays."""
+
+    panels: jax.Array
+    sums: jax.Array  # of each column
+    largest: jax.Array  # the largest magnitude
+    layout: Layout = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the plain weights."""
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        """The type of the plain weights."""
+        return np.dtype(self.layout.dtype)
+
+
+def _layout_from_json(text: bytes) -> tuple[Layout]:
+    [[shape, *others]] = json.loads(text)
+    return (Layout(tuple(shape), *others),)
+
+
+jax.export.register_pytree_node_serialization(
+    Packed,
+    serialized_name="baracuda_jax.quant.Packed.v1",
+    serialize_auxdata=lambda fields: json.dumps(fields).encode(),
+    deserialize_auxdata=_layout_from_json,
+)
+
+
+def checked_layout(weights: Argument, array: jax.Array, groups: object, last: object) -> Layout:
+    """Checks plain weights against the function's `groups` and `channels_last`."""
+    if not all(isinstance(size, int) for size in array.shape):
+        raise ValueError(
+            f"{weights.function}: {weights.name} must have constant sizes; got shape {array.shape}"
+        )
+    of_groups = Argument(weights.function, "groups", groups)
+    channels_last = Argument(weights.function, "channels_last", last).flag()
+    layout = Layout(array.shape, array.dtype.name, of_groups.bounded(1, MAX_SIZE), channels_last)
+    if layout.outputs % layout.groups:
+        raise ValueError(
+            of_groups.must_be(
+                f"a divisor of the {layout.outputs} output channels of weights of shape "
+                f"{array.shape} with channels_last={channels_last}"
+            )
+        )
+    return layout
+
+
+def checked_packed(argument: Argument) -> Packed:
+    """Refuses packed weights whose arrays are not those that `pack` made for their layout."""
+    packed: Packed = argument.value
+    layout = packed.layout
+    arrays = [jnp.asarray(each) for each in (packed.panels, packed.sums, packed.largest)]
+    wanted = [("int8", layout.packed_shape), ("int32", (layout.outputs,)), ("int32", ())]
+    if (found := [(each.dtype.name, each.shape) for each in arrays]) != wanted:
+        raise ValueError(
+            f"{argument.function}: {argument.name} must hold the arrays that pack makes from "
+            f"weights of shape {layout.shape}, which are {wanted}; got {found}"
+        )
+    return Packed(arrays[0], arrays[1], arrays[2], layout)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def packed_as(layout: Layout, weights: jax.Array) -> Packed:
+    sharding = jax.typeof(weights).sharding
+    if any(sharding.spec):
+        weights = jax.sharding.reshard(weights, sharding.update(spec=jax.P()))
+    if layout.offset:
+        weights = jax.lax.bitcast_convert_type(weights ^ np.uint8(128), np.int8)
+    if not layout.has_outputs_last:
+        weights = jnp.moveaxis(weights, (0, 1), (-1, -2))
+    matrix = panels = weights.reshape(layout.depth, layout.outputs)
+    if not layout.is_depthwise:
+        groups, count, words, *_ = layout.packed_shape
+        columns = layout.outputs // groups
+        widths = (0, words * _WORD_ROWS - layout.depth), (0, 0), (0, -columns % _PANEL_COLUMNS)
+        panels = jnp.pad(matrix.reshape(layout.depth, groups, columns), widths)
+        panels = panels.reshape(words, _WORD_ROWS, groups, count, _PANEL_COLUMNS)
+        panels = panels.transpose(2, 3, 0, 4, 1)
+    largest = abs(matrix.astype(np.int32)).max(initial=0)
+    return Packed(panels, matrix.sum(0, np.int32), largest, layout)
+
+
+def signed_matrix(layout: Layout, panels: jax.Array) -> jax.Array:
+    """Undoes packing, as far as an int8 matrix of taps and input channels by output channels."""
+    if layout.is_depthwise:
+        return panels
+    groups, count, words, *_ = layout.packed_shape
+    rows = panels.transpose(2, 4, 0, 1, 3).reshape(
+        words * _WORD_ROWS, groups, count * _PANEL_COLUMNS
+    )
+    return rows[: layout.depth, :, : layout.outputs // groups].reshape(layout.depth, layout.outputs)
+
+
+@naming_our_keywords
+def pack(weights: ArrayLike, *, groups: SupportsIndex = 1, channels_last: bool = False) -> Packed:
+    """Lays out int8 or uint8 weights once, so that `matmul` or `conv` need not do so in each call.
+
+    The result is a pytree that those functions take in the place of the weights. It gives the same
+    bits as they do, and is the same on every processor.
+
+    Args:
+      weights: a matrix `(k, n)` for `matmul`, or the three or four axes that `conv` takes.
+      groups: that of `conv`.
+      channels_last: that of `conv`.
+    """
+    argument = Argument("pack", "weights", weights)
+    if isinstance(weights, Packed):
+        raise TypeError(f"pack: weights must be an array; got packed ones of shape {weights.shape}")
+    array = argument.array(BYTE_TYPES)
+    if not 2 <= array.ndim <= 4:
+        raise ValueError(
+            "pack: weights must be a matrix, or those of a 1-D or 2-D convolution; "
+            f"got shape {array.shape}"
+        )
+    layout = checked_layout(argument, array, groups, channels_last)
+    if array.ndim == 2 and (layout.groups > 1 or layout.channels_last):
+        raise ValueError(
+            "pack: groups and channels_last must be left out for a matrix, which is (k, n); "
+            f"got groups={groups!r} and channels_last={channels_last!r}"
+        )
+    packed: Packed = packed_as(layout, array)
+    return packed
