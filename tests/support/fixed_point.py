@@ -1,9 +1,11 @@
 """An exact oracle for fixed-point arithmetic and chains of steps, and random chains."""
 
 import functools
+import itertools
 import math
 from fractions import Fraction
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -94,6 +96,21 @@ def unbounded(array):
     return wide(array) if is_float(array) else np.asarray(array).astype(object)
 
 
+def as_float32(integers):
+    """Rounds once. NumPy would round an integer beyond 2**53 to float64 first."""
+
+    def one(n):
+        unit = 2 ** max(n.bit_length() - 24, 0)
+        return float(round(Fraction(n, unit)) * unit)
+
+    return np.asarray(np.frompyfunc(one, 1, 1)(unbounded(integers))).astype(np.float32)
+
+
+def _float_scaled(acc, scale):
+    with np.errstate(over="ignore", invalid="ignore"):
+        return as_float32(acc) * np.asarray(scale, np.float32)
+
+
 def _after(step, acc):
     def times(scalers):
         if is_float(acc):
@@ -118,11 +135,24 @@ def _after(step, acc):
         case quant.AddMatMul(a, b):
             return acc + unbounded(product(a, b))
         case quant.ShiftLeft(bits):
-            return acc * 2**bits
+            return acc * unbounded(2 ** np.asarray(bits, np.int64))
         case quant.RoundingShiftRight(bits, rounding):
-            return times(quant.Scaler(2.0**-bits, rounding))
+            return times(np.frompyfunc(lambda n: quant.Scaler(2.0**-n, rounding), 1, 1)(bits))
         case quant.Scale(scaler):
             return times(scaler)
+        case quant.FloatScale(scale) if is_float(acc):
+            return acc * np.asarray(scale, np.float32)
+        case quant.FloatScale(scale):  # NaN gives 0, and infinity the largest float32
+            return np.frompyfunc(round, 1, 1)(wide(np.nan_to_num(_float_scaled(acc, scale))))
+
+
+def _after_in_float32(step, acc):
+    """Rounding a sum or a product to float64 first does not change its nearest float32."""
+    step = jax.tree.map(np.float32, step)
+    if isinstance(step, quant.AddOuter):
+        step = quant.Add(np.outer(step.rows, step.cols))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(_after(step, wide(acc))).astype(np.float32)
 
 
 def product(a, b, a_zero_point=0, b_zero_point=0):
@@ -132,18 +162,86 @@ def product(a, b, a_zero_point=0, b_zero_point=0):
 
 
 def chain(acc, steps, dtype=None, overflow="saturate"):
-    """In float64, or in `dtype` for integers."""
+    """In float64 for floats. Integers give `dtype`, by way of float32 if that is a float."""
     if is_float(acc):
         return functools.reduce(lambda acc, step: _after(step, acc), steps, wide(acc))
     acc, is_exact = unbounded(acc), overflow == "saturate"
-    for step in steps:
+    for place, step in enumerate(steps):
         if overflow == "wrap":
             acc = unbounded(narrowed(acc, np.int32, overflow))
+        if isinstance(step, quant.FloatScale) and jnp.issubdtype(dtype or np.int32, jnp.floating):
+            floats = _float_scaled(acc, step.scale)
+            for later in steps[place + 1 :]:
+                floats = _after_in_float32(later, floats)
+            with np.errstate(over="ignore"):
+                return floats.astype(jnp.dtype(dtype))
         acc = np.asarray(_after(step, acc), object)
         is_exact = is_exact and isinstance(step, ADDITIONS)
         if not is_exact:
             acc = unbounded(narrowed(acc, np.int32, overflow))
     return narrowed(acc, dtype or np.int32, overflow)
+
+
+def _margins(padding, size, span, stride):
+    if not isinstance(padding, str):
+        return np.broadcast_to(padding, 2).tolist()
+    total = 0 if padding == "VALID" else max((-(-size // stride) - 1) * stride + span - size, 0)
+    halves = [total // 2, total - total // 2]
+    return halves[::-1] if padding == "SAME_LOWER" else halves
+
+
+def _places(size, window, stride, padding, dilation):
+    """The index of each tap (the rows) of each window (the columns), or `size` in the padding."""
+    span = (window - 1) * dilation + 1
+    low, high = _margins(padding, size, span, stride)
+    starts = np.arange(-low, size + high - span + 1, stride)
+    places = np.add.outer(np.arange(window) * dilation, starts)
+    return np.where((places >= 0) & (places < size), places, size)
+
+
+def convolution(
+    x,
+    w,
+    *steps,
+    stride=1,
+    padding=0,
+    dilation=1,
+    groups=1,
+    channels_last=False,
+    x_zero_point=0,
+    w_zero_point=0,
+    dtype=None,
+    overflow="saturate",
+):
+    """Takes the arguments of `quant.conv`, with plain weights."""
+    rank = np.ndim(w) - 2
+    if not channels_last:
+        x, w = np.moveaxis(x, -1 - rank, -1), np.moveaxis(w, (0, 1), (-1, -2))
+    x = np.pad(
+        wide(x) - wide(x_zero_point), [(0, 0)] * (x.ndim - rank - 1) + [(0, 1)] * rank + [(0, 0)]
+    )
+    w = wide(w) - wide(w_zero_point)
+    *window, inputs, outputs = w.shape
+    settings = (
+        [each] * rank if np.isscalar(each) else each for each in (stride, padding, dilation)
+    )
+    places = list(map(_places, [size - 1 for size in x.shape[-1 - rank : -1]], window, *settings))
+    acc = np.zeros((*x.shape[: -1 - rank], *(each.shape[1] for each in places), outputs), np.int64)
+    for tap in itertools.product(*map(range, window)):
+        under = x[..., *np.ix_(*(each[i] for each, i in zip(places, tap, strict=True))), :]
+        grouped = under.reshape(*under.shape[:-1], groups, inputs)
+        weights = w[tap].reshape(inputs, groups, outputs // groups)
+        acc += np.einsum("...gi,igo->...go", grouped, weights).reshape(acc.shape)
+    if channels_last:
+        return chain(acc, steps, dtype, overflow)
+
+    def with_channels_last(v):
+        if np.ndim(v) <= 1:
+            return v
+        return np.moveaxis(np.expand_dims(v, tuple(range(acc.ndim - np.ndim(v)))), -1 - rank, -1)
+
+    y = chain(acc, jax.tree.map(with_channels_last, steps), dtype, overflow)
+    return np.moveaxis(y, -1, -1 - rank)
 
 
 def draw(rng, shape, dtype):
@@ -152,6 +250,12 @@ def draw(rng, shape, dtype):
     limits = np.iinfo(dtype)
     values = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
     return np.asarray(values >> rng.integers(0, 24) if limits.bits == 32 else values, dtype)
+
+
+def random_scales(rng, shape):
+    """Float32 of either sign. Those with few bits give many ties."""
+    digits = rng.choice([1, 3, rng.uniform(1, 2), rng.uniform(-2, 2)], shape)
+    return np.asarray(digits * 2.0 ** rng.integers(-14, 2, shape), np.float32)
 
 
 def random_steps(rng, shape, floats=None):
@@ -169,7 +273,8 @@ def random_steps(rng, shape, floats=None):
         return quant.Scaler(rng.normal()) if floats else random_scaler(rng, policy)
 
     def step():
-        kind, k, bits = rng.integers(13), rng.integers(1, 70), rng.integers(4 if floats else 32)
+        kind, k = rng.integers(15), rng.integers(1, 70)
+        bits = rng.integers(4 if floats else 32, size=rng.choice([None, n]))
         policy = rng.choice([None, *POLICIES])
         if kind < 6:
             kinds = [quant.Add, quant.Sub, quant.SubFrom, quant.Mul, quant.Min, quant.Max]
@@ -183,6 +288,8 @@ def random_steps(rng, shape, floats=None):
             return quant.ShiftLeft(bits)
         if kind == 9:
             return quant.RoundingShiftRight(bits, policy or "even")
+        if kind >= 13:
+            return quant.FloatScale(random_scales(rng, value().shape))
         return quant.Scale(scaler(policy) if kind == 10 else [scaler(policy) for _ in range(n)])
 
     return [step() for _ in range(rng.integers(7))]
