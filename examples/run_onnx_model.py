@@ -148,12 +148,14 @@ def main() -> None:
     arguments = parser.parse_args()
     images = np.random.default_rng(0).standard_normal(arguments.shape, np.float32)
 
-    run, parameters = translate(onnx.load(arguments.model))
+    model = onnx.load(arguments.model)
+    run, parameters = translate(model)
     ours = np.asarray(run(parameters, images))
 
     options = onnxruntime.SessionOptions()
-    # Otherwise its products saturate on an x86-64 processor without VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if any(each.data_type == onnx.TensorProto.UINT8 for each in model.graph.initializer):
+        # Otherwise its uint8 by int8 products saturate on an x86-64 processor without VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(arguments.model, options)
     [theirs] = session.run(None, {session.get_inputs()[0].name: images})
     print(f"{np.sum(ours == theirs)} of {theirs.size} outputs equal ONNX Runtime's")

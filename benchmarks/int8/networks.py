@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 INPUT, CLASSES = "images", 1000
 
 
-class _Graph:
+class Graph:
     """Each method adds nodes, and returns the name of their result."""
 
     def __init__(self) -> None:
@@ -48,8 +48,15 @@ class _Graph:
         x = self.node("Flatten", self.node("GlobalAveragePool", x))
         return self.node("Gemm", x, *self.weights_and_bias(CLASSES, channels), transB=1)
 
+    def model(self, logits: str, size: int) -> onnx.ModelProto:
+        """For any batch of `size` by `size` images."""
+        x = helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["n", 3, size, size])
+        y = helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, ["n", CLASSES])
+        graph = helper.make_graph(self.nodes, "network", [x], [y], self.constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
-def _resnet18(graph: _Graph) -> str:
+
+def _resnet18(graph: Graph) -> str:
     x, channels = graph.node("Relu", graph.conv(INPUT, 3, 64, 7, 2)), 64
     x = graph.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for width in 64, 64, 128, 128, 256, 256, 512, 512:
@@ -73,7 +80,7 @@ _MOBILENET_STAGES = [
 ]
 
 
-def _mobilenet_v2(graph: _Graph) -> str:
+def _mobilenet_v2(graph: Graph) -> str:
     x, channels = graph.relu6(graph.conv(INPUT, 3, 32, 3, 2)), 32
     for expansion, width, blocks, first_stride in _MOBILENET_STAGES:
         for stride in [first_stride] + [1] * (blocks - 1):
@@ -85,20 +92,15 @@ def _mobilenet_v2(graph: _Graph) -> str:
     return graph.classifier(graph.relu6(graph.conv(x, channels, 1280, 1)), 1280)
 
 
-NETWORKS: dict[str, Callable[[_Graph], str]] = {
+NETWORKS: dict[str, Callable[[Graph], str]] = {
     "resnet18": _resnet18,
     "mobilenet_v2": _mobilenet_v2,
 }
 
 
 def float_model(network: str, size: int) -> onnx.ModelProto:
-    """For any batch of `size` by `size` images."""
-    graph = _Graph()
-    logits = NETWORKS[network](graph)
-    inputs = [helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["n", 3, size, size])]
-    outputs = [helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, ["n", CLASSES])]
-    whole = helper.make_graph(graph.nodes, network, inputs, outputs, graph.constants)
-    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    graph = Graph()
+    return graph.model(NETWORKS[network](graph), size)
 
 
 def draw_images(batch: int, size: int, seed: int = 0) -> np.ndarray:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,22 +23,24 @@ class _Calibration(quantization.CalibrationDataReader):
         return next(({INPUT: image[None]} for image in self.images), None)
 
 
-def quantised_model(network: str, size: int, weight_bits: int = 7) -> onnx.ModelProto:
-    """Without VNNI, ONNX Runtime's products saturate unless the weights have 7 bits."""
+def quantised(model: onnx.ModelProto, size: int, **options: Any) -> onnx.ModelProto:
+    """`options` are those of `quantize_static`."""
+    defaults = {
+        "quant_format": quantization.QuantFormat.QOperator,
+        "activation_type": quantization.QuantType.QUInt8,
+        "weight_type": quantization.QuantType.QInt8,
+        "per_channel": True,
+    }
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(float_model(network, size), source)
-        quantization.quantize_static(
-            source,
-            target,
-            _Calibration(size),
-            quant_format=quantization.QuantFormat.QOperator,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            per_channel=True,
-            reduce_range={7: True, 8: False}[weight_bits],
-        )
+        onnx.save(model, source)
+        quantization.quantize_static(source, target, _Calibration(size), **defaults | options)
         return onnx.load(target)
+
+
+def quantised_model(network: str, size: int, weight_bits: int = 7) -> onnx.ModelProto:
+    """Without VNNI, ONNX Runtime's products saturate unless the weights have 7 bits."""
+    return quantised(float_model(network, size), size, reduce_range=weight_bits == 7)
 
 
 def in_onnx_runtime(
