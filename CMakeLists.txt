@@ -39,7 +39,7 @@ set(all_kernels ${products}
   ffi/expression/cpu/move_loops.cc ffi/expression/cpu/operation_loops.cc
   ffi/expression/cpu/composed_loops.cc ffi/ops/fuse/cpu/reduction_loops.cc
   ffi/ops/scan/cpu/loops.cc ffi/ops/segment/cpu/loops.cc ffi/ops/segment/cpu/softmax_loops.cc
-  ffi/ops/rolling/cpu/loops.cc)
+  ffi/ops/rolling/cpu/loops.cc ffi/ops/matmul/cpu/requantise_loops.cc)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
 list(REMOVE_ITEM sources ${all_kernels})
 
@@ -62,6 +62,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_cpu_kernels(avx2 all_kernels ${avx2_flags})
+  add_cpu_kernels(avx2_small_weights products ${avx2_flags} -DBARACUDA_SMALL_WEIGHTS)
   add_cpu_kernels(avx2_vnni products ${avx2_flags} -mavxvnni)
   add_cpu_kernels(avx512 all_kernels ${avx512_flags})
   add_cpu_kernels(avx512_vnni products ${avx512_flags} -mavx512vnni)

@@ -22,6 +22,9 @@ enum class StepOp {
   kScaleSaturating,  // the multiplier's low word, shift, its high word, zero point, [ties]
   kAddMatMul,        // a, b
   kScaleTiny,        // as kScaleSaturating, with shifts up to 94
+  kFloatScale,       // an f32; it rounds to an integer again
+  kScaleToFloat,     // an f32; the later steps are on f32
+  kAddScaled,        // a second integer, and the bits of three f32: both scales, and an offset
 };
 
 // What a step on integers does with a result that int32 cannot hold. A step's number is its op plus
@@ -37,7 +40,7 @@ constexpr bool scales(StepOp op) {
 
 constexpr int value_count(StepOp op, int ties) {
   const bool has_two = is_one_of(op, StepOp::kAddOuter, StepOp::kScaleWrapping, StepOp::kAddMatMul);
-  const int own = has_two ? 2 : scales(op) ? 4 : 1;
+  const int own = has_two ? 2 : scales(op) || op == StepOp::kAddScaled ? 4 : 1;
   return own + (ties == kTiesInLastValue);
 }
 
@@ -70,7 +73,7 @@ struct ChainCall {
   i64 rows, columns;
   std::vector<Operand> operands;
   std::vector<Step> steps;
-  ElementType accumulator;  // u32, f32 or f64
+  ElementType accumulator;  // at the start: u32, f32 or f64
   ElementType output_type;
   bool wraps;  // on the way to an integer output
   void* result;

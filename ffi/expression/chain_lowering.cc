@@ -15,8 +15,10 @@ constexpr i64 kLowestWord = -(1LL << 31), kHighestWord = ~kLowestWord;
 bool needs_checking(const Step& step) {
   return step.overflow != Overflow::kWrap &&
          !is_one_of(step.op, StepOp::kMin, StepOp::kMax, StepOp::kScaleWrapping,
-                    StepOp::kScaleSaturating);
+                    StepOp::kScaleSaturating, StepOp::kFloatScale, StepOp::kScaleToFloat);
 }
+
+bool is_float_scale(StepOp op) { return is_one_of(op, StepOp::kFloatScale, StepOp::kScaleToFloat); }
 
 class Lowering {
  public:
@@ -41,7 +43,8 @@ class Lowering {
       if (std::none_of(steps.begin(), steps.end(), needs_checking)) return std::move(expression_);
       add(Op::kExactly, Type::kBool, {});
     }
-    store(convert(saturated(in_64_bits()), Type::kI32));
+    const int wide = in_64_bits();
+    store(is_float(type_of(wide)) ? wide : convert(saturated(wide), Type::kI32));
     return std::move(expression_);
   }
 
@@ -99,6 +102,7 @@ class Lowering {
   // A scale's last value is always its rule for ties.
   std::vector<int> values_of(const Step& step, Type type) {
     if (step.op == StepOp::kAddMatMul) return {product(step.first, type)};
+    if (is_float_scale(step.op)) type = Type::kF32;
     std::vector<int> values;
     values.reserve(step.values() + 2);
     for (int i = 0; i < step.values(); ++i) values.push_back(load(step.first + i, type));
@@ -119,13 +123,23 @@ class Lowering {
     int acc = source(word_);
     const std::vector<Step>& steps = chain_.steps;
     for (size_t i = 0; i < steps.size(); ++i) {
-      std::vector<int> values = values_of(steps[i], word_);
-      const bool clamps = word_ == Type::kI32 && steps[i].op == StepOp::kMax &&
+      std::vector<int> values = values_of(steps[i], type_of(acc));
+      const bool clamps = type_of(acc) == Type::kI32 && steps[i].op == StepOp::kMax &&
                           i + 1 < steps.size() && steps[i + 1].op == StepOp::kMin;
       acc = clamps ? apply(Op::kClamp, {acc, values[0], values_of(steps[++i], word_)[0]})
                    : word_step(steps[i], acc, std::move(values));
     }
     return acc;
+  }
+
+  // A conversion to an integer saturates.
+  int float_scale(const Step& step, int acc, int scale) {
+    const int scaled = apply(Op::kMultiply, {convert(acc, Type::kF32), scale});
+    if (step.op == StepOp::kScaleToFloat) return scaled;
+    const int rounded = apply(Op::kRoundEven, {scaled});
+    if (step.overflow != Overflow::kWrap) return convert(rounded, Type::kI32);
+    const int low = apply(Op::kRemainder, {rounded, constant(bit_cast<u32>(0x1p32f), Type::kF32)});
+    return convert(convert(low, Type::kI64), Type::kI32);
   }
 
   int word_step(const Step& step, int acc, std::vector<int> values) {
@@ -149,6 +163,11 @@ class Lowering {
         return apply(Op::kMaximum, {acc, values[0]});
       case StepOp::kAddOuter:
         return apply(sum, {acc, apply(times, {values[0], values[1]})});
+      case StepOp::kFloatScale:
+      case StepOp::kScaleToFloat:
+        return float_scale(step, acc, values[0]);
+      case StepOp::kAddScaled:
+        return apply(Op::kAddScaled, {acc, values[0], values[1], values[2], values[3]});
       default:
         NodeNumbers arguments{acc};
         for (const int value : values) arguments.push_back(value);
@@ -160,6 +179,13 @@ class Lowering {
   int in_64_bits() {
     int acc = source(Type::kI64);
     for (const Step& step : chain_.steps) {
+      if (step.op >= StepOp::kFloatScale || is_float(type_of(acc))) {
+        const Type type = is_float(type_of(acc)) ? Type::kF32 : Type::kI32;
+        acc = is_float_scale(step.op) ? acc : convert(acc, type);
+        acc = word_step(step, acc, values_of(step, type));
+        if (!is_float(type_of(acc))) acc = convert(acc, Type::kI64);
+        continue;
+      }
       acc = wide_step(step.op, acc, values_of(step, Type::kI64));
       if (step.overflow == Overflow::kSaturate) acc = saturated(acc);
       if (step.overflow == Overflow::kWrap) acc = convert(convert(acc, Type::kI32), Type::kI64);
@@ -203,7 +229,7 @@ class Lowering {
     const Type output = chain_.output_type;
     if (output != word_type(output) && word_ == Type::kF64) {  // so that it rounds once
       acc = add(Op::kNarrow, word_, {acc}, int(output));
-    } else if (output != word_type(output) && word_ == Type::kI32 && !chain_.wraps) {
+    } else if (output != word_type(output) && type_of(acc) == Type::kI32 && !chain_.wraps) {
       acc = clamp(acc, range_of(output).begin, range_of(output).end - 1);
     }
     apply(Op::kStore, {convert(acc, word_type(output))});

@@ -12,6 +12,11 @@ constexpr Named<Type> kAccumulators[] = {
 
 bool is_byte(Type type) { return type == Type::kI8 || type == Type::kU8; }
 
+bool fits(Type type, Type accumulator) {
+  if (is_float(accumulator)) return is_float(type) && byte_width(type) <= byte_width(accumulator);
+  return is_byte(type) || type == Type::kI16 || type == Type::kU16 || type == Type::kI32;
+}
+
 }  // namespace
 
 ChainReader::ChainReader(Request& request, ChainCall& call) : request_(request), call_(call) {
@@ -23,13 +28,12 @@ ChainReader::ChainReader(Request& request, ChainCall& call) : request_(request),
   call.columns = result.shape.back();
   call.result = result.data;
   call.output_type = result.type;
-  call.accumulator = request.attributes.choice("accumulator", kAccumulators);
+  call.accumulator = word_ = request.attributes.choice("accumulator", kAccumulators);
   call.wraps = request.attributes.flag("wrap");
-  require(fits_accumulator(result.type), "the accumulator must hold the result's type");
 }
 
 int ChainReader::take_value() {
-  const Array& array = take(1);
+  const Array& array = take_array(1);
   const i64 size = array.shape.back();
   require(size <= call_.columns || call_.columns == 0, "an operand is longer than the result");
   require(size > 0 || call_.columns == 0, "an operand is empty");
@@ -38,7 +42,7 @@ int ChainReader::take_value() {
 }
 
 Factors ChainReader::take_product() {
-  const Array &a = take(1), &b = take(2);
+  const Array &a = take_array(1), &b = take_array(2);
   const i64 depth = a.shape.back();
   require(b.shape.end()[-2] == depth, "a and b must have the same inner size");
   require(b.shape.back() == call_.columns, "b must have as many columns as the result");
@@ -56,39 +60,42 @@ void ChainReader::take_steps(std::vector<Factors>* products) {
     const StepOp op = StepOp(ops[i] % kOverflowUnit);
     const Overflow overflow = Overflow(ops[i] / kOverflowUnit);
     const bool wraps = overflow == Overflow::kWrap;
-    require(op < StepOp::kAddMatMul || (op == StepOp::kAddMatMul && products) ||
-                (op == StepOp::kScaleTiny && !wraps),
+    const bool can_multiply = products && word_ == call_.accumulator;
+    require(op <= StepOp::kAddScaled && (op != StepOp::kAddMatMul || can_multiply) &&
+                (op != StepOp::kScaleTiny || !wraps) && (op != StepOp::kAddScaled || wraps),
             "unknown step");
-    require(wraps || !is_float(call_.accumulator), "only steps on integers can saturate");
+    require(wraps || !is_float(word_), "only steps on integers can saturate");
     require(0 <= ties[i] && ties[i] <= (scales(op) ? kTiesInLastValue : 0), "unknown tie rule");
-    require(!scales(op) || !is_float(call_.accumulator), "fixed-point steps take no floats");
+    const bool takes_integers = scales(op) || op >= StepOp::kFloatScale;
+    require(!takes_integers || !is_float(word_), "fixed-point steps take no floats");
     Step step{op, overflow, int(ties[i]), last() + 1};
     if (op == StepOp::kAddMatMul) {
       step.first = products->size();
       products->push_back(take_product());
+    } else if (is_one_of(op, StepOp::kFloatScale, StepOp::kScaleToFloat)) {
+      word_ = Type::kF32;
+      require(call_.operands[take_value()].type == word_, "a float scale must be f32");
+      if (op == StepOp::kFloatScale) word_ = call_.accumulator;
     } else {
       for (int value = 0; value < step.values(); ++value) take_value();
     }
     call_.steps.push_back(step);
   }
+  const Type widest = word_ == call_.accumulator ? word_ : Type::kF64;
+  require(fits(call_.output_type, widest), "the accumulator must hold the result's type");
   request_.require_all_taken();
   collapse_rows();
 }
 
-bool ChainReader::fits_accumulator(Type type) const {
-  if (is_float(call_.accumulator)) {
-    return is_float(type) && byte_width(type) <= byte_width(call_.accumulator);
-  }
-  return is_byte(type) || type == Type::kI16 || type == Type::kU16 || type == Type::kI32;
-}
-
-const Array& ChainReader::take(size_t own_axes) {
+const Array& ChainReader::take_array(size_t own_axes, size_t replaced) {
   const Array& array = request_.operands.take();
-  require(array.shape.size() == leading_.size() + own_axes, "an operand has the wrong rank");
-  require(fits_accumulator(array.type), "the accumulator must hold every operand's type");
+  require(array.shape.size() == leading_.size() + own_axes && replaced <= leading_.size(),
+          "an operand has the wrong rank");
+  require(fits(array.type, word_), "the accumulator must hold every operand's type");
   Shape strides(leading_.size());
-  i64 stride = product({array.shape.begin() + leading_.size(), array.shape.end()});
-  for (size_t axis = leading_.size(); axis-- > 0 && call_.rows > 0;) {
+  const size_t shared = leading_.size() - replaced;
+  i64 stride = product({array.shape.begin() + shared, array.shape.end()});
+  for (size_t axis = shared; axis-- > 0 && call_.rows > 0;) {
     const i64 size = array.shape[axis];
     require(size <= leading_[axis], "an operand is longer than the result");
     require(size > 0, "an operand is empty");

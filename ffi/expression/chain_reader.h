@@ -13,18 +13,22 @@ class ChainReader {
   // Returns the operand's number.
   int take_value();
   Factors take_product();
+  // Its last `own_axes` follow the leading ones. It has sizes of its own in the place of the last
+  // `replaced` of those, and its row strides do not move along them.
+  const Array& take_array(size_t own_axes, size_t replaced = 0);
   // Takes all that is left. `products` is null where a chain may have none.
   void take_steps(std::vector<Factors>* products);
 
+  const Shape& leading() const { return leading_; }
+
  private:
   int last() const { return int(call_.operands.size()) - 1; }
-  bool fits_accumulator(ElementType type) const;
-  const Array& take(size_t own_axes);
   void collapse_rows();
 
   Request& request_;
   ChainCall& call_;
   Shape leading_;
+  ElementType word_;  // that the next operand must fit in
 };
 
 }  // namespace baracuda

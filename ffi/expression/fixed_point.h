@@ -72,6 +72,17 @@ BARACUDA_INLINE i64 wide_scaled(i64 acc, i64 multiplier, i64 shift, i64 ties) {
   return rounded_shift<i64>(top | (word >> dropped << dropped != word), shift - dropped, ties);
 }
 
+// kAddScaled: the integer nearest to a * of_a + (b * of_b + offset), within 2^22. Each
+// `multiply_add` must round once. F is float or a CPU vector of them.
+template <typename F, typename MultiplyAdd>
+BARACUDA_INLINE auto added_scaled(F a, F b, F of_a, F of_b, F offset, MultiplyAdd multiply_add) {
+  const F most = constant<F>(0x1p22), rounder = constant<F>(0x1.8p23);
+  F sum = multiply_add(a, of_a, multiply_add(b, of_b, offset));
+  sum = sum > -most ? sum : -most;
+  sum = sum < most ? sum : most;
+  return bit_cast<IntegersLike<F>>(sum + rounder) - bit_cast<IntegersLike<F>>(rounder);
+}
+
 // For the operations that are not checked, on single words.
 template <Op kOp, typename T, typename... Others>
 BARACUDA_INLINE T in_fixed_point(T a, Others... others) {
@@ -79,6 +90,11 @@ BARACUDA_INLINE T in_fixed_point(T a, Others... others) {
   if constexpr (kOp == Op::kClamp) return least(greatest(a, b[0]), b[1]);
   if constexpr (kOp == Op::kScale) return rounded_shift<i64>(i64(a) * b[0], b[1], b[2]);
   if constexpr (kOp == Op::kScaleSaturating) return scaled_saturating<i64>(a, others...);
+  if constexpr (kOp == Op::kAddScaled) {
+    return added_scaled<float>(
+        a, b[0], bit_cast<float>(b[1]), bit_cast<float>(b[2]), bit_cast<float>(b[3]),
+        [](float x, float y, float z) { return BARACUDA_MATH(fmaf)(x, y, z); });
+  }
   if constexpr (kOp == Op::kWideAdd) return wide_sum(a, others...);
   if constexpr (kOp == Op::kWideScale) return wide_scaled(a, others...);
 }

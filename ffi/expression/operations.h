@@ -102,6 +102,7 @@ enum class Op {
   kClamp,          // a value, the least that it may be, and then the most
   kScale,          // a * multiplier / 2^shift, rounded by a rule for ties; it wraps
   kScaleSaturating,
+  kAddScaled,
   kWideAdd,
   kWideScale,
   // These wrap. Where one overflows, the nodes after kExactly run too, and their store comes last.

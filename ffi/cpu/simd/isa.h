@@ -66,6 +66,22 @@ BARACUDA_INLINE Words zero_extended(Vector<u8, kLanes<u32>> bytes) {
 #endif
 }
 
+BARACUDA_INLINE Vector<i16> sign_extended(Vector<i8, kLanes<i16>> bytes) {
+#ifdef __AVX2__
+  return Vector<i16>(BARACUDA_X86(cvtepi8_epi16)(Vector<i64, kLanes<i64> / 2>(bytes)));
+#else
+  return __builtin_convertvector(bytes, Vector<i16>);
+#endif
+}
+
+BARACUDA_INLINE Vector<i16> zero_extended(Vector<u8, kLanes<i16>> bytes) {
+#ifdef __AVX2__
+  return Vector<i16>(BARACUDA_X86(cvtepu8_epi16)(Vector<i64, kLanes<i64> / 2>(bytes)));
+#else
+  return __builtin_convertvector(bytes, Vector<i16>);
+#endif
+}
+
 BARACUDA_INLINE Halves high_halves(Words words) {
 #if defined(__AVX512F__)
   return Halves(BARACUDA_WORDS(cvtepi32_epi16, __m512i(words >> 16)));
@@ -228,6 +244,16 @@ BARACUDA_INLINE Vector<i32> high_product(Vector<u32> a, Vector<u32> b) {
   return select(is_odd_lane, Vector<i32>(product(32)), Vector<i32>(product(0) >> 32));
 }
 
+// It rounds once, which is slow without an instruction for it.
+BARACUDA_INLINE Floats fused_multiply_add(Floats a, Floats b, Floats c) {
+#ifdef __AVX2__
+  return BARACUDA_X86(fmadd_ps)(a, b, c);
+#else
+  for (int i = 0; i < kLanes<float>; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+#endif
+}
+
 // add_products(sum, a, b) adds to each lane the dot product of the kGroup<A> elements in that lane
 // of a and of b. Integers are an unsigned and a signed byte, each widened to 16 bits without VNNI.
 // No part of a sum saturates.
@@ -246,6 +272,18 @@ BARACUDA_INLINE Vector<u32> add_products(Vector<u32> sum, Vector<u32> a, Vector<
   return sum;
 }
 
+#elif defined(BARACUDA_SMALL_WEIGHTS)
+
+// With signed bytes from -64 to 64, a pair of products fits in 16 bits.
+template <typename A>
+inline constexpr int kGroup = kIsInteger<A> ? 4 : 1;
+
+BARACUDA_INLINE Vector<u32> add_products(Vector<u32> sum, Vector<u32> a, Vector<u32> b) {
+  const Vector<i64> pairs = BARACUDA_X86(maddubs_epi16)(Vector<i64>(a), Vector<i64>(b));
+  return in_register(sum +
+                     Vector<u32>(BARACUDA_X86(madd_epi16)(pairs, BARACUDA_X86(set1_epi16)(1))));
+}
+
 #else
 
 template <typename A>
@@ -253,7 +291,7 @@ inline constexpr int kGroup = kIsInteger<A> ? 2 : 1;
 
 BARACUDA_INLINE Vector<u32> add_products(Vector<u32> sum, Vector<u32> a, Vector<u32> b) {
 #ifdef BARACUDA_X86
-  return sum + Vector<u32>(BARACUDA_X86(madd_epi16)(Vector<i64>(a), Vector<i64>(b)));
+  return in_register(sum + Vector<u32>(BARACUDA_X86(madd_epi16)(Vector<i64>(a), Vector<i64>(b))));
 #else
   const auto high = [](Vector<u32> pairs) { return Vector<i32>(pairs) >> 16; };
   return sum + Vector<u32>(high(a) * high(b) + high(a << 16) * high(b << 16));

@@ -1,11 +1,10 @@
 // The loops of fixed point, for the instruction set BARACUDA_INSTRUCTION_SET.
+#include "cpu/simd/scaling.h"
 #include "expression/cpu/each_vector.h"
 #include "expression/fixed_point.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 namespace {
-
-using Wide = Vector<i64>;
 
 constexpr i32 kLongShift = 34;
 
@@ -38,14 +37,6 @@ template <typename... Arguments>
 struct Scaling : Takes<u32, Arguments...> {
   static constexpr bool kReadsAhead = true;
 };
-
-// A vector is scaled as two of 64-bit lanes: its even words, and its odd ones.
-template <typename Scale, typename... Arguments>
-BARACUDA_INLINE Words in_halves(Scale scale, Arguments... words) {
-  using Pairs = Vector<u64>;
-  const Pairs even = Pairs(scale(Wide(words)...)), odd = Pairs(scale(Wide(Pairs(words) >> 32)...));
-  return Words((even & 0xffffffff) | odd << 32);
-}
 
 template <int kTies>
 BARACUDA_INLINE Wide rule(Wide ties) {
@@ -108,6 +99,15 @@ void scale(const Operands& given) {
   vector_loop<Function<kTies>>(given);
 }
 
+struct AddScaled : Takes<i32, i32, i32, float, float, float> {
+  BARACUDA_INLINE static Vector<i32> of(Vector<i32> a, Vector<i32> b, Floats of_a, Floats of_b,
+                                        Floats offset) {
+    return added_scaled(__builtin_convertvector(a, Floats), __builtin_convertvector(b, Floats),
+                        of_a, of_b, offset,
+                        [](Floats x, Floats y, Floats z) { return fused_multiply_add(x, y, z); });
+  }
+};
+
 struct WideAdd : Takes<i64, i64, i64> {
   BARACUDA_INLINE static i64 of(i64 a, i64 b) { return wide_sum(a, b); }
 };
@@ -130,6 +130,9 @@ OperationLoop fixed_point_loop(const Operation& operation) {
       return scale<Scale>;
     case Op::kScaleSaturating:
       return scale<ScaleSaturating>;
+    case Op::kAddScaled:
+      return operation.broadcasts.splats == 0b11100 ? vector_loop<AddScaled, 0b11100>
+                                                    : vector_loop<AddScaled>;
     case Op::kWideAdd:
       return word_loop<WideAdd>;
     case Op::kWideScale:

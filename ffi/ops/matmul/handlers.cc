@@ -1,4 +1,4 @@
-// Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the target.
+// Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
 #include "expression/chain_reader.h"
 #include "ops/matmul/cpu/run.h"
 #include "xla/handler.h"
@@ -6,30 +6,106 @@
 namespace baracuda {
 namespace {
 
-MatmulCall read_matmul(Request& request) {
-  MatmulCall call{};
-  ChainReader reader(request, call);
-  const auto take_zero_point = [&](const char* name) -> std::optional<int> {
+// With these bounds, no position of a tap overflows.
+constexpr i64 kMostSetting = (1LL << 31) - 1, kMostReach = 1LL << 60;
+
+void take_zero_points(Request& request, ChainReader& reader, MatmulCall& call, Factors product) {
+  const auto take = [&](const char* name) -> std::optional<int> {
     if (!request.attributes.flag(name)) return {};
     const int operand = reader.take_value();
     require(call.operands[operand].type == ElementType::kI32, "a zero point must be i32");
     return operand;
   };
-  Factors product = reader.take_product();
-  product.a_zero_point = take_zero_point("a_zero_point");
-  product.b_zero_point = take_zero_point("b_zero_point");
+  product.a_zero_point = take("a_zero_point");
+  product.b_zero_point = take("b_zero_point");
   require(!product.a_zero_point || call.columns <= 1 ||
               call.operands[*product.a_zero_point].column_stride == 0,
           "the zero point of a must not vary by column");
   call.products.push_back(product);
+}
+
+MatmulCall read_matmul(Request& request) {
+  MatmulCall call{};
+  ChainReader reader(request, call);
+  take_zero_points(request, reader, call, reader.take_product());
   reader.take_steps(&call.products);
+  return call;
+}
+
+// `x` ends with its two sizes and its channels, and `leading` with the two sizes of the result.
+Convolution read_convolution(const Attributes& attributes, const Shape& x, const Shape& leading) {
+  const auto axis = [&](int number) {
+    const auto setting = [&](const char* name, i64 lowest, i64 highest) {
+      const Shape values = attributes.integers(name);
+      require(values.size() == 2, "stride, dilation and padding must be as long as window");
+      require(lowest <= values[number] && values[number] <= highest,
+              "window, stride, dilation or padding is out of range");
+      return values[number];
+    };
+    const ConvolvedAxis own{x.end()[number - 3],
+                            leading.end()[number - 2],
+                            setting("window", 1, kMostSetting),
+                            setting("stride", 1, kMostSetting),
+                            setting("dilation", 1, kMostSetting),
+                            setting("pad_low", -kMostReach, kMostReach)};
+    require(own.size <= kMostReach && own.outputs <= kMostReach / own.stride &&
+                own.reach() <= kMostReach,
+            "the windows reach too far");
+    return own;
+  };
+  return {axis(0), axis(1), x.back(), attributes.integer("groups")};
+}
+
+MatmulCall read_conv(Request& request) {
+  MatmulCall call{};
+  ChainReader reader(request, call);
+  const size_t rank = request.attributes.integers("window").size();
+  require(rank == 0 || rank == 2, "window must have no axis or two");
+  require(!is_float(call.accumulator), "the accumulator must be int32");
+  const Array& x = reader.take_array(1, rank);
+  require(is_one_of(x.type, ElementType::kI8, ElementType::kU8), "x must be i8 or u8");
+  const i64 groups = request.attributes.integer("groups");
+  require(groups >= 1 && x.shape.back() % groups == 0 && call.columns % groups == 0 &&
+              (rank > 0 || groups == 1),
+          "groups must divide the channels");
+  if (rank > 0) call.convolution = read_convolution(request.attributes, x.shape, reader.leading());
+  const i64 depth = product({rank > 0 ? call.convolution->taps() : 1, x.shape.back() / groups});
+  require(depth <= kMostSetting && product({depth + kPackedDepthUnit, call.columns}) <= 1LL << 56,
+          "the weights are too many");
+  require(!call.is_depthwise() || call.columns == groups || call.columns == 0,
+          "a depthwise convolution must keep the number of channels");
+
+  const auto is_of_sample = [&](int operand) {
+    for (size_t axis = reader.leading().size() - rank; axis < reader.leading().size(); ++axis) {
+      if (reader.leading()[axis] > 1 && call.operands[operand].row_strides[axis] != 0) return false;
+    }
+    return true;
+  };
+  const auto take = [&](ElementType type, i64 size) {
+    const Array& array = reader.take_array(1);
+    const int operand = call.operands.size() - 1;
+    require(array.type == type && array.shape.back() == size && is_of_sample(operand),
+            "the packed weights do not match the convolution");
+    return operand;
+  };
+  const int weights =
+      take(ElementType::kI8, call.is_depthwise()
+                                 ? depth * call.columns
+                                 : groups * packed_group_bytes(depth, call.group_columns()));
+  call.packing = {take(ElementType::kI32, call.columns), take(ElementType::kI32, 1)};
+  take_zero_points(request, reader, call, {0, weights, depth, {}, {}});
+  for (const auto& zero_point : {call.products[0].a_zero_point, call.products[0].b_zero_point}) {
+    require(!zero_point || is_of_sample(*zero_point), "a zero point must not vary by pixel");
+  }
+  reader.take_steps(nullptr);
   return call;
 }
 
 }  // namespace
 
 std::vector<Target> matmul_targets() {
-  return {cpu_target<read_matmul, cpu::run_matmul, cpu::matmul_path>("baracuda_matmul_v1")};
+  return {cpu_target<read_matmul, cpu::run_matmul, cpu::matmul_path>("baracuda_matmul_v1"),
+          cpu_target<read_conv, cpu::run_matmul, cpu::matmul_path>("baracuda_conv_v1")};
 }
 
 }  // namespace baracuda

@@ -10,12 +10,13 @@ namespace baracuda::cpu {
   }
 BARACUDA_DECLARE(baseline)
 BARACUDA_DECLARE(avx2)
+BARACUDA_DECLARE(avx2_small_weights)
 BARACUDA_DECLARE(avx2_vnni)
 BARACUDA_DECLARE(avx512)
 BARACUDA_DECLARE(avx512_vnni)
 BARACUDA_DECLARE(avx512_amx)
 
-ProductLoops best_product_loops(ElementType accumulator) {
+ProductLoops best_product_loops(ElementType accumulator, [[maybe_unused]] bool has_small_weights) {
 #ifdef __x86_64__
   switch (instruction_set()) {
     case InstructionSet::kAvx512Amx:
@@ -28,6 +29,7 @@ ProductLoops best_product_loops(ElementType accumulator) {
     case InstructionSet::kAvx2Vnni:
       return avx2_vnni::product_loops(accumulator);
     case InstructionSet::kAvx2:
+      if (has_small_weights) return avx2_small_weights::product_loops(accumulator);
       return avx2::product_loops(accumulator);
     case InstructionSet::kBaseline:
       break;

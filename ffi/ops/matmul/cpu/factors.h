@@ -9,6 +9,25 @@ namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
 inline constexpr int kSpanVectors = 4;
 
+template <typename A>
+constexpr i64 kSpan = kSpanVectors * kLanes<A>;
+
+BARACUDA_INLINE Words ones() { return splat<u32>(kGroup<u32> == 4 ? 0x01010101 : 0x00010001); }
+
+template <typename V>
+BARACUDA_INLINE Lane<V> sum_of_lanes(V vector) {
+  if constexpr (sizeof(V) == 16) {
+    Lane<V> sum = vector[0];
+    for (int i = 1; i < int(16 / sizeof sum); ++i) sum += vector[i];
+    return sum;
+  } else {
+    using Half = Vector<Lane<V>, sizeof(V) / sizeof(Lane<V>) / 2>;
+    Half halves[2];
+    store(halves, vector);
+    return sum_of_lanes(halves[0] + halves[1]);
+  }
+}
+
 template <typename V>
 __attribute__((noinline, cold)) V load_bytes(const char* from, i64 count) {
   V vector{};
@@ -57,7 +76,13 @@ struct ByteFactor {
   BARACUDA_INLINE Words along(const char* from) const {
     using Groups = Vector<T, kLanes<u32> * kGroup<u32>>;
     const Groups bytes = load_before<Groups>(from, elements.end) ^ T(kFlip);
-    return Words(__builtin_convertvector(bytes, Vector<If<kGroup<u32> == 4, T, i16>>));
+    if constexpr (sizeof bytes == kVectorBytes) {
+      return Words(bytes);
+    } else if constexpr (kSame<T, u8>) {
+      return Words(zero_extended(bytes));
+    } else {
+      return Words(sign_extended(bytes));
+    }
   }
 
   template <bool kIsInside, bool kInOrder>
@@ -69,18 +94,31 @@ struct ByteFactor {
         words = permuted_for_zip(words, std::make_index_sequence<kLanes<u32>>());
       return in_register(Bytes(words)) ^ kFlip;
     };
-    // Without VNNI, a byte's sign makes it 16 bits wide.
-    constexpr bool kFour = kGroup<u32> == 4;
-    const Bytes first = row(0), third = row(kFour ? 2 : 1);
-    const Bytes second = kFour ? row(1) : first < 0, fourth = kFour ? row(3) : third < 0;
-    const Vector<i16> low[] = {Vector<i16>(zipped<0, i8>(first, second)),
-                               Vector<i16>(zipped<0, i8>(third, fourth))};
-    const Vector<i16> high[] = {Vector<i16>(zipped<1, i8>(first, second)),
-                                Vector<i16>(zipped<1, i8>(third, fourth))};
-    to[0] = Words(zipped<0, i16>(low[0], low[1]));
-    to[1] = Words(zipped<1, i16>(low[0], low[1]));
-    to[2] = Words(zipped<0, i16>(high[0], high[1]));
-    to[3] = Words(zipped<1, i16>(high[0], high[1]));
+    zip(row, to);
+  }
+
+  // row(r) gives the bytes of each row of a group.
+  template <typename Row>
+  BARACUDA_INLINE static void zip(Row row, Words* to) {
+    const Bytes first = row(0), second = row(1);
+    const Bytes pairs[] = {zipped<0, i8>(first, second), zipped<1, i8>(first, second)};
+    if constexpr (kGroup<u32> == 4) {
+      const Bytes third = row(2), fourth = row(3);
+      const Bytes others[] = {zipped<0, i8>(third, fourth), zipped<1, i8>(third, fourth)};
+      BARACUDA_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        to[2 * half] = Words(zipped<0, i16>(Vector<i16>(pairs[half]), Vector<i16>(others[half])));
+        to[2 * half + 1] =
+            Words(zipped<1, i16>(Vector<i16>(pairs[half]), Vector<i16>(others[half])));
+      }
+    } else {
+      BARACUDA_UNROLL
+      for (int half = 0; half < 2; ++half) {  // a byte's sign makes it 16 bits wide
+        const Bytes signs = kSame<T, u8> ? Bytes{} : Bytes(pairs[half] < 0);
+        to[2 * half] = Words(zipped<0, i8>(pairs[half], signs));
+        to[2 * half + 1] = Words(zipped<1, i8>(pairs[half], signs));
+      }
+    }
   }
 
  private:

@@ -1,13 +1,13 @@
 // The loops of a matrix product, compiled for each instruction set. Each runs within one task, and
 // lanes hold neighbouring columns of the result.
-// A *micro-panel* is a few packed rows of a. A packed block of b is a series of *panels*, each
-// kPanelVectors wide, in which one group follows another. The microkernel keeps the product of a
-// micro-panel and a panel in registers. It multiplies the panel's vectors by each row's word,
-// broadcast to every lane.
+// A *micro-panel* is a few packed rows of a. The microkernel keeps its product with a few vectors
+// of b's panels in registers. It multiplies those vectors by each row's word, broadcast to every
+// lane.
 #include "ops/matmul/cpu/product_loops.h"
 
 #include <type_traits>
 
+#include "ops/matmul/cpu/convolution_loops.h"
 #include "ops/matmul/cpu/factors.h"
 
 #ifdef __AMX_INT8__
@@ -29,30 +29,11 @@ constexpr bool kUsesAmx = false;
 template <typename A>
 constexpr int kMicroPanelRows = kUsesAmx<A> ? 32 : 6;
 template <typename A>
-constexpr int kPanelVectors = kVectorBytes == 64 && !kUsesAmx<A> ? 4 : 2;
+constexpr int kMicroPanelVectors = kVectorBytes == 64 && !kUsesAmx<A> ? 4 : 2;
 
 // Rows of b that are read side by side. With a pitch of 4096 bytes, 16 would overflow a cache set.
 constexpr i64 kBandRows = 8;
 constexpr i64 kAheadBytes = 16384;  // of b, which are on their way to the cache
-
-template <typename A>
-constexpr i64 kSpan = kSpanVectors * kLanes<A>;
-
-BARACUDA_INLINE Words ones() { return splat<u32>(kGroup<u32> == 4 ? 0x01010101 : 0x00010001); }
-
-template <typename V>
-BARACUDA_INLINE Lane<V> sum_of_lanes(V vector) {
-  if constexpr (sizeof(V) == 16) {
-    Lane<V> sum = vector[0];
-    for (int i = 1; i < int(16 / sizeof sum); ++i) sum += vector[i];
-    return sum;
-  } else {
-    using Half = Vector<Lane<V>, sizeof(V) / sizeof(Lane<V>) / 2>;
-    Half halves[2];
-    store(halves, vector);
-    return sum_of_lanes(halves[0] + halves[1]);
-  }
-}
 
 template <typename A>
 void pack_micro_panel(const Elements& a, const i64* rows, i64 count, i64 depth, void* to,
@@ -132,17 +113,22 @@ BARACUDA_INLINE void for_each_span(const Elements& b, i64 depth, i64 columns, u3
   });
 }
 
+// The offset of a place in the first group of b, which is given as if its lines were side by side.
+BARACUDA_INLINE i64 in_panels(u64 bytes, i64 pitch) {
+  return bytes / kPanelLineBytes * pitch + bytes % kPanelLineBytes;
+}
+
 template <typename A>
 void pack_block(const Elements& b, i64 depth, i64 columns, void* to, u32* sums) {
-  const i64 groups = ceil_div<i64>(depth, kGroup<A>);
+  const i64 pitch = pitch_of_panels(ceil_div<i64>(depth, kGroup<A>));
   for_each_span<A, true>(
       b, depth, columns, sums,
       [=](i64 first, i64 column, auto read) __attribute__((always_inline)) {
+        char* const span = static_cast<char*>(to) + in_panels(column * sizeof(A), pitch);
         read([=](i64 group, const Vector<A>* vectors) {
           for (int v = 0; v < kSpanVectors; ++v) {
-            const i64 vector = (v / kPanelVectors<A> * groups + first + group) * kPanelVectors<A> +
-                               v % kPanelVectors<A>;
-            store(static_cast<A*>(to) + column * groups + vector * kLanes<A>, vectors[v]);
+            store(span + (first + group) * kPanelLineBytes + in_panels(v * kVectorBytes, pitch),
+                  vectors[v]);
           }
         });
       });
@@ -179,40 +165,95 @@ struct Sums {
   }
 };
 
-template <typename A, int kVectors = kPanelVectors<A>>
-__attribute__((noinline)) void multiply_panel(const A* micro_panel, const A* panel, i64 groups,
-                                              i64 columns, bool adds, Table tile) {
-  if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes<A>) {
-      return multiply_panel<A, kVectors - 1>(micro_panel, panel, groups, columns, adds, tile);
-    }
-  }
-  Sums<A, kMicroPanelRows<A>, kVectors> sums;
+// A microkernel for panels whose words hold the groups that add_products takes.
+template <typename A, int kRows, int kVectors>
+__attribute__((noinline)) void multiply_words(const A* micro_panel, Panels b, i64 depth, bool adds,
+                                              Table tile) {
+  Sums<A, kRows, kVectors> sums;
   adds ? sums.read(tile) : sums.clear();
-  const A* const end = micro_panel + groups;
+  const A* const end = micro_panel + ceil_div<i64>(depth, kGroup<A>);
   do {
-    Vector<A> b[kVectors];
-    for (int v = 0; v < kVectors; ++v) b[v] = load_at(panel + v * kLanes<A>);
-    sums.add(micro_panel, b);
-    panel += kPanelVectors<A> * kLanes<A>;
+    Vector<A> vectors[kVectors];
+    BARACUDA_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      vectors[v] = load<Vector<A>>(b.first + in_panels(v * kVectorBytes, b.pitch));
+    }
+    sums.add(micro_panel, vectors);
+    b.first += kPanelLineBytes;
   } while (++micro_panel < end);
   sums.write(tile);
 }
 
-template <typename A>
-void multiply(const void* micro_panel, const void* block, i64 depth, i64 columns, bool adds,
+template <size_t... kLane>
+BARACUDA_INLINE Words sums_of_pairs(Words low, Words high, std::index_sequence<kLane...>) {
+  return shuffled<2 * kLane...>(low, high) + shuffled<2 * kLane + 1 ...>(low, high);
+}
+
+// One for packed weights where add_products takes 16 bits. It widens them as it goes, so a column
+// takes two lanes, which are added at the end.
+template <int kRows, int kVectors>
+__attribute__((noinline)) void multiply_bytes(const u32* micro_panel, Panels b, i64 depth,
+                                              bool adds, Table tile) {
+  Sums<u32, kRows, 2 * kVectors> halves;
+  halves.clear();
+  const u32* const end = micro_panel + ceil_div<i64>(depth, 2);
+  do {
+    Words vectors[2 * kVectors];
+    BARACUDA_UNROLL
+    for (int v = 0; v < 2 * kVectors; ++v) {
+      const char* const bytes = b.first + in_panels(v * kVectorBytes / 2, b.pitch);
+      vectors[v] = Words(sign_extended(load<Vector<i8, kLanes<i16>>>(bytes)));
+    }
+    halves.for_each([&](int row, int v, Words& sum) {
+      sum = add_products(sum, Words(splat(load<u64>(micro_panel + row * kMicroPanelPitch))),
+                         vectors[v]);
+    });
+    b.first += kPanelLineBytes;
+  } while ((micro_panel += 2) < end);
+  Sums<u32, kRows, kVectors> sums;
+  adds ? sums.read(tile) : sums.clear();
+  sums.for_each([&](int row, int v, Words& sum) {
+    sum += sums_of_pairs(halves.of[row][2 * v], halves.of[row][2 * v + 1],
+                         std::make_index_sequence<kLanes<u32>>());
+  });
+  sums.write(tile);
+}
+
+// Takes kVectors at a time, and what is left with fewer.
+template <typename A, bool kWidens, int kRows, int kVectors>
+BARACUDA_INLINE void multiply_from(i64 column, const A* micro_panel, Panels b, i64 depth,
+                                   i64 columns, bool adds, Table tile) {
+  for (; columns - column > (kVectors - 1) * kLanes<A>; column += kVectors * kLanes<A>) {
+    const Panels own{b.first + in_panels(column * sizeof(A), b.pitch), b.pitch};
+    const Table part{tile.words + column * sizeof(A), tile.pitch};
+    if constexpr (kWidens) {
+      multiply_bytes<kRows, kVectors>(micro_panel, own, depth, adds, part);
+    } else {
+      multiply_words<A, kRows, kVectors>(micro_panel, own, depth, adds, part);
+    }
+  }
+  if constexpr (kVectors > 1) {
+    multiply_from<A, kWidens, kRows, kVectors - 1>(column, micro_panel, b, depth, columns, adds,
+                                                   tile);
+  }
+}
+
+template <typename A, bool kWidens, int kRows = kMicroPanelRows<A>>
+void multiply(const void* micro_panel, i64 rows, Panels b, i64 depth, i64 columns, bool adds,
               Table tile) {
   if constexpr (kUsesAmx<A>) {
 #ifdef __AMX_INT8__
-    amx::multiply(micro_panel, block, depth, columns, adds, tile);
+    amx::multiply(micro_panel, rows, b, depth, columns, adds, tile);
 #endif
   } else {
-    const i64 groups = ceil_div<i64>(depth, kGroup<A>);
-    for (i64 column = 0; column < columns; column += kPanelVectors<A> * kLanes<A>) {
-      multiply_panel(static_cast<const A*>(micro_panel),
-                     static_cast<const A*>(block) + column * groups, groups, columns - column, adds,
-                     {tile.words + column * sizeof(A), tile.pitch});
+    if constexpr (kIsInteger<A> && kRows > 1) {
+      constexpr int kFewer = greatest(kRows - 2, 1);
+      if (rows <= kFewer)
+        return multiply<A, kWidens, kFewer>(micro_panel, rows, b, depth, columns, adds, tile);
     }
+    constexpr int kVectors = kMicroPanelVectors<A> / (kWidens && kRows > 2 ? 2 : 1);
+    multiply_from<A, kWidens, kRows, kVectors>(0, static_cast<const A*>(micro_panel), b, depth,
+                                               columns, adds, tile);
   }
 }
 
@@ -266,9 +307,21 @@ void subtract_outer(Table tile, i64 rows, i64 columns, const u32* by_row, const 
 }
 
 template <typename A>
-constexpr ProductLoops kLoops{
-    kMicroPanelRows<A>, kGroup<A>, kSpan<A>, pack_micro_panel<A>, pack_block<A>, multiply<A>,
-    stream<A>,          unzip<A>,  dot<A>,   subtract_outer};
+constexpr ProductLoops kLoops{kMicroPanelRows<A>,
+                              kGroup<A>,
+                              kSpan<A>,
+                              kMicroPanelVectors<A> * kLanes<A>,
+                              pack_micro_panel<A>,
+                              pack_block<A>,
+                              multiply<A, false>,
+                              multiply<A, kGroup<A> == 2>,
+                              stream<A>,
+                              unzip<A>,
+                              dot<A>,
+                              subtract_outer,
+                              pack_patches,
+                              zip_taps,
+                              sum_taps};
 
 }  // namespace
 

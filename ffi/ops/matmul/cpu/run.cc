@@ -10,6 +10,7 @@
 #include "expression/chain_lowering.h"
 #include "expression/cpu/interpreter.h"
 #include "ops/matmul/cpu/multiplier.h"
+#include "ops/matmul/cpu/requantiser.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -24,32 +25,32 @@ constexpr Range<i64> kStreamedBytes{256, 4096};  // of each row of b, for one ta
 // How many multiplications, or packed elements, take as long as parallel_for's unit of work.
 constexpr double kProductsPerUnit = 64, kPackedPerUnit = 4;
 
-// How many neighbouring rows have the same matrices of b, and the same zero points for them.
-i64 rows_with_one_b(const MatmulCall& call) {
-  i64 rows = 1;
-  for (size_t axis = call.row_extents.size(); axis-- > 0; rows *= call.row_extents[axis]) {
-    for (const Factors& product : call.products) {
-      for (const int operand : {product.b, product.b_zero_point.value_or(product.b)}) {
-        if (call.operands[operand].row_strides[axis] != 0) return rows;
-      }
-    }
-  }
-  return rows;
-}
-
 // The size of `parts` even parts of `total`, as a multiple of `unit`.
 i64 part_of(i64 total, i64 parts, i64 unit) { return round_up(ceil_div(total, parts), unit); }
 
-MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
-  const ProductLoops loops = best_product_loops(call.accumulator);
-  const i64 span = loops.span;
-  const i64 columns = call.columns, matrices = call.rows / rows;
-  if (columns > 1 && rows <= kStreamRows) {
+bool has_small_weights(const MatmulCall& call) {
+  if (!call.packing) return false;
+  const Operand& largest = call.operands[call.packing->largest];
+  const i32* const each = static_cast<const i32*>(largest.data);
+  return std::all_of(each, each + largest.elements,
+                     [](i32 own) { return own <= kLargestSmallWeight; });
+}
+
+MatmulPlan plan_matmul(const MatmulCall& call, const ProductLoops& loops, i64 threads) {
+  const Method method = call.is_depthwise() ? Method::kDepthwise
+                        : call.packing      ? Method::kPrepacked
+                        : call.columns > 1  ? Method::kPacked
+                                            : Method::kDots;
+  const i64 span = method == Method::kPrepacked ? greatest(loops.micro_panel_columns, kPanelColumns)
+                                                : loops.span;
+  const i64 rows = call.rows_with_one_b(), columns = call.group_columns();
+  const i64 matrices = call.rows / rows * call.groups();
+  if (method == Method::kPacked && rows <= kStreamRows) {
     const i64 bytes = columns * byte_width(call.operands[call.products[0].b].type);
     const i64 parts = greatest(ceil_div(bytes, kStreamedBytes.end),
                                least(ceil_div(threads, matrices), bytes / kStreamedBytes.begin));
     const i64 width = part_of(columns, parts, span);
-    return {Method::kStreamed, rows, width, width, kStreamRows};
+    return {loops, Method::kStreamed, rows, width, width, kStreamRows};
   }
 
   // Halves the longer side until there are enough tasks.
@@ -71,7 +72,7 @@ MatmulPlan plan_matmul(const MatmulCall& call, i64 rows, i64 threads) {
   const i64 pitch = least(width, round_up(columns, kWidestVector));
   const i64 subtile_rows =
       least(height, round_up(ceil_div(kSliceWords, pitch), loops.micro_panel_rows));
-  return {columns > 1 ? Method::kPacked : Method::kDots, height, width, pitch, subtile_rows};
+  return {loops, method, height, width, pitch, subtile_rows};
 }
 
 // A task is a block, and the rows that go through the steps together are a tile.
@@ -85,17 +86,46 @@ Tiling tiling_of(const Expression& chain, const MatmulPlan& plan, i64 tile_rows)
   return tiling;
 }
 
+// Runs the steps through the interpreter, a slice of a subtile at a time.
+class Steps {
+ public:
+  Steps(const MatmulCall& call, const MatmulPlan& plan, ScratchLayout& layout)
+      : slice_(least(ceil_div(kSliceWords, plan.pitch),
+                     least(call.rows_with_one_b(), plan.subtile_rows))),
+        chain_(annotated(lower_chain(call, true))),
+        program_(chain_, tiling_of(chain_, plan, slice_), layout) {}
+
+  const Program& program() const { return program_; }
+
+  void run(Interpreter& interpreter, const Region& subtile, Table* products, size_t count) const {
+    for (i64 done = 0; done < subtile.rows; done += slice_) {
+      interpreter.run_tile(0, subtile.rows_from(done, slice_), products);
+      for (size_t i = 0; i < count; ++i) products[i] = products[i].from_row(slice_);
+    }
+  }
+
+ private:
+  static Expression annotated(Expression chain) {
+    chain.annotate();
+    return chain;
+  }
+
+  const i64 slice_;
+  const Expression chain_;
+  const Program program_;
+};
+
 }  // namespace
 
 void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
   const HugePages of_result(call.result, call.result_elements() * byte_width(call.output_type));
-  const i64 rows = rows_with_one_b(call);
-  const MatmulPlan plan = plan_matmul(call, rows, greatest<i64>(threads.num_threads(), 1));
+  const MatmulPlan plan =
+      plan_matmul(call, best_product_loops(call.accumulator, has_small_weights(call)),
+                  greatest<i64>(threads.num_threads(), 1));
   ScratchLayout layout;
-  const i64 slice = least(ceil_div(kSliceWords, plan.pitch), least(rows, plan.subtile_rows));
-  Expression chain = lower_chain(call, true);
-  chain.annotate();
-  const Program program(chain, tiling_of(chain, plan, slice), layout);
+  const std::optional<Requantiser> requantiser = Requantiser::of(call);
+  std::optional<Steps> steps;
+  if (!requantiser) steps.emplace(call, plan, layout);
   std::vector<Multiplier> multipliers;
   double depth = 0;
   for (const Factors& product : call.products) {
@@ -105,48 +135,55 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
 
   const i64 pitch = plan.pitch * byte_width(call.accumulator);
   const auto run_task = [&](const Region& task, char* scratch) {
-    Interpreter interpreter(program, scratch);
-    interpreter.start(task);
+    std::optional<Interpreter> interpreter;
+    if (steps) interpreter.emplace(steps->program(), scratch).start(task);
     for (const Multiplier& multiplier : multipliers) multiplier.start(task, scratch);
     for (i64 row = 0; row < task.rows; row += plan.subtile_rows) {
       const Region subtile = task.rows_from(row, plan.subtile_rows);
       Table products[kMostOperands / 2];
       std::transform(multipliers.begin(), multipliers.end(), products, [&](const Multiplier& each) {
-        return Table{each.finish(task, subtile, scratch), pitch};
+        return Table{each.finish(task, subtile, !requantiser, scratch), pitch};
       });
-      for (i64 done = 0; done < subtile.rows; done += slice) {
-        interpreter.run_tile(0, subtile.rows_from(done, slice), products);
-        for (size_t i = 0; i < multipliers.size(); ++i) products[i] = products[i].from_row(slice);
+      if (requantiser) {
+        requantiser->run(subtile, products[0], multipliers[0].a_offset(0),
+                         multipliers[0].b_sums(scratch));
+      } else {
+        steps->run(*interpreter, subtile, products, multipliers.size());
       }
     }
   };
 
   // Neighbouring tasks use the same block of b, which a thread then packs once.
-  const i64 down = ceil_div(rows, plan.height), across = ceil_div(call.columns, plan.width);
-  const double height = least(plan.height, rows), width = least(plan.width, call.columns);
-  const double work =
-      height * width * (1 + depth / kProductsPerUnit) + (height + width) * depth / kPackedPerUnit;
-  parallel_for(threads, call.rows / rows * across * down, work, layout.bytes(),
-               [&](Range<i64> tasks, void* scratch) {
-                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
-                   const i64 row = task % down * plan.height,
-                             column = task / down % across * plan.width;
-                   run_task({0, task / down / across * rows + row, least(plan.height, rows - row),
-                             column, least(plan.width, call.columns - column)},
-                            static_cast<char*>(scratch));
-                 }
-               });
+  const i64 rows = call.rows_with_one_b(), columns = call.group_columns();
+  const i64 down = ceil_div(rows, plan.height), across = ceil_div(columns, plan.width);
+  const double height = least(plan.height, rows), width = least(plan.width, columns);
+  const double work = call.is_depthwise() ? height * width * (1 + depth / kPackedPerUnit)
+                                          : height * width * (1 + depth / kProductsPerUnit) +
+                                                (height + width) * depth / kPackedPerUnit;
+  parallel_for(
+      threads, call.rows / rows * call.groups() * across * down, work, layout.bytes(),
+      [&](Range<i64> tasks, void* scratch) {
+        for (i64 task = tasks.begin; task < tasks.end; ++task) {
+          const i64 row = task % down * plan.height, column = task / down % across * plan.width;
+          const i64 matrix = task / down / across;
+          run_task({0, matrix / call.groups() * rows + row, least(plan.height, rows - row),
+                    matrix % call.groups() * columns + column, least(plan.width, columns - column)},
+                   static_cast<char*>(scratch));
+        }
+      });
 }
 
+// It reads no value, so it cannot tell whether the weights are small, or a step could overflow.
 Path matmul_path(const MatmulCall& call, i64 threads) {
-  constexpr const char* kMethods[] = {"packed", "streamed", "dots"};
-  const i64 rows = rows_with_one_b(call);
-  const MatmulPlan plan = plan_matmul(call, rows, threads);
+  constexpr const char* kMethods[] = {"packed", "streamed", "dots", "prepacked", "depthwise"};
+  const MatmulPlan plan = plan_matmul(call, best_product_loops(call.accumulator, false), threads);
   ScratchLayout layout;
   return {{"kernel", "matmul"},
           {"method", kMethods[int(plan.method)]},
-          {"tiles_down", ceil_div(rows, plan.height)},
-          {"tiles_across", ceil_div(call.columns, plan.width)},
+          {"gathers_patches", call.convolution && !call.is_depthwise()},
+          {"requantises", Requantiser::suits(call)},
+          {"tiles_down", ceil_div(call.rows_with_one_b(), plan.height)},
+          {"tiles_across", ceil_div(call.group_columns(), plan.width)},
           {"blocks", Multiplier(call, call.products[0], plan, layout).blocks()}};
 }
 
