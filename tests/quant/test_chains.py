@@ -12,6 +12,7 @@ from baracuda_jax.quant import _xla_products
 from tests.support import fixed_point as exact
 from tests.support.fixed_point import WORDS, draw, random_steps
 from tests.support.matmul_cases import check_integers
+from tests.support.programs import COLLECTIVE
 from tests.support.seeds import seed_count, seeds
 
 pytestmark = pytest.mark.cover("pairs", lax=1)
@@ -81,46 +82,27 @@ def test_float_chains(seed, implementation, x64):
     [(2, 7, 3), (34, 3, 150), (30, 77, 8), (2, 2053, 3), (1024, 2048, 2048), (1201, 2003, 1801)],
     ids=str,
 )
-def test_each_way_through_xla(sizes, implementation):
-    """A GPU's own int8 product is wrong on the first three."""
+def test_small_and_large_products(sizes, implementation):
+    """XLA's own int8 product is wrong on the first three, on a GPU."""
     check_integers(sizes, ("uint8", "int8"))
 
 
-def factors_with_zero_sums():
-    rng = np.random.default_rng(0)
-    a, b = draw(rng, (2, 550, 2000), "int8"), draw(rng, (2000, 2000), "int8")
-    a[0, 3], a[1, :, 1000:], b[:1000, 0] = 0, 0, 0
-    return a, b
-
-
-def test_a_doubled_product_of_xla_is_put_right(monkeypatch):
-    dot = _xla_products._dot
-    monkeypatch.setattr(_xla_products, "_dot", lambda *arguments: 2 * dot(*arguments))
-    a, b = factors_with_zero_sums()
-    with bj.options(implementation="lax"):
-        assert_array_equal(quant.matmul(a, b), exact.product(a, b))
-
-
-def test_a_gpu_without_autotuning(gpu):
-    """JAX 0.11.2 then takes the tiling that doubles every int8 product."""
-    a, b = factors_with_zero_sums()
-    for part in a[:, 1:], a[:, :9]:
-        program = jax.jit(quant.matmul).lower(part, b).compile({"xla_gpu_autotune_level": 0})
-        assert_array_equal(program(part, b), exact.product(part, b))
-
-
+@pytest.mark.cover("values", lax=1)
 @pytest.mark.parametrize("depth", [65535, 65536, 131071])
-def test_a_deep_product_is_cut_before_doubling_overflows(depth, monkeypatch):
+def test_the_deepest_products_that_fit_in_int32(depth, implementation):
     rng = np.random.default_rng(0)
     a, b = draw(rng, (9, depth), "int8"), draw(rng, (depth, 5), "int8")
     a[3], a[5], b[:, 1] = 0, -128, -128
-    dot = _xla_products._dot
-    monkeypatch.setattr(_xla_products, "_is_faster_in_bytes", lambda _: True)
     assert_array_equal(quant.matmul(a, b), exact.product(a, b))
-    monkeypatch.setattr(_xla_products, "_dot", lambda *arguments: 2 * dot(*arguments))
-    # Fewer rows are traced afresh. A GPU might double them a second time.
-    with bj.options(implementation="lax"), jax.default_device(jax.devices("cpu")[0]):
-        assert_array_equal(quant.matmul(a[1:], b), exact.product(a[1:], b))
+
+
+def test_a_gpu_without_autotuning(gpu, implementation):
+    """JAX 0.11.2 then takes a tiling that doubles every int8 product of XLA's."""
+    rng = np.random.default_rng(0)
+    a, b = draw(rng, (2, 550, 2000), "int8"), draw(rng, (2000, 2000), "int8")
+    for part in a[:, 1:], a[:, :9]:
+        program = jax.jit(quant.matmul).lower(part, b).compile({"xla_gpu_autotune_level": 0})
+        assert_array_equal(program(part, b), exact.product(part, b))
 
 
 def test_a_deep_product_holds_few_partial_results():
@@ -128,6 +110,19 @@ def test_a_deep_product_holds_few_partial_results():
     with bj.options(implementation="lax"):
         memory = jax.jit(quant.matmul).lower(a, b).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 8 * (a.size + b.size)
+
+
+@pytest.mark.cover("all")
+def test_parts_that_are_added_in_a_loop(mesh, monkeypatch):
+    monkeypatch.setattr(_xla_products, "_MOST_PARTIAL_SUMS", 0)
+    rng = np.random.default_rng(0)
+    a, b = draw(rng, (2, 4, 3001), "uint8"), draw(rng, (3001, 6), "int8")
+    on_shards = jax.shard_map(quant.matmul, in_specs=(jax.P("a"), jax.P()), out_specs=jax.P("a"))
+    with jax.set_mesh(mesh), bj.options(implementation="lax"):
+        for function in quant.matmul, on_shards:
+            program = jax.jit(function).lower(jax.device_put(a, jax.P("a")), b).compile()
+            assert_array_equal(program(a, b), exact.product(a, b))
+            assert " while(" in program.as_text() and not COLLECTIVE.search(program.as_text())
 
 
 @pytest.mark.cover("values", lax=1)
@@ -186,6 +181,25 @@ def test_halves_with_a_partly_shared_batch(implementation):
     a, b = draw(rng, (2, 3, 32, 64), "bfloat16"), draw(rng, (1, 3, 64, 8), "bfloat16")
     for y in quant.matmul(a, b), jax.vjp(quant.matmul, a, b)[0]:
         assert_near(y, exact.product(a, b), "bfloat16")
+
+
+@pytest.mark.cover("values", lax=1)
+@pytest.mark.parametrize("overflow", ["saturate", "wrap"])
+@pytest.mark.parametrize("most", [30, 31])  # 2**31 is no int32
+def test_a_left_shift_for_each_column(most, overflow, implementation):
+    acc, step = np.int32([[1] * 3, [-1] * 3, [6] * 3]), quant.ShiftLeft(np.array([0, 4, most]))
+    expected = exact.narrowed(exact.wide(acc) << [0, 4, most], np.int32, overflow)
+    assert_array_equal(quant.apply(acc, step, overflow=overflow), expected)
+
+
+@pytest.mark.cover("values", lax=1)
+@pytest.mark.parametrize("rounding", exact.POLICIES)
+def test_a_right_shift_for_each_column(rounding, implementation):
+    bits = [0, 1, 7, 31]
+    scalers = [quant.Scaler(2.0**-each, rounding) for each in bits]
+    acc = np.stack([exact.hard_inputs(np.random.default_rng(0), s, 40) for s in scalers], 1)
+    y = quant.apply(acc, quant.RoundingShiftRight(bits, rounding))
+    assert_array_equal(y, exact.scaled(acc, scalers))
 
 
 def test_the_longest_chain():

@@ -135,7 +135,7 @@ def _after(step, acc):
         case quant.AddMatMul(a, b):
             return acc + unbounded(product(a, b))
         case quant.ShiftLeft(bits):
-            return acc * unbounded(2 ** np.asarray(bits, np.int64))
+            return acc * (2 ** np.asarray(bits, np.int64)).astype(acc.dtype)
         case quant.RoundingShiftRight(bits, rounding):
             return times(np.frompyfunc(lambda n: quant.Scaler(2.0**-n, rounding), 1, 1)(bits))
         case quant.Scale(scaler):

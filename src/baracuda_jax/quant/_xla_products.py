@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 _EXACT_DEPTH = 1024  # float32 holds any sum of this many products of int8 exactly
+_MOST_PARTIAL_SUMS = 2**26  # that are held at once
 
 
 class _Sizes(NamedTuple):
@@ -89,6 +90,15 @@ def int8_product(a: jax.Array, b: jax.Array) -> jax.Array:
 
     XLA's own int8 product is not safe: on a GPU, one of its tilings doubles the result.
     """
+
+    def sums(a: jax.Array, b: jax.Array) -> jax.Array:
+        return _dot(a.astype(np.float16), b.astype(np.float16), np.float32).astype(np.int32)
+
     a, b = split_inner_axis(a, b, _EXACT_DEPTH)
-    sums = _dot(a.astype(np.float16), b.astype(np.float16), np.float32)
-    return sums.astype(np.int32).sum(-2, np.int32)
+    count = jax.eval_shape(sums, a, b).size
+    if not isinstance(count, int) or count <= _MOST_PARTIAL_SUMS:
+        return sums(a, b).sum(-2, np.int32)
+    a, b = jnp.moveaxis(a, -2, 0), jnp.moveaxis(b, -3, 0)
+    zeros = jnp.zeros_like(sums(a[0], b[0]))
+    total: jax.Array = lax.scan(lambda acc, part: (acc + sums(*part), None), zeros, (a, b))[0]
+    return total
