@@ -41,9 +41,12 @@ def _coding(
         Argument(function, "scale", scale),
         Argument(function, "zero_point", zero_point),
     )
+    zero = operands.integers(of_zero, integers).astype(np.int32)
+    if integers == np.int32 and not operands.is_traced(zero):  # any other could overflow
+        operands.require_zero(of_zero, "int32, as in ONNX")
     return (
         _placed(of_scale, operands.positive_scales(of_scale), shape, index),
-        _placed(of_zero, operands.integers(of_zero, integers).astype(np.int32), shape, index),
+        _placed(of_zero, zero, shape, index),
     )
 
 
@@ -115,7 +118,7 @@ def quantize(
       axis: the axis of a sequence of scales or of zero points.
       dtype: int8, uint8, int16, uint16 or int32.
     """
-    array = Argument("quantize", "x", x).array((*FLOAT_TYPES, operands.INT32))
+    array = operands.initial_accumulator(Argument("quantize", "x", x))
     integers = Argument("quantize", "dtype", dtype).dtype(NARROW_INT_TYPES)
     coding = _coding("quantize", array.shape, scale, zero_point, axis, integers)
     result: jax.Array = _quantize(integers, array, *coding)
@@ -140,7 +143,7 @@ def dequantize(
       axis: the axis of a sequence of scales or of zero points.
       dtype: the result's float type.
     """
-    array = Argument("dequantize", "q", q).array(NARROW_INT_TYPES)
+    array = operands.initial_accumulator(Argument("dequantize", "q", q), NARROW_INT_TYPES)
     floats = Argument("dequantize", "dtype", dtype).dtype(FLOAT_TYPES)
     coding = _coding("dequantize", array.shape, scale, zero_point, axis, array.dtype)
     result: jax.Array = _dequantize(floats, array, *coding)

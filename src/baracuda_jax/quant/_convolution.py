@@ -16,7 +16,7 @@ from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain, largest_product
 from baracuda_jax.quant._conv_dispatch import run_conv
 from baracuda_jax.quant._conv_primitive import ConvSpec
-from baracuda_jax.quant._operands import BYTE_TYPES, Value
+from baracuda_jax.quant._operands import BYTE_TYPES, Shape, Value
 from baracuda_jax.quant._packing import Layout, Packed, checked_layout, checked_packed
 from baracuda_jax.quant._steps import AddMatMul, AddOuter, Step, add_steps, result_type
 
@@ -27,6 +27,14 @@ class _ChannelsFirstChain(Chain):
     def __init__(self, channel_axis: int, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.channel_axis = channel_axis  # of the caller's result, from the end
+
+    def along(self, name: str, count: int, axis: int) -> Shape:
+        if count not in (1, self.shape[-1]):
+            raise ValueError(
+                f"conv: {name} must be a single one, or one for each of the {self.shape[-1]} "
+                f"output channels; got {count}"
+            )
+        return super().along(name, count, axis)
 
     def fitted(self, argument: Argument, value: Value) -> Value:
         if value.ndim <= 1:

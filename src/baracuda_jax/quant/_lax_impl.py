@@ -95,7 +95,7 @@ def _of_integers(first: jax.Array, steps: Steps) -> tuple[Int64, bool]:
 
 _WRAPPING = _ARITHMETIC | {Op.ADD_SCALED: _added_scaled}
 # Floats that come from integers have the same bits on every platform.
-_UNFUSED = _ARITHMETIC | {
+_UNFUSED: dict[Op, Callable[..., jax.Array]] = _ARITHMETIC | {
     Op.SCALE_TO_FLOAT: _float32.product,
     Op.MUL: _float32.product,
     Op.ADD_OUTER: lambda acc, rows, columns: acc + _float32.product(rows, columns),

@@ -96,13 +96,15 @@ def positive_scales(argument: Argument) -> Value:
     return value
 
 
-def initial_accumulator(argument: Argument) -> jax.Array:
+def initial_accumulator(
+    argument: Argument, types: tuple[DType, ...] = NARROW_INT_TYPES + FLOAT_TYPES
+) -> jax.Array:
     """Checks the array that a chain starts from. Concrete integers that fit become int32."""
     value = numbers(argument)
     if _is_integer(value.dtype) and not is_traced(value):
         value = integers(argument)
     checked = Argument(argument.function, argument.name, value)
-    return checked.array(NARROW_INT_TYPES + FLOAT_TYPES, ", so convert it with astype")
+    return checked.array(types, ", so convert it with astype")
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

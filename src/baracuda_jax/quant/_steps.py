@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
-import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import (
@@ -238,9 +237,9 @@ def _add_step(chain: Chain, step: Any) -> None:
         case AddMatMul():
             chain.add_product(argument("a"), argument("b"))
         case ShiftLeft():
-            chain.shift_left(np.ravel(step.bits).tolist())
+            chain.shift_left(jax.tree.leaves(step.bits))
         case RoundingShiftRight():
-            chain.shift_right(np.ravel(step.bits).tolist(), step.rounding)
+            chain.shift_right(jax.tree.leaves(step.bits), step.rounding)
         case FloatScale():
             chain.float_scale(argument("scale"))
         case Scale():
