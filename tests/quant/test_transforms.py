@@ -51,8 +51,17 @@ def test_each_op_is_one_native_call(implementation):
         lambda x: quant.apply(x, quant.Add(x), quant.Scale(3), quant.Max(0)),
     ):
         assert native_calls(function, x) == native_calls(jax.vmap(function), x) == [APPLY] * native
-    target = MATMUL if jax.default_backend() == "cpu" else APPLY
-    assert native_calls(layer, *layer_operands()) == [target] * native
+    assert native_calls(layer, *layer_operands()) == [MATMUL] * native
+
+
+@pytest.mark.cover("all")
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_gpu_leaves_only_float_products_to_xla(dtype):
+    a = jax.ShapeDtypeStruct((256, 256), dtype)
+    traced = jax.jit(lambda a, b: quant.matmul(a, b, quant.Max(0))).trace(a, a)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert (f"@{MATMUL}" in text) == ("dot_general" not in text) == (dtype == "int8")
+    assert f"@{APPLY}" not in text
 
 
 @pytest.mark.parametrize(
