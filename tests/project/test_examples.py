@@ -86,11 +86,11 @@ def test_the_digits_are_learned():
 
 
 @pytest.mark.slow
-def test_the_integer_example_matches_onnx():
+def test_the_int8_model_is_as_good_as_the_float_one():
     output = output_of("examples/quantise_digits.py", "--epochs", "6")
-    floats, integers = map(float, re.findall(r"([\d.]+)%", output))
-    assert floats > 93 and integers > floats - 2
-    assert "3600 of 3600 outputs equal" in output
+    floats, fake, integers = map(float, re.findall(r"([\d.]+)%", output))
+    assert floats > 93 and integers > floats - 2 and abs(integers - fake) < 1
+    assert int(re.search(r"at most (\d+)", output)[1]) <= 2
 
 
 @pytest.mark.slow
