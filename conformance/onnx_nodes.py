@@ -15,7 +15,7 @@ def _ours(name, x):
     return functools.partial(getattr(bj, f"{name}{x.ndim - 2}d"), x)
 
 
-def _pairs(pads, rank):
+def padding_pairs(pads, rank):
     """ONNX lists every low side, then every high side."""
     return list(zip(pads[:rank], pads[rank:], strict=True)) if pads else [(0, 0)] * rank
 
@@ -25,7 +25,7 @@ def _geometry(kernel_shape, strides=1, pads=None, auto_pad=b"NOTSET", dilations=
     return {
         "window": kernel_shape,
         "stride": strides,
-        "padding": _pairs(pads, len(kernel_shape)) if is_explicit else _AUTO_PADS[auto_pad],
+        "padding": padding_pairs(pads, len(kernel_shape)) if is_explicit else _AUTO_PADS[auto_pad],
         "dilation": dilations,
         "ceil_mode": bool(ceil_mode) and is_explicit,  # it changes no size under auto_pad
     }
@@ -64,7 +64,7 @@ def _max_unpool(y, indices, output_shape=None, *, kernel_shape, strides=None, pa
     if output_shape is None:
         rank = len(kernel_shape)
         sizes = (np.array(y.shape[2:]) - 1) * (strides or 1) + kernel_shape
-        output_shape = [*y.shape[:2], *(sizes - np.sum(_pairs(pads, rank), axis=1))]
+        output_shape = [*y.shape[:2], *(sizes - np.sum(padding_pairs(pads, rank), axis=1))]
     indices = indices - _plane_starts(output_shape)
     if y.ndim - 2 <= 3:
         return _ours("max_unpool", y)(indices, output_shape[2:])

@@ -1,4 +1,7 @@
-"""ONNX's node cases, against their stored outputs. None is left out."""
+"""ONNX's node cases, against their stored outputs.
+
+None is left out, except for conversions to and from 8-bit floats and types of fewer bits.
+"""
 
 import functools
 import re
@@ -7,6 +10,7 @@ import warnings
 import jax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.helper import get_attribute_value
 
@@ -15,6 +19,7 @@ from conformance.execution import run_on
 
 OPERATORS = onnx_nodes.OPERATORS | onnx_reductions.OPERATORS | onnx_quant.OPERATORS
 OPERATORS |= onnx_layers.OPERATORS
+INTEGERS = TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16
 
 
 def operator_of(case):
@@ -24,7 +29,10 @@ def operator_of(case):
 def is_ours(case):
     """An "expanded" case repeats another one as a graph of simpler operators."""
     is_one_node = len(case.model.graph.node) == 1
-    names = "[Pp]ool|^Reduce|^Arg|^Cum|QLinearMatMul|MatMulInteger|Softmax"
+    if is_one_node and operator_of(case) in onnx_quant.CONVERSIONS:
+        ends = case.model.graph.input[0], case.model.graph.output[0]
+        return any(each.type.tensor_type.elem_type in INTEGERS for each in ends)
+    names = "[Pp]ool|^Reduce|^Arg|^Cum|^QLinear|Integer$|Softmax"
     names += "|(Layer|RMS|Group|Instance|Batch)Normalization"
     return is_one_node and re.search(names, operator_of(case))
 
@@ -57,17 +65,17 @@ def test_node(case, implementation):
         inputs, attributes["axes"] = inputs[:1], inputs[1].tolist()
     if node.op_type.startswith("Cum"):
         inputs, attributes["axis"] = inputs[:1], inputs[1].item()
-    if node.op_type == "QLinearMatMul":  # and scales
-        attributes["scales"] = inputs[1], inputs[4], inputs[6]
-        inputs = [inputs[i] for i in (0, 2, 3, 5, 7)]
-    kernels = 1 if inputs[0].size else 0  # an empty input needs none
+    # An empty input needs no kernel, and conversions are plain JAX.
+    kernels = 1 if inputs[0].size and node.op_type not in onnx_quant.CONVERSIONS else 0
 
     with jax.enable_x64(True):  # ONNX's indices are int64
         operator = functools.partial(OPERATORS[node.op_type], **attributes)
         results = run_on(implementation, operator, *inputs, kernels=kernels)
 
     for actual, expected in zip(jax.tree.leaves(results), stored, strict=True):
-        if re.search("Max|Min|MatMul", node.op_type):
+        if isinstance(expected, TensorProto):
+            expected = numpy_helper.to_array(expected)
+        if re.search("Max|Min", node.op_type) or node.op_type in onnx_quant.OPERATORS:
             assert_array_equal(actual, expected, strict=True)
         else:
             assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol, strict=True)
