@@ -39,7 +39,7 @@ each_way = pytest.mark.parametrize("how", ["eager", "traced", "constant"])
 @each_way
 @pytest.mark.cover("pairs")
 @pytest.mark.parametrize("scale", [F(0.0235), F([0.1, 3, 7e-9, 1.7e30])], ids=["one", "each"])
-def test_a_division_is_not_a_multiplication(scale, how):
+def test_a_division_is_not_a_multiplication(scale, how, optimised):
     ties = F(np.arange(-140, 140)[:, None] + 0.5) * scale
     x = np.concatenate([ties, np.nextafter(ties, F(np.inf)), np.nextafter(ties, F(-np.inf))])
     expected = quantized(x, scale, 3, np.int8)
@@ -82,10 +82,11 @@ def test_ties_go_to_even_before_the_zero_point_is_added():
     assert quant.quantize([0.5, 1.5, 2.5, -0.5, -1.5], 1, 1).tolist() == [1, 3, 3, 1, -1]
 
 
-def test_a_following_addition_does_not_fuse_with_the_product():
+@each_way
+def test_a_following_addition_does_not_fuse_with_the_product(how, optimised):
     rng = np.random.default_rng(0)
     q, other = draw(rng, 256, "int8"), draw(rng, 256, "float32")
-    y = jax.jit(lambda q, other: quant.dequantize(q, 0.0123) + other)(q, other)
+    y = called(how, lambda q, scale: quant.dequantize(q, scale) + other, q, F(0.0123))
     assert_array_equal(y, dequantized(q, 0.0123, 0) + other)
 
 

@@ -129,6 +129,12 @@ def test_each_step_in_float32_rounds_once(dtype, source, implementation):
     assert_array_equal(y, exact.chain(exact.product(A, B), steps, dtype), strict=True)
 
 
+@everywhere
+def test_constant_scales_do_not_fuse_with_additions(implementation, optimised):
+    steps = quant.FloatScale(0.0123), quant.Add(0.7), quant.Mul(0.3), quant.Sub(0.1)
+    applied(implementation, range(-128, 128), *steps, dtype=F)
+
+
 @pytest.mark.parametrize("prepared", [np.asarray, quant.pack], ids=["plain", "packed"])
 def test_products_of_bytes_and_of_floats_in_one_chain(prepared, implementation):
     steps = quant.AddMatMul(A, B), quant.FloatScale(0.25), quant.AddMatMul(F(A), F(B))

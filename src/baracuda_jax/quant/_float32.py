@@ -12,10 +12,25 @@ from jax import lax
 from baracuda_jax.quant._int64 import Int64
 
 
+@jax.custom_jvp
+def _opaque(x: jax.Array) -> jax.Array:
+    """Changes only a NaN's payload. LLVM would see through `isnan`, if it can rule NaN out."""
+    bits = jnp.minimum(lax.bitcast_convert_type(x, np.int32), np.int32(0x7FC00000))
+    return lax.bitcast_convert_type(bits, np.float32)
+
+
+_opaque.defjvps(lambda dx, *_: dx)
+
+
+def _widened(x: jax.Array) -> jax.Array:
+    """On a GPU, XLA may drop a conversion to float32 that is directly undone."""
+    return _opaque(x.astype(np.float32)).astype(np.float64)
+
+
 def quotient(a: jax.Array, b: jax.Array) -> jax.Array:
     """No quotient lies within 2**-49 of a tie, and this one is off by at most 2**-52."""
     with jax.enable_x64(True):
-        return (a.astype(np.float64) * lax.reciprocal(b.astype(np.float64))).astype(np.float32)
+        return (_widened(a) * lax.reciprocal(_widened(b))).astype(np.float32)
 
 
 def _rounded_sum(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -30,7 +45,7 @@ def _rounded_sum(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def multiply_add(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     with jax.enable_x64(True):
-        return _rounded_sum(a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64))
+        return _rounded_sum(_widened(a) * _widened(b), _widened(c))
 
 
 def nearest(integer: Int64) -> jax.Array:
@@ -40,6 +55,5 @@ def nearest(integer: Int64) -> jax.Array:
 
 
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """A selection keeps the compiler from fusing the product with an addition that follows."""
-    rounded = a * b
-    return jnp.where(jnp.isnan(rounded), np.float32("nan"), rounded)
+    """The compiler cannot fuse this product with an addition that follows."""
+    return _opaque(a * b)
