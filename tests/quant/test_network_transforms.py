@@ -129,6 +129,13 @@ def test_other_axes_are_gathered_and_the_batch_is_not(of_x, of_w, of_scale, grou
     assert "[10," in text and "[20," not in text
 
 
+def test_sharded_channels_whose_sums_leave_int32(mesh):
+    x = np.full((2, 34_000, 1), 255, np.uint8)
+    with jax.set_mesh(mesh):
+        y = quant.conv(jax.device_put(x, jax.P("a", "b")), x, quant.RoundingShiftRight(4))
+    assert_array_equal(y, np.full((2, 2, 1), 34_000 * 255 * 255 // 16))
+
+
 @pytest.mark.parametrize("spec", [jax.P("a"), jax.P(None, "a"), jax.P("a", "b")], ids=str)
 def test_rows_stay_sharded_beside_large_packed_weights(spec, mesh):
     rng = np.random.default_rng(0)

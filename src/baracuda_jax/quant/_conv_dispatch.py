@@ -69,6 +69,7 @@ def _in_parts(
     spec: ConvSpec, x: jax.Array, w: Packed, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
     """Split-K: convolves with parts of the taps and channels, whose sums fit in int32."""
+    [x] = align_operands([x], spec.core_rank)  # a sharded axis cannot be cut
     layout, groups = spec.layout, x.shape[-1] // spec.layout.inputs
     sizes = *(axis.window for axis in spec.axes), layout.inputs
     weights = signed_matrix(layout, w.panels).reshape(*sizes, layout.outputs)
@@ -97,6 +98,7 @@ def _conv(
     if not spec.chain.wrap and layout.depth > _split_k.longest_part(spec.chain, x, w.panels):
         return _in_parts(spec, x, w, zero_points, values)
     if layout.is_depthwise and layout.outputs > x.shape[-1]:  # the kernels pair channels one to one
+        [x] = align_operands([x], spec.core_rank)  # gathers it while it is small
         x = jnp.repeat(x, layout.outputs // x.shape[-1], -1)
         spec = spec._replace(layout=layout._replace(groups=layout.outputs))
     is_pointwise = all(a == Axis(a.size, a.size, dilation=a.dilation) for a in spec.axes)
