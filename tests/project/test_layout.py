@@ -216,7 +216,8 @@ def test_help_shows_short_signatures(public_callables):
     """`from __future__ import annotations` keeps an alias from expanding to its whole union."""
     shown = {name: str(inspect.signature(value)) for name, value in public_callables.items()}
     assert not {name: text for name, text in shown.items() if len(text) > MAX_SIGNATURE}
-    assert not {name: text for name, text in shown.items() if "numpy." in text}
+    expanded = re.compile(r"(?<!= <class 'jax\.)numpy\.")  # a default may be a type of jax.numpy
+    assert not {name: text for name, text in shown.items() if expanded.search(text)}
 
 
 def test_help_shows_a_docstring(public_callables):
