@@ -25,7 +25,7 @@ from benchmarks.measure import (
 from benchmarks.quant import HAS_ONNX, QuantTrial
 from benchmarks.reductions import OPS, ReductionTrial
 from benchmarks.segments import CUPY, DETERMINISTIC, DETERMINISTIC_TORCH, SegmentTrial
-from benchmarks.workloads import SUITES, Block, Pool, Quant, Reduce, Segments
+from benchmarks.workloads import PACKED, SUITES, Block, Pool, Quant, Reduce, Segments
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workload", nargs="+", help="names from the suite; default: all")
     for flag, choices in (
         ("--layout", ["last", "first"]),
-        ("--op", [*OPS, "softmax", *SUITES["scans"][0].ops, "rescale", "apply", "matmul"]),
+        ("--op", [*OPS, "softmax", *SUITES["scans"][0].ops, "rescale", "apply", "matmul", PACKED]),
         ("--dtype", list(TOLERANCE)),
         ("--passes", list(PASSES)),
     ):
@@ -88,6 +88,7 @@ def main() -> None:
         for variant in variants_of(workload, arguments)
         for dtype in workload.dtypes
         if workload.name in arguments.workload and dtype in arguments.dtype
+        if variant != PACKED or dtype.endswith("int8")
     ]
     if not cases:
         sys.exit(f"No chosen workload of the suite {arguments.suite} has that dtype and op")

@@ -13,7 +13,7 @@ import numpy as np
 from baracuda_jax import quant
 from benchmarks.contenders import Contender
 from benchmarks.measure import ONNX, OURS, PASSES, STOCK, TURNS, Row, compiled
-from benchmarks.workloads import Quant
+from benchmarks.workloads import PACKED, Quant
 
 HAS_ONNX = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
 _CLAMP = 0, 96  # a ReLU6, whose scale is 1/16
@@ -63,7 +63,7 @@ class QuantTrial:
         self.is_float = jnp.issubdtype(dtype, jnp.floating)
         self.result_type = jnp.dtype("int8" if dtype == "int32" else dtype)
         shapes, spread = [workload.shape], 2**16
-        if op == "matmul":
+        if workload.op == "matmul":
             m, k, n = workload.shape
             shapes, spread = [(m, k), (k, n)], 1 if self.is_float else 2**13 * math.isqrt(k)
         self.zero_point = _A_ZERO_POINTS.get(dtype, 0)
@@ -76,10 +76,16 @@ class QuantTrial:
         self.scale = np.float32(np.random.default_rng(0).uniform(50, 100, channels) / spread)
         functions = {OURS: self._ours, STOCK: partial(self._in_floats, jnp.float32)}
         self.runs = {
-            library: compiled(function, *self.shapes)
+            library: compiled(function, *jax.eval_shape(partial(self._for, library), *self.shapes))
             for library, function in functions.items()
             if library in libraries
         }
+
+    def _for(self, library: str, *arrays: jax.Array) -> list[Any]:
+        """The arguments that a library is timed on."""
+        if library == OURS and self.op == PACKED:
+            return [arrays[0], quant.pack(arrays[1]), arrays[2]]
+        return list(arrays)
 
     def _ours(self, *arrays: jax.Array) -> jax.Array:
         *operands, bias = arrays
@@ -128,7 +134,8 @@ class QuantTrial:
 
     def warm(self) -> None:
         """Compiles our GPU kernel."""
-        self.runs[OURS](*(jnp.zeros(a.shape, a.dtype) for a in self.shapes)).block_until_ready()
+        zeros = (jnp.zeros(each.shape, each.dtype) for each in self.shapes)
+        self.runs[OURS](*self._for(OURS, *zeros)).block_until_ready()
 
     def _expected(self, arrays: list[jax.Array], is_bare: bool = False) -> jax.Array:
         with jax.enable_x64(True):
@@ -136,8 +143,11 @@ class QuantTrial:
 
     def measure(self, rate: float) -> Iterator[Row]:
         arrays = self._draw()
-        contenders = {name: Contender(partial(run, *arrays)) for name, run in self.runs.items()}
-        if ONNX in self.libraries and self.op == "matmul" and not self.is_float:
+        contenders = {
+            name: Contender(partial(run, *self._for(name, *arrays)))
+            for name, run in self.runs.items()
+        }
+        if ONNX in self.libraries and self.workload.op == "matmul" and not self.is_float:
             contenders[ONNX] = _in_onnx_runtime(*map(np.asarray, (*arrays[:2], self.scale)))
         moved = sum(array.nbytes for array in (*arrays[:-1], contenders[OURS].call()))
         row = Row(self.workload.name, self.op, self.dtype, PASSES["forward"], moved / rate, {}, {})

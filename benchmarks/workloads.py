@@ -188,6 +188,9 @@ def formula_of(name: str) -> str:
     return name.removesuffix("_narrow").removesuffix("_long")
 
 
+PACKED = "packed matmul"  # of bytes, whose weights are packed before the timing
+
+
 class Quant(NamedTuple):
     name: str
     op: str  # "rescale", or "apply" or "matmul" with a bias, a scale and a clamp
@@ -196,8 +199,8 @@ class Quant(NamedTuple):
     dtypes: tuple[str, ...] = ("int32",)
 
     @property
-    def ops(self) -> tuple[str]:
-        return (self.op,)
+    def ops(self) -> tuple[str, ...]:
+        return (self.op, PACKED) if self.op == "matmul" else (self.op,)
 
     def for_cpu(self) -> "Quant":
         if self.op == "matmul":
@@ -219,9 +222,9 @@ QUANT = [
     Quant("1024x1024x1024", "matmul", (1024, 1024, 1024), None, (*_BYTES, "float32", "bfloat16")),
     Quant("3136x576x64", "matmul", (3136, 576, 64), None, (*_BYTES, "float32")),
     Quant("1x4096x4096", "matmul", (1, 4096, 4096), None, (*_BYTES, "float32", "bfloat16")),
-    Quant("16x4096x4096", "matmul", (16, 4096, 4096), -1, _BYTES[:1]),
-    Quant("512x768x3072", "matmul", (512, 768, 3072), -1, _BYTES[:1]),
-    Quant("12544x27x32", "matmul", (12544, 27, 32), -1, _BYTES[:1]),
+    Quant("16x4096x4096", "matmul", (16, 4096, 4096), -1, _BYTES),
+    Quant("512x768x3072", "matmul", (512, 768, 3072), -1, _BYTES),
+    Quant("12544x27x32", "matmul", (12544, 27, 32), -1, _BYTES),
 ]
 
 

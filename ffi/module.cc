@@ -44,13 +44,11 @@ nb::dict handlers() {
   for (const Target& target : all_targets()) {
     nb::dict by_platform;
     by_platform["cpu"] = capsule_of(target.cpu);
-    if (target.cuda) {
-      nb::dict by_stage;
-      by_stage["instantiate"] = capsule_of(new_call_site);
-      by_stage["initialize"] = capsule_of(target.cuda_initialize);
-      by_stage["execute"] = capsule_of(target.cuda);
-      by_platform["CUDA"] = by_stage;
-    }
+    nb::dict by_stage;
+    by_stage["instantiate"] = capsule_of(new_call_site);
+    by_stage["initialize"] = capsule_of(target.cuda_initialize);
+    by_stage["execute"] = capsule_of(target.cuda);
+    by_platform["CUDA"] = by_stage;
     by_name[target.name] = by_platform;
   }
   return by_name;
@@ -94,6 +92,13 @@ Arrays arrays_of(const Types& types, const Addresses& addresses) {
   return arrays;
 }
 
+Target target_named(const std::string& name) {
+  for (const Target& target : all_targets()) {
+    if (name == target.name) return target;
+  }
+  throw std::invalid_argument("no target is named " + name);
+}
+
 // The path that a call would take on a pool of so many threads.
 cpu::Path plan_cpu(const std::string& name, const Types& operands, const Types& results,
                    nb::dict attributes, i64 threads) {
@@ -102,17 +107,7 @@ cpu::Path plan_cpu(const std::string& name, const Types& operands, const Types& 
   const DictAttributes given(std::move(attributes));
   Request request{given, arrays_of(operands, Addresses(operands.size(), kUnread)),
                   arrays_of(results, Addresses(results.size(), kUnread))};
-  for (const Target& target : all_targets()) {
-    if (name == target.name) return target.cpu_path(request, threads);
-  }
-  throw std::invalid_argument("no target is named " + name);
-}
-
-Target on_cuda(const std::string& name) {
-  for (const Target& target : all_targets()) {
-    if (name == target.name && target.cuda) return target;
-  }
-  throw std::invalid_argument("no CUDA target is named " + name);
+  return target_named(name).cpu_path(request, threads);
 }
 
 // The source, grid and argument bytes of each kernel that a call would launch.
@@ -122,7 +117,8 @@ nb::list plan_cuda(const std::string& name, const Types& operands, const Types& 
   const DictAttributes given(std::move(attributes));
   Request request{given, arrays_of(operands, of_operands), arrays_of(results, of_results)};
   nb::list launches;
-  for (const auto& [_, source, grid, arguments] : on_cuda(name).cuda_plan(request, shared_limit)) {
+  for (const auto& [_, source, grid, arguments] :
+       target_named(name).cuda_plan(request, shared_limit)) {
     launches.append(nb::make_tuple(source, grid.blocks, grid.threads, grid.shared_bytes,
                                    nb::bytes(arguments.data(), arguments.size())));
   }
@@ -133,7 +129,7 @@ Shape cuda_scratch(const std::string& name, const Types& operands, const Types& 
                    nb::dict attributes) {
   const DictAttributes given(std::move(attributes));
   Request request{given, arrays_of(operands, {}), arrays_of(results, {})};
-  return on_cuda(name).cuda_scratch(request);
+  return target_named(name).cuda_scratch(request);
 }
 
 nb::bytes compile_cuda(const std::string& source, int architecture) {

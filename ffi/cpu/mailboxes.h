@@ -2,18 +2,28 @@
 
 #include <atomic>
 #include <chrono>
+#include <iterator>
 #include <thread>
+#include <utility>
 
+#include "base/basics.h"
 #include "cpu/cache_line.h"
 
 namespace baracuda::cpu {
 
-// Returns whether `ready` came to hold in that time.
+// Returns whether `ready` came to hold in that time. It seldom yields, because in a sandbox that
+// system call takes as long as a small job.
 template <typename Ready>
 bool spin_until(std::chrono::microseconds timeout, Ready ready) {
   using Clock = std::chrono::steady_clock;
-  for (const auto end = Clock::now() + timeout; !ready(); std::this_thread::yield()) {
-    if (Clock::now() > end) return false;
+  constexpr std::chrono::microseconds kBetweenYields{25};
+  const auto start = Clock::now();
+  for (auto yielded = start; !ready();) {
+    const auto now = Clock::now();
+    if (now - start > timeout) return false;
+    if (now - yielded < kBetweenYields) continue;
+    std::this_thread::yield();
+    yielded = now;
   }
   return true;
 }
@@ -27,12 +37,11 @@ class Mailboxes {
   Item wait(std::chrono::microseconds timeout) {
     for (Mailbox& mailbox : mailboxes_) {
       if (!mailbox.reserve(kEmpty)) continue;
-      Item item{};
-      mailbox.destination = &item;
       mailbox.state = kWaiting;
       while (!spin_until(timeout, [&] { return mailbox.state == kHanded; })) {
         if (mailbox.reserve(kWaiting)) break;
       }
+      Item item = std::exchange(mailbox.item, {});
       mailbox.state = kEmpty;
       return item;
     }
@@ -42,11 +51,13 @@ class Mailboxes {
   // Returns how many threads took the item.
   int hand_out(const Item& item, int wanted) {
     int handed = 0;
+    for (int i = 0; i < least<int>(wanted, std::size(mailboxes_)); ++i)
+      __builtin_prefetch(&mailboxes_[i]);
     for (Mailbox& mailbox : mailboxes_) {
       if (handed == wanted) break;
       if (!mailbox.reserve(kWaiting)) continue;
-      *mailbox.destination = item;
-      mailbox.state = kHanded;
+      mailbox.item = item;
+      mailbox.state.store(kHanded, std::memory_order_release);
       ++handed;
     }
     return handed;
@@ -57,7 +68,7 @@ class Mailboxes {
 
   struct alignas(kCacheLine) Mailbox {
     std::atomic<State> state{kEmpty};
-    Item* destination = nullptr;  // belongs to the thread that reserved the mailbox
+    Item item{};
 
     bool reserve(State from) {
       return state == from && state.compare_exchange_strong(from, kReserved);

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -20,8 +21,9 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr double kThreadWork = 131072;  // less is not worth waking a thread for
-constexpr double kChunkWork = 16384;    // the least that a thread claims at once
+constexpr double kThreadWork = 131072;         // less is not worth waking a thread for
+constexpr double kThreadWorkInSeries = 16384;  // the thread is likely to be awake
+constexpr double kChunkWork = 16384;           // the least that a thread claims at once
 constexpr i64 kMostChunks = 1 << 30;
 constexpr int kWakeFanOut = 2;                         // helpers that each thread wakes
 constexpr std::chrono::microseconds kWakingTime{100};  // a shorter wait is not worth sleeping for
@@ -30,11 +32,14 @@ constexpr i64 kCachedBytesPerThread = 8 << 20;
 // Waking many threads takes as long as a typical call does, so the helpers of a large job spin this
 // long for the next one. Those of a small job do not, as they would only delay XLA's next op.
 constexpr std::chrono::microseconds kIdleSpinTime{60};
+constexpr std::chrono::microseconds kSpinTimeInSeries{200};  // it outlasts a small op of XLA's
 
 // Aligned by hand, because an aligned allocation takes as long as a small call does.
 class Scratch {
  public:
-  explicit Scratch(size_t bytes) : memory_(new char[bytes + kCacheLine]()) {}
+  Scratch(size_t bytes, JobHints hints) : memory_(new char[bytes + kCacheLine]) {
+    std::memset(data(), 0, bytes - hints.unzeroed_bytes);
+  }
   char* data() { return &memory_[-reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine]; }
 
  private:
@@ -68,22 +73,22 @@ struct alignas(kCacheLine) WorkQueue {
 class Job : public std::enable_shared_from_this<Job> {
  public:
   Job(xla::ffi::ThreadPool& threads, i64 workers, i64 tasks, i64 grain, size_t scratch_bytes,
-      TaskBody body)
+      TaskBody body, JobHints hints)
       : threads_(threads),
         tasks_(tasks),
         grain_(grain),
         scratch_bytes_(scratch_bytes),
         body_(std::move(body)),
+        hints_(hints),
         queues_(workers),
-        unfinished_(ceil_div(tasks, grain)),
-        helpers_wanted_(workers - 1) {
+        unfinished_(ceil_div(tasks, grain)) {
     for (i64 i = 0; i < workers; ++i) {
       queues_[i].left = {u32(unfinished_ * i / workers), u32(unfinished_ * (i + 1) / workers)};
     }
   }
 
   void run_as_caller(Scratch& scratch) {
-    const int wanted = helpers_wanted_;
+    const int wanted = queues_.size() - 1;
     helpers_to_wake_ = wanted - idle_helpers_.hand_out(shared_from_this(), wanted);
     work(scratch);
     const auto is_finished = [this] { return unfinished_ == 0; };
@@ -119,7 +124,7 @@ class Job : public std::enable_shared_from_this<Job> {
   }
 
   void wake_helpers() noexcept try {
-    for (int i = 0; i < kWakeFanOut && helpers_to_wake_-- > 0 && helpers_wanted_ > 0; ++i) {
+    for (int i = 0; i < kWakeFanOut && helpers_to_wake_ > 0 && helpers_to_wake_-- > 0; ++i) {
       threads_.Schedule([job = shared_from_this()] { run_helper(job); });
     }
   } catch (const std::bad_alloc&) {
@@ -127,17 +132,20 @@ class Job : public std::enable_shared_from_this<Job> {
   }
 
   void help() try {
-    if (unfinished_ == 0 || helpers_wanted_-- <= 0) return;
-    Scratch scratch(scratch_bytes_);
+    if (unfinished_ == 0) return;
+    Scratch scratch(scratch_bytes_, hints_);
     work(scratch);
   } catch (const std::bad_alloc&) {
     // This helper claimed nothing.
   }
 
   static void run_helper(std::shared_ptr<Job> job) {
-    for (; job; job = idle_helpers_.wait(kIdleSpinTime)) {
+    while (job) {
       job->help();
-      if (i64(job->queues_.size()) < kManyThreads) return;
+      const bool is_in_series = job->hints_.is_in_series;
+      if (!is_in_series && i64(job->queues_.size()) < kManyThreads) return;
+      job.reset();
+      job = idle_helpers_.wait(is_in_series ? kSpinTimeInSeries : kIdleSpinTime);
     }
   }
 
@@ -147,8 +155,12 @@ class Job : public std::enable_shared_from_this<Job> {
   const i64 tasks_, grain_;
   const size_t scratch_bytes_;
   const TaskBody body_;
+  const JobHints hints_;
   std::vector<WorkQueue> queues_;
-  std::atomic<i64> unfinished_, helpers_wanted_, helpers_to_wake_{0};
+  std::atomic<i64> helpers_to_wake_{0};
+  [[maybe_unused]] char
+      gap_[kCacheLine];  // or each count would take the fields above from all caches
+  std::atomic<i64> unfinished_;
   std::mutex mutex_;
   std::condition_variable finished_;
 };
@@ -160,13 +172,15 @@ bool is_worth_reading_ahead(i64 bytes, i64 threads) {
 }
 
 void parallel_for(xla::ffi::ThreadPool& threads, i64 tasks, double work, size_t scratch_bytes,
-                  TaskBody body) {
-  Scratch scratch(scratch_bytes);
+                  TaskBody body, JobHints hints) {
+  Scratch scratch(scratch_bytes, hints);
+  const double thread_work = hints.is_in_series ? kThreadWorkInSeries : kThreadWork;
   const i64 workers =
-      least<double>(least<i64>(threads.num_threads(), tasks), tasks * work / kThreadWork);
+      least<double>(least<i64>(threads.num_threads(), tasks), tasks * work / thread_work);
   if (workers <= 1) return body({0, tasks}, scratch.data());
-  const i64 grain = greatest<i64>(kChunkWork / work, ceil_div(tasks, kMostChunks));
-  std::make_shared<Job>(threads, workers, tasks, grain, scratch_bytes, std::move(body))
+  const i64 grain =
+      greatest<i64>(least(kChunkWork, thread_work / 4) / work, ceil_div(tasks, kMostChunks));
+  std::make_shared<Job>(threads, workers, tasks, grain, scratch_bytes, std::move(body), hints)
       ->run_as_caller(scratch);
 }
 

@@ -58,8 +58,9 @@ struct Nvrtc {
   std::string build(Program program, int architecture) const {
     const int known = newest_up_to(architecture);
     const bool is_ptx = known != architecture;
-    const std::string target =
-        std::string("--gpu-architecture=") + (is_ptx ? "compute_" : "sm_") + std::to_string(known);
+    const std::string target = std::string("--gpu-architecture=") + (is_ptx ? "compute_" : "sm_") +
+                               std::to_string(known) +
+                               (architecture == 90 && !is_ptx ? "a" : "");  // which has warpgroups
     // Without contraction, every kernel rounds alike.
     const char* options[] = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
                              "--fmad=false"};

@@ -21,6 +21,7 @@ bool fits(Type type, Type accumulator) {
 
 ChainReader::ChainReader(Request& request, ChainCall& call) : request_(request), call_(call) {
   require(request.operands.left() <= kMostOperands, "too many operands");
+  call.operands.reserve(request.operands.left());
   const Array& result = request.results.take();
   require(!result.shape.empty(), "the result must have an axis");
   leading_.assign(result.shape.begin(), result.shape.end() - 1);
@@ -55,6 +56,7 @@ void ChainReader::take_steps(std::vector<Factors>* products) {
   const Shape ops = request_.attributes.integers("steps"),
               ties = request_.attributes.integers("ties");
   require(ops.size() == ties.size(), "steps and ties must have the same length");
+  call_.steps.reserve(ops.size());
   for (size_t i = 0; i < ops.size(); ++i) {
     require(0 <= ops[i] && ops[i] / kOverflowUnit <= int(Overflow::kKeep), "unknown step");
     const StepOp op = StepOp(ops[i] % kOverflowUnit);
@@ -94,7 +96,9 @@ const Array& ChainReader::take_array(size_t own_axes, size_t replaced) {
   require(fits(array.type, word_), "the accumulator must hold every operand's type");
   Shape strides(leading_.size());
   const size_t shared = leading_.size() - replaced;
-  i64 stride = product({array.shape.begin() + shared, array.shape.end()});
+  const i64 elements = product(array.shape);
+  i64 stride = elements > 0;
+  for (size_t axis = shared; axis < array.shape.size(); ++axis) stride *= array.shape[axis];
   for (size_t axis = shared; axis-- > 0 && call_.rows > 0;) {
     const i64 size = array.shape[axis];
     require(size <= leading_[axis], "an operand is longer than the result");
@@ -102,7 +106,7 @@ const Array& ChainReader::take_array(size_t own_axes, size_t replaced) {
     strides[axis] = size == leading_[axis] ? stride : 0;
     stride *= size;
   }
-  call_.operands.push_back({array.type, array.data, product(array.shape), strides, 1});
+  call_.operands.push_back({array.type, array.data, elements, std::move(strides), 1});
   return array;
 }
 

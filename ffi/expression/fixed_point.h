@@ -6,6 +6,12 @@
 
 namespace baracuda {
 
+#ifdef __CUDACC__
+BARACUDA_INLINE i64 wide_product(i32 a, i32 b);  // cuda/device/intrinsics.cuh defines it
+#else
+BARACUDA_INLINE i64 wide_product(i32 a, i32 b) { return i64(a) * b; }
+#endif
+
 // A tie goes down if an odd number of the set bits' conditions hold for the integer above it.
 enum Ties { kTiesAlways = 1, kTiesIfPositive = 2, kTiesIfOdd = 4, kTiesInLastValue = 8 };
 
@@ -77,9 +83,7 @@ BARACUDA_INLINE i64 wide_scaled(i64 acc, i64 multiplier, i64 shift, i64 ties) {
 template <typename F, typename MultiplyAdd>
 BARACUDA_INLINE auto added_scaled(F a, F b, F of_a, F of_b, F offset, MultiplyAdd multiply_add) {
   const F most = constant<F>(0x1p22), rounder = constant<F>(0x1.8p23);
-  F sum = multiply_add(a, of_a, multiply_add(b, of_b, offset));
-  sum = sum > -most ? sum : -most;
-  sum = sum < most ? sum : most;
+  const F sum = minimum(most, maximum(-most, multiply_add(a, of_a, multiply_add(b, of_b, offset))));
   return bit_cast<IntegersLike<F>>(sum + rounder) - bit_cast<IntegersLike<F>>(rounder);
 }
 
@@ -88,7 +92,7 @@ template <Op kOp, typename T, typename... Others>
 BARACUDA_INLINE T in_fixed_point(T a, Others... others) {
   const T b[] = {others...};
   if constexpr (kOp == Op::kClamp) return least(greatest(a, b[0]), b[1]);
-  if constexpr (kOp == Op::kScale) return rounded_shift<i64>(i64(a) * b[0], b[1], b[2]);
+  if constexpr (kOp == Op::kScale) return rounded_shift<i64>(wide_product(a, b[0]), b[1], b[2]);
   if constexpr (kOp == Op::kScaleSaturating) return scaled_saturating<i64>(a, others...);
   if constexpr (kOp == Op::kAddScaled) {
     return added_scaled<float>(

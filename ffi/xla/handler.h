@@ -72,24 +72,20 @@ struct CudaHandlers {
   }
 };
 
-template <auto kRead, auto kRunOnCpu, auto kCpuPath>
-Target cpu_target(const char* name) {
+template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
+Target target(const char* name) {
+  using Handlers = CudaHandlers<kRead, Cuda>;
   constexpr auto kServe = serve_on_cpu<kRead, kRunOnCpu>;
   XLA_FFI_DEFINE_HANDLER(
       on_cpu, kServe,
       ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
-  return {name, on_cpu, path_on_cpu<kRead, kCpuPath>};
-}
-
-template <auto kRead, auto kRunOnCpu, auto kCpuPath, typename Cuda>
-Target target(const char* name) {
-  using Handlers = CudaHandlers<kRead, Cuda>;
-  Target both = cpu_target<kRead, kRunOnCpu, kCpuPath>(name);
-  both.cuda_initialize = Handlers::template handler<ffi::ExecutionStage::kInitialize>();
-  both.cuda = Handlers::template handler<ffi::ExecutionStage::kExecute>();
-  both.cuda_plan = Handlers::plan;
-  both.cuda_scratch = Handlers::scratch;
-  return both;
+  return {name,
+          on_cpu,
+          path_on_cpu<kRead, kCpuPath>,
+          Handlers::template handler<ffi::ExecutionStage::kInitialize>(),
+          Handlers::template handler<ffi::ExecutionStage::kExecute>(),
+          Handlers::plan,
+          Handlers::scratch};
 }
 
 }  // namespace baracuda

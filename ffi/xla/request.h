@@ -46,7 +46,7 @@ class Attributes {
 // Operands or results, taken in order.
 class Arrays {
  public:
-  Arrays() { arrays_.reserve(4); }
+  Arrays() { arrays_.reserve(12); }
   void add(Array array) { arrays_.push_back(std::move(array)); }
   size_t left() const { return arrays_.size() - taken_; }
   const Array& take();

@@ -17,11 +17,10 @@ struct Target {
   // The path that `cpu` would take on so many threads. It is empty if the result is.
   cpu::Path (*cpu_path)(Request&, i64 threads);
 
-  // The rest are null where only the CPU has a kernel.
-  XLA_FFI_Handler *cuda_initialize = nullptr, *cuda = nullptr;
+  XLA_FFI_Handler *cuda_initialize, *cuda;
   // What `cuda` would launch, and the scratch that it would like. cuda/run.h describes both.
-  std::vector<cuda::KernelLaunch> (*cuda_plan)(Request&, i64 shared_limit) = nullptr;
-  Shape (*cuda_scratch)(Request&) = nullptr;
+  std::vector<cuda::KernelLaunch> (*cuda_plan)(Request&, i64 shared_limit);
+  Shape (*cuda_scratch)(Request&);
 };
 
 // The table of targets: each family lists its own in ops/<family>/handlers.cc.

@@ -137,6 +137,14 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return bytes;
 }
 
+inline int __float2int_rn(float x) {
+  return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : x <= -0x1p31f ? ~0x7fffffff : int(rintf(x));
+}
+
+inline unsigned long __cvta_generic_to_shared(const void* address) {
+  return reinterpret_cast<unsigned long>(address);
+}
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __mulhi(int a, int b) { return 1LL * a * b >> 32; }

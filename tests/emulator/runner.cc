@@ -229,6 +229,13 @@ void __syncthreads() {
   wait(State::kAtBarrier);
 }
 
+void* memory_of_thread() {
+  constexpr size_t kBytes = 64 << 10;
+  static void* memories[kMostThreads];
+  void*& own = memories[threadIdx.x];
+  return own ? own : own = std::calloc(kBytes, 1);
+}
+
 void sync_cluster() { wait(State::kAtClusterBarrier); }
 
 void* in_block(unsigned rank, void* shared_variable) {

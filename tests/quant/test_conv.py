@@ -248,7 +248,15 @@ def test_arguments_as_people_type_them(implementation, strict_promotion):
 def test_channels_first_layers_are_transposed_only_at_their_ends():
     packed = quant.pack(np.ones((8, 8, 3, 3), np.int8))
     layer = functools.partial(quant.conv, padding=1, dtype=np.int8)
-    function = jax.jit(lambda x, w: layer(layer(layer(x, w), w), w))
+    add = functools.partial(quant.add, scales=(0.5, 1, 2))
+
+    @jax.jit
+    def function(x, w):
+        y = layer(x, w)
+        return layer(add(add(y, layer(y, w)), y), w)
+
     text = function.lower(np.ones((2, 8, 5, 6), np.int8), packed).compile().as_text()
     assert text.count('"baracuda_conv_v1"') == 3
     assert text.count(" transpose(") <= 2
+    x = draw(np.random.default_rng(0), (2, 8, 5, 6), "int8") // 64
+    assert_array_equal(function(x, packed), function.__wrapped__(x, packed))

@@ -14,7 +14,7 @@ Y = np.zeros((2, 2), np.int32)
 
 
 def word(value):
-    return np.int32([[value]])
+    return np.array([[value]], getattr(value, "dtype", np.int32))
 
 
 def call(target, result, *operands, steps=(), ties=None, **changes):
@@ -24,7 +24,8 @@ def call(target, result, *operands, steps=(), ties=None, **changes):
     function = jax.ffi.ffi_call(
         f"baracuda_{target}_v1", jax.ShapeDtypeStruct(result.shape, result.dtype)
     )
-    with jax.default_device(jax.devices("cpu" if target == "matmul" else None)[0]):
+    has_added_product = target == "matmul" and 9 in steps  # which only a CPU takes
+    with jax.default_device(jax.devices("cpu" if has_added_product else None)[0]):
         return function(*operands, **attributes).ravel().tolist()
 
 
@@ -47,6 +48,9 @@ def call(target, result, *operands, steps=(), ties=None, **changes):
         (16, 0, [2**31 - 1], [2**31 - 1, 2**31 - 6]),
         (19, 0, [2**30], [2**31 - 1, -(2**31)]),
         (26, 0, [3, 94, 0, 9], [9, 9]),
+        (27, 0, [np.float32(0.5)], [4, -2]),
+        (11, 0, [np.float32(2**30)], [-(2**30)] * 2),
+        (13, 0, [3, *np.float32([0.5, 2, 1]).view(np.int32)], [10, 4]),
         (38, 0, [2**16, 2**16], [2**31 - 1] * 2),
     ],
 )
@@ -88,6 +92,13 @@ def test_the_matmul_keeps_its_meaning():
         ("apply", X, [X] * 200, {"steps": [0] * 199}, "too many operands"),
         ("apply", X, [X, X], {"steps": [9]}, "unknown step"),
         ("apply", X, [X] * 5, {"steps": [10]}, "unknown step"),
+        ("apply", X, [X, X], {"steps": [14]}, "unknown step"),
+        ("apply", X, [X] * 5, {"steps": [29]}, "unknown step"),
+        ("apply", X, [X, X], {"steps": [11]}, "must hold every operand's type"),
+        ("apply", X, [X, np.float16(X)], {"steps": [11]}, "a float scale must be f32"),
+        ("apply", X, [X, np.float32(X)], {"steps": [12]}, "must hold the result's type"),
+        ("apply", X, [X, *[np.float32(X)] * 2], {"steps": [12, 11]}, "take no floats"),
+        ("matmul", Y, [A, B, np.float32(X), A, B], {"steps": [12, 9]}, "unknown step"),
         ("apply", X, [X, X], {"steps": [48]}, "unknown step"),
         ("apply", X, [X], {"axis_order": np.int64([0, 1, 0])}, "axis_order must permute"),
         ("apply", X, [X], {"axis_order": np.int64([0, 1, 1, 1])}, "axis_order must permute"),
@@ -122,3 +133,72 @@ def test_the_matmul_keeps_its_meaning():
 def test_buffers_must_agree_with_the_attributes(target, result, operands, changes, message):
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=message):
         call(target, result, *operands, **changes)
+
+
+def test_the_steps_after_a_scale_to_float_take_floats():
+    values = word(np.float32(0.5)), word(np.float32(0.25))
+    assert call("apply", np.float32(X), X, *values, steps=[12, 0]) == [3.75, -2.25]
+
+
+def conv_call(*, x=(1, 3, 1), y=(1, 3, 2), panels=1024, sums=2, zero_point=(), **changes):
+    """Two taps along a line of 1, 2, 3. The columns weigh them by (1, 10) and by (-1, 0)."""
+    weights = np.zeros((1, 1, panels), np.int8)
+    weights[..., :5] = 1, 10, 0, 0, -1
+    others = [np.resize(np.int32([11, -1]), (1, 1, sums)), np.int32([[[10]]])]
+    others += [np.full(zero_point, 1, np.int32)] if zero_point else []
+    geometry = {
+        "window": [1, 2],
+        "stride": [1, 1],
+        "dilation": [1, 1],
+        "pad_low": [0, 1],
+        "groups": 1,
+    }
+    attributes = {name: np.int64(value) for name, value in (geometry | changes).items()}
+    image = np.resize(np.uint8([1, 2, 3]), x)
+    return call(
+        "conv",
+        np.zeros(y, np.int32),
+        image,
+        weights,
+        *others,
+        a_zero_point=bool(zero_point),
+        **attributes,
+    )
+
+
+def test_the_conv_keeps_its_meaning_and_its_layout():
+    assert conv_call() == [10, 0, 21, -1, 32, -2]
+    assert conv_call(zero_point=(1, 1, 1)) == [0, 0, 10, 0, 21, -1]
+    assert conv_call(pad_low=[0, -1]) == [32, -2, 3, -3, 0, 0]
+
+
+def test_windows_far_outside_the_input_read_only_padding():
+    far = {"pad_low": [-(2**60), 2**60], "stride": [2**31 - 1] * 2, "dilation": [2**31 - 1] * 2}
+    assert conv_call(**far) == [0] * 6
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"window": [2]}, "no axis or two"),
+        ({"stride": [1]}, "as long as window"),
+        ({"window": [1, 0]}, "out of range"),
+        ({"dilation": [1, 2**31]}, "out of range"),
+        ({"pad_low": [0, 2**61]}, "out of range"),
+        ({"window": [1, 2**31 - 1], "dilation": [1, 2**31 - 1]}, "reach too far"),
+        ({"window": [2**16, 2**16]}, "the weights are too many"),
+        ({"window": [1, 65]}, "do not match"),
+        ({"panels": 1023}, "do not match"),
+        ({"sums": 1}, "do not match"),
+        ({"groups": 0}, "groups must divide"),
+        ({"groups": 2}, "groups must divide"),
+        ({"groups": 2, "x": (1, 3, 2), "y": (1, 3, 4)}, "must keep the number of channels"),
+        ({"x": (3, 1)}, "the wrong rank"),
+        ({"x": (3, 1), "y": (3, 2)}, "the wrong rank"),
+        ({"zero_point": (1, 3, 1)}, "must not vary by pixel"),
+    ],
+    ids=str,
+)
+def test_a_conv_must_agree_with_its_buffers(changes, message):
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=message):
+        conv_call(**changes)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from baracuda_jax import _native
 from tests.support.requests import as_request
 
-SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}  # of a block, by architecture
+SHARED_BYTES = {60: 48 << 10, 75: 64 << 10, 80: 163 << 10, 90: 227 << 10}  # of a block
 BAND = ["tasks", "rows", "columns", "channels", "segment"]
 TILES = ["length", "outputs", "before", "window", "tile", "run"]
 LAYOUTS = {  # the fields of the structs in each layout.h

@@ -33,6 +33,37 @@ PRODUCTS = {
 }
 
 
+PREPACKED, DEPTHWISE = ({"method": name} for name in ("prepacked", "depthwise"))
+PATCHES = PREPACKED | {"gathers_patches": 1}
+
+# The shapes of x and w with channels last, the keywords, and the facts on every instruction set.
+CONVOLUTIONS = {
+    "one row of a matrix": ((1, 1, 1101), (1, 1101, 330), {}, PREPACKED | BLOCKS | ACROSS),
+    "two rows of a matrix": ((1, 2, 6), (1, 6, 9), {}, PREPACKED | {"gathers_patches": 0}),
+    "pointwise": ((2, 20, 21, 19), (1, 1, 19, 40), {}, PREPACKED | DOWN | {"gathers_patches": 0}),
+    "three channels": ((2, 23, 29, 3), (7, 7, 3, 17), {"stride": 2, "padding": 3}, PATCHES),
+    "blocks that cut a tap": ((3, 4, 5, 150), (3, 3, 150, 63), {"padding": 1}, PATCHES | BLOCKS),
+    "dilated groups": (
+        (2, 9, 8, 15),
+        (2, 3, 5, 60),
+        {"groups": 3, "dilation": 2, "padding": 2},
+        PATCHES,
+    ),
+    "depthwise, 3 by 3": (
+        (2, 5, 40, 300),
+        (3, 3, 1, 300),
+        {"groups": 300, "padding": 1},
+        DEPTHWISE | ACROSS,
+    ),
+    "depthwise, few channels": (
+        (2, 21, 22, 3),
+        (5, 2, 1, 3),
+        {"groups": 3, "stride": (1, 2), "padding": 2},
+        DEPTHWISE,
+    ),
+}
+
+
 class Program(NamedTuple):
     function: Callable
     arguments: tuple
@@ -60,6 +91,39 @@ def integer_product(sizes, types):
 
 def check_integers(sizes, types):
     integer_product(sizes, types).run_and_check()
+
+
+def convolution(x_shape, w_shape, keywords, types=("uint8", "int8"), largest=None):
+    """A layer with a bias, a scale and a zero point. Unsigned weights have zero points too."""
+    rng, outputs = np.random.default_rng(0), w_shape[-1]
+    x, w = exact.draw(rng, x_shape, types[0]), exact.draw(rng, w_shape, types[1])
+    w = w if largest is None else (np.sign(w) * largest).astype(w.dtype)
+    keywords = keywords | {"channels_last": True, "x_zero_point": exact.draw(rng, (), types[0])}
+    if types[1] == "uint8":
+        keywords["w_zero_point"] = exact.draw(rng, outputs, types[1])
+    scales = np.float32(rng.uniform(0.5, 1, outputs) / 200 / np.sqrt(w.size / outputs))
+    steps = [
+        quant.Add(exact.draw(rng, outputs, "int16")),
+        quant.FloatScale(scales),
+        quant.Add(np.int8(70)),
+    ]
+
+    def function(x, w, steps):
+        return [
+            quant.conv(x, w, *own, dtype=dtype, **keywords)
+            for own, dtype in ((steps, x.dtype), ([], None))
+        ]
+
+    def check(results):
+        sums = exact.convolution(x, w, **keywords)
+        assert_array_equal(results[1], sums, strict=True)
+        rounded = np.rint(np.float32(sums + steps[0].v) * scales) + 70
+        limits = np.iinfo(x.dtype)
+        assert_array_equal(
+            results[0], rounded.clip(limits.min, limits.max).astype(x.dtype), strict=True
+        )
+
+    return Program(function, (x, w, steps), check)
 
 
 def float_product(sizes, dtype, *, is_direct=True):

@@ -279,9 +279,12 @@ template <typename A>
 inline constexpr int kGroup = kIsInteger<A> ? 4 : 1;
 
 BARACUDA_INLINE Vector<u32> add_products(Vector<u32> sum, Vector<u32> a, Vector<u32> b) {
-  const Vector<i64> pairs = BARACUDA_X86(maddubs_epi16)(Vector<i64>(a), Vector<i64>(b));
-  return in_register(sum +
-                     Vector<u32>(BARACUDA_X86(madd_epi16)(pairs, BARACUDA_X86(set1_epi16)(1))));
+  static constexpr Vector<u32> kOnes = Vector<u32>{} + 0x00010001;  // no register is free for it
+  Vector<u32> products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sum), "=&x"(products)
+      : "x"(a), "x"(b), "m"(kOnes));
+  return sum;
 }
 
 #else
@@ -290,8 +293,12 @@ template <typename A>
 inline constexpr int kGroup = kIsInteger<A> ? 2 : 1;
 
 BARACUDA_INLINE Vector<u32> add_products(Vector<u32> sum, Vector<u32> a, Vector<u32> b) {
-#ifdef BARACUDA_X86
-  return in_register(sum + Vector<u32>(BARACUDA_X86(madd_epi16)(Vector<i64>(a), Vector<i64>(b))));
+#if defined(__AVX2__)
+  Vector<u32> products;  // with intrinsics, GCC makes all products first and spills the sums
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "vm"(b));
+  return sum;
+#elif defined(BARACUDA_X86)
+  return sum + Vector<u32>(BARACUDA_X86(madd_epi16)(Vector<i64>(a), Vector<i64>(b)));
 #else
   const auto high = [](Vector<u32> pairs) { return Vector<i32>(pairs) >> 16; };
   return sum + Vector<u32>(high(a) * high(b) + high(a << 16) * high(b << 16));

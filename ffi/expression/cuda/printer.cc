@@ -116,19 +116,7 @@ class Printer {
   }
 
   string strides(const View& view, AxisSet axes) const {
-    std::vector<std::pair<i64, i64>> merged;  // extents and strides, from the innermost outwards
-    for (int axis = expression_.extents.size(); axis-- > 0;) {
-      if (!(axes >> axis & 1)) continue;
-      if (merged.empty() || merged.back().first * merged.back().second != view.strides[axis]) {
-        merged.emplace_back(1, view.strides[axis]);
-      }
-      merged.back().first *= expression_.extents[axis];
-    }
-    string text = "cuda::Strides<" + to_string(merged.empty() ? 0 : merged.back().second);
-    for (size_t i = 0; i + 1 < merged.size(); ++i) {
-      text += ", cuda::Axis<" + listed({merged[i].first, merged[i].second}) + ">";
-    }
-    return text + ">";
+    return strides_type(expression_.extents, view.strides, axes);
   }
 
   i64 chunk(const View& view) const {
@@ -203,6 +191,7 @@ class Printer {
         text += "    using " + name("View", n) + " = " + view_type(n) + ";\n";
       if (is_loaded_ahead(n))
         loaded += " typename " + name("View", n) + "::Vector " + name("f", n) + ";";
+      if (nodes_[n].op == Op::kProduct) loaded += " i32 products[kLanes];";
       if (is_loaded_first(n)) text += name("    typename View", n) + name("::Vector f", n) + ";\n";
       if (!is_moving(n))
         text += "    " + word_name(nodes_[n].type) + name(" n", n) + "[" + lanes(n) + "];\n";
@@ -226,6 +215,8 @@ class Printer {
       case Op::kLoad:
         return name(is_loaded_ahead(n) ? "loaded.f" : "f", n) + ".template get_widened<" + type +
                ">(" + lane(n) + ")";
+      case Op::kProduct:
+        return "loaded.products[" + lane(n) + "]";
       case Op::kStore:
         return arguments[0];
       case Op::kIota:
@@ -235,6 +226,11 @@ class Printer {
         return "bit_cast<" + type + (byte_width(node.type) == 8 ? ">(u64(" : ">(u32(") + bits(n) +
                "))";
       case Op::kConvert:
+        if (const Node& from = nodes_[node.arguments[0]]; from.op == Op::kRoundEven &&
+                                                          from.type == ElementType::kF32 &&
+                                                          node.type == ElementType::kI32) {
+          return "__float2int_rn(" + value(from.arguments[0]) + ")";
+        }
         return "converted<" + type + ">" + given;
       case Op::kNarrow:
         return string("cuda::rounded_to<") + device_name(ElementType(node.immediate)) + ">" + given;
@@ -378,6 +374,22 @@ bool fits_32_bits(const Expression& expression, i64 overshoot) {
 }
 
 }  // namespace
+
+string strides_type(const Shape& extents, const Shape& strides, AxisSet axes) {
+  std::vector<std::pair<i64, i64>> merged;  // extents and strides, from the innermost outwards
+  for (int axis = extents.size(); axis-- > 0;) {
+    if (!(axes >> axis & 1)) continue;
+    if (merged.empty() || merged.back().first * merged.back().second != strides[axis]) {
+      merged.emplace_back(1, strides[axis]);
+    }
+    merged.back().first *= extents[axis];
+  }
+  string text = "cuda::Strides<" + to_string(merged.empty() ? 0 : merged.back().second);
+  for (size_t i = 0; i + 1 < merged.size(); ++i) {
+    text += ", cuda::Axis<" + listed({merged[i].first, merged[i].second}) + ">";
+  }
+  return text + ">";
+}
 
 KernelSource program_source(const Expression& expression, Walk walk, Phase phase, i64 overshoot) {
   KernelSource source;

@@ -5,7 +5,8 @@
 // a struct with these members, for vectors of kLanes:
 //
 //   Stages, SumsAcross   a TypeList of each stage's Reductions, and one of the sums across rows
-//   Loaded               the fragments of one vector, which are worth loading ahead
+//   Loaded               the fragments of one vector, which are worth loading ahead. If there is
+//                        a kProduct, the kernel sets its `products`.
 //   overflows            if it has a checked operation, the top bit says that one overflowed
 //   start(arguments, place)
 //                        fetches the held operands that take one register each
@@ -34,6 +35,9 @@ struct Walk {
 
 // What a kernel does of an expression, where a second kernel merges pieces.
 enum class Phase { kAll, kBeforeMerging, kAfterMerging, kAfterSumsAcross };
+
+// The Strides of views.cuh along some axes.
+std::string strides_type(const Shape& extents, const Shape& strides, AxisSet axes);
 
 // Gives the source its Program and its Index. The kernel may count `overshoot` points past the end.
 KernelSource program_source(const Expression& expression, Walk walk, Phase phase, i64 overshoot);

@@ -153,6 +153,18 @@ struct ViewOf {
   }
 };
 
+// For a Program with no reduction. `loaded` holds its products, if it has any.
+template <typename Program, typename Index>
+BARACUDA_INLINE void evaluate_point(const ExpressionArguments& arguments, Place<Index> place,
+                                    typename Program::Loaded loaded) {
+  const auto no_terms = [](auto...) {};
+  Program program;
+  program.start(arguments, place);
+  program.template load<0>(arguments, place, loaded);
+  program.template hold<0>(arguments, place, true, no_terms);
+  program.template compute<0>(arguments, place, true, loaded, no_terms, no_terms);
+}
+
 template <Op kOp>
 BARACUDA_INLINE i32 checked_word(u32& overflows, i32 a, i32 b) {
   return checked<kOp, u32>(a, b, overflows, [](i32 a, i32 b) { return __mulhi(a, b); });

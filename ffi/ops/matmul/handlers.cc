@@ -1,6 +1,9 @@
 // Checks requests, and turns them into calls. docs/design/ffi-targets.md describes the targets.
+#include <array>
+
 #include "expression/chain_reader.h"
 #include "ops/matmul/cpu/run.h"
+#include "ops/matmul/cuda/backend.h"
 #include "xla/handler.h"
 
 namespace baracuda {
@@ -34,20 +37,20 @@ MatmulCall read_matmul(Request& request) {
 
 // `x` ends with its two sizes and its channels, and `leading` with the two sizes of the result.
 Convolution read_convolution(const Attributes& attributes, const Shape& x, const Shape& leading) {
-  const auto axis = [&](int number) {
-    const auto setting = [&](const char* name, i64 lowest, i64 highest) {
-      const Shape values = attributes.integers(name);
-      require(values.size() == 2, "stride, dilation and padding must be as long as window");
-      require(lowest <= values[number] && values[number] <= highest,
-              "window, stride, dilation or padding is out of range");
-      return values[number];
-    };
-    const ConvolvedAxis own{x.end()[number - 3],
-                            leading.end()[number - 2],
-                            setting("window", 1, kMostSetting),
-                            setting("stride", 1, kMostSetting),
-                            setting("dilation", 1, kMostSetting),
-                            setting("pad_low", -kMostReach, kMostReach)};
+  const auto setting = [&](const char* name, i64 lowest, i64 highest) {
+    const Shape values = attributes.integers(name);
+    require(values.size() == 2, "stride, dilation and padding must be as long as window");
+    require(lowest <= least(values[0], values[1]) && greatest(values[0], values[1]) <= highest,
+            "window, stride, dilation or padding is out of range");
+    return std::array{values[0], values[1]};
+  };
+  const auto windows = setting("window", 1, kMostSetting),
+             strides = setting("stride", 1, kMostSetting),
+             dilations = setting("dilation", 1, kMostSetting),
+             pads = setting("pad_low", -kMostReach, kMostReach);
+  const auto axis = [&](int i) {
+    const ConvolvedAxis own{x.end()[i - 3], leading.end()[i - 2], windows[i],
+                            strides[i],     dilations[i],         pads[i]};
     require(own.size <= kMostReach && own.outputs <= kMostReach / own.stride &&
                 own.reach() <= kMostReach,
             "the windows reach too far");
@@ -104,8 +107,10 @@ MatmulCall read_conv(Request& request) {
 }  // namespace
 
 std::vector<Target> matmul_targets() {
-  return {cpu_target<read_matmul, cpu::run_matmul, cpu::matmul_path>("baracuda_matmul_v1"),
-          cpu_target<read_conv, cpu::run_matmul, cpu::matmul_path>("baracuda_conv_v1")};
+  return {target<read_matmul, cpu::run_matmul, cpu::matmul_path, cuda::MatmulBackend>(
+              "baracuda_matmul_v1"),
+          target<read_conv, cpu::run_matmul, cpu::matmul_path, cuda::MatmulBackend>(
+              "baracuda_conv_v1")};
 }
 
 }  // namespace baracuda

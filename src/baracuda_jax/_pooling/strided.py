@@ -10,7 +10,10 @@ from baracuda_jax._pooling.windows import Axis, Windows
 Padding = str | SupportsIndex | Sequence[Sizes]
 
 
-def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, int]]:
+def padding_pairs(
+    padding: Argument, axes: Sequence[Axis], on_modes: str = "and mode says what fills it"
+) -> list[tuple[int, int]]:
+    """`on_modes` is the advice for a caller who names an edge mode."""
     rank, value = len(axes), padding.value
     allowed = (
         f'an int, a sequence of {rank} (each an int or a (low, high) pair), "SAME", "SAME_LOWER" '
@@ -35,7 +38,7 @@ def _padding_pairs(padding: Argument, axes: Sequence[Axis]) -> list[tuple[int, i
         if value.upper() == "VALID":
             return [(0, 0)] * rank
         if value.upper() in ("REFLECT", "SYMMETRIC", "EDGE", "WRAP", "CIRCULAR", "REPLICATE"):
-            raise ValueError(padding.must_be(allowed + ", and mode says what fills it"))
+            raise ValueError(padding.must_be(f"{allowed}, {on_modes}"))
         if value.upper() not in ("SAME", "SAME_LOWER"):
             raise ValueError(padding.must_be(allowed))
         return [same(axis, value.upper() == "SAME_LOWER") for axis in axes]
@@ -71,7 +74,7 @@ def strided_windows(
     dilations = function.argument("dilation", dilation).positive_sizes(rank)
 
     unplaced = [Axis(sizes[i], 0, widths[i], strides[i], dilations[i]) for i in range(rank)]
-    pairs = _padding_pairs(function.argument("padding", padding), unplaced)
+    pairs = padding_pairs(function.argument("padding", padding), unplaced)
     axes = [place_windows(a, *pair, ceil_mode) for a, pair in zip(unplaced, pairs, strict=True)]
     for number, axis in enumerate(axes):
         if axis.outputs < 1:

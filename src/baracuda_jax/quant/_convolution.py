@@ -10,10 +10,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument, Sizes
 from baracuda_jax._core.keywords import naming_our_keywords
-from baracuda_jax._pooling.arguments import PoolFunction
-from baracuda_jax._pooling.strided import Padding, strided_windows
+from baracuda_jax._pooling.arguments import Planes, PoolFunction
+from baracuda_jax._pooling.strided import Padding, padding_pairs, place_windows
+from baracuda_jax._pooling.windows import Axis
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain, largest_product
+from baracuda_jax.quant._channel_order import mark_transposed
 from baracuda_jax.quant._conv_dispatch import run_conv
 from baracuda_jax.quant._conv_primitive import ConvSpec
 from baracuda_jax.quant._operands import BYTE_TYPES, Shape, Value
@@ -61,6 +63,33 @@ def _weights(w: Any, groups: Any, channels_last: Any) -> tuple[Packed | jax.Arra
         if own != (each.bounded(1, MAX_SIZE) if name == "groups" else each.flag()):
             raise ValueError(each.must_be(f"{own}, with which w was packed"))
     return weights, weights.layout
+
+
+def _convolved_axes(
+    x: jax.Array, layout: Layout, stride: Any, padding: Any, dilation: Any
+) -> tuple[Axis, ...]:
+    rank = len(layout.window)
+    planes = Planes(PoolFunction("conv", rank), x.shape, layout.channels_last)
+    if not all(isinstance(size, int) for size in planes.sizes):
+        raise ValueError(
+            f"conv: x must have constant sizes on its convolved axes; got shape {x.shape}"
+        )
+    strides = Argument("conv", "stride", stride).positive_sizes(rank)
+    dilations = Argument("conv", "dilation", dilation).positive_sizes(rank)
+    unplaced = [
+        Axis(planes.sizes[i], 0, layout.window[i], strides[i], dilations[i]) for i in range(rank)
+    ]
+    of_padding = Argument("conv", "padding", padding)
+    pairs = padding_pairs(of_padding, unplaced, "so fill it with jnp.pad")
+    axes = tuple(place_windows(a, *pair, False) for a, pair in zip(unplaced, pairs, strict=True))
+    if any(axis.outputs < 1 for axis in axes):
+        raise ValueError(
+            f"conv: the window of w must fit in the padded input; got window {layout.window} with "
+            f"dilation {dilations}, for sizes {planes.sizes} and padding {pairs} "
+            f"(channels_last={layout.channels_last})"
+        )
+    planes.require_fits(of_padding, [axis.outputs for axis in axes])
+    return axes
 
 
 def _zero_points(chain: Chain, x: jax.Array, of_x: Any, layout: Layout, of_w: Any) -> list[Value]:
@@ -121,23 +150,19 @@ def conv(
             "conv: w must have at least one tap, and at most 2**31 - 1 weights for each output "
             f"channel; got shape {layout.shape}"
         )
-    if stride is None:  # a pool would take it for the window
-        raise TypeError(
-            Argument("conv", "stride", stride).must_be(f"an int or a sequence of {rank}")
-        )
-    planes = PoolFunction("conv", rank).planes("x", array, last)
-    windows = strided_windows(planes, layout.window, stride, padding, dilation, False)
+    axes = _convolved_axes(array, layout, stride, padding, dilation)
     for step in steps:
         if isinstance(step, (AddOuter, AddMatMul)):
             raise TypeError(
                 f"conv: {type(step).__name__} must not be a step, because the result has no rows; "
                 "pass its sum to Add"
             )
-    shape = *array.shape[: -1 - rank], *windows.outputs, layout.outputs
+    shape = *array.shape[: -1 - rank], *(each.outputs for each in axes), layout.outputs
     result = result_type("conv", dtype, array.dtype, operands.INT32, steps)
     settings = "conv", shape, array.dtype, result, overflow
     chain = Chain(*settings) if last else _ChannelsFirstChain(axis, *settings)
     zero_points = _zero_points(chain, array, x_zero_point, layout, w_zero_point)
     add_steps(chain, steps, largest_product(layout.depth))
     spec, given = chain.spec_of_product(zero_points)
-    return run_conv(ConvSpec(spec, layout, windows.axes), array, weights, given, chain.values)
+    y = run_conv(ConvSpec(spec, layout, axes), array, weights, given, chain.values)
+    return mark_transposed(y, axis)

@@ -16,6 +16,7 @@ from baracuda_jax._core.arguments import Argument, DType, Sizes, as_sequence
 from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax.quant import _float32
 from baracuda_jax.quant import _operands as operands
+from baracuda_jax.quant._channel_order import innermost_axis, mark_transposed
 from baracuda_jax.quant._dispatch import run_apply
 from baracuda_jax.quant._fused import apply
 from baracuda_jax.quant._operands import BYTE_TYPES, INT32, Value
@@ -49,15 +50,18 @@ def _codings(
     )
 
 
-@jax.jit
-def _add(a: jax.Array, b: jax.Array, scales: list[jax.Array], zero_points: list[jax.Array]) -> Any:
+@functools.partial(jax.jit, static_argnums=0)
+def _add(innermost: int, a: jax.Array, b: jax.Array, scales: Any, zero_points: Any) -> Any:
     *of_terms, of_sum = map(jax.lax.stop_gradient, scales)
     of_a, of_b = (_float32.quotient(each, of_sum) for each in of_terms)
     p, q, zero = (each.astype(np.float32) for each in zero_points)
     offset = zero - _float32.multiply_add(of_a, p, of_b * q)
     words = [jax.lax.bitcast_convert_type(each, np.int32) for each in (of_a, of_b, offset)]
     spec = ChainSpec((StepSpec(Op.ADD_SCALED, 4),), INT32, a.dtype)
-    return run_apply(spec, jnp.broadcast_arrays(a, b)[0], [b, *words])
+    if innermost == -1:
+        return run_apply(spec, jnp.broadcast_arrays(a, b)[0], [b, *words])
+    a, b = (jnp.moveaxis(each, innermost, -1) for each in (a, b))
+    return jnp.moveaxis(run_apply(spec, a, [b, *words]), -1, innermost)
 
 
 @naming_our_keywords
@@ -85,8 +89,8 @@ def add(
             f"add: a and b must have shapes that broadcast; got {left.shape} and {right.shape}"
         ) from None
     codings = _codings("add", ("a", "b", "the result"), left.dtype, scales, zero_points)
-    result: jax.Array = _add(left, right, *codings)
-    return result
+    innermost = innermost_axis(left, right) if left.shape == right.shape else -1
+    return mark_transposed(_add(innermost, left, right, *codings), innermost)
 
 
 def _checked_axes(axis: Any, rank: int) -> tuple[int, ...]:

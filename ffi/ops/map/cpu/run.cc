@@ -61,7 +61,8 @@ void run_map(const Expression& expression, xla::ffi::ThreadPool& threads) {
                    if (is_ahead) interpreter.read_ahead({0, 1});
                    interpreter.run_pass(0);
                  }
-               });
+               },
+               {expression.has(Op::kAddScaled)});
 }
 
 Path map_path(const Expression& expression, i64 threads) {

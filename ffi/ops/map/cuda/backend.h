@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/plan.h"
-#include "expression/cuda/arguments.h"
+#include "expression/cuda/chain_launch.h"
 #include "ops/map/call.h"
 
 namespace baracuda::cuda {
@@ -12,8 +12,10 @@ struct ApplyBackend {
   using Arguments = ExpressionArguments;
 
   static std::vector<KernelLaunch> plan(const Call& call, i64 shared_limit);
-  static PlanKey key_of(const Call& call);
-  static void set_buffers(const Call& call, Arguments& arguments);
+  static PlanKey key_of(const Call& call) { return cuda::key_of(call); }
+  static void set_buffers(const Call& call, Arguments& arguments) {
+    cuda::set_buffers(call, arguments);
+  }
   static std::vector<int64_t> scratch(const Call&) { return {}; }
 };
 

@@ -24,17 +24,11 @@ template <typename Config, typename Vectors, typename Index>
 BARACUDA_INLINE void evaluate_exactly(const ExpressionArguments& arguments, Index first,
                                       Index end) {
   using Program = typename Config::Programs::template ExactProgram<1>;
-  const auto no_terms = [](auto...) {};
   BARACUDA_COLD_LOOP
   for (int v = 0; v < Vectors::kCount && first < end; ++v, first += Config::kSpacing) {
     BARACUDA_COLD_LOOP
     for (Place<Index> place{0, first}; place.inner < first + Vectors::kLength; ++place.inner) {
-      Program program;
-      typename Program::Loaded loaded;
-      program.start(arguments, place);
-      program.template load<0>(arguments, place, loaded);
-      program.template hold<0>(arguments, place, true, no_terms);
-      program.template compute<0>(arguments, place, true, loaded, no_terms, no_terms);
+      evaluate_point<Program>(arguments, place, {});
     }
   }
 }

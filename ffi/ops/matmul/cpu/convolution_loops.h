@@ -67,19 +67,26 @@ BARACUDA_INLINE void deinterleave_parts(Words* vectors, std::index_sequence<kLan
 
 // With a kCount, the loop over the taps is unrolled.
 template <typename Factor, bool kIsInside, i64 kCount>
-void sum_taps_of(Tap* __restrict taps, i64 given_count, const Words* weights, i64 pixels,
-                 i64 columns, Table tile) {
-  const i64 count = kCount > 0 ? kCount : given_count;
+void sum_taps_of(const Taps& given, const Words* weights, i64 columns, Table tile) {
+  const auto [input, padding, all, count, step, pixels] = given;
+  const char* own[kCount + 1];  // a store to the tile could change `all`
+  for (i64 t = 0; t < kCount; ++t) own[t] = all[t];
+  const char* const* const taps = kCount > 0 ? own : all;
+  const char *const end = input.end, *const outside = padding;
   for (i64 pixel = 0; pixel < pixels; ++pixel) {
     const Words* w = weights;
     for (i64 column = 0; column < columns; column += kSpan<u32>) {
+      const i64 offset = opaque(pixel * step + column);
       Words sums[kSpanVectors]{};
       const auto add_group = [&](i64 first) __attribute__((always_inline)) {
         Words x[kSpanVectors];
         Factor::zip(
             [&](int r) __attribute__((always_inline)) {
-              const Tap& tap = taps[first + r];
-              const auto bytes = load_before<Vector<i8>, kIsInside>(tap.first + column, tap.end);
+              if (kCount > 0 && first + r >= kCount) return Vector<i8>{};
+              const char* const tap = taps[first + r];
+              const auto bytes = kIsInside || tap == outside
+                                     ? load<Vector<i8>>(tap + offset)
+                                     : load_before<Vector<i8>>(tap + offset, end);
               return in_register(bytes) ^ Factor::kFlip;
             },
             x);
@@ -102,25 +109,21 @@ void sum_taps_of(Tap* __restrict taps, i64 given_count, const Words* weights, i6
         store(tile[pixel] + column * sizeof(u32) + v * kVectorBytes, sums[v]);
       }
     }
-    if (pixel + 1 == pixels) return;
-    for (i64 t = 0; t < count; ++t) taps[t].first += taps[t].step;
   }
 }
 
-inline void sum_taps(ElementType type, Tap* taps, i64 count, const void* weights, i64 pixels,
-                     i64 columns, Table tile) {
-  constexpr i64 kThreeByThree = round_up(9, kGroup<u32>);
-  const i64 read = round_up(columns, kSpan<u32>);
+inline void sum_taps(const Taps& taps, const void* weights, i64 columns, Table tile) {
+  const i64 read = (taps.pixels - 1) * taps.step + round_up(columns, kSpan<u32>);
   bool is_inside = true;
-  for (i64 t = 0; t < count; ++t) {
-    is_inside &= (pixels - 1) * taps[t].step + read <= taps[t].end - taps[t].first;
+  for (i64 t = 0; t < taps.count; ++t) {
+    is_inside &= taps.of[t] == taps.padding || read <= taps.x.end - taps.of[t];
   }
-  with_factor<u32, u8>({type, nullptr, nullptr, 0}, [&](auto factor) {
+  with_factor<u32, u8>(taps.x, [&](auto factor) {
     using Factor = decltype(factor);
-    const auto loop = !is_inside               ? sum_taps_of<Factor, false, 0>
-                      : count == kThreeByThree ? sum_taps_of<Factor, true, kThreeByThree>
-                                               : sum_taps_of<Factor, true, 0>;
-    loop(taps, count, static_cast<const Words*>(weights), pixels, columns, tile);
+    const auto loop = !is_inside        ? sum_taps_of<Factor, false, 0>
+                      : taps.count == 9 ? sum_taps_of<Factor, true, 9>
+                                        : sum_taps_of<Factor, true, 0>;
+    loop(taps, static_cast<const Words*>(weights), columns, tile);
   });
 }
 

@@ -61,7 +61,15 @@ void Patches::pack(const Elements& x, i64 row, i64 rows, i64 block, void* to, u3
   };
   Patch patches[kMostMicroPanelRows];
   Pixels pixels(call_, row);
-  for (i64 r = 0; r < rows; ++r, pixels.advance(1)) patches[r] = pixels.patch();
+  const i64 stride = call_.convolution->across.stride;
+  const u64 step = u64(stride) * call_.convolution->channels;
+  for (i64 r = 0, count; r < rows; r += count) {
+    count = least(pixels.left_in_line(), rows - r);
+    const auto [y, left, offset, padding] = pixels.patch();
+    for (i64 i = 0; i < count; ++i)
+      patches[r + i] = {y, left + i * stride, offset + i * step, padding};
+    if (r + count < rows) pixels.advance(count);
+  }
   loops_.pack_patches(
       {x, *call_.convolution, runs(blocks_[block].by_tap), runs(blocks_[block].by_line)}, patches,
       rows, to, sums);

@@ -165,6 +165,14 @@ struct Sums {
   }
 };
 
+// With few rows, a microkernel is as fast as b arrives. So it asks for the panels of the next one.
+template <int kRows, int kBytes>
+BARACUDA_INLINE void prefetch_next(Panels b) {
+  constexpr int kPanels = ceil_div<int>(kBytes, kPanelLineBytes);
+  for (int i = 0; kRows <= 2 && i < kPanels; ++i)
+    __builtin_prefetch(b.first + (kPanels + i) * b.pitch, 0, 2);
+}
+
 // A microkernel for panels whose words hold the groups that add_products takes.
 template <typename A, int kRows, int kVectors>
 __attribute__((noinline)) void multiply_words(const A* micro_panel, Panels b, i64 depth, bool adds,
@@ -179,6 +187,7 @@ __attribute__((noinline)) void multiply_words(const A* micro_panel, Panels b, i6
       vectors[v] = load<Vector<A>>(b.first + in_panels(v * kVectorBytes, b.pitch));
     }
     sums.add(micro_panel, vectors);
+    prefetch_next<kRows, kVectors * kVectorBytes>(b);
     b.first += kPanelLineBytes;
   } while (++micro_panel < end);
   sums.write(tile);
@@ -208,15 +217,19 @@ __attribute__((noinline)) void multiply_bytes(const u32* micro_panel, Panels b, 
       sum = add_products(sum, Words(splat(load<u64>(micro_panel + row * kMicroPanelPitch))),
                          vectors[v]);
     });
+    prefetch_next<kRows, kVectors * kVectorBytes>(b);
     b.first += kPanelLineBytes;
   } while ((micro_panel += 2) < end);
-  Sums<u32, kRows, kVectors> sums;
-  adds ? sums.read(tile) : sums.clear();
-  sums.for_each([&](int row, int v, Words& sum) {
-    sum += sums_of_pairs(halves.of[row][2 * v], halves.of[row][2 * v + 1],
-                         std::make_index_sequence<kLanes<u32>>());
-  });
-  sums.write(tile);
+  Words stored[kRows][2 * kVectors];  // or GCC keeps the sums in memory throughout
+  halves.write({opaque(reinterpret_cast<char*>(stored)), sizeof stored[0]});
+  for (int row = 0; row < kRows; ++row) {
+    for (int v = 0; v < kVectors; ++v) {
+      char* const to = tile[row] + v * kVectorBytes;
+      const Words sum = sums_of_pairs(stored[row][2 * v], stored[row][2 * v + 1],
+                                      std::make_index_sequence<kLanes<u32>>());
+      store(to, adds ? sum + load<Words>(to) : sum);
+    }
+  }
 }
 
 // Takes kVectors at a time, and what is left with fewer.

@@ -53,10 +53,13 @@ struct PatchSource {
   Range<const Run*> by_tap, by_line;
 };
 
-// The channels of one tap of a depthwise convolution, and their distance to the next pixel's.
-struct Tap {
-  const char *first, *end;
-  i64 step;
+// The taps of some neighbouring pixels of a depthwise convolution. Each points into x, or is
+// `padding`. All move on by `step` from one pixel to the next.
+struct Taps {
+  Elements x;
+  const char* padding;
+  const char* const* of;  // in whole groups
+  i64 count, step, pixels;
 };
 
 // Integer loops add the factors' elements, as they multiply them, to `sums`: one for each row of a
@@ -90,10 +93,8 @@ struct ProductLoops {
   void (*pack_patches)(const PatchSource&, const Patch*, i64 count, void* to, u32* sums);
   // Prepares depthwise weights for `sum_taps`: a word for each group of taps and each column.
   void (*zip_taps)(const Elements& w, i64 taps, i64 columns, void* to);
-  // Sets a row of the tile for each pixel, in whole spans. It takes whole groups of taps, and
-  // changes them.
-  void (*sum_taps)(ElementType, Tap* taps, i64 count, const void* weights, i64 pixels, i64 columns,
-                   Table);
+  // Sets a row of the tile for each pixel, in whole spans.
+  void (*sum_taps)(const Taps&, const void* weights, i64 columns, Table);
 };
 
 inline constexpr i32 kLargestSmallWeight = 64;

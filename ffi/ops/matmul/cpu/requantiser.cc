@@ -24,16 +24,14 @@ bool varies_by_row(const Operand& operand) {
   return std::any_of(strides.begin(), strides.end(), [](i64 stride) { return stride != 0; });
 }
 
-// The loop takes whole vectors.
 template <typename T>
-std::vector<T> by_column(const Operand& operand, i64 columns) {
-  std::vector<T> values(columns + kWidestVector);
+void read_columns(const Operand& operand, i64 columns, T* values) {
   const auto read = [&](auto element) {
     const auto* const given = static_cast<const decltype(element)*>(operand.data);
     if (operand.column_stride == 0) {
-      std::fill_n(values.begin(), columns, *given);
+      std::fill_n(values, columns, *given);
     } else {
-      std::copy_n(given, columns, values.begin());
+      std::copy_n(given, columns, values);
     }
   };
   if (operand.type == ElementType::kI8) read(i8{});
@@ -41,6 +39,13 @@ std::vector<T> by_column(const Operand& operand, i64 columns) {
   if (operand.type == ElementType::kI16) read(i16{});
   if (operand.type == ElementType::kU16) read(u16{});
   if (byte_width(operand.type) == 4) read(T{});
+}
+
+// The loop takes whole vectors.
+template <typename T>
+std::vector<T> by_column(const Operand& operand, i64 columns) {
+  std::vector<T> values(columns + kWidestVector);
+  read_columns(operand, columns, values.data());
   return values;
 }
 
@@ -125,7 +130,9 @@ bool Requantiser::read_limits(size_t first_step) {
   };
   for (size_t i = first_step; i < call_->steps.size(); ++i) {
     const StepOp op = call_->steps[i].op;
-    const i64 value = by_column<i32>(call_->operands[call_->steps[i].first], 1)[0];
+    i32 given = 0;
+    read_columns(call_->operands[call_->steps[i].first], 1, &given);
+    const i64 value = given;
     if (op == StepOp::kMax) {
       clamp(value, 1LL << 41);
     } else if (op == StepOp::kMin) {

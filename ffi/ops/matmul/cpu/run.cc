@@ -67,6 +67,11 @@ MatmulPlan plan_matmul(const MatmulCall& call, const ProductLoops& loops, i64 th
       break;
     }
   }
+  // More tasks down cost packed weights little, and even out the threads' shares.
+  if (call.packing && down * across > threads && down >= threads / 2) {
+    down = round_up(down, threads);
+    if (rows / down >= 4 * kFewestRows) down *= 2;
+  }
   const i64 height = part_of(rows, down, loops.micro_panel_rows);
   const i64 width = part_of(columns, across, span);
   const i64 pitch = least(width, round_up(columns, kWidestVector));
@@ -126,6 +131,7 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
   const std::optional<Requantiser> requantiser = Requantiser::of(call);
   std::optional<Steps> steps;
   if (!requantiser) steps.emplace(call, plan, layout);
+  const i64 of_steps = layout.bytes();
   std::vector<Multiplier> multipliers;
   double depth = 0;
   for (const Factors& product : call.products) {
@@ -170,7 +176,8 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
                     matrix % call.groups() * columns + column, least(plan.width, columns - column)},
                    static_cast<char*>(scratch));
         }
-      });
+      },
+      call.packing ? JobHints{true, size_t(layout.bytes() - of_steps)} : JobHints{});
 }
 
 // It reads no value, so it cannot tell whether the weights are small, or a step could overflow.
