@@ -90,6 +90,9 @@ def exact_programs(shift):
     for index, (name, (sizes, _)) in enumerate(matmul_cases.PRODUCTS.items()):
         types = matmul_cases.BYTE_PAIRS[(index + shift) % len(matmul_cases.BYTE_PAIRS)]
         programs[name] = matmul_cases.integer_product(sizes, types)[:2]
+    for index, (name, (*layer, _)) in enumerate(matmul_cases.CONVOLUTIONS.items()):
+        types = matmul_cases.BYTE_PAIRS[(index + shift) % len(matmul_cases.BYTE_PAIRS)]
+        programs[name] = matmul_cases.convolution(*layer, types)[:2]
     for has_one_shift in False, True:
         programs[f"rescaling {has_one_shift}"] = matmul_cases.rescaling(has_one_shift)[:2]
     return programs

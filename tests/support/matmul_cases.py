@@ -40,6 +40,7 @@ PATCHES = PREPACKED | {"gathers_patches": 1}
 CONVOLUTIONS = {
     "one row of a matrix": ((1, 1, 1101), (1, 1101, 330), {}, PREPACKED | BLOCKS | ACROSS),
     "two rows of a matrix": ((1, 2, 6), (1, 6, 9), {}, PREPACKED | {"gathers_patches": 0}),
+    "many rows of a matrix": ((1, 700, 1101), (1, 1101, 21), {}, PREPACKED | BLOCKS | DOWN),
     "pointwise": ((2, 20, 21, 19), (1, 1, 19, 40), {}, PREPACKED | DOWN | {"gathers_patches": 0}),
     "three channels": ((2, 23, 29, 3), (7, 7, 3, 17), {"stride": 2, "padding": 3}, PATCHES),
     "blocks that cut a tap": ((3, 4, 5, 150), (3, 3, 150, 63), {"padding": 1}, PATCHES | BLOCKS),

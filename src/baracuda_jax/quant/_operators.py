@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument, DType, Sizes, as_sequence
 from baracuda_jax._core.keywords import naming_our_keywords
+from baracuda_jax._reduction.request import checked_axes
 from baracuda_jax.quant import _float32
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._channel_order import innermost_axis, mark_transposed
@@ -93,16 +94,6 @@ def add(
     return mark_transposed(_add(innermost, left, right, *codings), innermost)
 
 
-def _checked_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    argument = Argument("mean", "axis", axis)
-    allowed = f"None, or distinct ints from {-rank} to {rank - 1}"
-    parts = range(rank) if axis is None else as_sequence(axis)
-    axes = [argument.integer(each, allowed) for each in ((axis,) if parts is None else parts)]
-    if not all(-rank <= each < rank for each in axes) or len({a % rank for a in axes}) < len(axes):
-        raise ValueError(argument.must_be(allowed))
-    return tuple(each % rank for each in axes)
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _mean(
     axes: tuple[int, ...], keepdims: bool, x: jax.Array, scales: Any, zero_points: Any
@@ -133,7 +124,7 @@ def mean(
       keepdims: whether those axes stay, with size 1.
     """
     array = Argument("mean", "x", x).array(BYTE_TYPES)
-    axes = _checked_axes(axis, array.ndim)
+    axes = checked_axes(Argument("mean", "axis", axis), array.shape)
     count = math.prod(array.shape[each] for each in axes)
     if isinstance(count, int) and not 0 < count <= _MOST_AVERAGED:
         raise ValueError(

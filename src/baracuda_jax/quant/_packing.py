@@ -139,6 +139,20 @@ def checked_packed(argument: Argument) -> Packed:
     return Packed(arrays[0], arrays[1], arrays[2], layout)
 
 
+def _in_panels(layout: Layout, matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the sums too. On a CPU, XLA moves and adds words far faster than bytes."""
+    groups, count, words, *_ = layout.packed_shape
+    columns = layout.outputs // groups
+    widths = (0, words * _WORD_ROWS - layout.depth), (0, 0), (0, -columns % _PANEL_COLUMNS)
+    padded = jnp.pad(matrix.reshape(layout.depth, groups, columns), widths)
+    fours = padded.reshape(words, _WORD_ROWS, groups, count * _PANEL_COLUMNS)
+    rows = [fours[:, i].astype(np.int32) for i in range(_WORD_ROWS)]
+    joined = functools.reduce(jnp.add, ((row & 255) << 8 * i for i, row in enumerate(rows)))
+    lines = joined.reshape(words, groups, count, _PANEL_COLUMNS).transpose(1, 2, 0, 3)
+    sums = functools.reduce(jnp.add, rows).sum(0, np.int32)[:, :columns]
+    return jax.lax.bitcast_convert_type(lines, np.int8), sums.ravel()
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def packed_as(layout: Layout, weights: jax.Array) -> Packed:
     sharding = jax.typeof(weights).sharding
@@ -148,16 +162,13 @@ def packed_as(layout: Layout, weights: jax.Array) -> Packed:
         weights = jax.lax.bitcast_convert_type(weights ^ np.uint8(128), np.int8)
     if not layout.has_outputs_last:
         weights = jnp.moveaxis(weights, (0, 1), (-1, -2))
-    matrix = panels = weights.reshape(layout.depth, layout.outputs)
-    if not layout.is_depthwise:
-        groups, count, words, *_ = layout.packed_shape
-        columns = layout.outputs // groups
-        widths = (0, words * _WORD_ROWS - layout.depth), (0, 0), (0, -columns % _PANEL_COLUMNS)
-        panels = jnp.pad(matrix.reshape(layout.depth, groups, columns), widths)
-        panels = panels.reshape(words, _WORD_ROWS, groups, count, _PANEL_COLUMNS)
-        panels = panels.transpose(2, 3, 0, 4, 1)
-    largest = abs(matrix.astype(np.int32)).max(initial=0)
-    return Packed(panels, matrix.sum(0, np.int32), largest, layout)
+    # Without the barrier, XLA transposes again for each reader, an element at a time.
+    matrix = jax.lax.optimization_barrier(weights.reshape(layout.depth, layout.outputs))
+    lowest, highest = (end(initial=0).astype(np.int32) for end in (matrix.min, matrix.max))
+    largest = jnp.maximum(-lowest, highest)
+    if layout.is_depthwise:
+        return Packed(matrix, matrix.sum(0, np.int32), largest, layout)
+    return Packed(*_in_panels(layout, matrix), largest, layout)
 
 
 def signed_matrix(layout: Layout, panels: jax.Array) -> jax.Array:
