@@ -2,28 +2,19 @@
 
 #include <atomic>
 #include <chrono>
-#include <iterator>
 #include <thread>
 #include <utility>
 
-#include "base/basics.h"
 #include "cpu/cache_line.h"
 
 namespace baracuda::cpu {
 
-// Returns whether `ready` came to hold in that time. It seldom yields, because in a sandbox that
-// system call takes as long as a small job.
+// Returns whether `ready` came to hold in that time.
 template <typename Ready>
 bool spin_until(std::chrono::microseconds timeout, Ready ready) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds kBetweenYields{25};
-  const auto start = Clock::now();
-  for (auto yielded = start; !ready();) {
-    const auto now = Clock::now();
-    if (now - start > timeout) return false;
-    if (now - yielded < kBetweenYields) continue;
-    std::this_thread::yield();
-    yielded = now;
+  for (const auto end = Clock::now() + timeout; !ready(); std::this_thread::yield()) {
+    if (Clock::now() > end) return false;
   }
   return true;
 }
@@ -51,8 +42,6 @@ class Mailboxes {
   // Returns how many threads took the item.
   int hand_out(const Item& item, int wanted) {
     int handed = 0;
-    for (int i = 0; i < least<int>(wanted, std::size(mailboxes_)); ++i)
-      __builtin_prefetch(&mailboxes_[i]);
     for (Mailbox& mailbox : mailboxes_) {
       if (handed == wanted) break;
       if (!mailbox.reserve(kWaiting)) continue;

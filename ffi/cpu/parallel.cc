@@ -158,8 +158,8 @@ class Job : public std::enable_shared_from_this<Job> {
   const JobHints hints_;
   std::vector<WorkQueue> queues_;
   std::atomic<i64> helpers_to_wake_{0};
-  [[maybe_unused]] char
-      gap_[kCacheLine];  // or each count would take the fields above from all caches
+  // Without a gap, each count would take the fields above out of all caches.
+  [[maybe_unused]] char gap_[kCacheLine];
   std::atomic<i64> unfinished_;
   std::mutex mutex_;
   std::condition_variable finished_;

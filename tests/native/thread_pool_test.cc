@@ -108,7 +108,7 @@ i64 run(MockPool& pool, i64 tasks, double work, Task task) {
   const auto caller = std::this_thread::get_id();
   std::vector<int> runs(tasks), by_helper(tasks);
   pool.call([&](ffi::ThreadPool& threads) {
-    cpu::parallel_for(threads, tasks, work, sizeof(Scratch), [&](Range<i64> own, void* memory) {
+    const auto body = [&](Range<i64> own, void* memory) {
       check(0 <= own.begin && own.begin < own.end && own.end <= tasks, "tasks are in range");
       check(reinterpret_cast<uintptr_t>(memory) % 64 == 0, "scratch is aligned");
       auto& [owner, rest] = *static_cast<Scratch*>(memory);
@@ -125,7 +125,8 @@ i64 run(MockPool& pool, i64 tasks, double work, Task task) {
         ++runs[i];
         by_helper[i] = self != caller;
       }
-    });
+    };
+    cpu::parallel_for(threads, tasks, work, sizeof(Scratch), body, {tasks % 3 == 1});
   });
   i64 helped = 0;
   for (i64 i = 0; i < tasks; ++i) {

@@ -50,6 +50,7 @@ CONVOLUTIONS = {
         {"groups": 3, "dilation": 2, "padding": 2},
         PATCHES,
     ),
+    "groups that make one vector": ((3, 20, 8), (3, 4, 16), {"groups": 2}, PATCHES),
     "depthwise, 3 by 3": (
         (2, 5, 40, 300),
         (3, 3, 1, 300),
@@ -112,13 +113,13 @@ def convolution(x_shape, w_shape, keywords, types=("uint8", "int8"), largest=Non
     def function(x, w, steps):
         return [
             quant.conv(x, w, *own, dtype=dtype, **keywords)
-            for own, dtype in ((steps, x.dtype), ([], None))
+            for own, dtype in ((steps, x.dtype), (steps[:1], None))
         ]
 
     def check(results):
-        sums = exact.convolution(x, w, **keywords)
+        sums = exact.convolution(x, w, steps[0], **keywords)
         assert_array_equal(results[1], sums, strict=True)
-        rounded = np.rint(np.float32(sums + steps[0].v) * scales) + 70
+        rounded = np.rint(np.float32(sums) * scales) + 70
         limits = np.iinfo(x.dtype)
         assert_array_equal(
             results[0], rounded.clip(limits.min, limits.max).astype(x.dtype), strict=True

@@ -1,6 +1,6 @@
-// Runs a matmul. A task owns one tile of the result, and lanes hold neighbouring columns. It packs
-// its own parts of the factors, so threads exchange nothing and scratch is bounded by a tile. The
-// chain's steps run on a few rows at a time, while those are in the cache.
+// Runs a matmul or a conv. A task owns one tile of the result, and lanes hold neighbouring columns.
+// It packs its own parts of the factors, so threads exchange nothing and scratch is bounded by a
+// tile. The chain's steps run on a few rows at a time, while those are in the cache.
 #include "ops/matmul/cpu/run.h"
 
 #include <algorithm>
@@ -81,13 +81,15 @@ MatmulPlan plan_matmul(const MatmulCall& call, const ProductLoops& loops, i64 th
 }
 
 // A task is a block, and the rows that go through the steps together are a tile.
-Tiling tiling_of(const Expression& chain, const MatmulPlan& plan, i64 tile_rows) {
+Tiling tiling_of(const MatmulCall& call, const Expression& chain, const MatmulPlan& plan,
+                 i64 tile_rows) {
   const AxisSet columns = (chain.all_axes() >> 1) + 1;
   Tiling tiling(chain, columns - 1, columns);
   tiling.block_rows = plan.height;
   tiling.tile_rows = tile_rows;
   tiling.block_columns = tiling.tile_columns = plan.pitch;
-  tiling.is_packed = plan.pitch == tiling.columns && plan.pitch <= kLongestPackedRow;
+  tiling.is_packed =
+      call.groups() == 1 && plan.pitch == tiling.columns && plan.pitch <= kLongestPackedRow;
   return tiling;
 }
 
@@ -98,7 +100,7 @@ class Steps {
       : slice_(least(ceil_div(kSliceWords, plan.pitch),
                      least(call.rows_with_one_b(), plan.subtile_rows))),
         chain_(annotated(lower_chain(call, true))),
-        program_(chain_, tiling_of(chain_, plan, slice_), layout) {}
+        program_(chain_, tiling_of(call, chain_, plan, slice_), layout) {}
 
   const Program& program() const { return program_; }
 
