@@ -55,25 +55,51 @@ def conv(
 
 
 def gemm(
-    layout, x_scale, x_zero, w, w_scale, w_zero, bias, y_scale, y_zero, *, transB=0, alpha=1.0
+    layout,
+    x_scale,
+    x_zero,
+    w,
+    w_scale,
+    w_zero,
+    bias,
+    y_scale,
+    y_zero,
+    *,
+    transA=0,
+    transB=0,
+    alpha=1.0,
 ) -> Layer:
+    if transA:
+        raise NotImplementedError("no translation of a QGemm with transA")
     options = {"a_zero_point": int(x_zero), "b_zero_point": w_zero if w_zero.any() else 0}
     w = w.T if transB else w
     w = quant.pack(w) if layout.packed else w
     steps = requantisation(bias, np.float32(alpha) * x_scale, w_scale, y_scale, y_zero)
-    return lambda own, x: quant.matmul(x, *own, dtype=y_zero.dtype, **options), (w, *steps)
+
+    def layer(own: Any, x: jax.Array) -> jax.Array:
+        y = quant.matmul(as_in_onnx(layout, x), *own, dtype=y_zero.dtype, **options)
+        return as_ours(layout, y)
+
+    return layer, (w, *steps)
 
 
 def matmul(layout, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero) -> Layer:
     return gemm(layout, x_scale, x_zero, w, w_scale, w_zero, None, y_scale, y_zero)
 
 
-def add(layout, a_scale, a_zero, b_scale, b_zero, y_scale, y_zero) -> Layer:
+def add(layout, a_scale, a_zero, *others) -> Layer:
+    *bias, b_scale, b_zero, y_scale, y_zero = others  # the second term may be a constant
     options = {"scales": (a_scale, b_scale, y_scale), "zero_points": (a_zero, b_zero, y_zero)}
-    return lambda _, a, b: quant.add(a, b, **options), ()
+
+    def layer(own: Any, *terms: jax.Array) -> jax.Array:
+        if not own and terms[0].ndim == terms[1].ndim:
+            return quant.add(*terms, **options)
+        return as_ours(layout, quant.add(*(as_in_onnx(layout, x) for x in terms), *own, **options))
+
+    return layer, bias
 
 
-def max_pool(layout, *, kernel_shape, ceil_mode=0, **window) -> Layer:
+def max_pool(layout, *, kernel_shape, ceil_mode=0, storage_order=0, **window) -> Layer:
     options = {"ceil_mode": bool(ceil_mode), "channels_last": layout.channels_last}
     return lambda _, x: bj.max_pool2d(x, kernel_shape, **options, **window_options(**window)), ()
 
@@ -88,6 +114,10 @@ def global_pool(layout, x_scale, x_zero, y_scale, y_zero, *, channels_last=0) ->
 
 def as_in_onnx(layout: Layout, x: jax.Array) -> jax.Array:
     return jnp.moveaxis(x, -1, 1) if layout.channels_last and x.ndim == 4 else x
+
+
+def as_ours(layout: Layout, x: jax.Array) -> jax.Array:
+    return jnp.moveaxis(x, 1, -1) if layout.channels_last and x.ndim == 4 else x
 
 
 def flatten(layout, *, axis=1) -> Layer:
@@ -124,6 +154,8 @@ def translate(model: onnx.ModelProto, *, channels_last: bool = True, packed: boo
     constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer} | {"": None}
 
     def layer(node: onnx.NodeProto) -> Layer:
+        if node.input[0] in constants:
+            raise NotImplementedError(f"no translation of a {node.op_type} of a constant")
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         inputs = [constants[name] for name in node.input if name in constants]
         return LAYERS[node.op_type](layout, *inputs, **attributes)
@@ -132,7 +164,7 @@ def translate(model: onnx.ModelProto, *, channels_last: bool = True, packed: boo
 
     @jax.jit
     def run(parameters: Any, images: jax.Array) -> jax.Array:
-        values = {graph.input[0].name: jnp.moveaxis(images, 1, -1) if channels_last else images}
+        values = {graph.input[0].name: as_ours(layout, images)}
         for node, function, own in zip(graph.node, functions, parameters, strict=True):
             inputs = [values[name] for name in node.input if name not in constants]
             values[node.output[0]] = function(own, *inputs)

@@ -241,10 +241,10 @@ SAMPLE = [
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
     (lambda x: bj.quant.matmul(*[x.astype("int8")] * 2).astype(x.dtype), (8, 8)),
     (
-        lambda x: bj.quant.conv(*[x.astype("int8")] * 2, groups=2, channels_last=True).astype(
+        lambda x: bj.quant.conv(x.astype("int8"), jnp.ones((2, 1, 3), "int8"), groups=2).astype(
             x.dtype
         ),
-        (3, 1, 2),
+        (2, 8),
     ),
     (lambda x: bj.layer_norm(x, x[0]), (75, 72)),
     (partial(bj.rolling, op="mean", window=20_000), (50_000,)),

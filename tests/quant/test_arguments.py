@@ -175,6 +175,7 @@ def test_a_subnormal_scale_counts_in_float64(implementation, x64):
         (lambda: quant.dequantize(X, 1, 5), "dequantize: zero_point must be 0 for int32"),
         (lambda: add(b=A.T), r"add: a and b must have shapes that broadcast; got \(2, 4\) and"),
         (lambda: add(scales=(1, 1)), "add: scales must be 3 scalars, for a, b and the result"),
+        (lambda: add(scales=(1e30, 1, 1e-30)), r"add: scales must be at most 2\*\*64 times"),
         (lambda: add(scales=1), "add: scales must be 3 scalars"),
         (lambda: add(scales=(1, [1, 2], 1)), "add: scales must be 3 scalars"),
         (lambda: add(scales=(1, 1, 0)), r"add: scales\[2\] must be positive"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import baracuda_jax as bj
 from baracuda_jax import quant
 from tests.support import fixed_point as exact
 from tests.support.backends import everywhere, run
@@ -125,6 +126,7 @@ def test_the_oracle_agrees_with_xla(padding):
         pytest.param(4, 6, (1, 1), {"groups": 3}, id="grouped pointwise"),
         pytest.param(1, 70, (3, 3), {"groups": 70, "padding": "same"}, id="depthwise"),
         pytest.param(1, 15, (3, 2), {"groups": 5, "stride": 2}, id="channel multiplier"),
+        pytest.param(1, 27, (2, 3), {"groups": 3, "stride": 3}, id="filter bank"),
         pytest.param(5, 3, (9, 8), {}, id="one window"),
     ],
 )
@@ -260,3 +262,16 @@ def test_channels_first_layers_are_transposed_only_at_their_ends():
     assert text.count(" transpose(") <= 2
     x = draw(np.random.default_rng(0), (2, 8, 5, 6), "int8") // 64
     assert_array_equal(function(x, packed), function.__wrapped__(x, packed))
+
+
+def test_memory_does_not_grow_with_a_filter_bank():
+    x, w = jax.ShapeDtypeStruct((1, 100_000, 2), "int8"), np.ones((256, 1, 512), np.int8)
+    layer = functools.partial(quant.conv, stride=256, groups=2, channels_last=True, dtype=np.int8)
+    lowered = jax.jit(layer).lower(x, quant.pack(w, groups=2, channels_last=True))
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < x.size
+
+
+def test_a_program_in_lax_holds_no_table_of_taps_by_outputs():
+    x, w = (jax.ShapeDtypeStruct((1, 1, size), "int8") for size in (16_000, 400))
+    with bj.options(implementation="lax"):
+        assert len(jax.jit(quant.conv).lower(x, w).as_text()) < 100_000

@@ -192,7 +192,7 @@ def test_windows_far_outside_the_input_read_only_padding():
         ({"sums": 1}, "do not match"),
         ({"groups": 0}, "groups must divide"),
         ({"groups": 2}, "groups must divide"),
-        ({"groups": 2, "x": (1, 3, 2), "y": (1, 3, 4)}, "must keep the number of channels"),
+        ({"groups": 2, "x": (1, 3, 2), "y": (1, 3, 4)}, "do not match"),
         ({"x": (3, 1)}, "the wrong rank"),
         ({"x": (3, 1), "y": (3, 2)}, "the wrong rank"),
         ({"zero_point": (1, 3, 1)}, "must not vary by pixel"),

@@ -129,6 +129,19 @@ def test_other_axes_are_gathered_and_the_batch_is_not(of_x, of_w, of_scale, grou
     assert "[10," in text and "[20," not in text
 
 
+@pytest.mark.parametrize("specs", [(jax.P(), jax.P("a")), (jax.P("a"), jax.P(None, "b"))], ids=str)
+def test_a_sum_is_sharded_as_either_term_is(specs, mesh):
+    terms = list(draw(np.random.default_rng(0), (2, 8, 6), "int8") // 2)
+
+    def add(a, b):
+        return quant.add(a, b, scales=(1, 1, 1))
+
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(terms, list(specs))
+        assert_array_equal(jax.jit(add)(*sharded), terms[0] + terms[1])
+        assert "all-gather" not in compiled_text(add, *sharded)
+
+
 def test_sharded_channels_whose_sums_leave_int32(mesh):
     x = np.full((2, 34_000, 1), 255, np.uint8)
     with jax.set_mesh(mesh):

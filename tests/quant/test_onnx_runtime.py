@@ -93,6 +93,19 @@ def test_other_types_windows_and_nodes(kind, per_channel, channels_last, packed,
     assert_array_equal(run(parameters, IMAGES), logits, strict=True)
 
 
+@pytest.mark.parametrize("channels_last", [True, False], ids=["last", "first"])
+def test_a_dense_layer_along_the_width_of_an_image(channels_last):
+    """Channels and width have one size, so the wrong axis would pass the checks."""
+    graph = Graph()
+    x = graph.node("Conv", INPUT, *graph.weights_and_bias(8, 3, 8, 8), strides=[8, 8])
+    w, bias = graph.weights_and_bias(8, 8)
+    x = graph.node("Flatten", graph.node("Add", graph.node("MatMul", x, w), bias))
+    x = graph.node("Gemm", x, *graph.weights_and_bias(CLASSES, 512), transA=0, transB=1)
+    model = quantised(graph.model(x, SIZE), SIZE, reduce_range=True)
+    run, parameters = translate(model, channels_last=channels_last)
+    assert_array_equal(run(parameters, IMAGES), in_onnx_runtime(model)(IMAGES), strict=True)
+
+
 def test_the_recipe_of_the_manual_gives_every_logit(monkeypatch):
     recipe = recipe_for("ONNX Runtime")["onnx_runtime_steps"]
     monkeypatch.setattr(run_onnx_model, "requantisation", recipe)

@@ -18,7 +18,10 @@ struct MatmulCall : ChainCall {
   std::optional<Packing> packing;
   std::optional<Convolution> convolution;
 
-  bool is_depthwise() const { return convolution && convolution->is_depthwise(); }
+  bool is_depthwise() const {
+    return convolution && columns > 1 && convolution->groups == columns &&
+           convolution->channels == columns;
+  }
   // How many matrices of b lie side by side, each for its own part of the columns.
   i64 groups() const { return convolution && !is_depthwise() ? convolution->groups : 1; }
   i64 group_columns() const { return columns / groups(); }

@@ -75,8 +75,6 @@ MatmulCall read_conv(Request& request) {
   const i64 depth = product({rank > 0 ? call.convolution->taps() : 1, x.shape.back() / groups});
   require(depth <= kMostSetting && product({depth + kPackedDepthUnit, call.columns}) <= 1LL << 56,
           "the weights are too many");
-  require(!call.is_depthwise() || call.columns == groups || call.columns == 0,
-          "a depthwise convolution must keep the number of channels");
 
   const auto is_of_sample = [&](int operand) {
     for (size_t axis = reader.leading().size() - rank; axis < reader.leading().size(); ++axis) {

@@ -27,15 +27,15 @@ struct ConvolvedAxis {
 };
 
 // The input is channels-last. A row of the product is an output pixel, and its inner axis goes by
-// tap, and then by the channels of a group. Depthwise weights are not in panels: they are a matrix
-// of taps by channels.
+// tap, and then by the channels of a group. With one input and one output channel in each of
+// several groups it is *depthwise*, and its weights are not panels but a matrix of taps by
+// channels.
 struct Convolution {
   ConvolvedAxis down, across;
   i64 channels, groups;
 
   BARACUDA_INLINE constexpr i64 taps() const { return down.window * across.window; }
   BARACUDA_INLINE constexpr i64 group_channels() const { return channels / groups; }
-  BARACUDA_INLINE constexpr bool is_depthwise() const { return groups > 1 && channels == groups; }
 };
 
 }  // namespace baracuda

@@ -42,6 +42,10 @@ _THEIRS = {
     "bias": "beta offset",
     "groups": "num_groups group feature_group_count",
     "w": "weight weights kernel filters",
+    "x_zero_point": "a_zero_point zero_point",
+    "w_zero_point": "b_zero_point",
+    "scales": "scale",
+    "zero_points": "zero_point",
     "zero_point": "zp y_zero_point",
     "labels": "target",
 }

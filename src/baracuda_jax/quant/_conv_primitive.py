@@ -49,11 +49,14 @@ def _results(spec: ConvSpec, *operands: Any) -> list[ResultType]:
     return [((*leading, *(a.outputs for a in spec.axes), spec.layout.outputs), spec.chain.dtype)]
 
 
-def _places(axis: Axis) -> jax.Array:
-    """Where each tap of each window lies. Padding lies just past the end."""
-    starts = np.arange(axis.outputs, dtype=np.int64) * axis.stride - axis.pad_low
-    places = np.arange(axis.window, dtype=np.int64)[:, None] * axis.dilation + starts
-    return jnp.asarray(np.where((places < 0) | (places >= axis.size), axis.size, places), np.int32)
+def _places(axis: Axis, tap: Any) -> jax.Array:
+    """Where one tap of each window lies. Padding lies just past the end."""
+    firsts = np.arange(axis.window, dtype=np.int64) * axis.dilation - axis.pad_low
+    # For each tap, the outputs that have it inside. Only their places need fit in int32.
+    bounds = [(-((firsts - end) // axis.stride)).clip(0, axis.outputs) for end in (0, axis.size)]
+    first, begin, end = (jnp.asarray(each.astype(np.int32))[tap] for each in (firsts, *bounds))
+    outputs = jnp.arange(axis.outputs, dtype=np.int32)
+    return jnp.where((begin <= outputs) & (outputs < end), first + outputs * axis.stride, axis.size)
 
 
 def _sums(spec: ConvSpec, x: jax.Array, panels: jax.Array, q: jax.Array) -> jax.Array:
@@ -71,11 +74,12 @@ def _sums(spec: ConvSpec, x: jax.Array, panels: jax.Array, q: jax.Array) -> jax.
 
     if not spec.axes:
         return times(x, weights)
-    padded, (rows, columns) = jnp.pad(x, [(0, 1), (0, 1), (0, 0)]), map(_places, spec.axes)
+    padded = jnp.pad(x, [(0, 1), (0, 1), (0, 0)])
 
     def of_tap(tap: Any) -> jax.Array:
         i, j = divmod(tap, window[1])
-        return times(padded[rows[i]][:, columns[j]], weights[i, j])
+        rows, columns = map(_places, spec.axes, (i, j))
+        return times(padded[rows][:, columns], weights[i, j])
 
     total: jax.Array = jax.lax.fori_loop(
         1, window[0] * window[1], lambda tap, acc: acc + of_tap(tap), of_tap(0)

@@ -84,7 +84,7 @@ def scales(argument: Argument) -> Value:
     value = numbers(argument)
     with np.errstate(over="ignore"):
         value = value.astype(np.float32) if is_traced(value) else np.asarray(value, np.float32)
-    if not is_traced(value) and not np.isfinite(value).all():
+    if not is_traced(value) and not np.isfinite(np.asarray(value)).all():
         raise ValueError(argument.must_be("finite as a float32"))
     return value
 

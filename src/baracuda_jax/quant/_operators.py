@@ -59,8 +59,10 @@ def _add(innermost: int, a: jax.Array, b: jax.Array, scales: Any, zero_points: A
     offset = zero - _float32.multiply_add(of_a, p, of_b * q)
     words = [jax.lax.bitcast_convert_type(each, np.int32) for each in (of_a, of_b, offset)]
     spec = ChainSpec((StepSpec(Op.ADD_SCALED, 4),), INT32, a.dtype)
+    # This gives `a` the shape and the sharding of the sum, and XLA drops the arithmetic.
+    a = jnp.bitwise_or(*jnp.broadcast_arrays(a, b & 0))
     if innermost == -1:
-        return run_apply(spec, jnp.broadcast_arrays(a, b)[0], [b, *words])
+        return run_apply(spec, a, [b, *words])
     a, b = (jnp.moveaxis(each, innermost, -1) for each in (a, b))
     return jnp.moveaxis(run_apply(spec, a, [b, *words]), -1, innermost)
 
@@ -90,6 +92,13 @@ def add(
             f"add: a and b must have shapes that broadcast; got {left.shape} and {right.shape}"
         ) from None
     codings = _codings("add", ("a", "b", "the result"), left.dtype, scales, zero_points)
+    *of_terms, of_sum = codings[0]
+    if not any(map(operands.is_traced, codings[0])) and float(max(of_terms)) > 2.0**64 * float(
+        of_sum
+    ):
+        raise ValueError(
+            Argument("add", "scales", scales).must_be("at most 2**64 times the result's")
+        )
     innermost = innermost_axis(left, right) if left.shape == right.shape else -1
     return mark_transposed(_add(innermost, left, right, *codings), innermost)
 

@@ -23,6 +23,7 @@ from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax.quant._operands import BYTE_TYPES, Shape
 
 _PANEL_COLUMNS, _WORD_ROWS, _DEPTH_UNIT = 16, 4, 64
+_MOST_REPEATS = 4  # of a channel, for the depthwise kernels; with more outputs, it is a group
 
 
 class Layout(NamedTuple):
@@ -56,7 +57,7 @@ class Layout(NamedTuple):
 
     @property
     def is_depthwise(self) -> bool:
-        return self.inputs == 1 and self.groups > 1
+        return self.inputs == 1 and self.groups > 1 and self.outputs <= _MOST_REPEATS * self.groups
 
     @property
     def packed_shape(self) -> Shape:
@@ -73,7 +74,7 @@ class Layout(NamedTuple):
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Packed:
     """Weights that `pack` has laid out for `matmul` or `conv`. It is a pytree of three arrays."""
 
@@ -81,6 +82,9 @@ class Packed:
     sums: jax.Array  # of each column
     largest: jax.Array  # the largest magnitude
     layout: Layout = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return f"Packed({self.layout.dtype}{list(self.shape)}, for b of matmul or w of conv)"
 
     @property
     def shape(self) -> Shape:
