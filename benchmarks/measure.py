@@ -25,6 +25,7 @@ ON_CPU = jax.default_backend() == "cpu"
 QUEUE_SECONDS, LOOP_SECONDS, LOOP_CALLS, LOOP_TURNS = 0.04, 0.1, 5, 7
 # On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts. So does a CPU's.
 TURNS = 3
+PAUSE_SECONDS = 0.2
 SLOW_SECONDS = 0.1  # a call that takes longer is timed once more, or at five times that not again
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
@@ -99,6 +100,20 @@ def fastest_of_turns(
     """Seconds for a call of each, which must be warm. `brevity` divides the length of a queue."""
     times = [[seconds_per_call(c, brevity) for c in contenders.values()] for _ in range(turns)]
     return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
+
+
+def seconds_after_pauses(contenders: dict[Any, Contender], turns: int) -> dict[Any, float]:
+    """Seconds for a call of each. ONNX Runtime's threads spin, and would slow the next contender.
+
+    Those far behind take only one turn.
+    """
+    best = dict.fromkeys(contenders, math.inf)
+    for turn, (name, contender) in itertools.product(range(turns), contenders.items()):
+        if turn == 0 or best[name] < 3 * min(best.values()):
+            time.sleep(PAUSE_SECONDS * ON_CPU)
+            contender.wait(contender.call())  # wakes its threads, and refills the caches
+            best[name] = min(best[name], seconds_per_call(contender))
+    return best
 
 
 def seconds_in_a_loop(contenders: dict[Any, Contender]) -> dict[Any, float]:

@@ -12,10 +12,11 @@ import numpy as np
 
 from baracuda_jax import quant
 from benchmarks.contenders import Contender
-from benchmarks.measure import ONNX, OURS, PASSES, STOCK, TURNS, Row, compiled
+from benchmarks.measure import ONNX, OURS, PASSES, STOCK, Row, compiled, seconds_after_pauses
 from benchmarks.workloads import PACKED, Quant
 
 HAS_ONNX = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+TURNS = 5  # a small product takes as long as its dispatch, whose speed drifts
 _CLAMP = 0, 96  # a ReLU6, whose scale is 1/16
 _ZERO_POINT = 3  # of a rescaled result
 _A_ZERO_POINTS = {"uint8": 131}  # signed activations and all weights are symmetric
@@ -155,5 +156,5 @@ class QuantTrial:
         for library, contender in contenders.items():
             expected = self._expected(arrays, is_bare=True) if library == ONNX else with_steps
             row.errors[library] = _error(contender.call(), expected)
-        row.time(contenders, TURNS)
+        row.seconds.update(seconds_after_pauses(contenders, TURNS))
         yield row

@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -15,14 +14,13 @@ from benchmarks.contenders import Contender
 from benchmarks.int8.networks import NETWORKS, draw_images, float_model
 from benchmarks.int8.runtime import in_onnx_runtime, quantised_model
 from benchmarks.int8.stock import in_bfloat16
-from benchmarks.measure import ON_CPU, ONNX, OURS, STOCK, seconds_in_a_loop, seconds_per_call
+from benchmarks.measure import ON_CPU, ONNX, OURS, STOCK, seconds_after_pauses, seconds_in_a_loop
 from benchmarks.report import table, write_page
 from examples.run_onnx_model import translate
 
 PEER = ONNX if ON_CPU else f"{STOCK} in bfloat16"
 LAYOUTS = "last", "first"
 TURNS = 5
-PAUSE_SECONDS = 0.3  # ONNX Runtime's threads spin after a call, and would slow the next contender
 
 
 class Row(NamedTuple):
@@ -33,19 +31,6 @@ class Row(NamedTuple):
     peer: float
     equal_logits: int
     logits: int
-
-
-def _seconds(contenders: dict[str, Contender]) -> dict[str, float]:
-    if not ON_CPU:
-        return seconds_in_a_loop(contenders)
-
-    def after_a_pause(contender: Contender) -> float:
-        time.sleep(PAUSE_SECONDS)
-        contender.wait(contender.call())  # wakes its threads, and refills the caches
-        return seconds_per_call(contender)
-
-    times = [list(map(after_a_pause, contenders.values())) for _ in range(TURNS)]
-    return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
 
 
 def measure(
@@ -66,7 +51,9 @@ def measure(
         if ON_CPU:
             contenders[PEER] = Contender(partial(oracle, images), wait=lambda _: None)
         logits = {name: np.asarray(each.call()) for name, each in contenders.items()}
-        seconds = _seconds(contenders)
+        seconds = (
+            seconds_after_pauses(contenders, TURNS) if ON_CPU else seconds_in_a_loop(contenders)
+        )
         for layout in layouts:
             equal = int(np.sum(logits[layout] == expected))
             yield Row(network, batch, layout, seconds[layout], seconds[PEER], equal, expected.size)

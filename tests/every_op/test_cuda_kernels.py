@@ -239,12 +239,15 @@ SAMPLE = [
     (lambda x: x[:2] * bj.segment_max(x.astype("int32"), jnp.zeros(300, "int32"), 2), (300,)),
     (lambda x: bj.segment_softmax(x, jnp.zeros(300, "int32"), 2), (300, 64)),
     (lambda x: bj.quant.apply(x, bj.quant.Scale(0.1)), (8, 8)),
-    (lambda x: bj.quant.matmul(*[x.astype("int8")] * 2).astype(x.dtype), (8, 8)),
+    (lambda x: x * bj.quant.matmul(*[x.astype("int8")] * 2).astype(x.dtype), (8, 8)),
     (
-        lambda x: bj.quant.conv(x.astype("int8"), jnp.ones((2, 1, 3), "int8"), groups=2).astype(
-            x.dtype
+        lambda x: (
+            x
+            * bj.quant.conv(
+                *[x.astype("int8")] * 2, groups=2, channels_last=True, padding="same"
+            ).astype(x.dtype)
         ),
-        (2, 8),
+        (3, 1, 2),
     ),
     (lambda x: bj.layer_norm(x, x[0]), (75, 72)),
     (partial(bj.rolling, op="mean", window=20_000), (50_000,)),

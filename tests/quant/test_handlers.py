@@ -140,12 +140,12 @@ def test_the_steps_after_a_scale_to_float_take_floats():
     assert call("apply", np.float32(X), X, *values, steps=[12, 0]) == [3.75, -2.25]
 
 
-def conv_call(*, x=(1, 3, 1), y=(1, 3, 2), panels=1024, sums=2, zero_point=(), **changes):
+def conv_call(*, x=(1, 3, 1), y=(1, 3, 2), packed_bytes=1088, zero_point=(), **changes):
     """Two taps along a line of 1, 2, 3. The columns weigh them by (1, 10) and by (-1, 0)."""
-    weights = np.zeros((1, 1, panels), np.int8)
+    weights = np.zeros((1, 1, packed_bytes), np.int8)
     weights[..., :5] = 1, 10, 0, 0, -1
-    others = [np.resize(np.int32([11, -1]), (1, 1, sums)), np.int32([[[10]]])]
-    others += [np.full(zero_point, 1, np.int32)] if zero_point else []
+    weights[..., 1024:1036] = np.int32([11, -1, 10]).view(np.int8)
+    others = [np.full(zero_point, 1, np.int32)] if zero_point else []
     geometry = {
         "window": [1, 2],
         "stride": [1, 1],
@@ -188,8 +188,8 @@ def test_windows_far_outside_the_input_read_only_padding():
         ({"window": [1, 2**31 - 1], "dilation": [1, 2**31 - 1]}, "reach too far"),
         ({"window": [2**16, 2**16]}, "the weights are too many"),
         ({"window": [1, 65]}, "do not match"),
-        ({"panels": 1023}, "do not match"),
-        ({"sums": 1}, "do not match"),
+        ({"packed_bytes": 1087}, "do not match"),
+        ({"packed_bytes": 1089}, "do not match"),
         ({"groups": 0}, "groups must divide"),
         ({"groups": 2}, "groups must divide"),
         ({"groups": 2, "x": (1, 3, 2), "y": (1, 3, 4)}, "do not match"),

@@ -87,13 +87,12 @@ def test_convolutions(x, w, keywords, dtype, implementation):
 
 def test_the_layout_stays_as_stored_weights_have_it():
     w = np.arange(-45, 45, dtype=np.int8).reshape(5, 18)
-    panels, sums, largest = jax.tree.leaves(quant.pack(w))
+    [data] = map(np.asarray, jax.tree.leaves(quant.pack(w)))
     expected = np.zeros((1, 2, 16, 16, 4), np.int8)
     for (row, column), weight in np.ndenumerate(w):
         expected[0, column // 16, row // 4, column % 16, row % 4] = weight
-    assert_array_equal(panels, expected, strict=True)
-    assert_array_equal(sums, w.sum(0))
-    assert largest == 45
+    assert_array_equal(data[:2048], expected.ravel(), strict=True)
+    assert data[2048:].view("<i4").tolist() == [*w.sum(0), 45, *[0] * 13]
 
 
 def test_pickled_and_saved_weights(tmp_path):
@@ -112,13 +111,15 @@ def test_pickled_and_saved_weights(tmp_path):
     [
         lambda p: jax.tree.map(lambda leaf: leaf.astype(np.float32), p),
         lambda p: jax.tree.map(lambda leaf: leaf[None], p),
-        lambda p: dataclasses.replace(p, panels=W.view(np.int8)),
-        lambda p: dataclasses.replace(p, sums=p.sums[1:]),
+        lambda p: dataclasses.replace(p, data=W.view(np.int8)),
+        lambda p: dataclasses.replace(p, data=p.data[1:]),
     ],
 )
 @pytest.mark.cover("all")
 def test_other_arrays_are_refused(spoil):
-    with pytest.raises(ValueError, match=r"conv: w must hold the arrays that pack makes.* got \["):
+    with pytest.raises(
+        ValueError, match=r"conv: w must hold the array that pack makes.* got \w+\["
+    ):
         layer(X, spoil(quant.pack(W, groups=2)))
 
 

@@ -5,17 +5,11 @@
 
 namespace baracuda {
 
-// The operands that come with packed weights.
-struct Packing {
-  int sums;     // of each column
-  int largest;  // magnitude
-};
-
 // A chain of steps on a product of matrices. The first product is the accumulator.
 struct MatmulCall : ChainCall {
   std::vector<Factors> products;
   // With either of these there is one product, of bytes. A convolution's weights are packed.
-  std::optional<Packing> packing;
+  bool is_packed;
   std::optional<Convolution> convolution;
 
   bool is_depthwise() const {
@@ -25,6 +19,15 @@ struct MatmulCall : ChainCall {
   // How many matrices of b lie side by side, each for its own part of the columns.
   i64 groups() const { return convolution && !is_depthwise() ? convolution->groups : 1; }
   i64 group_columns() const { return columns / groups(); }
+
+  // Where the totals of packed weights start, and where they end.
+  i64 totals_offset(i64 depth) const {
+    return is_depthwise() ? round_up(depth * columns, kPanelLineBytes)
+                          : groups() * packed_group_bytes(depth, group_columns());
+  }
+  i64 packed_bytes(i64 depth) const {
+    return totals_offset(depth) + round_up<i64>((columns + 1) * sizeof(i32), kPanelLineBytes);
+  }
 
   i32 a_zero_point(i64 row) const {
     if (!products[0].a_zero_point) return 0;
@@ -37,7 +40,6 @@ struct MatmulCall : ChainCall {
     i64 count = 1;
     for (size_t axis = row_extents.size(); axis-- > 0; count *= row_extents[axis]) {
       const auto varies = [&](int operand) { return operands[operand].row_strides[axis] != 0; };
-      if (packing && varies(packing->sums)) return count;
       for (const Factors& product : products) {
         if (varies(product.b) || varies(product.b_zero_point.value_or(product.b))) return count;
       }

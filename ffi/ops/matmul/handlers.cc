@@ -82,19 +82,12 @@ MatmulCall read_conv(Request& request) {
     }
     return true;
   };
-  const auto take = [&](ElementType type, i64 size) {
-    const Array& array = reader.take_array(1);
-    const int operand = call.operands.size() - 1;
-    require(array.type == type && array.shape.back() == size && is_of_sample(operand),
-            "the packed weights do not match the convolution");
-    return operand;
-  };
-  const int weights =
-      take(ElementType::kI8, call.is_depthwise()
-                                 ? depth * call.columns
-                                 : groups * packed_group_bytes(depth, call.group_columns()));
-  call.packing = {take(ElementType::kI32, call.columns), take(ElementType::kI32, 1)};
-  take_zero_points(request, reader, call, {0, weights, depth, {}, {}});
+  call.is_packed = true;
+  const Array& weights = reader.take_array(1);
+  require(weights.type == ElementType::kI8 && weights.shape.back() == call.packed_bytes(depth) &&
+              is_of_sample(1),
+          "the packed weights do not match the convolution");
+  take_zero_points(request, reader, call, {0, 1, depth, {}, {}});
   for (const auto& zero_point : {call.products[0].a_zero_point, call.products[0].b_zero_point}) {
     require(!zero_point || is_of_sample(*zero_point), "a zero point must not vary by pixel");
   }

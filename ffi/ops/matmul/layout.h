@@ -7,7 +7,8 @@ namespace baracuda {
 
 // Packed weights are int8. Each group's matrix is a series of *panels* of 16 columns. A panel is a
 // series of 64-byte lines, which hold four neighbouring rows: a word for each column. Zeros pad the
-// rows to a multiple of 64. Users store this layout, so it never changes.
+// rows to a multiple of 64. The *totals* start on the next line: an i32 with the sum of each
+// column, and one with the largest magnitude. Users store this layout, so it never changes.
 inline constexpr i64 kPanelColumns = 16, kPanelLineBytes = 64, kPackedDepthUnit = 64;
 
 BARACUDA_INLINE constexpr i64 packed_panel_bytes(i64 depth) {

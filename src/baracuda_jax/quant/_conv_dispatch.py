@@ -23,8 +23,7 @@ _SINGLE_TAP = Axis(1, 1)
 def _bind(
     spec: ConvSpec, x: jax.Array, w: Packed, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
-    flat = [each.ravel() for each in (w.panels, w.sums, w.largest)]
-    others = [*flat, *(each.astype(np.int32) for each in zero_points), *values]
+    others = [w.data, *(each.astype(np.int32) for each in zero_points), *values]
     operands = align_operands(
         [x, *(_dispatch.with_rank(x.ndim, v) for v in others)], spec.core_rank
     )
@@ -47,10 +46,8 @@ def _packed_matmul(
     chain: ChainSpec, a: jax.Array, b: Packed, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
     chain, zero_points = _with_signed_weights(chain, b.layout, zero_points)
-    if b.layout.depth > _split_k.longest_part(chain, a, b.panels):
-        return _dispatch.run_matmul(
-            chain, a, signed_matrix(b.layout, b.panels), zero_points, values
-        )
+    if b.layout.depth > _split_k.longest_part(chain, a, b.data):
+        return _dispatch.run_matmul(chain, a, signed_matrix(b.layout, b.data), zero_points, values)
     chain, values = _dispatch.with_products_computed(chain, values)
     return _bind(ConvSpec(chain, b.layout, ()), a, b, zero_points, values)
 
@@ -72,7 +69,7 @@ def _in_parts(
     [x] = align_operands([x], spec.core_rank)  # a sharded axis cannot be cut
     layout, groups = spec.layout, x.shape[-1] // spec.layout.inputs
     sizes = *(axis.window for axis in spec.axes), layout.inputs
-    weights = signed_matrix(layout, w.panels).reshape(*sizes, layout.outputs)
+    weights = signed_matrix(layout, w.data).reshape(*sizes, layout.outputs)
 
     def of_part(*taps: slice, channels: slice) -> jax.Array:
         axes = tuple(
@@ -85,7 +82,7 @@ def _in_parts(
         alone = ConvSpec(spec.chain.without_steps(), part.layout, axes)
         return _conv(alone, jax.lax.collapse(inputs, -2), part, zero_points, [])
 
-    boxes = _parts(sizes, _split_k.longest_part(spec.chain, x, w.panels))
+    boxes = _parts(sizes, _split_k.longest_part(spec.chain, x, w.data))
     low, high = _split_k.total(jnp.stack([of_part(*taps, channels=c) for *taps, c in boxes]))
     return _dispatch.apply_after_split_k(spec.chain, low, high, values)
 
@@ -95,7 +92,7 @@ def _conv(
 ) -> jax.Array:
     """A channels-last convolution over two axes, with int8 weights."""
     layout = spec.layout
-    if not spec.chain.wrap and layout.depth > _split_k.longest_part(spec.chain, x, w.panels):
+    if not spec.chain.wrap and layout.depth > _split_k.longest_part(spec.chain, x, w.data):
         return _in_parts(spec, x, w, zero_points, values)
     if layout.is_depthwise and layout.outputs > x.shape[-1]:  # the kernels pair channels one to one
         [x] = align_operands([x], spec.core_rank)  # gathers it while it is small

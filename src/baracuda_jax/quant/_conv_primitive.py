@@ -23,8 +23,6 @@ from baracuda_jax.quant._packing import Layout, signed_matrix
 from baracuda_jax.quant._primitives import jvp_of_steps
 from baracuda_jax.quant._specs import ChainSpec
 
-_PACKED_OPERANDS = 4  # x, and the three arrays of the weights
-
 
 class ConvSpec(NamedTuple):
     chain: ChainSpec
@@ -59,10 +57,10 @@ def _places(axis: Axis, tap: Any) -> jax.Array:
     return jnp.where((begin <= outputs) & (outputs < end), first + outputs * axis.stride, axis.size)
 
 
-def _sums(spec: ConvSpec, x: jax.Array, panels: jax.Array, q: jax.Array) -> jax.Array:
+def _sums(spec: ConvSpec, x: jax.Array, packed: jax.Array, q: jax.Array) -> jax.Array:
     """The product of one sample, from which its zero point has been subtracted."""
     layout, groups = spec.layout, spec.layout.groups
-    matrix = signed_matrix(layout, panels.reshape(layout.packed_shape)).astype(np.int32)
+    matrix = signed_matrix(layout, packed.ravel()).astype(np.int32)
     window = tuple(axis.window for axis in spec.axes)
     weights = (matrix - q.reshape(1, -1)).reshape(
         *window, x.shape[-1] // groups, groups, layout.outputs // groups
@@ -87,10 +85,10 @@ def _sums(spec: ConvSpec, x: jax.Array, panels: jax.Array, q: jax.Array) -> jax.
     return total
 
 
-def _in_lax(spec: ConvSpec, x: jax.Array, panels: jax.Array, *others: jax.Array) -> Arrays:
-    rest, zero = list(others[2:]), jnp.zeros([1] * x.ndim, np.int32)
+def _in_lax(spec: ConvSpec, x: jax.Array, packed: jax.Array, *others: jax.Array) -> Arrays:
+    rest, zero = list(others), jnp.zeros([1] * x.ndim, np.int32)
     p, q = (rest.pop(0) if is_given else zero for is_given in spec.chain.zero_points)
-    arrays = x.astype(np.int32) - p, panels, q
+    arrays = x.astype(np.int32) - p, packed, q
     function: Any = functools.partial(_sums, spec)
     leading = x.ndim - spec.core_rank
     for axis in reversed(range(leading)):  # vmap takes an operand of size 1 as unmapped
@@ -114,7 +112,7 @@ def _partition(bind: Function, spec: ConvSpec, has_kernel: bool, ctx: Any) -> Fu
     return None
 
 
-# All operands have the rank of x. The weights' arrays are flat, along the last axis.
+# All operands have the rank of x. The packed weights lie along the last axis.
 conv_p = define_primitive(
     "conv",
     results=_results,
@@ -126,7 +124,7 @@ conv_p = define_primitive(
 
 
 def _jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ConvSpec, native: bool) -> Any:
-    count = _PACKED_OPERANDS + sum(spec.chain.zero_points)
+    count = 2 + sum(spec.chain.zero_points)
     alone = spec._replace(chain=spec.chain.without_steps())
     [acc] = conv_p.bind(*primals[:count], spec=alone, native=native)
     return jvp_of_steps(spec.chain, native, acc, primals[count:], tangents[count:])

@@ -2,7 +2,9 @@
 
 Each group's weights are a matrix whose rows go by tap and then by input channel. It is cut into
 *panels* of 16 columns, in which four neighbouring rows share a word. Depthwise weights stay one
-matrix of taps by channels. `ffi/ops/matmul/call.h` is the native counterpart.
+matrix of taps by channels. The sum of each column and the largest magnitude follow as int32, in
+the same array, because each further argument slows a call. `ffi/ops/matmul/layout.h` is the native
+counterpart.
 """
 
 from __future__ import annotations  # keeps the signatures in help() short
@@ -23,6 +25,7 @@ from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax.quant._operands import BYTE_TYPES, Shape
 
 _PANEL_COLUMNS, _WORD_ROWS, _DEPTH_UNIT = 16, 4, 64
+_LINE_BYTES = _PANEL_COLUMNS * _WORD_ROWS
 _MOST_REPEATS = 4  # of a channel, for the depthwise kernels; with more outputs, it is a group
 
 
@@ -68,6 +71,12 @@ class Layout(NamedTuple):
         return self.groups, panels, words, _PANEL_COLUMNS, _WORD_ROWS
 
     @property
+    def packed_bytes(self) -> int:
+        """Both the weights and what follows them fill whole lines."""
+        sizes = math.prod(self.packed_shape), 4 * (self.outputs + 1)
+        return sum(size + -size % _LINE_BYTES for size in sizes)
+
+    @property
     def offset(self) -> int:
         """What packing subtracts from each weight, to make it an int8."""
         return 128 * (self.dtype == "uint8")
@@ -76,11 +85,9 @@ class Layout(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Packed:
-    """Weights that `pack` has laid out for `matmul` or `conv`. It is a pytree of three arrays."""
+    """Weights that `pack` has laid out for `matmul` or `conv`. It is a pytree of one array."""
 
-    panels: jax.Array
-    sums: jax.Array  # of each column
-    largest: jax.Array  # the largest magnitude
+    data: jax.Array
     layout: Layout = dataclasses.field(metadata={"static": True})
 
     def __repr__(self) -> str:
@@ -130,17 +137,15 @@ def checked_layout(weights: Argument, array: jax.Array, groups: object, last: ob
 
 
 def checked_packed(argument: Argument) -> Packed:
-    """Refuses packed weights whose arrays are not those that `pack` made for their layout."""
-    packed: Packed = argument.value
-    layout = packed.layout
-    arrays = [jnp.asarray(each) for each in (packed.panels, packed.sums, packed.largest)]
-    wanted = [("int8", layout.packed_shape), ("int32", (layout.outputs,)), ("int32", ())]
-    if (found := [(each.dtype.name, each.shape) for each in arrays]) != wanted:
+    """Refuses packed weights whose array is not the one that `pack` made for their layout."""
+    data, layout = jnp.asarray(argument.value.data), argument.value.layout
+    if (data.dtype, data.shape) != (np.int8, (layout.packed_bytes,)):
         raise ValueError(
-            f"{argument.function}: {argument.name} must hold the arrays that pack makes from "
-            f"weights of shape {layout.shape}, which are {wanted}; got {found}"
+            f"{argument.function}: {argument.name} must hold the array that pack makes from "
+            f"weights of shape {layout.shape}, which is int8[{layout.packed_bytes}]; "
+            f"got {data.dtype}{list(data.shape)}"
         )
-    return Packed(arrays[0], arrays[1], arrays[2], layout)
+    return Packed(data, layout)
 
 
 def _in_panels(layout: Layout, matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -166,17 +171,25 @@ def packed_as(layout: Layout, weights: jax.Array) -> Packed:
         weights = jax.lax.bitcast_convert_type(weights ^ np.uint8(128), np.int8)
     if not layout.has_outputs_last:
         weights = jnp.moveaxis(weights, (0, 1), (-1, -2))
-    # Without the barrier, XLA transposes again for each reader, an element at a time.
+    # Without the barriers, XLA transposes for each reader, and an element at a time.
     matrix = jax.lax.optimization_barrier(weights.reshape(layout.depth, layout.outputs))
     lowest, highest = (end(initial=0).astype(np.int32) for end in (matrix.min, matrix.max))
-    largest = jnp.maximum(-lowest, highest)
-    if layout.is_depthwise:
-        return Packed(matrix, matrix.sum(0, np.int32), largest, layout)
-    return Packed(*_in_panels(layout, matrix), largest, layout)
+    panels, sums = (
+        (matrix, matrix.sum(0, np.int32)) if layout.is_depthwise else _in_panels(layout, matrix)
+    )
+    totals = jax.lax.bitcast_convert_type(jnp.append(sums, jnp.maximum(-lowest, highest)), np.int8)
+    parts = jax.lax.optimization_barrier([_in_lines(panels), _in_lines(totals)])
+    return Packed(jnp.concatenate([each.ravel() for each in parts]), layout)
 
 
-def signed_matrix(layout: Layout, panels: jax.Array) -> jax.Array:
+def _in_lines(part: jax.Array) -> jax.Array:
+    spare = -part.size % _LINE_BYTES
+    return jnp.pad(part.ravel(), (0, spare)) if spare else part
+
+
+def signed_matrix(layout: Layout, data: jax.Array) -> jax.Array:
     """Undoes packing, as far as an int8 matrix of taps and input channels by output channels."""
+    panels = data[: math.prod(layout.packed_shape)].reshape(layout.packed_shape)
     if layout.is_depthwise:
         return panels
     groups, count, words, *_ = layout.packed_shape

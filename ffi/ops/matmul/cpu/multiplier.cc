@@ -103,9 +103,10 @@ void Multiplier::multiply_rows(const Region& rows, i64 first, Place place, char*
 }
 
 void Multiplier::start_prepacked(const Region& task, char* scratch) const {
-  const Operand& sums = call_.operands[call_.packing->sums];
   u32* const b_sums = words_at(scratch, b_sums_);
-  std::memcpy(b_sums, sums.at(call_.row_offset(sums, task.row) + task.column),
+  std::memcpy(b_sums,
+              b_.at(call_.row_offset(b_, task.row) + call_.totals_offset(product_.depth)) +
+                  task.column * sizeof(u32),
               task.columns * sizeof(u32));
   if (!depthwise_) {
     for (i64 first = 0; first < last_block_; first += block_depth_) {
@@ -122,7 +123,7 @@ void Multiplier::start_prepacked(const Region& task, char* scratch) const {
 void Multiplier::start(const Region& task, char* scratch) const {
   if (has_b_offset_) read_b_zero_points(task, scratch);
   if (plan_.method == Method::kDots) return;
-  if (call_.packing) return start_prepacked(task, scratch);
+  if (call_.is_packed) return start_prepacked(task, scratch);
   const bool streams = plan_.method == Method::kStreamed;
   const char*& packed = *reinterpret_cast<const char**>(scratch + packed_);
   if (!streams && last_block_ == 0 && packed == block_of_b(task, 0).first) return;

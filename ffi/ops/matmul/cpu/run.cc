@@ -4,6 +4,7 @@
 #include "ops/matmul/cpu/run.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
@@ -29,16 +30,21 @@ constexpr double kProductsPerUnit = 64, kPackedPerUnit = 4;
 i64 part_of(i64 total, i64 parts, i64 unit) { return round_up(ceil_div(total, parts), unit); }
 
 bool has_small_weights(const MatmulCall& call) {
-  if (!call.packing) return false;
-  const Operand& largest = call.operands[call.packing->largest];
-  const i32* const each = static_cast<const i32*>(largest.data);
-  return std::all_of(each, each + largest.elements,
-                     [](i32 own) { return own <= kLargestSmallWeight; });
+  if (!call.is_packed) return false;
+  const Operand& b = call.operands[call.products[0].b];
+  const i64 depth = call.products[0].depth;
+  for (i64 first = 0; first < b.elements; first += call.packed_bytes(depth)) {
+    i32 largest;
+    std::memcpy(&largest, b.at(first + call.totals_offset(depth)) + call.columns * sizeof(i32),
+                sizeof largest);
+    if (largest > kLargestSmallWeight) return false;
+  }
+  return true;
 }
 
 MatmulPlan plan_matmul(const MatmulCall& call, const ProductLoops& loops, i64 threads) {
   const Method method = call.is_depthwise() ? Method::kDepthwise
-                        : call.packing      ? Method::kPrepacked
+                        : call.is_packed    ? Method::kPrepacked
                         : call.columns > 1  ? Method::kPacked
                                             : Method::kDots;
   const i64 span = method == Method::kPrepacked ? greatest(loops.micro_panel_columns, kPanelColumns)
@@ -68,7 +74,7 @@ MatmulPlan plan_matmul(const MatmulCall& call, const ProductLoops& loops, i64 th
     }
   }
   // More tasks down cost packed weights little, and even out the threads' shares.
-  if (call.packing && down * across > threads && down >= threads / 2) {
+  if (call.is_packed && down * across > threads && down >= threads / 2) {
     down = round_up(down, threads);
     if (rows / down >= 4 * kFewestRows) down *= 2;
   }
@@ -179,7 +185,7 @@ void run_matmul(const MatmulCall& call, xla::ffi::ThreadPool& threads) {
                    static_cast<char*>(scratch));
         }
       },
-      call.packing ? JobHints{true, size_t(layout.bytes() - of_steps)} : JobHints{});
+      call.is_packed ? JobHints{true, size_t(layout.bytes() - of_steps)} : JobHints{});
 }
 
 // It reads no value, so it cannot tell whether the weights are small, or a step could overflow.

@@ -156,9 +156,9 @@ std::vector<KernelLaunch> MatmulBackend::plan(const MatmulCall& call, i64 shared
                          listed({tile.rows, tile.columns, tile.warp_rows, tile.warp_columns,
                                  tile.depth, tile.stages}))
 
-              .constant("kIsPacked", call.packing.has_value())
+              .constant("kIsPacked", call.is_packed)
               .constant("kAChunk", chunk_of(a, convolution_of(call).group_channels()))
-              .constant("kBChunk", chunk_of(b, call.packing ? kVectorBytes : call.columns))
+              .constant("kBChunk", chunk_of(b, call.is_packed ? kVectorBytes : call.columns))
               .shared_bytes(tile.shared_bytes())
               .launch(kMultiply, "chain", blocks_of(call, tile), tile.threads(),
                       arguments_of(chain, call.rows, rows, 1))};
@@ -171,8 +171,7 @@ PlanKey MatmulBackend::key_of(const MatmulCall& call) {
     key.add(depth, a_zero_point.has_value(), b_zero_point.has_value());
   }
   const auto [down, across, channels, groups] = convolution_of(call);
-  key.add(call.products.size(), call.packing.has_value(), call.convolution.has_value(), channels,
-          groups);
+  key.add(call.products.size(), call.is_packed, call.convolution.has_value(), channels, groups);
   for (const auto [size, outputs, window, stride, dilation, pad_low] : {down, across}) {
     key.add(size, outputs, window, stride, dilation, pad_low);
   }
