@@ -102,7 +102,7 @@ def fastest_of_turns(
     return dict(zip(contenders, map(min, zip(*times, strict=True)), strict=True))
 
 
-def seconds_after_pauses(contenders: dict[Any, Contender], turns: int) -> dict[Any, float]:
+def seconds_with_pauses(contenders: dict[Any, Contender], turns: int) -> dict[Any, float]:
     """Seconds for a call of each. ONNX Runtime's threads spin, and would slow the next contender.
 
     Those far behind take only one turn.
@@ -110,9 +110,9 @@ def seconds_after_pauses(contenders: dict[Any, Contender], turns: int) -> dict[A
     best = dict.fromkeys(contenders, math.inf)
     for turn, (name, contender) in itertools.product(range(turns), contenders.items()):
         if turn == 0 or best[name] < 3 * min(best.values()):
-            time.sleep(PAUSE_SECONDS * ON_CPU)
             contender.wait(contender.call())  # wakes its threads, and refills the caches
             best[name] = min(best[name], seconds_per_call(contender))
+            time.sleep(PAUSE_SECONDS * (name == ONNX))
     return best
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from baracuda_jax import quant
 from benchmarks.contenders import Contender
-from benchmarks.measure import ONNX, OURS, PASSES, STOCK, Row, compiled, seconds_after_pauses
+from benchmarks.measure import ONNX, OURS, PASSES, STOCK, Row, compiled, seconds_with_pauses
 from benchmarks.workloads import PACKED, Quant
 
 HAS_ONNX = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
@@ -156,5 +156,5 @@ class QuantTrial:
         for library, contender in contenders.items():
             expected = self._expected(arrays, is_bare=True) if library == ONNX else with_steps
             row.errors[library] = _error(contender.call(), expected)
-        row.seconds.update(seconds_after_pauses(contenders, TURNS))
+        row.seconds.update(seconds_with_pauses(contenders, TURNS))
         yield row

@@ -14,7 +14,7 @@ from benchmarks.contenders import Contender
 from benchmarks.int8.networks import NETWORKS, draw_images, float_model
 from benchmarks.int8.runtime import in_onnx_runtime, quantised_model
 from benchmarks.int8.stock import in_bfloat16
-from benchmarks.measure import ON_CPU, ONNX, OURS, STOCK, seconds_after_pauses, seconds_in_a_loop
+from benchmarks.measure import ON_CPU, ONNX, OURS, STOCK, seconds_in_a_loop, seconds_with_pauses
 from benchmarks.report import table, write_page
 from examples.run_onnx_model import translate
 
@@ -52,7 +52,7 @@ def measure(
             contenders[PEER] = Contender(partial(oracle, images), wait=lambda _: None)
         logits = {name: np.asarray(each.call()) for name, each in contenders.items()}
         seconds = (
-            seconds_after_pauses(contenders, TURNS) if ON_CPU else seconds_in_a_loop(contenders)
+            seconds_with_pauses(contenders, TURNS) if ON_CPU else seconds_in_a_loop(contenders)
         )
         for layout in layouts:
             equal = int(np.sum(logits[layout] == expected))

@@ -139,7 +139,7 @@ def checked_layout(weights: Argument, array: jax.Array, groups: object, last: ob
 def checked_packed(argument: Argument) -> Packed:
     """Refuses packed weights whose array is not the one that `pack` made for their layout."""
     data, layout = jnp.asarray(argument.value.data), argument.value.layout
-    if (data.dtype, data.shape) != (np.int8, (layout.packed_bytes,)):
+    if data.dtype != np.int8 or data.shape != (layout.packed_bytes,):
         raise ValueError(
             f"{argument.function}: {argument.name} must hold the array that pack makes from "
             f"weights of shape {layout.shape}, which is int8[{layout.packed_bytes}]; "
