@@ -105,11 +105,11 @@ def fastest_of_turns(
 def seconds_with_pauses(contenders: dict[Any, Contender], turns: int) -> dict[Any, float]:
     """Seconds for a call of each. ONNX Runtime's threads spin, and would slow the next contender.
 
-    Those far behind take only one turn.
+    A slow one takes only one turn.
     """
     best = dict.fromkeys(contenders, math.inf)
     for turn, (name, contender) in itertools.product(range(turns), contenders.items()):
-        if turn == 0 or best[name] < 3 * min(best.values()):
+        if turn == 0 or best[name] < max(3 * min(best.values()), QUEUE_SECONDS):
             contender.wait(contender.call())  # wakes its threads, and refills the caches
             best[name] = min(best[name], seconds_per_call(contender))
             time.sleep(PAUSE_SECONDS * (name == ONNX))
