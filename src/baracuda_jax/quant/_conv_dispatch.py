@@ -67,7 +67,7 @@ def _in_parts(
 ) -> jax.Array:
     """Split-K: convolves with parts of the taps and channels, whose sums fit in int32."""
     [x] = align_operands([x], spec.core_rank)  # a sharded axis cannot be cut
-    layout, groups = spec.layout, x.shape[-1] // spec.layout.inputs
+    layout, groups = spec.layout, spec.layout.groups
     sizes = *(axis.window for axis in spec.axes), layout.inputs
     weights = signed_matrix(layout, w.data).reshape(*sizes, layout.outputs)
 

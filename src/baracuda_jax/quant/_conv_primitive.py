@@ -124,7 +124,7 @@ conv_p = define_primitive(
 
 
 def _jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ConvSpec, native: bool) -> Any:
-    count = 2 + sum(spec.chain.zero_points)
+    count = spec.chain.first_value
     alone = spec._replace(chain=spec.chain.without_steps())
     [acc] = conv_p.bind(*primals[:count], spec=alone, native=native)
     return jvp_of_steps(spec.chain, native, acc, primals[count:], tangents[count:])

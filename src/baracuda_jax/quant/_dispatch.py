@@ -84,11 +84,6 @@ def _product(
     return _bind_matmul(alone, a, b, zero_points, [])
 
 
-def _with_steps(spec: ChainSpec, steps: Steps) -> tuple[ChainSpec, list[Value]]:
-    values: list[Value] = [value for _, own in steps for value in own]
-    return spec._replace(steps=tuple(step for step, _ in steps)), values
-
-
 def with_products_computed(
     spec: ChainSpec, values: Sequence[Value]
 ) -> tuple[ChainSpec, list[Value]]:
@@ -106,7 +101,7 @@ def with_products_computed(
             (StepSpec(Op.ADD, 1, overflow=Overflow.KEEP if high else step.overflow), [low])
         )
         steps += _add_high_word(high[0], step.overflow) if high else []
-    return _with_steps(spec, steps)
+    return spec.with_steps(steps)
 
 
 def _needs_split_k(spec: ChainSpec, a: Value, b: Value, values: Sequence[Value]) -> bool:
@@ -131,8 +126,8 @@ def _matmul(
 def apply_after_split_k(
     spec: ChainSpec, low: jax.Array, high: jax.Array, values: Sequence[Value]
 ) -> jax.Array:
-    chain, all_values = _with_steps(
-        spec, [*_add_high_word(high, Overflow.KEEP), *spec.with_values(values)]
+    chain, all_values = spec.with_steps(
+        [*_add_high_word(high, Overflow.KEEP), *spec.with_values(values)]
     )
     return _apply(chain, low, all_values)
 

@@ -132,6 +132,11 @@ def product_shape(a: Argument, b: Argument, left: Any, right: Any) -> Shape:
     return *batch, left.shape[-2], right.shape[-1]
 
 
+def minus_128(x: jax.Array) -> jax.Array:
+    """Moves uint8 values into the range of int8, and returns them in that type."""
+    return jax.lax.bitcast_convert_type(x ^ np.uint8(128), np.int8)
+
+
 def result_type(function: str, dtype: Any, source: DType, default: DType) -> DType:
     """`source` is the type of what the chain starts from."""
     if dtype is None:

@@ -22,7 +22,7 @@ from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument
 from baracuda_jax._core.keywords import naming_our_keywords
-from baracuda_jax.quant._operands import BYTE_TYPES, Shape
+from baracuda_jax.quant._operands import BYTE_TYPES, Shape, minus_128
 
 _PANEL_COLUMNS, _WORD_ROWS, _DEPTH_UNIT = 16, 4, 64
 _LINE_BYTES = _PANEL_COLUMNS * _WORD_ROWS
@@ -168,7 +168,7 @@ def packed_as(layout: Layout, weights: jax.Array) -> Packed:
     if any(sharding.spec):
         weights = jax.sharding.reshard(weights, sharding.update(spec=jax.P()))
     if layout.offset:
-        weights = jax.lax.bitcast_convert_type(weights ^ np.uint8(128), np.int8)
+        weights = minus_128(weights)
     if not layout.has_outputs_last:
         weights = jnp.moveaxis(weights, (0, 1), (-1, -2))
     # Without the barriers, XLA transposes for each reader, and an element at a time.

@@ -72,7 +72,7 @@ def _on_each_shard(bind: Function, spec: ChainSpec, ctx: Any) -> Function:
 
 def _on_column_parts(bind: Function, spec: ChainSpec, count: int, *operands: jax.Array) -> Arrays:
     """Makes parts of the columns the first leading axis, along which XLA can split a call."""
-    own = spec.with_values(range(2 + sum(spec.zero_points), len(operands)))
+    own = spec.with_values(range(spec.first_value, len(operands)))
     left_factors = {0, *(places[0] for step, places in own if step.op == Op.ADD_MATMUL)}
 
     def split(place: int, x: jax.Array) -> jax.Array:
@@ -87,7 +87,7 @@ def _on_column_parts(bind: Function, spec: ChainSpec, count: int, *operands: jax
 
 def _with_separate_products(bind: Function, spec: ChainSpec, *operands: jax.Array) -> Arrays:
     """A GPU's kernel has one product, so the others become values to add."""
-    count = 2 + sum(spec.zero_points)
+    count = spec.first_value
     alone = spec.without_steps()._replace(zero_points=(False, False))
     steps, values = [], list(operands[:count])
     for step, own in spec.with_values(operands[count:]):
@@ -155,7 +155,7 @@ def jvp_of_steps(
 def _matmul_jvp(primals: Arrays, tangents: Sequence[Any], *, spec: ChainSpec, native: bool) -> Any:
     """The steps' derivatives need the product, which the fused kernel does not keep."""
     if not spec.is_float:
-        count = 2 + sum(spec.zero_points)
+        count = spec.first_value
         [acc] = matmul_p.bind(*primals[:count], spec=spec.without_steps(), native=native)
         return jvp_of_steps(spec, native, acc, primals[count:], tangents[count:])
     unfused = _with_xla_product(spec, native=native, is_lowering=False)

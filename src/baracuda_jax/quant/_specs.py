@@ -92,6 +92,16 @@ class ChainSpec(NamedTuple):
     def ends_in_float(self) -> bool:
         return self.dtype in FLOAT_TYPES
 
+    @property
+    def first_value(self) -> int:
+        """Where the steps' values start among the operands of a product, after its zero points."""
+        return 2 + sum(self.zero_points)
+
+    def with_steps(self, steps: Steps) -> tuple["ChainSpec", list[Any]]:
+        """Gives the chain these steps, and returns their values in one list."""
+        values = [value for _, own in steps for value in own]
+        return self._replace(steps=tuple(step for step, _ in steps)), values
+
     def without_steps(self) -> "ChainSpec":
         """Describes the product that the chain starts from."""
         return self._replace(steps=(), dtype=self.accumulator)

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from baracuda_jax.quant import _xla_products
+from baracuda_jax.quant._operands import minus_128
 from baracuda_jax.quant._specs import ChainSpec, Op, Steps, StepSpec
 
 # This step wraps, so a final product that fits in int32 is right even if a term overflows.
@@ -22,7 +22,7 @@ def _signed(
     if x.dtype == np.int8:
         return x, zero_point
     given = jnp.zeros((1,) * rank, np.int32) if zero_point is None else zero_point
-    return lax.bitcast_convert_type(x ^ np.uint8(128), np.int8), given - 128
+    return minus_128(x), given - 128
 
 
 def _product(
@@ -58,8 +58,8 @@ def matmul(
     """`apply(spec, acc, *values)` runs a chain without products."""
 
     def run(acc: jax.Array, steps: Steps, dtype: Any) -> Sequence[jax.Array]:
-        chain = ChainSpec(tuple(step for step, _ in steps), spec.accumulator, dtype, spec.wrap)
-        return apply(chain, acc, *(value for _, values in steps for value in values))
+        chain, values = ChainSpec((), spec.accumulator, dtype, spec.wrap).with_steps(steps)
+        return apply(chain, acc, *values)
 
     rest = list(others)
     zero_points = [rest.pop(0) if given else None for given in spec.zero_points]
