@@ -38,6 +38,12 @@ constexpr bool scales(StepOp op) {
   return op == StepOp::kScaleWrapping || op == StepOp::kScaleSaturating || op == StepOp::kScaleTiny;
 }
 
+constexpr bool is_float_scale(StepOp op) {
+  return is_one_of(op, StepOp::kFloatScale, StepOp::kScaleToFloat);
+}
+
+constexpr bool scales_in_f32(StepOp op) { return is_float_scale(op) || op == StepOp::kAddScaled; }
+
 constexpr int value_count(StepOp op, int ties) {
   const bool has_two = is_one_of(op, StepOp::kAddOuter, StepOp::kScaleWrapping, StepOp::kAddMatMul);
   const int own = has_two ? 2 : scales(op) || op == StepOp::kAddScaled ? 4 : 1;

@@ -18,8 +18,6 @@ bool needs_checking(const Step& step) {
                     StepOp::kScaleSaturating, StepOp::kFloatScale, StepOp::kScaleToFloat);
 }
 
-bool is_float_scale(StepOp op) { return is_one_of(op, StepOp::kFloatScale, StepOp::kScaleToFloat); }
-
 class Lowering {
  public:
   Lowering(const ChainCall& chain, bool is_on_product)
@@ -179,7 +177,7 @@ class Lowering {
   int in_64_bits() {
     int acc = source(Type::kI64);
     for (const Step& step : chain_.steps) {
-      if (step.op >= StepOp::kFloatScale || is_float(type_of(acc))) {
+      if (scales_in_f32(step.op) || is_float(type_of(acc))) {
         const Type type = is_float(type_of(acc)) ? Type::kF32 : Type::kI32;
         acc = is_float_scale(step.op) ? acc : convert(acc, type);
         acc = word_step(step, acc, values_of(step, type));

@@ -68,13 +68,13 @@ void ChainReader::take_steps(std::vector<Factors>* products) {
             "unknown step");
     require(wraps || !is_float(word_), "only steps on integers can saturate");
     require(0 <= ties[i] && ties[i] <= (scales(op) ? kTiesInLastValue : 0), "unknown tie rule");
-    const bool takes_integers = scales(op) || op >= StepOp::kFloatScale;
+    const bool takes_integers = scales(op) || scales_in_f32(op);
     require(!takes_integers || !is_float(word_), "fixed-point steps take no floats");
     Step step{op, overflow, int(ties[i]), last() + 1};
     if (op == StepOp::kAddMatMul) {
       step.first = products->size();
       products->push_back(take_product());
-    } else if (is_one_of(op, StepOp::kFloatScale, StepOp::kScaleToFloat)) {
+    } else if (is_float_scale(op)) {
       word_ = Type::kF32;
       require(call_.operands[take_value()].type == word_, "a float scale must be f32");
       if (op == StepOp::kFloatScale) word_ = call_.accumulator;

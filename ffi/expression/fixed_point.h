@@ -82,7 +82,7 @@ BARACUDA_INLINE i64 wide_scaled(i64 acc, i64 multiplier, i64 shift, i64 ties) {
 // `multiply_add` must round once. F is float or a CPU vector of them.
 template <typename F, typename MultiplyAdd>
 BARACUDA_INLINE auto added_scaled(F a, F b, F of_a, F of_b, F offset, MultiplyAdd multiply_add) {
-  const F most = constant<F>(0x1p22), rounder = constant<F>(0x1.8p23);
+  const F most = constant<F>(0x1p22), rounder = constant<F>(FloatFormat<F>::kRounder);
   const F sum = minimum(most, maximum(-most, multiply_add(a, of_a, multiply_add(b, of_b, offset))));
   return bit_cast<IntegersLike<F>>(sum + rounder) - bit_cast<IntegersLike<F>>(rounder);
 }

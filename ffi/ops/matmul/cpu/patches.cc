@@ -38,7 +38,7 @@ void Pixels::advance(i64 count) {
 Patches::Patches(const MatmulCall& call, const ProductLoops& loops, i64 block_depth)
     : call_(call), loops_(loops), blocks_(ceil_div(call.products[0].depth, block_depth)) {
   const auto& [down, across, channels, groups] = *call.convolution;
-  const i64 own = channels / groups;
+  const i64 own = call.convolution->group_channels();
   for (i64 first = 0, length; first < call.products[0].depth; first += length) {
     const i64 tap = first / own, channel = first % own;
     const i64 y = tap / across.window * down.dilation, x = tap % across.window * across.dilation;

@@ -14,7 +14,7 @@ namespace {
 
 using Ints = Vector<i32>;
 
-constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+constexpr float kRounder = FloatFormat<float>::kRounder;
 
 // Returns each result less the lowest one.
 __attribute__((noinline)) Words scaled_exactly(const Requantisation& given, i64 column, Words acc) {

@@ -155,7 +155,6 @@ std::vector<KernelLaunch> MatmulBackend::plan(const MatmulCall& call, i64 shared
               .aggregate("cuda::ProductTile", "kTile",
                          listed({tile.rows, tile.columns, tile.warp_rows, tile.warp_columns,
                                  tile.depth, tile.stages}))
-
               .constant("kIsPacked", call.is_packed)
               .constant("kAChunk", chunk_of(a, convolution_of(call).group_channels()))
               .constant("kBChunk", chunk_of(b, call.is_packed ? kVectorBytes : call.columns))
