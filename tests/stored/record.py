@@ -141,6 +141,27 @@ def chains(acc, a, b):
     ]
 
 
+def networks(x, w):
+    """Packed weights are made outside the program, so their layout is stored too."""
+    flat, scale = w.reshape(-1, 8), quant.FloatScale(np.float32([1e-3, 2e-3] * 4))
+    with jax.ensure_compile_time_eval():
+        fixed = np.arange(-80, 80, dtype=np.int8)
+        matrix, filters = (
+            quant.pack(fixed.reshape(8, 20)),
+            quant.pack(fixed.reshape(8, 1, 4, 5), groups=8),
+        )
+    keywords = {"padding": 2, "x_zero_point": 3, "dtype": jnp.uint8}
+    y = quant.conv(x, w, scale, stride=2, dilation=2, w_zero_point=-1, **keywords)
+    return [
+        y,
+        quant.conv(x, w[:, :4], quant.RoundingShiftRight(np.arange(8) + 6), groups=2, **keywords),
+        quant.conv(x, filters, scale, groups=8, **keywords),
+        quant.matmul(flat, matrix, quant.FloatScale(0.01), quant.Add(0.5), dtype=jnp.float32),
+        quant.add(y, y[0], scales=(0.1, 0.2, 0.3), zero_points=(1, 2, 3)),
+        quant.mean(y, (2, 3), scales=(0.1, 0.2)),
+    ]
+
+
 def float_chains(x):
     steps = [quant.Add(x[0]), quant.Sub(1.5), quant.SubFrom(x), quant.Mul(x), quant.Min(2)]
     steps += [quant.Max(-2), quant.AddOuter(x[0], x[1]), quant.AddMatMul(x, x), quant.Scale(0.3)]
@@ -196,6 +217,7 @@ def main(folder):
     acc = integers(np.int32, 8, 6) >> np.int32([0, 0, 0, 0, 8, 16, 24, 28])[:, None]
     record(folder, chains, acc, integers(np.uint8, 8, 9), integers(np.int8, 9, 6))
     record(folder, float_chains, floats(5, 5))
+    record(folder, networks, integers(np.uint8, 2, 8, 6, 5), integers(np.int8, 8, 8, 3, 3))
     with jax.enable_x64(True):
         record(folder, wide_types, rng.normal(size=(4, 4)), integers(np.int64, 4, 4))
     batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4, 6, 3"), np.float32)
