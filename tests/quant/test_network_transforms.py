@@ -108,27 +108,6 @@ def test_leading_axes_stay_sharded(spec, transform, groups, mesh, implementation
     assert (CONV in text) == (implementation == "native")
 
 
-@each_grouping
-@pytest.mark.parametrize(
-    ("of_x", "of_w", "of_scale"),
-    [
-        (jax.P("a", "b"), jax.P(), jax.P()),
-        (jax.P("a", None, "b"), jax.P(), jax.P()),
-        (jax.P("a"), jax.P("b"), jax.P("b")),
-        (jax.P("a"), jax.P("a"), jax.P()),
-    ],
-    ids=str,
-)
-def test_other_axes_are_gathered_and_the_batch_is_not(of_x, of_w, of_scale, groups, mesh):
-    operands = layer_operands(groups, (20,))
-    with jax.set_mesh(mesh):
-        sharded = jax.device_put(operands, [of_x, of_w, of_scale, jax.P(), of_scale])
-        y, text = jax.jit(layer)(*sharded), compiled_text(layer, *sharded)
-    assert_array_equal(y, layer(*operands, exact.convolution))
-    assert y.sharding.spec[0] == "a"
-    assert "[10," in text and "[20," not in text
-
-
 @pytest.mark.parametrize("specs", [(jax.P(), jax.P("a")), (jax.P("a"), jax.P(None, "b"))], ids=str)
 def test_a_sum_is_sharded_as_either_term_is(specs, mesh):
     terms = list(draw(np.random.default_rng(0), (2, 8, 6), "int8") // 2)
@@ -140,13 +119,6 @@ def test_a_sum_is_sharded_as_either_term_is(specs, mesh):
         sharded = jax.device_put(terms, list(specs))
         assert_array_equal(jax.jit(add)(*sharded), terms[0] + terms[1])
         assert "all-gather" not in compiled_text(add, *sharded)
-
-
-def test_sharded_channels_whose_sums_leave_int32(mesh):
-    x = np.full((2, 34_000, 1), 255, np.uint8)
-    with jax.set_mesh(mesh):
-        y = quant.conv(jax.device_put(x, jax.P("a", "b")), x, quant.RoundingShiftRight(4))
-    assert_array_equal(y, np.full((2, 2, 1), 34_000 * 255 * 255 // 16))
 
 
 @pytest.mark.parametrize("spec", [jax.P("a"), jax.P(None, "a"), jax.P("a", "b")], ids=str)

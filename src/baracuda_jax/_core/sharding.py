@@ -131,16 +131,28 @@ def copy_broadcast_operands(
     """
     shards, sizes = max_shards(ctx), leading_shape(ctx.avals_in, core_rank)
     count = _splittable_axes(ctx.avals_in, sizes, shards)
+    common = ctx.avals_out[0].sharding
 
     def with_copies(aval: Any) -> Any:
         leading = [
             own if own == size else jax.core.min_dim(size, shards)
             for own, size in zip(aval.shape, sizes[:count], strict=False)
         ]
-        return aval.update(shape=(*leading, *aval.shape[count:]))
+        shape = *leading, *aval.shape[count:]
+        # Explicit mesh axes must shard the copies too, or XLA moves other operands to match them.
+        spec = jax.P(*tuple(common.spec)[:count], *tuple(aval.sharding.spec)[count:])
+        is_sharded = any(spec) and all(isinstance(size, int) for size in leading)
+        return aval.update(
+            shape=shape, sharding=common.update(spec=spec) if is_sharded else aval.sharding
+        )
 
     def copy(*arrays: jax.Array) -> list[jax.Array]:
-        return [jnp.broadcast_to(a, aval.shape) for a, aval in zip(arrays, copied, strict=True)]
+        return [
+            jnp.broadcast_to(
+                array, aval.shape, out_sharding=aval.sharding if any(aval.sharding.spec) else None
+            )
+            for array, aval in zip(arrays, copied, strict=True)
+        ]
 
     copied = list(map(with_copies, ctx.avals_in))
     if copied != list(ctx.avals_in):

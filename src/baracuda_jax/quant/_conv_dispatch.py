@@ -12,9 +12,10 @@ from baracuda_jax._core import options
 from baracuda_jax._core.sharding import align_operands
 from baracuda_jax._pooling.windows import Axis
 from baracuda_jax.quant import _dispatch, _split_k
+from baracuda_jax.quant._channel_parts import with_channels_sharded
 from baracuda_jax.quant._conv_primitive import ConvSpec, conv_p
 from baracuda_jax.quant._operands import Value
-from baracuda_jax.quant._packing import Layout, Packed, packed_as, signed_matrix
+from baracuda_jax.quant._packing import Layout, Packed, packed_as, signed_weights
 from baracuda_jax.quant._specs import ChainSpec
 
 _SINGLE_TAP = Axis(1, 1)
@@ -46,8 +47,9 @@ def _packed_matmul(
     chain: ChainSpec, a: jax.Array, b: Packed, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
     chain, zero_points = _with_signed_weights(chain, b.layout, zero_points)
-    if b.layout.depth > _split_k.longest_part(chain, a, b.data):
-        return _dispatch.run_matmul(chain, a, signed_matrix(b.layout, b.data), zero_points, values)
+    is_sharded = jax.typeof(a).sharding.spec[-1]  # along the inner axis
+    if is_sharded or b.layout.depth > _split_k.longest_part(chain, a, b.data):
+        return _dispatch.run_matmul(chain, a, signed_weights(b.layout, b), zero_points, values)
     chain, values = _dispatch.with_products_computed(chain, values)
     return _bind(ConvSpec(chain, b.layout, ()), a, b, zero_points, values)
 
@@ -62,14 +64,14 @@ def _parts(sizes: Sequence[int], longest: int) -> list[tuple[slice, ...]]:
     return list(itertools.product(*reversed(cuts)))
 
 
-def _in_parts(
+def _with_split_k(
     spec: ConvSpec, x: jax.Array, w: Packed, zero_points: Sequence[Value], values: Sequence[Value]
 ) -> jax.Array:
-    """Split-K: convolves with parts of the taps and channels, whose sums fit in int32."""
+    """Convolves with parts of the taps and channels, whose sums fit in int32."""
     [x] = align_operands([x], spec.core_rank)  # a sharded axis cannot be cut
     layout, groups = spec.layout, spec.layout.groups
     sizes = *(axis.window for axis in spec.axes), layout.inputs
-    weights = signed_matrix(layout, w.data).reshape(*sizes, layout.outputs)
+    weights = signed_weights(layout, w).reshape(*sizes, layout.outputs)
 
     def of_part(*taps: slice, channels: slice) -> jax.Array:
         axes = tuple(
@@ -77,23 +79,27 @@ def _in_parts(
             for a, own in zip(spec.axes, taps, strict=True)
         )
         own = weights[*taps, channels]
-        part = packed_as(Layout(own.shape, "int8", groups, True), own)
         inputs = x.reshape(*x.shape[:-1], groups, layout.inputs)[..., channels]
-        alone = ConvSpec(spec.chain.without_steps(), part.layout, axes)
-        return _conv(alone, jax.lax.collapse(inputs, -2), part, zero_points, [])
+        alone = ConvSpec(spec.chain.without_steps(), Layout(own.shape, "int8", groups, True), axes)
+        return _conv(alone, jax.lax.collapse(inputs, -2), own, zero_points, [])
 
-    boxes = _parts(sizes, _split_k.longest_part(spec.chain, x, w.data))
+    boxes = _parts(sizes, spec.longest_part(x))
     low, high = _split_k.total(jnp.stack([of_part(*taps, channels=c) for *taps, c in boxes]))
     return _dispatch.apply_after_split_k(spec.chain, low, high, values)
 
 
 def _conv(
-    spec: ConvSpec, x: jax.Array, w: Packed, zero_points: Sequence[Value], values: Sequence[Value]
+    spec: ConvSpec,
+    x: jax.Array,
+    weights: Packed | jax.Array,
+    zero_points: Sequence[Value],
+    values: Sequence[Value],
 ) -> jax.Array:
-    """A channels-last convolution over two axes, with int8 weights."""
+    """A channels-last convolution over two axes, with the zero points of int8 weights."""
     layout = spec.layout
-    if not spec.chain.wrap and layout.depth > _split_k.longest_part(spec.chain, x, w.data):
-        return _in_parts(spec, x, w, zero_points, values)
+    w = weights if isinstance(weights, Packed) else packed_as(layout, weights)
+    if spec.needs_split_k(x):
+        return _with_split_k(spec, x, w, zero_points, values)
     if layout.is_depthwise and layout.outputs > x.shape[-1]:  # the kernels pair channels one to one
         [x] = align_operands([x], spec.core_rank)  # gathers it while it is small
         x = jnp.repeat(x, layout.outputs // x.shape[-1], -1)
@@ -117,10 +123,9 @@ def _convolve(
         x = jnp.moveaxis(x, -1 - rank, -1)
     if rank == 1:
         x, *values = (jnp.expand_dims(_dispatch.with_rank(x.ndim, v), -3) for v in (x, *values))
-    packed = w if isinstance(w, Packed) else packed_as(layout, w)
     chain, zero_points = _with_signed_weights(spec.chain, layout, zero_points)
     axes = (_SINGLE_TAP, *spec.axes)[-2:]
-    y = _conv(ConvSpec(chain, layout, axes), x, packed, zero_points, values)
+    y = with_channels_sharded(_conv, ConvSpec(chain, layout, axes), x, w, zero_points, values)
     y = y.squeeze(-3) if rank == 1 else y
     return y if layout.channels_last else jnp.moveaxis(y, -1, -1 - rank)
 

@@ -18,7 +18,7 @@ from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._pooling.windows import Axis
-from baracuda_jax.quant import _lax_impl
+from baracuda_jax.quant import _lax_impl, _split_k
 from baracuda_jax.quant._packing import Layout, signed_matrix
 from baracuda_jax.quant._primitives import jvp_of_steps
 from baracuda_jax.quant._specs import ChainSpec
@@ -32,6 +32,12 @@ class ConvSpec(NamedTuple):
     @property
     def core_rank(self) -> int:
         return len(self.axes) + 1
+
+    def longest_part(self, x: Any) -> int:
+        return _split_k.longest_part(self.chain, x, np.int8(0))
+
+    def needs_split_k(self, x: Any) -> bool:
+        return not self.chain.wrap and self.layout.depth > self.longest_part(x)
 
     def attributes(self) -> dict[str, Any]:
         per_axis = "window", "stride", "dilation", "pad_low"

@@ -167,10 +167,7 @@ def packed_as(layout: Layout, weights: jax.Array) -> Packed:
     sharding = jax.typeof(weights).sharding
     if any(sharding.spec):
         weights = jax.sharding.reshard(weights, sharding.update(spec=jax.P()))
-    if layout.offset:
-        weights = minus_128(weights)
-    if not layout.has_outputs_last:
-        weights = jnp.moveaxis(weights, (0, 1), (-1, -2))
+    weights = signed_weights(layout, weights)
     # Without the barriers, XLA transposes for each reader, and an element at a time.
     matrix = jax.lax.optimization_barrier(weights.reshape(layout.depth, layout.outputs))
     lowest, highest = (end(initial=0).astype(np.int32) for end in (matrix.min, matrix.max))
@@ -197,6 +194,16 @@ def signed_matrix(layout: Layout, data: jax.Array) -> jax.Array:
         words * _WORD_ROWS, groups, count * _PANEL_COLUMNS
     )
     return rows[: layout.depth, :, : layout.outputs // groups].reshape(layout.depth, layout.outputs)
+
+
+def signed_weights(layout: Layout, weights: Packed | jax.Array) -> jax.Array:
+    """Returns int8 weights whose axes are the taps, the input channels and the output channels."""
+    if isinstance(weights, Packed):
+        shape = *layout.window, layout.inputs, layout.outputs
+        return signed_matrix(layout, weights.data).reshape(shape)
+    if layout.offset:
+        weights = minus_128(weights)
+    return weights if layout.has_outputs_last else jnp.moveaxis(weights, (0, 1), (-1, -2))
 
 
 @naming_our_keywords
