@@ -163,6 +163,8 @@ def test_an_exported_program_gives_the_same_results(batch, mesh):
         sharded = jax.device_put(operands, [P("a", "b"), *[P("b")] * 3])
         shape = *jax.export.symbolic_shape(batch), *operands[0].shape[1:]
         x = jax.ShapeDtypeStruct(shape, np.uint8, sharding=sharded[0].sharding)
-        export = jax.export.export(jax.jit(layer), disabled_checks=bj.EXPORT_CHECKS)
+        export = jax.export.export(
+            jax.jit(layer), platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS
+        )
         y = export(x, *sharded[1:]).call(*sharded)
     assert_array_equal(y, layer(*operands, exact.convolution))
