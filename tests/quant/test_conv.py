@@ -255,7 +255,8 @@ def test_channels_first_layers_are_transposed_only_at_their_ends():
     @jax.jit
     def function(x, w):
         y = layer(x, w)
-        return layer(add(add(y, layer(y, w)), y), w)
+        y = bj.max_pool2d(add(add(y, layer(y, w)), y), 3, stride=1, padding=1)
+        return layer(bj.avg_pool2d(y, 2), w)
 
     text = function.lower(np.ones((2, 8, 5, 6), np.int8), packed).compile().as_text()
     assert text.count('"baracuda_conv_v1"') == 3
@@ -275,3 +276,26 @@ def test_a_program_in_lax_holds_no_table_of_taps_by_outputs():
     x, w = (jax.ShapeDtypeStruct((1, 1, size), "int8") for size in (16_000, 400))
     with bj.options(implementation="lax"):
         assert len(jax.jit(quant.conv).lower(x, w).as_text()) < 100_000
+
+
+POOLS = {
+    "max": lambda x: bj.max_pool2d(x, (3, 2), stride=2, padding=1, ceil_mode=True),
+    "indices": lambda x: bj.max_pool2d(x, 2, return_indices=True),
+    "rounded": lambda x: bj.avg_pool2d(x, 2, rounding="away"),
+    "adaptive": lambda x: bj.adaptive_avg_pool2d(x, (2, 4)),
+    "fractional": lambda x: bj.fractional_max_pool2d(
+        x, 2, output_size=3, samples=np.linspace(0, 0.9, 32, dtype=np.float32).reshape(2, 8, 2)
+    ),
+    "one axis": lambda x: bj.max_pool1d(x, 2),
+    "three axes": lambda x: bj.max_pool3d(x, 2),
+    "named axes": lambda x: bj.pool(x, "sum", [2, 2], axis=(3, 2), mode="edge", padding=1),
+}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_a_pool_gives_the_same_after_a_channels_first_layer(pool, dtype):
+    rng = np.random.default_rng(0)
+    x, w = draw(rng, (2, 3, 7, 8), "int8") // 16, draw(rng, (8, 3, 2, 2), "int8") // 16
+    y = jax.jit(lambda x: POOLS[pool](quant.conv(x, w, dtype=dtype)))(x)
+    jax.tree.map(assert_array_equal, y, POOLS[pool](exact.convolution(x, w, dtype=dtype)))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from baracuda_jax._core.arguments import FLOAT_TYPES, DType, Rounding, checked_rounding
+from baracuda_jax._core.channel_order import innermost_axis, mark_transposed
 from baracuda_jax._pooling import integers
 from baracuda_jax._pooling.any_axes import Geometry, geometry_of, in_kernel_layout
 from baracuda_jax._pooling.arguments import PoolFunction
@@ -37,6 +38,17 @@ class Pool:
     skips_nan: bool
 
     def over(self, x: jax.Array, windows: Windows, *samples: jax.Array) -> Any:
+        channels = -1 - len(windows.axes)
+        is_exact = self.dtype not in FLOAT_TYPES  # so both layouts give the same bits
+        if (
+            is_exact
+            and not (windows.channels_last or self.with_indices)
+            and innermost_axis(x) == channels
+        ):
+            y = self.over(
+                jnp.moveaxis(x, channels, -1), windows._replace(channels_last=True), *samples
+            )
+            return mark_transposed(jnp.moveaxis(y, -1, channels), channels)
         windows = windows._replace(ceil_mode=self.ceil_mode)
         spec = PoolSpec(
             windows, self.reducer, x.dtype, self.dtype, "winners" if self.with_indices else None

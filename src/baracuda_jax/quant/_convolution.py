@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument, Sizes
+from baracuda_jax._core.channel_order import mark_transposed
 from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._pooling.arguments import Planes, PoolFunction
 from baracuda_jax._pooling.strided import Padding, padding_pairs, place_windows
 from baracuda_jax._pooling.windows import Axis
 from baracuda_jax.quant import _operands as operands
 from baracuda_jax.quant._chain import Chain, largest_product
-from baracuda_jax.quant._channel_order import mark_transposed
 from baracuda_jax.quant._conv_dispatch import run_conv
 from baracuda_jax.quant._conv_primitive import ConvSpec
 from baracuda_jax.quant._operands import BYTE_TYPES, Shape, Value

@@ -13,11 +13,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import Argument, DType, Sizes, as_sequence
+from baracuda_jax._core.channel_order import innermost_axis, mark_transposed
 from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax._reduction.request import checked_axes
 from baracuda_jax.quant import _float32
 from baracuda_jax.quant import _operands as operands
-from baracuda_jax.quant._channel_order import innermost_axis, mark_transposed
 from baracuda_jax.quant._dispatch import run_apply
 from baracuda_jax.quant._fused import apply
 from baracuda_jax.quant._operands import BYTE_TYPES, INT32, Value

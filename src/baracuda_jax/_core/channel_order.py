@@ -1,8 +1,8 @@
 """Remembers which traced arrays a kernel wrote with their channels last.
 
 A channels-first `conv` transposes around its kernel, and XLA cancels that between two layers. An
-`add` between them would keep the transpositions, unless it transposes in the same way. This is only
-a hint: no result depends on it.
+`add` or a pool between them would keep the transpositions, unless it transposes in the same way.
+This is only a hint: no result depends on it.
 """
 
 import weakref
