@@ -81,7 +81,21 @@ def test_groups_stay_sharded_beside_packed_weights(groups, dtype, mesh):
     packed = jax.device_get(quant.pack(w, groups=groups))
     y, text = run(layer, [x, packed, *others], [P(None, ("a", "b")), P(), P(), P()], mesh)
     assert_array_equal(y, layer(x, w, *others, exact.convolution))
-    assert CONV in text and all(size < w.size for _, size in collectives(text))
+    assert CONV in text and not collectives(text)
+
+
+def test_a_packed_layer_may_feed_one_with_sharded_channels(mesh):
+    rng = np.random.default_rng(0)
+    shapes = (8, 96, 14, 14), (576, 96, 1, 1), (576, 1, 3, 3)
+    x, dense, depthwise = (exact.draw(rng, shape, "int8") // 8 for shape in shapes)
+
+    def block(x, dense, depthwise, conv=quant.conv):
+        return conv(conv(x, dense, quant.FloatScale(0.1), dtype=np.int8), depthwise, groups=576)
+
+    operands = [x, jax.device_get(quant.pack(dense)), depthwise]
+    y, text = run(block, operands, [P("a"), P(), P("b")], mesh)
+    assert_array_equal(y, block(x, dense, depthwise, exact.convolution))
+    assert not collectives(text)
 
 
 @explicit_only
@@ -142,10 +156,11 @@ def test_the_gradient_of_the_scales(specs, mesh, autodiff):
     assert_allclose(dscale, sums.sum((0, 2, 3)), rtol=1e-5)
 
 
-def test_a_call_outside_jit_needs_no_current_mesh(mesh):
+@pytest.mark.parametrize("disables_jit", [False, True])
+def test_a_call_outside_jit_needs_no_current_mesh(disables_jit, mesh):
     operands = operands_of(8)
-    shardings = [jax.NamedSharding(mesh, each) for each in (P("a", "b"), *[P("b")] * 3)]
-    y = layer(*jax.device_put(operands, shardings))
+    with jax.disable_jit(disables_jit):
+        y = layer(jax.device_put(operands[0], jax.NamedSharding(mesh, P("a", "b"))), *operands[1:])
     assert_array_equal(y, layer(*operands, exact.convolution))
     assert y.sharding.spec[:2] == ("a", "b")
 
@@ -157,14 +172,16 @@ def test_a_program_for_one_device_holds_no_parts():
 
 
 @pytest.mark.parametrize("batch", ["20", "2 * n"])
-def test_an_exported_program_gives_the_same_results(batch, mesh):
-    operands = operands_of(8)
+def test_export(batch, mesh):
+    operands, [size] = operands_of(8), jax.export.symbolic_shape(batch)
     with jax.set_mesh(mesh):
         sharded = jax.device_put(operands, [P("a", "b"), *[P("b")] * 3])
-        shape = *jax.export.symbolic_shape(batch), *operands[0].shape[1:]
-        x = jax.ShapeDtypeStruct(shape, np.uint8, sharding=sharded[0].sharding)
+        x = jax.ShapeDtypeStruct((size, CHANNELS, 6, 5), np.uint8, sharding=sharded[0].sharding)
         export = jax.export.export(
             jax.jit(layer), platforms=["cpu"], disabled_checks=bj.EXPORT_CHECKS
         )
-        y = export(x, *sharded[1:]).call(*sharded)
-    assert_array_equal(y, layer(*operands, exact.convolution))
+        exported = export(x, *sharded[1:])
+        assert exported.out_avals[0].shape == (size, 16, 6, 5)
+        # JAX 0.10.2 can call no program that computes a size under explicit mesh axes.
+        if size == 20 or not mesh.explicit_axes:
+            assert_array_equal(exported.call(*sharded), layer(*operands, exact.convolution))

@@ -29,6 +29,14 @@ def mesh_of(types: Sequence[Any]) -> Any:
     return next(each.sharding.mesh for each in types if not each.sharding.mesh.empty)
 
 
+def replicated(array: jax.Array, beside: jax.Array) -> jax.Array:
+    """Keeps `array` whole on the mesh of `beside`, however its readers are sharded."""
+    mesh = jax.typeof(beside).sharding.mesh
+    whole = jax.NamedSharding(mesh, jax.P())
+    array = jax.sharding.reshard(array, whole) if mesh.explicit_axes else array
+    return jax.lax.with_sharding_constraint(array, whole) if mesh.auto_axes else array
+
+
 def on_each_shard(function: Function, operands: Sequence[Any], out_specs: Any) -> Function:
     """Wraps `function` in `shard_map`, for operands of the given types.
 

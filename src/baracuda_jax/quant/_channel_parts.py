@@ -70,7 +70,7 @@ def _in_parts(
         return jnp.expand_dims(outputs.split(_dispatch.with_rank(rank, each), -1, -4), -4)
 
     x = split(x) if groups > 1 else jnp.expand_dims(inputs.split(x, -1, -4), -5)
-    weights = inputs.split(outputs.split(signed_weights(spec.layout, w), -1, 0), -2, 1)
+    weights = inputs.split(outputs.split(signed_weights(spec.layout, w, x), -1, 0), -2, 1)
     layout = Layout(weights.shape[2:], "int8", max(groups // outputs.parts, 1), True)
     data = jax.vmap(jax.vmap(functools.partial(packed_as, layout)))(weights).data
     operands = x, Packed(jnp.expand_dims(data, (2, 3)), layout), list(map(split, zero_points))
@@ -118,7 +118,8 @@ def with_channels_sharded(
 ) -> jax.Array:
     """Runs `convolve`, on parts of the channels if they are sharded."""
     layout = spec.layout
-    if 0 in layout.shape or spec.needs_split_k(x):
+    is_symbolic = not all(isinstance(size, int) for size in x.shape)
+    if is_symbolic or 0 in layout.shape or spec.needs_split_k(x):
         return convolve(spec, x, w, *others)
     outputs, inputs = _explicit_cuts(layout, x, w, jax.tree.leaves(others))
     if outputs.parts * inputs.parts > 1:

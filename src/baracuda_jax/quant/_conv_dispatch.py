@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,7 @@ def _packed_matmul(
     chain, zero_points = _with_signed_weights(chain, b.layout, zero_points)
     is_sharded = jax.typeof(a).sharding.spec[-1]  # along the inner axis
     if is_sharded or b.layout.depth > _split_k.longest_part(chain, a, b.data):
-        return _dispatch.run_matmul(chain, a, signed_weights(b.layout, b), zero_points, values)
+        return _dispatch.run_matmul(chain, a, signed_weights(b.layout, b, a), zero_points, values)
     chain, values = _dispatch.with_products_computed(chain, values)
     return _bind(ConvSpec(chain, b.layout, ()), a, b, zero_points, values)
 
@@ -71,7 +71,7 @@ def _with_split_k(
     [x] = align_operands([x], spec.core_rank)  # a sharded axis cannot be cut
     layout, groups = spec.layout, spec.layout.groups
     sizes = *(axis.window for axis in spec.axes), layout.inputs
-    weights = signed_weights(layout, w).reshape(*sizes, layout.outputs)
+    weights = signed_weights(layout, w, x).reshape(*sizes, layout.outputs)
 
     def of_part(*taps: slice, channels: slice) -> jax.Array:
         axes = tuple(
@@ -130,5 +130,5 @@ def _convolve(
     return y if layout.channels_last else jnp.moveaxis(y, -1, -1 - rank)
 
 
-run_packed_matmul: Callable[..., jax.Array] = jax.jit(_packed_matmul, static_argnums=0)
-run_conv: Callable[..., jax.Array] = jax.jit(_convolve, static_argnums=0)
+run_packed_matmul = _dispatch.compiled(_packed_matmul)
+run_conv = _dispatch.compiled(_convolve)

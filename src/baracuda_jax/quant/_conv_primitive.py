@@ -66,7 +66,7 @@ def _places(axis: Axis, tap: Any) -> jax.Array:
 def _sums(spec: ConvSpec, x: jax.Array, packed: jax.Array, q: jax.Array) -> jax.Array:
     """The product of one sample, from which its zero point has been subtracted."""
     layout, groups = spec.layout, spec.layout.groups
-    matrix = signed_matrix(layout, packed.ravel()).astype(np.int32)
+    matrix = signed_matrix(layout, packed.ravel(), x).astype(np.int32)
     window = tuple(axis.window for axis in spec.axes)
     weights = (matrix - q.reshape(1, -1)).reshape(
         *window, x.shape[-1] // groups, groups, layout.outputs // groups

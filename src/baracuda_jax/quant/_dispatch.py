@@ -138,5 +138,10 @@ def _apply(spec: ChainSpec, acc: Value, values: Sequence[Value]) -> jax.Array:
     return differentiably(spec, bind, [with_rank(acc.ndim, each) for each in (acc, *values)])[0]
 
 
-run_matmul: Callable[..., jax.Array] = jax.jit(_matmul, static_argnums=0)
-run_apply: Callable[..., jax.Array] = jax.jit(_apply, static_argnums=0)
+def compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Jits `function(spec, ...)`, even under `disable_jit`, where it could not reshard."""
+    return jax.disable_jit(False)(jax.jit(function, static_argnums=0))
+
+
+run_matmul = compiled(_matmul)
+run_apply = compiled(_apply)

@@ -21,6 +21,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from baracuda_jax._core.arguments import MAX_SIZE, Argument
+from baracuda_jax._core.explicit import replicated
 from baracuda_jax._core.keywords import naming_our_keywords
 from baracuda_jax.quant._operands import BYTE_TYPES, Shape, minus_128
 
@@ -167,7 +168,7 @@ def packed_as(layout: Layout, weights: jax.Array) -> Packed:
     sharding = jax.typeof(weights).sharding
     if any(sharding.spec):
         weights = jax.sharding.reshard(weights, sharding.update(spec=jax.P()))
-    weights = signed_weights(layout, weights)
+    weights = _signed(layout, weights)
     # Without the barriers, XLA transposes for each reader, and an element at a time.
     matrix = jax.lax.optimization_barrier(weights.reshape(layout.depth, layout.outputs))
     lowest, highest = (end(initial=0).astype(np.int32) for end in (matrix.min, matrix.max))
@@ -184,9 +185,10 @@ def _in_lines(part: jax.Array) -> jax.Array:
     return jnp.pad(part.ravel(), (0, spare)) if spare else part
 
 
-def signed_matrix(layout: Layout, data: jax.Array) -> jax.Array:
+def signed_matrix(layout: Layout, data: jax.Array, x: jax.Array) -> jax.Array:
     """Undoes packing, as far as an int8 matrix of taps and input channels by output channels."""
-    panels = data[: math.prod(layout.packed_shape)].reshape(layout.packed_shape)
+    # Otherwise XLA shards the packed bytes like the channels, and the devices must exchange them.
+    panels = replicated(data[: math.prod(layout.packed_shape)], x).reshape(layout.packed_shape)
     if layout.is_depthwise:
         return panels
     groups, count, words, *_ = layout.packed_shape
@@ -196,11 +198,15 @@ def signed_matrix(layout: Layout, data: jax.Array) -> jax.Array:
     return rows[: layout.depth, :, : layout.outputs // groups].reshape(layout.depth, layout.outputs)
 
 
-def signed_weights(layout: Layout, weights: Packed | jax.Array) -> jax.Array:
-    """Returns int8 weights whose axes are the taps, the input channels and the output channels."""
+def signed_weights(layout: Layout, weights: Packed | jax.Array, x: jax.Array) -> jax.Array:
+    """Returns int8 weights for `x`, whose axes are the taps, the inputs and the outputs."""
     if isinstance(weights, Packed):
         shape = *layout.window, layout.inputs, layout.outputs
-        return signed_matrix(layout, weights.data).reshape(shape)
+        return signed_matrix(layout, weights.data, x).reshape(shape)
+    return _signed(layout, weights)
+
+
+def _signed(layout: Layout, weights: jax.Array) -> jax.Array:
     if layout.offset:
         weights = minus_128(weights)
     return weights if layout.has_outputs_last else jnp.moveaxis(weights, (0, 1), (-1, -2))
