@@ -32,7 +32,7 @@ class _Cut(NamedTuple):
     mesh: Any = None
 
     def split(self, x: jax.Array, axis: int, to: int) -> jax.Array:
-        """Puts the parts of `axis` on the new axis `to`. Both count from the end."""
+        """Puts the parts of `axis`, which counts from the end, on the new axis `to`."""
         if self.parts == 1 or x.shape[axis] == 1:
             return jnp.expand_dims(x, to)
         if self.entry or _spec_of(x)[axis]:
