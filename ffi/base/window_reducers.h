@@ -181,6 +181,37 @@ struct NormP : ScaledNorm {
   }
 };
 
+// The gradient of a norm is also separable: an element adds up dy / norm^(p - 1) over its windows,
+// and multiplies by its own power. That costs the same for any window, but its factors may not fit
+// where their product does. The result is then not finite, and the caller must add up term()
+// instead.
+BARACUDA_INLINE constexpr bool has_separable_gradient(double p) { return 0.25 <= p && p <= 16; }
+
+template <typename Reducer, typename V>
+BARACUDA_INLINE V to_power_below(V size, double p) {
+  if constexpr (kSame<Reducer, Norm2>) return size;
+  return power(size, Lane<V>(p - 1));
+}
+
+template <typename V>
+BARACUDA_INLINE V nan_if_tiny(V factor) {
+  const V tiny = constant<V>(kSame<Lane<V>, float> ? 0x1p-120 : 0x1p-1000);
+  return select(magnitude(factor) < tiny, constant<V>(not_a_number()), factor);
+}
+
+template <typename Reducer, typename V>
+BARACUDA_INLINE V separable_coefficient(V dy, V norm, double p) {
+  const V coefficient = nan_if_tiny(dy * inverse(to_power_below<Reducer>(norm, p)));
+  return select(dy == V{} || norm == V{}, V{}, coefficient);
+}
+
+template <typename Reducer, typename V>
+BARACUDA_INLINE V separable_gradient(V sum, V x, double p) {
+  if constexpr (kSame<Reducer, Norm2>) return sum * x;
+  const V product = sum * nan_if_tiny(to_power_below<Reducer>(magnitude(x), p));
+  return ScaledNorm::with_slope(select(sum == V{}, V{}, product), x);
+}
+
 // The element that stands outside an array of T.
 template <typename Reducer, typename T>
 BARACUDA_INLINE double padding() {

@@ -1,6 +1,7 @@
 // Makes a call ready to launch on a GPU. An op supplies a *backend*, a struct with these members:
 //
-// - `Call` is a checked call, and `Arguments` is the one parameter of its kernels.
+// - `Call` is a checked call, and `Arguments` is the one parameter of its kernels, or a union of
+// several.
 // - `plan(call, shared_limit)` gives its kernels in order, for that many bytes of shared memory.
 // - `key_of(call)` gives a PlanKey.
 // - `set_buffers(call, arguments)` fills in the addresses, which a plan leaves out.
@@ -37,10 +38,11 @@ class PlanCache {
 
 template <typename Backend>
 void set_addresses(const typename Backend::Call& call, std::string& bytes) {
-  typename Backend::Arguments arguments;
-  std::memcpy(&arguments, bytes.data(), sizeof arguments);
+  typename Backend::Arguments arguments{};
+  const size_t size = least(bytes.size(), sizeof arguments);
+  std::memcpy(&arguments, bytes.data(), size);
   Backend::set_buffers(call, arguments);
-  std::memcpy(bytes.data(), &arguments, sizeof arguments);
+  std::memcpy(bytes.data(), &arguments, size);
 }
 
 // Plans the call, and compiles and loads its kernels, so that they have only to be enqueued.

@@ -129,6 +129,10 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return joined_words(high, low) >> shift % 32;
 }
 
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return joined_words(high, low) << (shift < 32 ? shift : 32) >> 32;
+}
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   unsigned bytes = 0;
   for (int i = 0; i < 4; ++i) {

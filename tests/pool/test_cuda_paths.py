@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import baracuda_jax as bj
 from tests.emulator.devices import emulated, on_cuda
 from tests.support.compare import check_pool, public_function
 from tests.support.covering import quick_by_name
@@ -54,6 +55,7 @@ def kernel(name):
 
 
 sliding, routing = kernel("sliding"), kernel("backward_routing")
+scattering = kernel("backward_scattering")
 tiled, tiled_back = kernel("forward_tiled"), kernel("backward_tiled")
 direct, direct_back = kernel("forward_direct"), kernel("backward_direct")
 SOME = above(0)
@@ -77,7 +79,7 @@ PATHS = {
     "tiles staged in both passes": Path(
         "max",
         (70, 13, 29),
-        same(3, 3),
+        same(2, 3),
         tiled(StagedInputs=0, StagesResults=1, blocks=SEVERAL),
         tiled_back(StagesResults=1, blocks=SEVERAL),
     ),
@@ -122,8 +124,8 @@ PATHS = {
     "several small planes in a block": Path(
         "max",
         (7, 22, 20),
-        same(5, 5),
-        sliding(tasks=SEVERAL, Cell="i32", KeyBits=16, along=2),
+        same(9, 9),
+        sliding(tasks=SEVERAL, Cell="u32", StoresInOrder=1),
         routing(tasks=SEVERAL, segments=1),
     ),
     "small odd planes, written flat": Path(
@@ -131,7 +133,7 @@ PATHS = {
         (9, 13, 15),
         same(5, 5),
         sliding(gathered_bytes=SOME, blocks=SEVERAL),
-        routing(SourceVector=1),
+        sliding(gathered_bytes=SOME),
     ),
     "small odd planes of averages": Path(
         "avg",
@@ -142,10 +144,10 @@ PATHS = {
     ),
     "wide pixels in parts": Path(
         "max",
-        (2, 14, 70, 48),
+        (2, 14, 30, 80),
         same(5, 5, **LAST),
-        sliding(result_pitch=0, channels=32, columns=24),
-        routing(channels=32, columns=8),
+        sliding(result_pitch=0, channels=48, columns=8),
+        scattering(channels=2, columns=10),
     ),
     "pixels that are not whole sectors": Path(
         "avg",
@@ -159,7 +161,7 @@ PATHS = {
         (9, 11, 131),
         same(5, 5, **LAST),
         sliding(SourceVector=1, result_pitch=0),
-        routing(ResultVector=1),
+        scattering(channels=1),
     ),
     "three channels in several tasks": Path(
         "avg",
@@ -169,18 +171,18 @@ PATHS = {
         sliding(lanes_along_rows=1),
     ),
     "keys of float32": Path(
-        "max", (2, 30, 45), same(7, 7), sliding(Cell="i64"), routing(segments=SEVERAL), "float32"
+        "max", (2, 30, 45), same(7, 9), sliding(Cell="i64"), routing(segments=SEVERAL), "float32"
     ),
     "keys of float16": Path(
         "min",
         (30, 20, 16),
         same(7, 7, **LAST),
-        sliding(Cell="i32", KeyBits=13),
-        routing(),
+        sliding(Cell="u32"),
+        scattering(),
         "float16",
     ),
     "positions past a short key": Path(
-        "max", (40, 30), same(61, 61), sliding(Cell="i64"), routing(), "float16"
+        "max", (40, 30), same(175, 175), sliding(Cell="i64"), routing(), "float16"
     ),
     "keys of bytes": Path("max", (2, 30, 45), same(7, 7), sliding(), None, "int8"),
     "sums of float64": Path(
@@ -244,15 +246,18 @@ PATHS = {
     "strided averages": Path(
         "avg", (2, 9001), same(100, stride=7), sliding(), sliding(SourceVector=1, blocks=above(2))
     ),
-    "dilation": Path("max", (2, 33, 47, 2), same(5, 5, dilation=3, **LAST), sliding(), routing()),
+    "dilation": Path("max", (2, 33, 47, 2), same(8, 5, dilation=3, **LAST), sliding(), routing()),
     "stride and dilation": Path(
         "max", (2, 40, 47), same(9, 9, stride=2, dilation=2), sliding(), direct_back(UnrollsRows=0)
     ),
     "empty windows": Path(
-        "max", (2, 20, 30), cubic(2, 5, 1, 7), sliding(HasEmptyWindows=1), routing()
+        "max", (2, 20, 30), cubic(2, 8, 1, 10), sliding(HasEmptyWindows=1), routing()
     ),
     "NaN as padding": Path(
-        "abs_max", (2, 20, 30), same(4, 4), sliding(), routing(), extra={"propagate_nan": False}
+        "abs_max", (2, 20, 30), same(2, 8), sliding(), routing(), extra={"propagate_nan": False}
+    ),
+    "NaN as padding, in a short window": Path(
+        "min", (2, 20, 30), same(4, 4), sliding(), sliding(), extra={"propagate_nan": False}
     ),
     "NaN as padding, in one row": Path(
         "abs_max",
@@ -264,8 +269,50 @@ PATHS = {
     ),
     "squares": Path("sum_squares", (2, 20, 30), same(5, 5), sliding(), sliding(Forward=0)),
     "volumes": Path("avg", (2, 7, 14, 9, 16), same(3, 3, 3, **LAST), sliding(), sliding()),
-    "maxima of volumes": Path("max", (2, 7, 14, 10), same(5, 5, 5), sliding(), direct_back()),
+    "maxima of volumes": Path("max", (2, 7, 14, 10), same(5, 5, 5), sliding(), sliding()),
     "winners of float64": Path("max", (2, 20, 30), same(9, 9), direct(), routing(), "float64"),
+    "pairs of halves": Path(
+        "min", (2, 30, 20, 34), same(9, 9, **LAST), sliding(Paired="BFloat16", Channels=17), None
+    ),
+    "pairs of magnitudes, in one row": Path(
+        "abs_max", (300, 6), same(21, **LAST), sliding(Paired="Float16", rows=1), None, "float16"
+    ),
+    "short windows route in two steps": Path(
+        "max", (2, 70, 90), same(5, 7), sliding(StoresInOrder=0), sliding(results_in_cell=2)
+    ),
+    "short windows with stride and dilation": Path(
+        "abs_max", (40, 47, 2), same(7, 7, stride=2, dilation=3, **LAST), sliding(), sliding()
+    ),
+    "winners of wide pixels with a stride": Path(
+        "abs_max",
+        (3, 90, 41, 8),
+        Geometry((7, 7), (2, 1), ((3, 3), (3, 2)), (1, 1), **LAST),
+        sliding(),
+        scattering(channels=1, blocks=SEVERAL),
+        "float32",
+    ),
+    "winners of wide, dilated pixels": Path(
+        "max", (31, 50, 16), same(3, 5, dilation=3, **LAST), sliding(), scattering(channels=2)
+    ),
+    "empty windows of wide pixels": Path(
+        "max", (9, 11, 16), cubic(2, 5, 1, 7, **LAST), sliding(HasEmptyWindows=1), scattering()
+    ),
+    "pairs of channels are routed": Path(
+        "max", (24, 45, 16), same(9, 13, **LAST), sliding(), routing(lanes=2, segments=SEVERAL)
+    ),
+    "divisors inside a tall plane": Path(
+        "avg", (150, 20), same(5, 3), sliding(Forward=1), sliding(Forward=0), "float32"
+    ),
+    "sliding norms": Path("lp", (2, 20, 30), cubic(2, 7, 1), sliding(), sliding(Forward=0)),
+    "sliding norms of wide pixels": Path(
+        "lp", (5, 9, 11, 8), cubic(3, 3, 1, **LAST), sliding(), sliding(), "float32", {"p": 3}
+    ),
+    "a global average's gradient": Path(
+        "avg", (5, 7, 7), Adaptive((1, 1)), direct(), kernel("backward_rows")()
+    ),
+    "a global average's gradient, channels last": Path(
+        "avg", (2, 9, 7, 24), Adaptive((1, 1), **LAST), direct(), kernel("backward_columns")()
+    ),
     "whole columns in registers": Path(
         "avg",
         (3, 65, 65),
@@ -319,7 +366,7 @@ each_path = pytest.mark.parametrize("path", PATHS.values(), ids=PATHS)
 
 @each_path
 def test_the_case_takes_its_path(path):
-    planned = launches(path.function, path.shape, path.dtype)
+    planned = launches(path.function, path.shape, path.dtype, training=bool(path.backward))
     planned = [launch for launch in planned if launch.function != "pool_merge_pieces"]
     expected = [facts for facts in (path.forward, path.backward) if facts]
     for launch, facts in zip(planned, expected, strict=True):
@@ -384,6 +431,16 @@ def test_the_path_is_right_on_cuda_for_sm_75(path):
     with emulated(architecture=75):
         for kind in ("smooth", "special"):
             check_path(path, kind)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("function", [bj.max_pool2d, bj.min_pool2d])
+def test_a_winner_keeps_the_sign_of_its_zero_on_cuda(function, dtype):
+    x = np.random.default_rng(0).choice([0.0, -0.0], (2, 12, 20)).astype(jnp.dtype(dtype))
+    with on_cuda():
+        y, indices = jax.jit(lambda x: function(x, 5, 1, return_indices=True))(x)
+    assert np.asarray(y).tobytes() == x[:, :-4, :-4].tobytes()
+    assert (indices == np.arange(240).reshape(12, 20)[:-4, :-4]).all()
 
 
 @pytest.mark.parametrize("op", LIFTS)

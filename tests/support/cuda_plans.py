@@ -25,8 +25,10 @@ LAYOUTS = {  # the fields of the structs in each layout.h
         "along",
         "lanes_along_rows",
         "gathered_bytes",
+        "results_in_cell",
     ],
-    "RoutingLayout": [*BAND, "segments"],
+    "ScatteringLayout": [*BAND, "ring"],
+    "RoutingLayout": [*BAND, "segments", "lanes"],
     "RollingLayout": [*TILES, "columns", "across", "down", "inputs", "results", "total_words"],
 }
 

@@ -16,6 +16,17 @@ struct PairMask {
   u32 bits;
 };
 
+template <typename A, typename T>
+BARACUDA_INLINE A widened(T element) {
+  if constexpr (kSame<T, Float16>) {
+    return cuda::to_float(element);
+  } else if constexpr (kSame<T, BFloat16>) {
+    return __uint_as_float(u32(element.bits) << 16);
+  } else {
+    return element;
+  }
+}
+
 template <typename T>
 inline constexpr bool kComparesPairs =
     (kSame<T, Float16> && __CUDA_ARCH__ >= 800) || (kSame<T, BFloat16> && __CUDA_ARCH__ >= 900);
@@ -31,7 +42,15 @@ BARACUDA_INLINE u32 select(PairMask mask, u32 if_true, u32 if_false) {
 
 template <typename T>
 BARACUDA_INLINE Pair<T> larger(Pair<T> a, Pair<T> b) {
-  return {cuda::max_of_halves<T>(a.bits, b.bits)};
+  if constexpr (__CUDA_ARCH__ >= 800) {
+    return {cuda::max_of_halves<T>(a.bits, b.bits)};
+  } else {
+    const auto of = [=](int shift) {
+      const T x{u16(a.bits >> shift)}, y{u16(b.bits >> shift)};
+      return u32(exceeds(widened<float>(y), widened<float>(x)) ? y.bits : x.bits) << shift;
+    };
+    return {of(0) | of(16)};
+  }
 }
 
 template <typename T>
@@ -50,17 +69,6 @@ BARACUDA_INLINE float larger(float a, float b) {
   return cuda::max_of_floats(a, b);
 }
 #endif
-
-template <typename A, typename T>
-BARACUDA_INLINE A widened(T element) {
-  if constexpr (kSame<T, Float16>) {
-    return cuda::to_float(element);
-  } else if constexpr (kSame<T, BFloat16>) {
-    return __uint_as_float(u32(element.bits) << 16);
-  } else {
-    return element;
-  }
-}
 
 // Both round once, to nearest, ties to even. Integers saturate.
 template <typename T, typename A>

@@ -213,6 +213,17 @@ class Fragment {
     if (kChunk == 1 && i + 1 < kLength) words_[word(i + 1)] = pair.bits >> 16;
   }
 
+  // For integers of one or two bytes, from the halves of a word.
+  BARACUDA_INLINE void set_pair(int i, u32 halves) {
+    if constexpr (sizeof(T) == 1 && kChunk > 1) {
+      words_[word(i)] =
+          __byte_perm(halves, byte(i) ? words_[word(i)] : 0, byte(i) ? 0x2054 : 0x4420);
+    } else {
+      set(i, halves);
+      if (i + 1 < kLength) set(i + 1, halves >> 16);
+    }
+  }
+
   // Sets every element, rounding value(i) to T.
   template <typename Value>
   BARACUDA_INLINE void set_rounded(Value value) {
@@ -224,6 +235,12 @@ class Fragment {
         set(i, narrowed<T>(value(i)));
       }
     }
+  }
+
+  // Before a store under a condition, which then needs no branch.
+  BARACUDA_INLINE void compute_now() {
+#pragma unroll
+    for (int i = 0; i < kChunks * kChunkWords; ++i) cuda::compute_now(words_[i]);
   }
 
   // Floats round, and integers wrap.

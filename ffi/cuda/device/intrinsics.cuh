@@ -95,7 +95,8 @@ BARACUDA_INLINE u32 halves_exceed(u32 a, u32 b) {
   return above & ordered;
 }
 
-// Both give NaN if either side is NaN, and need sm_80.
+// This and max_of_floats need sm_80. If either side is NaN, they give the canonical one: all ones
+// but for the sign.
 template <typename T>
 BARACUDA_INLINE u32 max_of_halves(u32 a, u32 b) {
   if constexpr (kSame<T, Float16>) {
@@ -104,6 +105,12 @@ BARACUDA_INLINE u32 max_of_halves(u32 a, u32 b) {
     asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   }
   return a;
+}
+
+// All ones in each half whose top bit is set. __byte_perm lacks this mode.
+BARACUDA_INLINE u32 signs_of_halves(u32 halves) {
+  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(halves));
+  return halves;
 }
 
 BARACUDA_INLINE float max_of_floats(float a, float b) {
@@ -123,6 +130,9 @@ BARACUDA_INLINE u32 pinned(u32 number) {
   asm("" : "+r"(number));
   return number;
 }
+
+// Keeps the compiler from moving the work for a word into the branch that uses it.
+BARACUDA_INLINE void compute_now(u32& word) { asm volatile("" : "+r"(word)); }
 
 BARACUDA_INLINE void prefetch_into_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -160,6 +160,23 @@ struct Windows {
       }
     }
   }
+
+  // Calls visit(flat position in a plane of y) for each window with a tap on one element.
+  template <typename Visit>
+  BARACUDA_INLINE void for_each_window_on(I id, I ih, I iw, Visit visit) const {
+    const auto along = [](const WindowAxis<I>& axis, I position, auto on_window) {
+      const Range<I> own{position, position + 1}, near = axis.windows_on(own);
+      BARACUDA_COLD_LOOP
+      for (I output = near.begin; output < near.end; ++output) {
+        if (!axis.taps_on(output, own).empty()) on_window(output);
+      }
+    };
+    along(d, id, [&](I od) {
+      along(h, ih, [&](I oh) {
+        along(w, iw, [&](I ow) { visit((od * h.outputs + oh) * w.outputs + ow); });
+      });
+    });
+  }
 };
 
 }  // namespace baracuda

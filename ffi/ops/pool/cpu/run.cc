@@ -8,9 +8,10 @@
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
-#include "ops/pool/cpu/global.h"
 #include "ops/pool/cpu/groups.h"
 #include "ops/pool/cpu/plan.h"
+#include "ops/pool/global.h"
+#include "ops/reduce/cpu/pass.h"
 #include "ops/reduce/cpu/run.h"
 
 namespace baracuda::cpu {
@@ -118,8 +119,8 @@ void run_in_large_groups(const PoolCall& call, i64 size, xla::ffi::ThreadPool& t
 void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   const bool forward = call.is_forward();
   if (const auto global = as_reduction(call)) {
-    return forward ? reduce_forward(global->reduction, global->maxima, threads)
-                   : reduce_backward(global->reduction, threads);
+    if (global->op != ReduceOp::kArgMax) return run_reduce(*global, threads);
+    return reduce_forward(*global, {call.result, call.output_type}, threads);
   }
   const i64 results = call.result_elements();
   const HugePages of_result(call.result,
@@ -133,7 +134,7 @@ void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
 }
 
 Path pool_path(const PoolCall& call, i64 threads) {
-  if (const auto global = as_reduction(call)) return reduce_path(global->reduction, threads);
+  if (const auto global = as_reduction(call)) return reduce_path(*global, threads);
   constexpr const char* kLayouts[] = {"in place", "small groups", "large groups"};
   const auto [kind, group] = choose_layout(call);
   Path path{{"layout", kLayouts[kind]}};

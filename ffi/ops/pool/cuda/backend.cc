@@ -1,8 +1,13 @@
 #include "ops/pool/cuda/backend.h"
 
 #include "ops/pool/cuda/tuning.h"
+#include "ops/reduce/cuda/backend.h"
 
 namespace baracuda::cuda {
+
+std::optional<ReduceCall> as_reduction_on_cuda(const PoolCall& call) {
+  return call.is_forward() ? std::nullopt : as_reduction(call);
+}
 
 // It unpacks every field, so that a new one cannot be left out.
 PlanKey PoolBackend::key_of(const PoolCall& call) {
@@ -20,7 +25,10 @@ PlanKey PoolBackend::key_of(const PoolCall& call) {
   return key;
 }
 
-void PoolBackend::set_buffers(const PoolCall& call, PoolArguments& arguments) {
+void PoolBackend::set_buffers(const PoolCall& call, Arguments& either) {
+  if (const auto reduction = as_reduction_on_cuda(call))
+    return ReduceBackend::set_buffers(*reduction, either.reduction);
+  PoolArguments& arguments = either.pool;
   arguments.source = call.source;
   arguments.x = call.x;
   arguments.result = call.result;

@@ -5,6 +5,7 @@
 #include "ops/pool/cuda/backend.h"
 #include "ops/pool/cuda/separable/band_plan.h"
 #include "ops/pool/cuda/tiled/tile.h"
+#include "ops/reduce/cuda/backend.h"
 
 namespace baracuda::cuda {
 namespace {
@@ -19,20 +20,39 @@ double overlap(const Windows<i64>& windows) {
   return taps;
 }
 
+// Whether a tile would load or store one element at a time.
+bool moves_single_elements(const PoolCall& call) {
+  return call.channels * (has_wide_pixels(call) ? 1 : call.windows.w.size) % 2 == 1;
+}
+
+// Halves leave a tile the least time for each tap. It is short of that where it moves them singly,
+// or has wide pixels with winners.
+double overlap_past_tiled_maxima(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  if (byte_width(call.input_type) != 2) return tuning::kOverlapPastTiledMaxima;
+  const bool has_winners = call.saves != Saved::kNothing;
+  if (!has_winners && call.channels == 1 && is_float(call.input_type) &&
+      std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0) {
+    return tuning::kOverlapPastTiledPairs;
+  }
+  const bool is_slow =
+      moves_single_elements(call) || (has_winners && pixel_bytes(call) >= tuning::band::kLineBytes);
+  return is_slow && !h.is_unit() && h.stride * w.stride == 1 ? tuning::kOverlapPastSlowMaxima
+                                                             : tuning::kOverlapPastTiledMaxima;
+}
+
 // A separable kernel costs the same at any stride, whereas a tile costs less for each element.
 // Forward, a tile of wide pixels is one window across, so only a stride between planes counts for
 // it.
 double overlap_past_tiled(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
-  const bool compares_pairs = call.is_forward() && call.selects() &&
-                              call.saves == Saved::kNothing && call.channels == 1 &&
-                              is_float(call.input_type) && byte_width(call.input_type) == 2 &&
-                              std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0;
+  if (call.is_forward() && h.is_unit() && w.stride > 1 && moves_single_elements(call)) {
+    return tuning::kOverlapPastDirect;
+  }
   const i64 strides =
       call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
-  return strides * (compares_pairs   ? tuning::kOverlapPastTiledPairs
-                    : call.selects() ? tuning::kOverlapPastTiledMaxima
-                                     : tuning::kOverlapPastTiledSums);
+  return strides *
+         (call.selects() ? overlap_past_tiled_maxima(call) : tuning::kOverlapPastTiledSums);
 }
 
 // The direct kernels coalesce over a wide pixel, or over a team that covers a long stride. Staged
@@ -51,18 +71,23 @@ double overlap_past_direct(const PoolCall& call) {
 }
 
 std::optional<KernelLaunch> plan_separable(const PoolCall& call, i64 shared_limit) {
-  // A norm's retry and its gradient's weights belong to whole windows.
-  if (!call.windows.is_strided() || call.scales() || call.input_elements() == 0) return {};
+  if (!call.windows.is_strided() || call.input_elements() == 0) return {};
+  if (!call.is_forward() && call.scales() && !has_separable_gradient(call.p)) return {};
   const std::optional<PoolCall> collapsed = as_band_call(call);
   if (!collapsed) return {};
   if (call.is_forward() || !call.selects()) return plan_sliding(*collapsed, shared_limit);
   // Routing needs winners that a forward pass chose. A caller's indices may hold anything.
-  return call.saves == Saved::kOffsets ? plan_routing(*collapsed, shared_limit) : std::nullopt;
+  if (call.saves != Saved::kOffsets) return {};
+  if (auto launch = plan_scattering(*collapsed, shared_limit)) return launch;
+  if (auto launch = plan_sliding(*collapsed, shared_limit)) return launch;
+  return plan_routing(*collapsed, shared_limit);
 }
 
 }  // namespace
 
 std::vector<KernelLaunch> PoolBackend::plan(const PoolCall& call, i64 shared_limit) {
+  if (const auto reduction = as_reduction_on_cuda(call))
+    return ReduceBackend::plan(*reduction, shared_limit);
   const bool tiled = fits_a_tile(call);
   if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
     if (auto separable = plan_separable(call, shared_limit)) return {std::move(*separable)};

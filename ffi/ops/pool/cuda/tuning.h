@@ -9,6 +9,7 @@ namespace baracuda::cuda::tuning {
 constexpr i64 kOverlapPastTiledSums = 8;
 constexpr i64 kOverlapPastTiledMaxima = 10;
 constexpr i64 kOverlapPastTiledPairs = 32;  // maxima of halves in aligned rows, without offsets
+constexpr i64 kOverlapPastSlowMaxima = 7;
 constexpr i64 kOverlapPastDirect = 6;
 constexpr i64 kOverlapPastDirectWords = 3;  // elements of 4 bytes or more, without offsets
 constexpr double kOverlapPastNarrowDirect = 1.5;
@@ -20,6 +21,8 @@ constexpr i64 kTallRows = 4;
 constexpr i64 kNormRows = 3;
 constexpr i64 kShortRows = 2;
 constexpr i64 kNarrowBytes = 8;  // a tile whose moves are narrower is made taller and wider
+constexpr i64 kShortRowBytes = 64;
+constexpr i64 kEnoughBytes = 32;  // in flight for each thread
 constexpr i64 kMostStagingThreads = 512;
 constexpr i64 kStagedBytes = 32768;
 constexpr i64 kSmallSampleBytes = 640;  // x is staged if its samples are no larger, and unaligned
@@ -49,6 +52,7 @@ constexpr i64 kSharedBytes = 110000;   // two blocks to a multiprocessor
 constexpr i64 kUsablePercent = 83;     // of that, for cells; the rest is for padding and totals
 constexpr i64 kLoneThreads = 1024;     // of a block that has a multiprocessor to itself
 constexpr i64 kPixelBytes = 64;        // of one pixel for each task, at most
+constexpr i64 kLineBytes = 128;        // the same, where that pays
 constexpr i64 kWholePixelBytes = 256;  // the same, for a pixel that is not whole sectors
 constexpr i64 kHalos = 3;              // a task is this many halos wide, if there is room
 constexpr i64 kOneRowCells = 4096;     // for each block
@@ -59,10 +63,14 @@ constexpr i64 kBusyCells = 200000;  // across all tasks, that fill a large GPU
 
 namespace sliding {
 constexpr i64 kThreads = 256;
+constexpr i64 kTallThreads = 192;  // that keep many rows of halves in registers
 constexpr i64 kMostThreads = 640;
-constexpr i64 kCellBytes = 8;  // of neighbouring cells for each thread
+constexpr i64 kCellBytes = 8;    // of neighbouring cells for each thread
+constexpr i64 kWinnerCells = 2;  // the same in cells, where they hold taps too
+constexpr i64 kLineWindow = 5;   // up to which halves with winners take a cache line of a pixel
 constexpr i64 kRows = 12;
-constexpr i64 kKeptRows = 16;  // in registers; a taller window keeps totals
+constexpr i64 kOrderedRows = 20;  // of a tall window whose results are stored in order
+constexpr i64 kKeptRows = 16;     // in registers; a taller window keeps totals
 constexpr i64 kFewChannels = 4;
 constexpr i64 kFewChannelsKeptRows = 32;  // their blocks are small, and have the registers
 constexpr i64 kMostTotals = 32;           // in registers
@@ -70,8 +78,11 @@ constexpr i64 kShortSegment = 9;
 constexpr i64 kLongSegment = 24;
 constexpr i64 kHeadSegments = 3;  // a window of more segments takes their totals
 constexpr i64 kLongRun = 16;      // more totals are summed up again
-constexpr i64 kPlaneSide = 40;    // an unaligned plane up to this is one band
+constexpr i64 kPlaneSide = 64;    // an unaligned plane up to this is one band
+constexpr i64 kShortRow = 128;    // elements; up to this, winners are stored in the order of memory
+constexpr i64 kShortWindow = 7;   // up to which this kernel takes the gradient of a selection
 constexpr i64 kOneRowCellBytes = 16;
+constexpr i64 kOneRowCells = 4;    // that a thread moves to and from global memory at once
 constexpr i64 kOneRowVectors = 8;  // for each thread
 constexpr i64 kOneRowSegment = 17;
 }  // namespace sliding
@@ -85,6 +96,15 @@ constexpr i64 kRows = 10;
 constexpr i64 kNarrowRows = 20;
 constexpr i64 kSegment = 20;
 }  // namespace routing
+
+// Past these windows, the sums leave room for too few threads.
+namespace scattering {
+constexpr i64 kBlockThreads = 64;
+constexpr i64 kLeastPixelBytes = 32;
+constexpr i64 kOwnColumns = 12;
+constexpr i64 kMostTaps = 64;
+constexpr i64 kWidestWindow = 12;
+}  // namespace scattering
 
 namespace direct {
 constexpr i64 kBlockThreads = 256;

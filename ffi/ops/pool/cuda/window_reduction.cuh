@@ -105,6 +105,23 @@ struct WindowReduction {
     }
   }
 
+  // Backward: computes one element of a norm's dx again, window by window, and overwrites it.
+  BARACUDA_INLINE static void retry_gradient(const PoolArguments& arguments,
+                                             const Windows<Index>& windows, Index channels,
+                                             Index sample, Index id, Index ih, Index iw,
+                                             Index channel) {
+    const Index at = (sample * windows.inputs() + windows.index(id, ih, iw)) * channels + channel;
+    const A x = widened<A>(static_cast<const Input*>(arguments.x)[at]);
+    double sum = 0;
+    windows.for_each_window_on(id, ih, iw, [&](Index output) {
+      const Index own = (sample * windows.outputs() + output) * channels + channel;
+      const A dy = widened<A>(static_cast<const Output*>(arguments.source)[own]);
+      const A norm = static_cast<const A*>(arguments.saved)[own];
+      sum += Reducer::term(Reducer::coefficients(dy, norm, arguments.p), x, arguments.p);
+    });
+    static_cast<Input*>(arguments.result)[at] = narrowed<Input>(Reducer::with_slope(A(sum), x));
+  }
+
   // Backward: what one window passes to its elements. saved.get(i) is its norm, if it has one.
   template <typename SavedFragment>
   BARACUDA_INLINE static auto coefficients(Output dy, const SavedFragment& saved, int i,

@@ -67,7 +67,7 @@ std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
     if (columns + kColumnUnit <= least(least_columns, w.places())) return {};
     return Band{1, 0, int(least(columns, w.places())), int(channels), 0};
   };
-  for (i64 most = (is_narrow_pixel(call) ? kWholePixelBytes : kPixelBytes) / width; most >= 1;
+  for (i64 most = (is_narrow_pixel(call) ? kWholePixelBytes : room.pixel_bytes) / width; most >= 1;
        most /= 2) {
     const i64 channels = part_of_pixel(call, most);
     const bool is_wide = most * width > kSectorBytes && !is_narrow_pixel(call);

@@ -15,6 +15,7 @@ std::optional<PoolCall> as_band_call(PoolCall call);
 
 // Both take such a call. Nothing if the window does not fit, or is of a kind that the kernel lacks.
 std::optional<KernelLaunch> plan_sliding(const PoolCall& call, i64 shared_limit);
+std::optional<KernelLaunch> plan_scattering(const PoolCall& call, i64 shared_limit);
 std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit);
 
 // Whether the parts of a pixel would not be whole sectors, so that tasks should take it whole.
@@ -26,6 +27,7 @@ struct BandRoom {
   i64 most, most_alone;  // where two blocks share a multiprocessor, and where one has it
   i64 whole_row;         // columns, if one task takes the row
   i64 margin;            // columns beside each task's own, if not
+  i64 pixel_bytes = tuning::band::kPixelBytes;  // for each task, unless the pixel is narrow
 };
 
 // Leaves the rows and the segment to the caller. Nothing if the window is too wide for the room.

@@ -52,6 +52,31 @@ struct BandTask {
   }
 };
 
+// The first window that may reach a phase from place `first` on. The stride or the dilation is 1.
+template <typename Index>
+struct FirstWindow {
+  Index output;
+  int start;  // in places from `first`
+
+  // An undilated one is rounded down to a multiple of `alignment`.
+  BARACUDA_INLINE FirstWindow(WindowAxis<Index> axis, Index phase, Index first, Index alignment) {
+    const Index position = phase + first * axis.dilation;
+    const Index earliest = position + axis.pad_low - axis.extent() + 1;
+    output = axis.dilation > 1
+                 ? earliest + ceil_div(greatest<Index>(-earliest, 0), axis.dilation) * axis.dilation
+                 : ceil_div(greatest<Index>(earliest, 0), axis.stride) / alignment * alignment;
+    start = (axis.start(output) - position) / axis.dilation;
+  }
+};
+
+// It is exact for a byte, and wherever the tap times the divisor is below 2^32.
+template <typename Offset, u64 kDivisor>
+BARACUDA_INLINE u32 tap_quotient(u32 tap) {
+  if constexpr (kDivisor == 1) return tap;
+  if constexpr (sizeof(Offset) == 1) return tap * u32((1 << 16) / kDivisor + 1) >> 16;
+  return __umulhi(tap, u32((1ULL << 32) / kDivisor + 1));
+}
+
 // Sets kCount cells, which must fill whole 16-byte vectors.
 template <typename Config, int kCount, typename Value>
 BARACUDA_INLINE void fill_shared(Value* cells, Value value) {

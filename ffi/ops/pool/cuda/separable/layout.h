@@ -47,6 +47,8 @@ struct Band {
   BARACUDA_INLINE constexpr int width() const { return columns * channels; }
 };
 
+inline constexpr int kVectorLead = 8;  // the most columns that aligned loads add before a task
+
 // The shared memory of the sliding kernel, in cells.
 struct SlidingLayout {
   Band band;
@@ -56,6 +58,7 @@ struct SlidingLayout {
   int along;                 // columns of one channel that move together
   bool lanes_along_rows;     // else down the band
   int gathered_bytes;        // of finished results, after the cells
+  int results_in_cell;       // totals whose windows are complete may be smaller than cells
 
   BARACUDA_INLINE constexpr int segments() const { return ceil_div(band.columns, band.segment); }
   BARACUDA_INLINE constexpr int row_totals() const { return totals ? segments() + totals - 1 : 0; }
@@ -73,7 +76,7 @@ struct SlidingLayout {
   }
 
   BARACUDA_INLINE constexpr int result_cells() const {
-    return round_up(band.lines() * result_pitch, 4);
+    return round_up(ceil_div(band.lines() * result_pitch, results_in_cell), 4);
   }
 
   BARACUDA_INLINE constexpr int total_cells() const {
@@ -90,12 +93,22 @@ struct SlidingLayout {
 struct RoutingLayout {
   Band band;
   int segments;  // of the windows that reach a task
+  int lanes;     // channels that a thread takes along a row
 
   BARACUDA_INLINE constexpr int pitch() const {
     return round_up((band.columns + 1 + segments) * band.channels, 8);
   }
   BARACUDA_INLINE constexpr int cells() const { return round_up(band.lines() * pitch(), 16); }
-  BARACUDA_INLINE constexpr int items() const { return band.lines() * segments * band.channels; }
+  BARACUDA_INLINE constexpr int items() const {
+    return band.lines() * segments * band.channels / lanes;
+  }
+  BARACUDA_INLINE constexpr int last_columns() const { return round_up(items() * lanes, 4); }
+};
+
+// In the scattering kernel, a task is one thread's, and its segment is the windows that reach it.
+struct ScatteringLayout {
+  Band band;
+  int ring;  // rows of sums
 };
 
 }  // namespace baracuda::cuda

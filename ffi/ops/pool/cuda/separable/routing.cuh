@@ -17,23 +17,6 @@ struct RoutingConfig : BandConfig<Planned> {
   static constexpr RoutingLayout kLayout = Planned::kLayout;
 };
 
-// The first window that may reach a phase from place `first` on. The stride or the dilation is 1.
-template <typename Index>
-struct FirstWindow {
-  Index output;
-  int start;  // in places from `first`
-
-  // An undilated one is rounded down to a multiple of `alignment`.
-  BARACUDA_INLINE FirstWindow(WindowAxis<Index> axis, Index phase, Index first, Index alignment) {
-    const Index position = phase + first * axis.dilation;
-    const Index earliest = position + axis.pad_low - axis.extent() + 1;
-    output = axis.dilation > 1
-                 ? earliest + ceil_div(greatest<Index>(-earliest, 0), axis.dilation) * axis.dilation
-                 : ceil_div(greatest<Index>(earliest, 0), axis.stride) / alignment * alignment;
-    start = (axis.start(output) - position) / axis.dilation;
-  }
-};
-
 // The shared memory between the two parts of the kernel.
 template <typename Config>
 struct RoutedBand {
@@ -49,11 +32,11 @@ struct RoutedBand {
 
   // Of the winner whose sum is in the same cell. A tap past the window stands for none.
   BARACUDA_INLINE static u8* row_taps() {
-    return reinterpret_cast<u8*>(last_columns() + round_up(Config::kLayout.items(), 4));
+    return reinterpret_cast<u8*>(last_columns() + Config::kLayout.last_columns());
   }
 };
 
-// One segment of one of a band's rows, in one channel.
+// One segment of one of a band's rows, in a vector of channels.
 template <typename Config>
 class SegmentRouter {
   using Index = typename Config::Index;
@@ -63,17 +46,18 @@ class SegmentRouter {
   using Shared = RoutedBand<Config>;
   static constexpr int kRows = Config::kLayout.band.rows, kSegment = Config::kLayout.band.segment;
   static constexpr int kChannels = Config::kLayout.band.channels;
-  static constexpr int kSegments = Config::kLayout.segments, kVector = Config::kSourceVector;
+  static constexpr int kSegments = Config::kLayout.segments, kLanes = Config::kLayout.lanes;
+  static constexpr int kVector = Config::kSourceVector / kLanes;  // of columns
   static constexpr u32 kNoColumn = Config::kLayout.band.columns, kTaps = Config::kWindows.taps();
   static constexpr bool kOneRow = Config::kWindows.h.is_unit();
 
  public:
   BARACUDA_INLINE SegmentRouter() {}
 
-  BARACUDA_INLINE SegmentRouter(const PoolArguments& arguments, int item) : item_(item) {
+  BARACUDA_INLINE SegmentRouter(const PoolArguments& arguments, int item) : item_(item * kLanes) {
     constexpr Windows<Index> kWindows = Config::kWindows.template as<Index>();
     constexpr WindowAxis<Index> kH = kWindows.h, kW = kWindows.w;
-    const int channel = split_off<kChannels>(item);
+    const int channel = split_off<kChannels / kLanes>(item) * kLanes;
     segment_ = split_off<kSegments>(item);
     row_cell_ = item * Config::kLayout.pitch() + channel;
     const int row = split_off<kRows>(item);
@@ -103,9 +87,11 @@ class SegmentRouter {
 
     // A window past the last gives 0 to its last tap, whose column no real window reaches.
     const bool continues = kSegments > 1 && segment_ > 0 && (existing_ & 1);
-    const u32 before = continues ? __ldg(offset_at - kStride) : 0;
-    Fragment<Dy, kVector, Config::kSourceMove> dy[kSegment / kVector];
-    Fragment<Offset, kVector, Config::kSourceMove> offsets[kSegment / kVector];
+    Fragment<Offset, kLanes, least(kLanes, Config::kSourceMove)> before;
+    before.fill(0);
+    if (continues) before.load_all(offset_at - kStride);
+    Fragment<Dy, Config::kSourceVector, Config::kSourceMove> dy[kSegment / kVector];
+    Fragment<Offset, Config::kSourceVector, Config::kSourceMove> offsets[kSegment / kVector];
 #pragma unroll
     for (int i = 0; i < kSegment / kVector; ++i) {
       dy[i].fill({});
@@ -115,37 +101,46 @@ class SegmentRouter {
       offsets[i].load_all(offset_at + i * kVector * kStride);
     }
 
-    u32 column = continues ? column_of(before, -1) : kNoColumn, tap = 0;
-    u32 slot = kSegments > 1 ? kNoColumn + 1 + segment_ : kNoColumn;
-    A sum = 0;
-    const auto store_if = [&](bool ends) {
-      if (!(ends & (slot != kNoColumn))) return;
-      Shared::sums()[row_cell_ + slot * kChannels] = sum;
-      if constexpr (!kOneRow)
-        Shared::row_taps()[row_cell_ + slot * kChannels] = stored_row_tap(tap);
-    };
 #pragma unroll
-    for (int i = 0; i < kSegment; ++i) {
-      const u32 next_tap = pinned(offsets[i / kVector].get(i % kVector));
-      const u32 next = column_of(next_tap, i);
-      const A term = widened<A>(dy[i / kVector].get(i % kVector));
-      const bool ends = next != column;
-      store_if(ends);
-      sum = ends ? term : sum + term;
-      slot = kSegments == 1 || ends ? next : slot;
-      column = next, tap = next_tap;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      u32 column = continues ? column_of(before.get(lane), -1) : kNoColumn, tap = 0;
+      u32 slot = kSegments > 1 ? kNoColumn + 1 + segment_ : kNoColumn;
+      A sum = 0;
+      const auto store_if = [&](bool ends) {
+        if (!(ends & (slot != kNoColumn))) return;
+        const int cell = row_cell_ + lane + slot * kChannels;
+        Shared::sums()[cell] = sum;
+        if constexpr (!kOneRow) Shared::row_taps()[cell] = stored_row_tap(tap);
+      };
+#pragma unroll
+      for (int i = 0; i < kSegment; ++i) {
+        const u32 next_tap = pinned(offsets[i / kVector].get(i % kVector + lane));
+        const u32 next = column_of(next_tap, i);
+        const A term = dy[i / kVector].template get_widened<A>(i % kVector + lane);
+        const bool ends = next != column;
+        store_if(ends);
+        sum = ends ? term : sum + term;
+        slot = kSegments == 1 || ends ? next : slot;
+        column = next, tap = next_tap;
+      }
+      store_if(true);
+      if constexpr (kSegments > 1) Shared::last_columns()[item_ + lane] = column;
     }
-    store_if(true);
-    if constexpr (kSegments > 1) Shared::last_columns()[item_] = column;
   }
 
   // After a barrier, the segment in which a run began adds what later segments have of it.
-  BARACUDA_INLINE void finish_last_run(int band_row) const {
+  BARACUDA_INLINE void finish_last_runs(int band_row) const {
     if (band_row >= rows_ || segment_ == kSegments - 1) return;
-    const u32* last = Shared::last_columns() + item_;
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) finish_last_run(lane);
+  }
+
+ private:
+  BARACUDA_INLINE void finish_last_run(int lane) const {
+    const u32* last = Shared::last_columns() + item_ + lane;
     const u32 column = *last;
     if (column == kNoColumn || (segment_ > 0 && last[-kChannels] == column)) return;
-    A* const row = Shared::sums() + row_cell_;
+    A* const row = Shared::sums() + row_cell_ + lane;
     A sum = row[column * kChannels];
     int next = segment_ + 1;
 #pragma unroll 1
@@ -156,12 +151,8 @@ class SegmentRouter {
     row[column * kChannels] = sum;
   }
 
- private:
   BARACUDA_INLINE static u32 row_tap(u32 tap) {
-    constexpr u64 kWidth = Config::kWindows.w.window;
-    if (kOneRow || kWidth == 1) return kOneRow ? 0 : tap;
-    if (sizeof(Offset) == 1) return tap * u32((1 << 16) / kWidth + 1) >> 16;
-    return __umulhi(tap, u32((1ULL << 32) / kWidth + 1));
+    return kOneRow ? 0 : tap_quotient<Offset, Config::kWindows.w.window>(tap);
   }
 
   BARACUDA_INLINE static u8 stored_row_tap(u32 tap) {
@@ -294,7 +285,7 @@ BARACUDA_INLINE void route_along_rows(const PoolArguments& arguments, Segments& 
   segments.for_each([&](const auto& segment) { segment.route(arguments, band_row); });
   __syncthreads();
   if constexpr (Config::kLayout.segments > 1) {
-    segments.for_each([&](const auto& segment) { segment.finish_last_run(band_row); });
+    segments.for_each([&](const auto& segment) { segment.finish_last_runs(band_row); });
     __syncthreads();
   }
 }

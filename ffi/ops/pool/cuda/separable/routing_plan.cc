@@ -1,4 +1,4 @@
-// Lays out the routing kernel's band. Alignment changes only the width of moves.
+// Lays out the routing and the scattering kernel. Alignment changes only the width of moves.
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
@@ -13,6 +13,9 @@ namespace band = tuning::band;
 
 constexpr Kernel kKernel{"ops/pool/cuda/separable/routing.cuh", "pool_backward_routing",
                          "RoutingConfig"};
+
+constexpr Kernel kScattering{"ops/pool/cuda/separable/scattering.cuh", "pool_backward_scattering",
+                             "ScatteringConfig"};
 
 constexpr i64 kMostRowTaps = 255;      // a byte holds a tap along h, or the mark for none
 constexpr i64 kMostColumnTaps = 4096;  // beside taps along h; a multiplication divides by it
@@ -49,8 +52,11 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
                          room(least(band::kSharedBytes, shared_limit), kMostThreads),
                          room(shared_limit, band::kLoneThreads), width, 0});
   if (!chosen) return {};
-  RoutingLayout layout{*chosen, 0};
+  RoutingLayout layout{*chosen, 0, 1};
   Band& band = layout.band;
+  if (has_wide_pixels(call) && byte_width(call.output_type) == 2 && !one_row) {
+    layout.lanes = std::gcd<i64>(std::gcd(band.channels, 2), call.channels);
+  }
 
   const bool is_dense = band.channels == call.channels && w.dilation == 1;
   const i64 source_vector =
@@ -68,7 +74,7 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
   band.rows = even_part(reaching(h, height),
                         std::clamp<i64>(band.columns / layout.segments, least(rows, kRows), rows));
 
-  const i64 bytes = layout.cells() * cell_bytes + round_up(layout.items(), 4) * 4;
+  const i64 bytes = layout.cells() * cell_bytes + layout.last_columns() * 4;
   if (bytes > shared_limit) return {};
   const i64 most_threads = bytes > band::kSharedBytes ? band::kLoneThreads : kMostThreads;
   const i64 columns = band.tasks * band.width();
@@ -78,13 +84,41 @@ std::optional<KernelLaunch> plan_routing(const PoolCall& call, i64 shared_limit)
   KernelSource source = band_source(call, band);
   source
       .aggregate("cuda::RoutingLayout", "kLayout",
-                 constants_of(band) + ", " + listed({layout.segments}))
-      .constant("kSourceVector", source_vector)
-      .constant("kSourceMove", output_alignment(call, source_vector))
+                 constants_of(band) + ", " + listed({layout.segments, layout.lanes}))
+      .constant("kSourceVector", source_vector * layout.lanes)
+      .constant("kSourceMove", output_alignment(call, source_vector * layout.lanes))
       .constant("kResultVector", result_vector)
       .constant("kResultMove", input_alignment(call, result_vector))
       .shared_bytes(bytes);
   return launch_in_strips(call, source, kKernel, band, threads, INT32_MAX);
+}
+
+std::optional<KernelLaunch> plan_scattering(const PoolCall& call, i64 shared_limit) {
+  using namespace tuning::scattering;
+  const auto& [d, h, w] = call.windows;
+  if (!d.is_unit() || h.is_unit() || pixel_bytes(call) < kLeastPixelBytes ||
+      call.windows.taps() > kMostTaps || greatest(h.window, w.window) > kWidestWindow ||
+      has_stride_and_dilation(h) || has_stride_and_dilation(w)) {
+    return {};
+  }
+  const i64 vector = std::gcd(call.channels, byte_width(call.input_type) == 2 ? 2 : 1);
+  const i64 columns = even_part(SlidingAxis::of(w, false).places(), kOwnColumns);
+  const i64 threads = tuning::scattering::kBlockThreads;
+  const Band band{int(threads), 1, int(columns), int(vector), int(reaching(w, columns))};
+  const i64 bytes = threads * (h.window * columns + 1) * vector * byte_width(call.accumulator) +
+                    h.window * (call.windows.taps() + 1) * 4;
+  if (bytes > shared_limit) return {};
+
+  KernelSource source = band_source(call, band);
+  source
+      .aggregate("cuda::ScatteringLayout", "kLayout",
+                 constants_of(band) + ", " + listed({h.window}))
+      .constant("kSourceVector", vector)
+      .constant("kSourceMove", output_alignment(call, vector))
+      .constant("kResultVector", vector)
+      .constant("kResultMove", input_alignment(call, vector))
+      .shared_bytes(bytes);
+  return launch_in_strips(call, source, kScattering, band, threads, INT32_MAX);
 }
 
 }  // namespace baracuda::cuda

@@ -1,28 +1,44 @@
-// What the two parts of the sliding kernel share: windows over a line in registers, and its cells.
+// Windows over a line of cells in registers.
 #pragma once
 
-#include "ops/pool/cuda/separable/sliding_pass.cuh"
+#include "ops/pool/cuda/separable/band_task.cuh"
 
 namespace baracuda::cuda {
 
+template <typename Pass, typename Cell, int kCount, int kAligned>
+BARACUDA_INLINE auto combined(Cells<Cell, kCount, kAligned> a, Cells<Cell, kCount, kAligned> b) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) a.of[i] = Pass::combine(a.of[i], b.of[i]);
+  return a;
+}
+
 // totals[i] = line[i] + ... + line[i + window - 1], in three operations for each (van Herk, Gil,
-// Werman).
+// Werman). If one instruction takes three operands, every other suffix and prefix will do.
 template <typename Pass, typename Value, int kLength, int kCount>
 BARACUDA_INLINE void slide(const Value (&line)[kLength], Value (&totals)[kCount]) {
   constexpr int kWindow = kLength - kCount + 1;
+  constexpr bool kTakesThree = Pass::kTakesThree;
 #pragma unroll
   for (int first = 0; first < kCount; first += kWindow) {
     const int pivot = first + kWindow - 1;  // lies in each window of this group
     Value suffix, prefix = line[pivot];
 #pragma unroll
     for (int i = pivot - 1; i >= first; --i) {
-      suffix = i == pivot - 1 ? line[i] : Pass::combine(line[i], suffix);
-      if (i < kCount) totals[i] = suffix;
+      const bool is_skipped = kTakesThree && (pivot - i) % 2 == 1;
+      const Value own = kTakesThree && !is_skipped ? combined<Pass>(line[i], line[i + 1]) : line[i];
+      const Value next = pivot - i <= 1 + kTakesThree ? own : combined<Pass>(own, suffix);
+      if (!is_skipped) suffix = next;
+      if (i < kCount) totals[i] = next;
     }
 #pragma unroll
     for (int i = first; i <= least(pivot, kCount - 1); ++i) {
-      if (i > first) prefix = Pass::combine(prefix, line[i + kWindow - 1]);
-      totals[i] = i < pivot ? Pass::combine(totals[i], prefix) : prefix;
+      const int last = i + kWindow - 1;
+      const bool is_skipped = kTakesThree && (pivot - i) % 2 == 0;
+      const bool follows_skipped = kTakesThree && !is_skipped && i > first + 1;
+      const Value own = follows_skipped ? combined<Pass>(line[last - 1], line[last]) : line[last];
+      const Value next = i > first ? combined<Pass>(prefix, own) : prefix;
+      if (!is_skipped) prefix = next;
+      totals[i] = i < pivot ? combined<Pass>(totals[i], next) : next;
     }
   }
 }
@@ -31,7 +47,7 @@ template <typename Pass, int kCount, typename Get>
 BARACUDA_INLINE auto total_of(Get get) {
   auto total = get(0);
 #pragma unroll
-  for (int i = 1; i < kCount; ++i) total = Pass::combine(total, get(i));
+  for (int i = 1; i < kCount; ++i) total = combined<Pass>(total, get(i));
   return total;
 }
 

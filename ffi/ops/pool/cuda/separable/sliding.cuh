@@ -14,17 +14,19 @@ namespace baracuda::cuda {
 
 template <typename Planned>
 struct SlidingConfig : BandConfig<Planned> {
-  using Cell = typename Planned::Cell;  // the accumulator, or a WinnerKey where offsets are saved
-  static constexpr int kKeyBits{Planned::kKeyBits};  // below the value in such a key
+  using Cell = typename Planned::Cell;      // the accumulator, or a key where winners are saved
+  using Paired = typename Planned::Paired;  // void, unless each u32 element is two such halves
   static constexpr SlidingLayout kLayout = Planned::kLayout;
   static constexpr int kBandTotals{
       Planned::kBandTotals};  // whole bands within a tall window; 0 if a thread keeps its rows
+  static constexpr bool kStoresInOrder{
+      Planned::kStoresInOrder};  // of memory; else a thread stores a column
   static constexpr bool kHasEmptyWindows{Planned::kHasEmptyWindows};
 };
 
 template <typename Config>
 BARACUDA_INLINE void pool_sliding(const PoolArguments& arguments) {
-  using Cell = typename Config::Cell;
+  using Cell = typename SlidingPass<Config>::Cell;
   using Column = SourceColumn<Config>;
   constexpr SlidingLayout kLayout = Config::kLayout;
   constexpr int kRows = kLayout.band.rows, kWindow = Config::kWindows.w.window;

@@ -1,7 +1,8 @@
 // The sliding kernel's first part: a thread slides down a column, from global to shared memory.
 #pragma once
 
-#include "ops/pool/cuda/separable/slide.cuh"
+#include "ops/pool/cuda/separable/patch.cuh"
+#include "ops/pool/cuda/separable/sliding_pass.cuh"
 
 namespace baracuda::cuda {
 
@@ -15,11 +16,11 @@ class SourceColumn {
   static constexpr int kInTask = ceil_div<i64>(Config::kLayout.loaded, kSkip) * kChannels / kVector;
 
  public:
-  using Value = Cells<typename Config::Cell, kVector, alignment_of(Config::kLayout.pitch, kVector)>;
+  using Value = Cells<typename Pass::Cell, kVector, alignment_of(Config::kLayout.pitch, kVector)>;
   static constexpr int kCount = Config::kLayout.band.tasks * kInTask;
 
   BARACUDA_INLINE SourceColumn(const PoolArguments& arguments, int number)
-      : source_(static_cast<const typename Pass::Source*>(arguments.source)),
+      : arguments_(arguments),
         in_block_(kCount == kInTask ? 0 : u32(number) / kInTask),
         task_(arguments.strips, in_block_),
         cell_(cell_with_element<kSkip, kChannels, typename Config::Index>(
@@ -41,11 +42,19 @@ class SourceColumn {
   BARACUDA_INLINE void fetch(int first_row, typename Pass::Loaded (&rows)[kRows],
                              int kd = 0) const {
     const auto patch = patch_at<kRows>(kd, first_row);
-    const auto* const first = pinned(source_ + patch.base());
+    using SavedElement = typename Config::SavedElement;
+    const auto* const source =
+        pinned(static_cast<const typename Pass::Source*>(arguments_.source) + patch.base());
+    const auto* const saved =
+        pinned(static_cast<const SavedElement*>(arguments_.saved) + patch.base());
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      rows[r].fill({});
-      if (patch.exists(r, 0)) rows[r].load_all(first + patch.offset(r, 0));
+      rows[r].clear();
+      if (!patch.exists(r, 0)) continue;
+      rows[r].source.load_all(source + patch.offset(r, 0));
+      if constexpr (!Config::kForward && Config::kSaves != Saved::kNothing) {
+        rows[r].saved.load_all(saved + patch.offset(r, 0));
+      }
     }
   }
 
@@ -58,7 +67,7 @@ class SourceColumn {
     for (int kd = 1; kd < Config::kWindows.d.window; ++kd) {
       fetch(first_row, rows, kd);
       for_each_lifted(kd, first_row, rows,
-                      [&](int r, Value value) { values[r] = Pass::combine(values[r], value); });
+                      [&](int r, Value value) { values[r] = combined<Pass>(values[r], value); });
     }
   }
 
@@ -85,25 +94,24 @@ class SourceColumn {
   BARACUDA_INLINE void for_each_lifted(int kd, int first_row,
                                        const typename Pass::Loaded (&rows)[kRows],
                                        Visit visit) const {
-    // Missing elements were fetched as 0, which a forward sum can take as it is.
-    constexpr bool kZeroIsNothing = Config::kForward && !Pass::Reducer::kSelects;
     const auto patch = patch_at<kRows>(kd, first_row);
+    patch.with_rows_of_windows([&](auto row_of) {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      Value value;
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) {
-        const int c = patch.template column_of<kVector>(i);
-        value.of[i] = Pass::lifted(rows[r].get(i), Pass::position(kd, first_row + r, column() + c),
-                                   patch.planes.position(0), patch.rows.position(r),
-                                   patch.columns.position(c));
-        if (!kZeroIsNothing && !patch.exists(r, 0)) value.of[i] = Pass::nothing();
+      for (int r = 0; r < kRows; ++r) {
+        Value value;
+        Pass::lift(rows[r], patch.exists(r, 0), value, arguments_.p,
+                   [&](int i) -> typename Pass::Place {
+                     const int c = patch.template column_of<kVector>(i);
+                     return {kd,           first_row + r,
+                             column() + c, patch.planes.position(0),
+                             row_of(r),    patch.columns.position(c)};
+                   });
+        visit(r, value);
       }
-      visit(r, value);
-    }
+    });
   }
 
-  const typename Pass::Source* source_;
+  const PoolArguments& arguments_;
   int in_block_;
   BandTask<Config> task_;
   int cell_;
@@ -139,7 +147,7 @@ class ColumnSlider {
 
   BARACUDA_INLINE void fetch(const Column& column, int row) { column.fetch(row + kTail, tail_); }
 
-  BARACUDA_INLINE void slide_band(const Column& column, int row, typename Config::Cell* band) {
+  BARACUDA_INLINE void slide_band(const Column& column, int row, typename Pass::Cell* band) {
     constexpr int kBefore = kHead + (kTotals > 0);
     Value line[kBefore + kRows], totals[kRows];
     if constexpr (kTotals == 0) {
@@ -150,7 +158,7 @@ class ColumnSlider {
       line[kHead] = total_of<Pass, kTotals>([&](int i) { return kept_[i]; });
     }
     column.lift(row + kTail, tail_, line + kBefore);
-    slide<Pass>(line, totals);
+    Pass::slide_down(line, totals);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       *reinterpret_cast<Value*>(band + column.cell() + r * Config::kLayout.pitch) = totals[r];

@@ -1,7 +1,7 @@
 // The sliding kernel's second part: a thread slides along a segment of a row, and results leave.
 #pragma once
 
-#include "ops/pool/cuda/separable/slide.cuh"
+#include "ops/pool/cuda/separable/sliding_results.cuh"
 
 namespace baracuda::cuda {
 
@@ -9,7 +9,8 @@ namespace baracuda::cuda {
 template <typename Config>
 class RowSlider {
   using Pass = SlidingPass<Config>;
-  using Cell = typename Config::Cell;
+  using Cell = typename Pass::Cell;
+  using Total = typename Pass::Total;
   static constexpr int kSegment = Config::kLayout.band.segment;
   static constexpr int kChannels = Config::kLayout.band.channels;
   static constexpr int kTotals = Config::kLayout.totals, kRun = Config::kLayout.run;
@@ -20,13 +21,15 @@ class RowSlider {
   static constexpr int kAlong = Config::kLayout.along;
   using Value = Cells<Cell, kVector>;
   using Group = Cells<Value, kAlong>;
+  using Totals = Cells<Total, kVector>;
 
  public:
   BARACUDA_INLINE explicit RowSlider(Cell* band)
       : band_(band),
-        results_(band + Config::kLayout.band_cells(kTail + 1)),
-        totals_(results_ + Config::kLayout.result_cells()),
-        runs_(totals_ + Config::kLayout.total_cells()) {}
+        totals_(band + Config::kLayout.band_cells(kTail + 1)),
+        runs_(totals_ + Config::kLayout.total_cells()),
+        results_(
+            reinterpret_cast<Total*>(kRun > 1 ? runs_ + Config::kLayout.total_cells() : runs_)) {}
 
   // Every thread must call it. On return, the band may be overwritten.
   BARACUDA_INLINE void slide_band(const PoolArguments& arguments, int row) const {
@@ -36,7 +39,7 @@ class RowSlider {
     });
     __syncthreads();
     if constexpr (!kStoresDirectly) store_results(arguments, row);
-    if constexpr (Config::kLayout.gathered_bytes > 0) Pass::flush(arguments);
+    if constexpr (Config::kLayout.gathered_bytes > 0) SlidingResults<Config>::flush(arguments);
   }
 
  private:
@@ -107,7 +110,8 @@ class RowSlider {
     constexpr SlidingLayout kLayout = Config::kLayout;
     constexpr int kBefore = kHead + (kTotals > 0), kRuns = kRun > 1 ? kTotals / kRun : 0;
     Cell* const first = in_band(line, segment, channel);
-    Value cells[kBefore + kSegment], totals[kSegment];
+    Value cells[kBefore + kSegment];
+    Totals totals[kSegment];
     read<0, kTotals ? kHead : kHead + kSegment>(first, cells);
     if constexpr (kTotals > 0) {
       read<kTail, kSegment>(first, cells + kBefore);
@@ -117,7 +121,7 @@ class RowSlider {
                          : at(totals_ + own + (i + kRuns * (kRun - 1)) * kChannels);
       });
     }
-    slide<Pass>(cells, totals);
+    Pass::slide_along(cells, totals);
 
     const int column = segment * kSegment;
     if constexpr (kStoresDirectly) {
@@ -125,16 +129,17 @@ class RowSlider {
       const BandTask<Config> task(arguments.strips, kLayout.band.tasks == 1 ? 0 : line);
       constexpr int kLast = kLayout.segments() - 1;
       const int wanted = segment < kLast ? kSegment : kLayout.band.columns - kLast * kSegment;
-      Pass::template store<1, kSegment>(arguments, task, row + in_band, column, channel, wanted,
-                                        [&](int, int i) { return totals[i]; });
+      SlidingResults<Config>::template store<1, kSegment>(arguments, task, row + in_band, column,
+                                                          channel, wanted,
+                                                          [&](int, int i) { return totals[i]; });
     } else {
-      Cell* const to = results_ + line * kLayout.result_pitch + column * kChannels + channel;
+      Total* const to = results_ + line * kLayout.result_pitch + column * kChannels + channel;
 #pragma unroll
       for (int i = 0; i < kSegment; i += kAlong) {
-        Group group;
+        Cells<Totals, kAlong> group;
 #pragma unroll
         for (int j = 0; j < kAlong; ++j) group.of[j] = totals[i + j];
-        *reinterpret_cast<Group*>(to + i * kChannels) = group;
+        *reinterpret_cast<Cells<Totals, kAlong>*>(to + i * kChannels) = group;
       }
     }
   }
@@ -144,21 +149,25 @@ class RowSlider {
     constexpr i64 kSkip = SlidingAxis::of(Config::kWindows.w, Config::kForward).result_skip();
     constexpr int kLength = Config::kResultVector;
     constexpr int kInTask = ceil_div<i64>(kLayout.band.columns, kSkip) * kChannels / kLength;
-    using Results = Cells<Cell, kLength, alignment_of(kLayout.result_pitch, kLength)>;
-    for_each_item<Config, kLayout.band.tasks * kInTask, kLayout.band.rows == 1>([&](int item, int) {
-      const int number = split_off<kInTask>(item) * kLength;
+    using Results = Cells<Total, kLength, alignment_of(kLayout.result_pitch, kLength)>;
+    constexpr int kRows = Config::kStoresInOrder ? 1 : kLayout.band.rows,
+                  kGroups = kLayout.band.rows / kRows;
+    for_each_item<Config, kLayout.band.tasks * kGroups * kInTask, kRows == 1>([&](int item, int) {
+      const int number = split_off<kInTask>(item) * kLength, line = item * kRows;
+      const int first_row = row + split_off<kGroups>(item);
       const BandTask<Config> task(arguments.strips, kLayout.band.tasks == 1 ? 0 : item);
       const u32 cell = cell_with_element<kSkip, kChannels>(number, task.column);
       if (kSkip > 1 && cell >= kLayout.band.width()) return;
-      const Cell* const from = results_ + item * (kLayout.band.rows * kLayout.result_pitch) + cell;
-      Pass::template store<kLayout.band.rows, 1>(
-          arguments, task, row, cell / kChannels, cell % kChannels, 1, [&](int r, int) {
+      const Total* const from = results_ + line * kLayout.result_pitch + cell;
+      SlidingResults<Config>::template store<kRows, 1>(
+          arguments, task, first_row, cell / kChannels, cell % kChannels, kRows, [&](int r, int) {
             return *reinterpret_cast<const Results*>(from + r * Config::kLayout.result_pitch);
           });
     });
   }
 
-  Cell *band_, *results_, *totals_, *runs_;
+  Cell *band_, *totals_, *runs_;
+  Total* results_;
 };
 
 }  // namespace baracuda::cuda

@@ -21,6 +21,13 @@ i64 unaligned_columns(const PoolCall& call) {
   return kNarrowBytes / stride_bytes;
 }
 
+// Words need no vectors. Where windows share no loads, the nearer a warp's lanes are, the better.
+bool takes_lone_windows(const PoolCall& call) {
+  const WindowAxis<i64>& w = call.windows.w;
+  return call.is_forward() && byte_width(call.input_type) >= 4 && w.extent() <= w.stride &&
+         w.stride > 2 && !call.windows.h.is_unit();
+}
+
 // `narrow_columns` are wanted if moves are narrow.
 Tile tile_for(const PoolCall& call, i64 vector, i64 rows, i64 narrow_columns) {
   const WindowAxis<i64>& w = call.windows.w;
@@ -31,6 +38,8 @@ Tile tile_for(const PoolCall& call, i64 vector, i64 rows, i64 narrow_columns) {
   if (tile.whole_pixels) {
     tile.channels = channels;
     tile.input_chunk = std::gcd(input_limit, w.size * channels);
+    if (takes_lone_windows(call))
+      tile.input_chunk = std::gcd(tile.input_chunk, w.stride * channels);
     // One chunk of input for each thread: with two, a warp's stores fill half of each sector.
     tile.columns = tile.input_chunk / std::gcd(tile.input_chunk, w.stride * channels);
     if (tile.input_chunk * byte_width(call.input_type) < kVectorBytes) {
@@ -110,10 +119,18 @@ i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   const bool is_narrow =
       flat.input_chunk * width < kNarrowBytes && (!call.is_forward() || width <= 2);
   if (is_narrow || h.extent() > 2 * h.stride) return kTallRows;
+  // A tall tile of short rows would spread each load of a warp over many cache lines.
+  const bool has_short_rows =
+      call.windows.w.size * pixel_bytes(call) <= kShortRowBytes && h.stride > 1;
+  if (call.is_forward() && width >= 4 && call.windows.taps() * width >= kEnoughBytes &&
+      (has_short_rows || h.extent() <= h.stride)) {
+    return 1;
+  }
   if (h.extent() <= h.stride) {
     return call.is_forward() && flat.input_chunk * width < kVectorBytes ? kShortRows : 1;
   }
-  if (call.scales()) return call.is_forward() ? kNormRows : 1;
+  if (call.scales() && !call.is_forward()) return 1;
+  if (call.scales()) return h.outputs % kNormRows == 0 || h.stride > 1 ? kNormRows : kTallRows;
   const bool keeps_winners = call.saves == Saved::kOffsets && call.channels == 1 && width <= 2;
   return call.is_forward() && (keeps_winners || call.windows.d.window > 1) ? kTallRows : kShortRows;
 }

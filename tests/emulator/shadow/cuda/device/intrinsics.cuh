@@ -74,10 +74,14 @@ u32 max_of_halves(u32 a, u32 b) {
                       max_of_floats(half_at<T>(a, 1), half_at<T>(b, 1)));
 }
 
+inline u32 signs_of_halves(u32 halves) { return (halves >> 15 & 0x10001) * 0xffff; }
+
 template <typename T>
 T pinned(T value) {
   return value;
 }
+
+inline void compute_now(u32&) {}
 
 inline void prefetch_into_l2(const void* address) { *static_cast<const volatile u8*>(address); }
 

@@ -1,6 +1,6 @@
-#include "ops/pool/cpu/global.h"
+#include "ops/pool/global.h"
 
-namespace baracuda::cpu {
+namespace baracuda {
 namespace {
 
 bool is_whole(const WindowAxis<i64>& axis) {
@@ -20,7 +20,7 @@ std::optional<ReduceOp> reduction_of(const PoolCall& call) {
 
 }  // namespace
 
-std::optional<GlobalPool> as_reduction(const PoolCall& call) {
+std::optional<ReduceCall> as_reduction(const PoolCall& call) {
   const std::optional<ReduceOp> op = reduction_of(call);
   if (!op) return std::nullopt;
   const i64 taps = call.windows.taps();
@@ -35,17 +35,15 @@ std::optional<GlobalPool> as_reduction(const PoolCall& call) {
   if (!call.is_forward()) {
     reduction.y[0] = const_cast<void*>(call.source);
     reduction.dx = call.result;
-    return GlobalPool{reduction, {}};
+    return reduction;
   }
   reduction.x = call.source;
   reduction.y[0] = call.result;
-  Maxima maxima;
   if (op == ReduceOp::kArgMax) {
-    maxima = {call.result, call.output_type};
     reduction.y[0] = call.saved;
     reduction.output_type = call.saved_type;
   }
-  return GlobalPool{reduction, maxima};
+  return reduction;
 }
 
-}  // namespace baracuda::cpu
+}  // namespace baracuda
