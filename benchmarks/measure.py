@@ -45,7 +45,12 @@ class Row(NamedTuple):
         return self.errors[library] <= TOLERANCE[self.dtype]
 
     def record(
-        self, contenders: dict[str, Contender], error_of: Any, expected: Any, turns: int = 1
+        self,
+        contenders: dict[str, Contender],
+        error_of: Any,
+        expected: Any,
+        turns: int = 1,
+        brevity: int = 1,
     ) -> None:
         for library, contender in contenders.items():
             start = time.perf_counter()
@@ -55,16 +60,16 @@ class Row(NamedTuple):
                 self.seconds[library] = time.perf_counter() - start
             self.errors[library] = float(error_of(tuple(map(contender.to_jax, results)), expected))
             del results
-        self.time(contenders, TURNS if ON_CPU else turns)
+        self.time(contenders, TURNS if ON_CPU else turns, brevity)
 
-    def time(self, contenders: dict[str, Contender], turns: int) -> None:
+    def time(self, contenders: dict[str, Contender], turns: int, brevity: int = 1) -> None:
         """The contenders take turns, and each keeps its best. Those far behind take only one."""
         for turn, (library, contender) in itertools.product(range(turns), contenders.items()):
             best = self.seconds.get(library, math.inf)
             if turn > 0 and best > 2 * min(self.seconds.values()):
                 continue
             if not 5 * SLOW_SECONDS < best < math.inf:
-                self.seconds[library] = min(best, seconds_per_call(contender))
+                self.seconds[library] = min(best, seconds_per_call(contender, brevity))
 
 
 class Rates(NamedTuple):
@@ -190,7 +195,8 @@ class Trial:
         self.passes, self.libraries = passes, libraries
         last = layout == "last"
         layers = {OURS: our_layer(pool, last), STOCK: stock_layer(pool, last)}
-        if pool.op == "adaptive_avg" or (len(pool.window) > 1 and not pool.is_adaptive):
+        is_separable = pool.op == "adaptive_avg" or (len(pool.window) > 1 and not pool.is_adaptive)
+        if BY_AXES in libraries and is_separable:
             layers[BY_AXES] = by_axes_layer(pool, last)
         ours, reference = both_passes(layers[OURS]), both_passes(reference_layer(pool, last))
         x = jax.ShapeDtypeStruct(pool.shape(last), dtype)
@@ -230,7 +236,7 @@ class Trial:
     def _wanted(name: str, expected: tuple[Any, ...]) -> tuple[Any, ...]:
         return expected[:1] + expected[2:] if name == "forward" else expected
 
-    def measure(self, rate: float) -> Iterator[Row]:
+    def measure(self, rate: float, brevity: int = 1) -> Iterator[Row]:
         (x, dy), expected = jax.block_until_ready(self.draw(jax.random.key(0)))
         for name in self.passes:
             cotangent = None if name == "forward" else dy
@@ -244,5 +250,11 @@ class Trial:
                     contenders[library] = in_torch(self.pool, self.layout == "last", x, cotangent)
                 elif (name, library) in self.runs:
                     contenders[library] = in_jax(self.runs[name, library], x, cotangent)
-            row.record(contenders, self.errors[name], self._wanted(name, expected))
+            row.record(
+                contenders,
+                self.errors[name],
+                self._wanted(name, expected),
+                TURNS if brevity > 1 else 1,
+                brevity,
+            )
             yield row

@@ -68,13 +68,18 @@ def table_line(row: Row, libraries: list[str], rates: Rates) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def usable_cores() -> int:
+    """On Linux, `taskset` may hold the process to some of the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def hardware() -> str:
     if jax.default_backend() != "cpu":
         return str(jax.devices()[0].device_kind)
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     name = model[1] if model else platform.machine()
-    return f"{name}, {os.cpu_count()} logical cores, {_native.cpu_instruction_set()}"
+    return f"{name}, {usable_cores()} logical cores, {_native.cpu_instruction_set()}"
 
 
 def describe(rates: Rates) -> str:
@@ -186,12 +191,16 @@ def write_page(name: str, title: str, lines: Sequence[str], versions: str = "") 
     return page_path(name)
 
 
-def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Path:
+def versions_of(libraries: list[str]) -> str:
     versions = ""
     if TORCH in libraries:
         versions += f", PyTorch {version('torch')}"
     if ONNX in libraries:
         versions += f", {ONNX} {version('onnxruntime')}"
+    return versions
+
+
+def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Path:
     lines = [
         describe(rates),
         "",
@@ -209,7 +218,7 @@ def write(suite: str, rows: list[Row], libraries: list[str], rates: Rates) -> Pa
     for passes in all_passes:
         lines += ["", f"## {passes.capitalize()}", "", table_header(suite, libraries, rates)]
         lines += [table_line(row, libraries, rates) for row in rows if row.passes == passes]
-    page = write_page(suite, TITLES[suite], lines, versions)
+    page = write_page(suite, TITLES[suite], lines, versions_of(libraries))
     if has_chart:
         from benchmarks.chart import draw_windows  # needs Matplotlib
 

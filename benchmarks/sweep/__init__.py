@@ -1,0 +1,1 @@
+"""Pools and reductions in random shapes."""
