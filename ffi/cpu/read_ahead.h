@@ -7,6 +7,9 @@ namespace baracuda::cpu {
 
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
+// Bands slow AMD's cores down. There, only loops without gaps prefetch, in order and a page ahead.
+extern const bool kPrefetchesInOrder;
+
 // A software prefetcher. It fetches what a loop will read next from eight spans (pages or rows)
 // side by side, because a core reads eight pages at once faster than one. Those eight are a *band*.
 // Addresses may lie outside any array. Non-temporal prefetches are several times slower.
@@ -21,7 +24,10 @@ class ReadAhead {
   BARACUDA_INLINE explicit ReadAhead(u64 position)
       : band_((position | (kBand - 1)) + 1),
         column_(position % kBand / kInterval * kCacheLine),
-        overdue_(position % kInterval - kInterval) {}
+        overdue_(position % kInterval - kInterval) {
+    if (kPrefetchesInOrder)
+      band_ = position + kPage, column_ = 0, span_ = pitch_ = kCacheLine, overdue_ = -1;
+  }
 
   BARACUDA_INLINE explicit ReadAhead(const void* position) : ReadAhead(address(position)) {}
 
@@ -36,6 +42,7 @@ class ReadAhead {
         interval_(kInterval * span / span_) {
     next_band();
     column_ = spans.begin % kSpans * span_ / kSpans;
+    if (kPrefetchesInOrder) overdue_ = -kEndless;
   }
 
   // For several loops that each pass over all the bytes.

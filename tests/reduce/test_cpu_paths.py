@@ -27,13 +27,29 @@ def test_reduction(case, op, dtype):
         check_reduction(op, x, axes)
 
 
-def test_a_norm_does_not_depend_on_its_neighbours():
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+@pytest.mark.parametrize("case", ["short columns", "transposed rows", "grouped rows"])
+def test_positions_with_ties_and_nan(case, op):
+    shape, axes, forward, _ = REDUCTIONS[case]
+    x = values_for("max", np.random.default_rng(0), shape, jnp.dtype("float32"), "ties")
+    x.flat[5 :: x.size // 7] = np.nan
+    with taking_paths(forward):
+        positions = jax.jit(lambda x: getattr(bj, op)(x, *axes))(x)
+    assert_array_equal(positions, getattr(np, op)(x, *axes))
+
+
+@pytest.mark.parametrize(
+    ("shape", "facts"),
+    [((64, 40), {"layout": "transposed"}), ((64, 300), {"groups_rows": True})],
+    ids=["transposed", "grouped"],
+)
+def test_a_norm_does_not_depend_on_its_neighbours(shape, facts):
     rng = np.random.default_rng(0)
     scales = 10.0 ** rng.integers(-30, 30, (64, 1))
-    x = (rng.normal(size=(64, 40)) * scales).astype(np.float32)
+    x = (rng.normal(size=shape) * scales).astype(np.float32)
     x[::3, :16] = 0
     x[::5, 30] = 1e25
-    with taking_paths({"layout": "transposed", "group_width": 64}):
+    with taking_paths({"group_width": 64, **facts}):
         norms = jax.jit(lambda x: bj.norm2(x, 1))(x)
     assert_allclose(norms, np.linalg.norm(x.astype(np.float64), axis=1), rtol=3e-7)
     with jax.default_device(jax.devices("cpu")[0]):

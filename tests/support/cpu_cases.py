@@ -40,6 +40,7 @@ DIRECT = {"row_method": "direct"}
 GROUPS = {"row_method": "sliding", "groups_taps": True}
 SCAN = {"row_method": "sliding", "scans": True}
 TREE = {"row_method": "tree"}
+WHOLE = {"row_method": "whole"}
 DOWN = {"slides_down": True}
 SLICES = {"slices": SEVERAL}
 PACKED = {"layout": "small groups"}
@@ -86,6 +87,16 @@ POOLS = {
     "slices that slide": pool(
         (16, 30, 700), planar((9, 9), (1, 1), (0, 0), **LAST), **SLICES, **DOWN, **SCAN
     ),
+    "whole windows": pool((2, 21, 37, 48), cubic(2, 3, 3, 1, ceil_mode=True, **LAST), **WHOLE),
+    "whole windows of a volume, some of them empty": pool(
+        (5, 6, 11, 32),
+        Geometry((2, 1, 3), (2, 2, 4), ((0, 1), (2, 0), (6, 2)), (1, 1, 2), **LAST),
+        **WHOLE,
+    ),
+    "whole adaptive windows": pool((2, 1030, 16), Adaptive((67,), **LAST), **WHOLE),
+    "taps that are transposed": pool((2, 70, 301), cubic(2, 7, 6, 3), gathers=True, **DIRECT),
+    "adaptive taps that are transposed": pool((3, 5003), Adaptive((700,)), gathers=True, **DIRECT),
+    "short rows, joined": pool((9, 13, 101), cubic(1, 3, 2, 1), rows_at_once=SEVERAL, **DIRECT),
     "several chunks of taps": pool(
         (3, 5010), planar((2, 5000), (1, 1), (1, 3)), chunks=SEVERAL, avg={"chunks": SEVERAL}
     ),
@@ -108,7 +119,10 @@ POOLS = {
     ),
     "fractional, small planes": fractional((9, 11, 19), (4, 5), groups=SEVERAL, **PACKED),
     "fractional, large planes": fractional((520, 510, 2), (90, 80), layout="large groups"),
-    "global, short rows": pool((600, 7, 7), Adaptive((1, 1)), kernel="reduce", layout="transposed"),
+    "global, short rows": pool((600, 5, 5), Adaptive((1, 1)), kernel="reduce", layout="transposed"),
+    "global, grouped rows": pool(
+        (603, 11, 11), Adaptive((1, 1)), kernel="reduce", groups_rows=True
+    ),
     "global, one long row": pool((300_001,), Adaptive((1,)), layout="split", pieces=SEVERAL),
     "global, wide pixels": pool(
         (2, 7, 7, 2100), Adaptive((1, 1), **LAST), layout="columns", groups=range(3, 100)
@@ -133,15 +147,17 @@ def reduction(shape, axes, *, is_uniform=False, **forward):
 
 REDUCTIONS = {
     "transposed rows": reduction((531, 27), (1,), layout="transposed", groups=SEVERAL),
-    "grouped rows": reduction((37, 197), (1,), groups_rows=True, lanes_per_output=16),
+    "grouped rows": reduction((37, 277), (1,), groups_rows=True, lanes_per_output=16),
     "grouped rows in 32 lanes": reduction(
         (19, 1031), (1,), groups_rows=True, lanes_per_output=32, is_uniform=True
     ),
     "few, long columns": reduction((301, 5), (0,), layout="split", group_width=5),
+    "short columns": reduction((3, 7, 4208), (1,), layout="columns", blocks=1),
     "groups of columns": reduction((41, 4200), (0,), layout="columns", groups=SEVERAL, pieces=1),
     "pieces of columns": reduction((1100, 300), (0,), layout="columns", pieces=SEVERAL),
     "long runs on lines": reduction(
         (11, 3, 17_000), (0, 2), layout="split", matrices=11, is_uniform=True
     ),
-    "transposed runs on lines": reduction((19, 70, 49), (0, 2), layout="transposed", matrices=19),
+    "grouped runs on lines": reduction((19, 70, 289), (0, 2), groups_rows=True, matrices=19),
+    "transposed runs on lines": reduction((19, 70, 29), (0, 2), layout="transposed", matrices=19),
 }

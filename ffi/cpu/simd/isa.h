@@ -189,12 +189,12 @@ BARACUDA_INLINE Floats with_nans_of(Floats values, const Floats (&tested)[kCount
   __mmask16 ordered = 0xffff;
   BARACUDA_UNROLL
   for (int i = 0; i < kCount; i += 2)
-    ordered = _mm512_mask_cmp_ps_mask(ordered, tested[i], tested[i + 1], _CMP_ORD_Q);
+    ordered = _mm512_mask_cmp_ps_mask(ordered, tested[i], tested[(i + 1) % kCount], _CMP_ORD_Q);
   return _mm512_mask_mov_ps(Floats(~Words{}), ordered, values);
 #elif defined(__AVX2__)
   BARACUDA_UNROLL
   for (int i = 0; i < kCount; i += 2)
-    values = _mm256_or_ps(values, _mm256_cmp_ps(tested[i], tested[i + 1], _CMP_UNORD_Q));
+    values = _mm256_or_ps(values, _mm256_cmp_ps(tested[i], tested[(i + 1) % kCount], _CMP_UNORD_Q));
   return values;
 #else
   for (const Floats each : tested) values = Floats(Words(values) | Words(each != each));

@@ -60,6 +60,21 @@ BARACUDA_INLINE Vector<T> load_even(const T* from, std::index_sequence<kLane...>
   return shuffled<2 * kLane...>(load_at(from), load_at(from + kLanes<T>));
 }
 
+// The same lanes in an order that is faster to load, and which `in_order` undoes.
+template <typename T, size_t... kLane>
+BARACUDA_INLINE Vector<T> load_even_in_parts(const T* from, std::index_sequence<kLane...>) {
+  constexpr size_t kPart = kPartBytes / sizeof(T);
+  return shuffled<kLane / kPart * kPart + 2 * kLane % kPart +
+                  (2 * kLane / kPart % 2) * kLanes<T>...>(load_at(from), load_at(from + kLanes<T>));
+}
+
+template <typename V, size_t... kLane>
+BARACUDA_INLINE V in_order(V evens, std::index_sequence<kLane...>) {
+  constexpr size_t kHalf = kLanesOf<V> / 2, kRun = kPartBytes / sizeof evens[0] / 2;
+  return shuffled<(kLane % kHalf / kRun * 2 + kLane / kHalf) * kRun + kLane % kRun...>(evens,
+                                                                                       evens);
+}
+
 // With kSplits, reorders two vectors into their even words and then their odd ones. Without it,
 // undoes that.
 template <bool kSplits, size_t... kLane>
@@ -77,6 +92,12 @@ BARACUDA_INLINE V interleaved(V a, V b, std::index_sequence<kLane...>) {
   constexpr size_t kPart = kPartBytes / sizeof a[0];
   return shuffled<kLane / kPart * kPart + (kHalf * kPart + kLane % kPart) / 2 +
                   kLane % 2 * kLanesOf<V>...>(a, b);
+}
+
+// Of each 2 * kHalf lanes, the first or the second half of `a`, and then the same half of `b`.
+template <size_t kHalf, size_t kSecond, typename V, size_t... kLane>
+BARACUDA_INLINE V halves(V a, V b, std::index_sequence<kLane...>) {
+  return shuffled<(kLane & ~kHalf) + kSecond * kHalf + (kLane & kHalf ? kLanesOf<V> : 0)...>(a, b);
 }
 
 template <typename T, typename Index, size_t... kLane>

@@ -24,25 +24,59 @@ BARACUDA_INLINE void transpose_parts(V (&block)[kCount]) {
   }
 }
 
-// Touches nothing outside either matrix. Its blocks are small, because its matrices often are.
-inline void transpose_elements(Table from, i64 rows, i64 columns, int bytes, Table to) {
-  with_bits(bytes, [=](auto bits) {
+// Lane l of block[i] becomes element i from address_of(l).
+template <typename V, int kSide, typename AddressOf>
+BARACUDA_INLINE void load_transposed(AddressOf address_of, V (&block)[kSide]) {
+  BARACUDA_UNROLL
+  for (int i = 0; i < kSide; ++i) {
+    block[i] = V(load_parts([=](int part) { return address_of(part * kSide + i); }));
+  }
+  transpose_parts(block);
+}
+
+// In blocks of kRows rows and 128 bits of columns. The last ones overlap those before them.
+template <typename T, int kRows>
+BARACUDA_INLINE void transpose_in_blocks(Table from, i64 rows, i64 columns, Table to,
+                                         ReadAhead& ahead) {
+  constexpr int kSide = kPartBytes / sizeof(T);
+  for (i64 row = 0; row < rows; row += kRows) {
+    const i64 top = least(row, rows - kRows);
+    for (i64 column = 0; column < columns; column += kSide) {
+      const i64 left = least(column, columns - kSide);
+      const Table source{opaque(from[top] + left * sizeof(T)), from.pitch};
+      const Table target{opaque(to[left] + top * sizeof(T)), to.pitch};
+      ahead.advance(kRows * kPartBytes);
+      Vector<T, kRows> block[kSide];
+      if constexpr (kRows == kSide) {
+        BARACUDA_UNROLL
+        for (int i = 0; i < kSide; ++i) block[i] = load<Vector<T, kSide>>(source[i]);
+        transpose_parts(block);
+      } else {
+        load_transposed(
+            [=](int lane) {
+              return opaque(source[lane / kSide * kSide]) + lane % kSide * from.pitch;
+            },
+            block);
+      }
+      BARACUDA_UNROLL
+      for (int i = 0; i < kSide; ++i) store(target[i], block[i]);
+    }
+  }
+}
+
+// Touches nothing outside either matrix, which may be small.
+__attribute__((flatten)) inline void transpose_elements(Table from, i64 rows, i64 columns,
+                                                        int bytes, Table to, ReadAhead ahead) {
+  with_bits(bytes, [&](auto bits) {
     using T = decltype(bits);
     constexpr int kSide = kPartBytes / sizeof(T);
-    const bool has_blocks = rows >= kSide && columns >= kSide;
-    for (i64 row = 0; row < rows; row += has_blocks ? kSide : 1) {
-      for (i64 column = 0; !has_blocks && column < columns; ++column) {
+    if (columns >= kSide && rows >= kLanes<T>)
+      return transpose_in_blocks<T, kLanes<T>>(from, rows, columns, to, ahead);
+    if (columns >= kSide && rows >= kSide)
+      return transpose_in_blocks<T, kSide>(from, rows, columns, to, ahead);
+    for (i64 row = 0; row < rows; ++row) {
+      for (i64 column = 0; column < columns; ++column) {
         store(to[column] + row * sizeof(T), load<T>(from[row] + column * sizeof(T)));
-      }
-      for (i64 column = 0; has_blocks && column < columns; column += kSide) {
-        const i64 top = least(row, rows - kSide), left = least(column, columns - kSide);
-        Vector<T, kSide> block[kSide];
-        BARACUDA_UNROLL
-        for (int i = 0; i < kSide; ++i)
-          block[i] = load<Vector<T, kSide>>(from[top + i] + left * sizeof(T));
-        transpose_parts(block);
-        BARACUDA_UNROLL
-        for (int i = 0; i < kSide; ++i) store(to[left + i] + top * sizeof(T), block[i]);
       }
     }
   });
@@ -54,11 +88,7 @@ template <typename A, typename T, typename RowAt>
 BARACUDA_INLINE void transpose_block(RowAt row_at, Table to) {
   constexpr int kSide = kPartBytes / sizeof(A);
   Vector<A> block[kSide];
-  BARACUDA_UNROLL
-  for (int i = 0; i < kSide; ++i) {
-    block[i] = Vector<A>(load_parts([=](int part) { return row_at(part, i); }));
-  }
-  transpose_parts(block);
+  load_transposed([=](int lane) { return row_at(lane / kSide, lane % kSide); }, block);
   BARACUDA_UNROLL
   for (int i = 0; i < kSide; ++i) {
     if constexpr (kSame<T, BFloat16>) {

@@ -2,6 +2,7 @@
 // channels of a pixel, or neighbouring windows where a pixel is narrower than a vector.
 #pragma once
 
+#include "cpu/simd/transpose.h"
 #include "ops/pool/cpu/slide.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -52,6 +53,8 @@ class AlongRow {
     }
     if (plan_.row_method == RowMethod::kTree)
       return merge_as_trees(lines, rows, outputs, taps, into);
+    if (gathers_ && is_transposed(w_, channels))
+      return merge_transposed(lines, rows, outputs, taps, into);
     if (gathers_ || !w_.is_strided()) return merge_located(lines, rows, outputs, taps, into);
     merge_strided(lines, rows, outputs, taps, into);
   }
@@ -63,13 +66,14 @@ class AlongRow {
     const i64 channels = plan_.slice, pitch = plan_.pitch, stride = w_.stride;
     const i64 width = outputs * channels;
     const auto whole = [](auto* from) { return load_at(from); };
-    const auto even = [](auto* from) { return load_even(from, kEachLane); };
+    const auto even = [](auto* from) { return load_even_in_parts(from, kEachLane); };
     with_count(taps.count, [=](auto count) {
       for (i64 row = 0; row < rows; ++row) {
         const Line line = lines + row * pitch, total = into + row * width;
         if (stride == 2 && channels == 1) {
           for (i64 i = 0; i < width; i += kWidth) {
-            total.set(i, over_taps<Combiner>(line + 2 * i, taps, count, even));
+            const Part part = over_taps<Combiner>(line + 2 * i, taps, count, even);
+            total.set(i, {in_order(part.value, kEachLane), in_order(part.tap, kEachLane)});
           }
           continue;
         }
@@ -113,6 +117,39 @@ class AlongRow {
           total.set(pixel + i, over_own_taps(line + (starts[pixel] + i), splat(shortfalls[pixel]),
                                              [](auto* from) { return load_at(from); }));
         }
+      }
+    }
+  }
+
+  // The taps of a window lie side by side, so a vector part holds several.
+  __attribute__((flatten)) void merge_transposed(Line lines, i64 rows, i64 outputs, Taps taps,
+                                                 Line into) const {
+    constexpr int kSide = kPartBytes / sizeof(Tap);
+    const i64 pitch = plan_.pitch, left = w_.window - taps.first;
+    const i64 certain = w_.placement == Placement::kAdaptive ? left - 2 : taps.count;
+    const Tap *const starts = starts_, *const shortfalls = shortfalls_;
+    const Part padding = Line::padding(padding_);
+    for (i64 row = 0; row < rows; ++row) {
+      for (i64 i = 0; i < outputs; i += kWidth) {
+        const Tap* const own = starts + i;
+        Part part = padding;
+        for (i64 k = 0; k < taps.count; k += kSide) {
+          const Line line = lines + (row * pitch + k);
+          Vector<typename Line::Word> values[kSide];
+          Vector<Tap> numbers[kSide] = {};
+          load_transposed([&](int lane) { return line.values + own[lane]; }, values);
+          if constexpr (Line::kHasTaps)
+            load_transposed([&](int lane) { return line.taps + own[lane]; }, numbers);
+          BARACUDA_UNROLL
+          for (int j = 0; j < kSide; ++j) {
+            if (k + j == taps.count) break;
+            Part tap{values[j], numbers[j] + Tap(taps.first + k + j)};
+            if (k + j >= certain)
+              tap = Line::chosen(load_at(shortfalls + i) < Tap(left - k - j), tap, padding);
+            part = k + j == 0 ? tap : merge<Combiner>(part, tap);
+          }
+        }
+        (into + row * outputs).set(i, part);
       }
     }
   }

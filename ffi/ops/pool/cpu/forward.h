@@ -7,6 +7,7 @@
 #include "ops/pool/cpu/along_row.h"
 #include "ops/pool/cpu/columns.h"
 #include "ops/pool/cpu/forward_loops.h"
+#include "ops/pool/cpu/whole_windows.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
@@ -25,6 +26,7 @@ class PoolForward {
         windows_(call.windows),
         columns_(call, plan, loops.sweep, loops.padding, scratch),
         along_(plan, windows_.w, loops.padding, scratch),
+        whole_(call, plan, loops.sweep, loops.padding),
         totals_(Totals::take(scratch, plan.total_length)),
         spare_(Totals::take(scratch, plan.total_length)),
         counts_(call, plan.slice, scratch.take<Divisor>(plan.segment_length)),
@@ -74,6 +76,16 @@ class PoolForward {
     if (block.rows.begin != footprints_row_ || plan_.pieces > 1 || call_.samples) {
       for (i64 i = 0; i < rows; ++i) footprints_[i] = footprint(h, 1, block.rows.begin + i, piece);
       footprints_row_ = block.rows.begin;
+    }
+    if (plan_.row_method == RowMethod::kWhole) {
+      const Footprint planes = footprint(d, 0, block.plane, piece);
+      for (i64 row = 0; row < rows; row += plan_.rows_at_once) {
+        const i64 count = least(plan_.rows_at_once, rows - row);
+        for (i64 i = 0; i < count; ++i)
+          whole_.merge(block, planes, footprints_[row + i], totals + i * width);
+        write(block.of_rows(row, count));
+      }
+      return;
     }
     along_.locate(block.columns, call_.samples);
     Range<i64> taps{0, w.window};
@@ -145,6 +157,7 @@ class PoolForward {
   Windows<i64> windows_;  // of the current plane
   Columns<Combiner, Totals> columns_;
   AlongRow<Combiner, Totals> along_;
+  const WholeWindows<Totals> whole_;
   const Totals totals_, spare_;
   CountsAlongRow<Divisor> counts_;
   Divisor* const divisors_;

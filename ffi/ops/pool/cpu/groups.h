@@ -84,9 +84,11 @@ class PlaneGroups {
     const Table pixels =
         Table{packs_ ? staged : array, (packs_ ? size_ : planes_) * copy.bytes}.from_row(begin);
     if (packs_ == inwards) {
-      pool_kernels().transpose(planes, planes_in(group), positions, copy.bytes, pixels);
+      const ReadAhead ahead =
+          packs_ ? ReadAhead(address(array) + size_ * planes.pitch) : ReadAhead();
+      pool_kernels().transpose(planes, planes_in(group), positions, copy.bytes, pixels, ahead);
     } else {
-      pool_kernels().transpose(pixels, positions, planes_in(group), copy.bytes, planes);
+      pool_kernels().transpose(pixels, positions, planes_in(group), copy.bytes, planes, {});
     }
   }
 

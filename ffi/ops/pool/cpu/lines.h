@@ -22,6 +22,7 @@ struct Line {
   using Tap = TapOf<A>;
   using Part = Partial<Vector<A>, Vector<Tap>>;
   static constexpr int kWidth = kLanes<A>;
+  static constexpr bool kHasTaps = kOffsets;
 
   A* values = nullptr;
   Tap* taps = nullptr;

@@ -14,10 +14,12 @@ constexpr i64 kLongestLine = 1 << 26;  // of such a chunk, so that its words are
 constexpr i64 kBand = 1 << 17;         // of lines that slide down: it stays in L2
 constexpr i64 kSegmentOverlaps = 3;    // a segment is this many times what its neighbour rereads
 constexpr i64 kPieceWork = 1 << 16;
-constexpr i64 kSampleTasks = 64;  // that keep all cores busy on one sample
+constexpr i64 kWholeTaps = 1024, kWholeOverlap = 4;  // of windows that are merged with no lines
+constexpr i64 kSampleTasks = 64;                     // that keep all cores busy on one sample
 
 // Rough cycles, for choosing between methods.
-constexpr double kTapCost = 1.5, kGatherCost = 20, kTreeCost = 150, kScanCost = 8;
+constexpr double kTapCost = 1.5, kGatherCost = 20, kTransposedCost = 6, kTreeCost = 150,
+                 kScanCost = 8;
 constexpr i64 kSlidingRowCost = 60;
 
 // How far a run of fractional windows may extend past whole strides. Their starts are rounded
@@ -54,6 +56,10 @@ class Planner {
     plan_.channels = call.channels;
     plan_.reads_ahead = reads_ahead;
     choose_slices();
+    if (takes_whole_windows()) {
+      choose_whole_windows();
+      return;
+    }
     choose_segments();
     choose_bands();
     choose_row_method();
@@ -89,7 +95,7 @@ class Planner {
   }
 
   void describe(Path& path) const {
-    constexpr const char* kRowMethods[] = {"direct", "sliding", "tree"};
+    constexpr const char* kRowMethods[] = {"direct", "sliding", "tree", "whole"};
     const bool slides = plan_.row_method == RowMethod::kSliding;
     path["kernel"] = "lines";
     path["bands"] = ceil_div(plan_.height, plan_.band);
@@ -136,6 +142,30 @@ class Planner {
 
   Sliding sliding_along_w() const {
     return estimate_sliding(plan_.taps_per_chunk, w_.dilation * plan_.slice);
+  }
+
+  // Where merging each window on its own takes no more loads and stores than lines would.
+  bool takes_whole_windows() const {
+    const i64 rows = footprint_size(d_) * footprint_size(h_), taps = footprint_size(w_);
+    const bool is_cheaper = rows * (taps + 1.0) <= (rows + 2.0) * w_.stride + taps + 1 &&
+                            taps <= kWholeOverlap * w_.stride;
+    return forward_ && !call_.samples && call_.channels % kWidestVector == 0 && is_cheaper &&
+           overlap_down() <= kFewTaps && rows <= kWholeTaps / taps &&
+           plan_.slice <= kPieceWork / (rows * taps);
+  }
+
+  void choose_whole_windows() {
+    const i64 pixel = plan_.slice * footprint_size(d_) * footprint_size(h_) * footprint_size(w_);
+    const i64 pixels = least(fit(kLine, plan_.slice, kLine), fit(kPieceWork, pixel, kLine));
+    plan_.row_method = RowMethod::kWhole;
+    plan_.segment = evened(plan_.width, least(pixels, plan_.width));
+    plan_.rows_at_once = fit(pixels, plan_.segment, least(plan_.height, kMostLines));
+    plan_.band = evened(
+        plan_.height, fit(kPieceWork / 2, pixel * plan_.segment, least(plan_.height, kMostLines)));
+    plan_.lines = plan_.pitch = plan_.spaced_pitch = 0;
+    plan_.slides_down = false;
+    plan_.phases = 1;
+    plan_.taps_per_chunk = w_.window;
   }
 
   void choose_slices() {
@@ -200,7 +230,8 @@ class Planner {
     const i64 slice = plan_.slice, taps = plan_.taps_per_chunk, width = plan_.segment * slice;
     double each_tap = ceil_div(width, kWidestVector) * kTapCost;
     if (forward_ && is_gathered(w_, slice, kWidestVector)) {
-      each_tap = ceil_div(width, kWidestVector) * kGatherCost;
+      each_tap = ceil_div(width, kWidestVector) *
+                 (is_transposed(w_, slice) ? kTransposedCost : kGatherCost);
     } else if (forward_ && w_.stride > 1 && slice > 1) {
       each_tap = plan_.segment * ceil_div(slice, kWidestVector) * kTapCost;
     }
@@ -224,6 +255,10 @@ class Planner {
 
   // Of one block.
   double work() const {
+    if (plan_.row_method == RowMethod::kWhole) {
+      return 1.0 * plan_.band * plan_.segment * plan_.slice *
+             (footprint_size(d_) * footprint_size(h_) * footprint_size(w_) + 1);
+    }
     const double rows = plan_.slides_down ? kFewTaps : footprint_size(h_);
     const double chunks = ceil_div(footprint_size(w_), plan_.taps_per_chunk);
     const double along =

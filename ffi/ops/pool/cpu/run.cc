@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
@@ -19,6 +20,7 @@ namespace {
 
 // Sizes are in elements.
 constexpr i64 kSmallPlane = 4096;
+constexpr i64 kShortRow = 4096;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 18;  // of fractional planes
 
@@ -61,6 +63,16 @@ bool is_better_as_channels(const PoolCall& call) {
   return call.channels == 1 && !call.samples && 2 * w.outputs <= kWidestVector &&
          (rows_are_light || (call.is_forward() && h.window * d.window == 1)) &&
          greatest(call.windows.inputs(), call.windows.outputs()) <= kSmallPlane;
+}
+
+// A short row is too little for a task, so those of the batch become one plane.
+PoolCall with_rows_joined(PoolCall call) {
+  auto& [d, h, w] = call.windows;
+  const bool is_short = greatest(w.size, w.outputs) * call.channels <= kShortRow;
+  if (d.is_unit() && h.is_unit() && is_short && !call.samples && call.saves != Saved::kIndices) {
+    h.size = h.outputs = std::exchange(call.batch, 1);
+  }
+  return call;
 }
 
 struct Layout {
@@ -130,7 +142,7 @@ void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   const auto [kind, group] = choose_layout(call);
   if (kind == Layout::kSmallGroups) return run_in_small_groups(call, group, threads);
   if (kind == Layout::kLargeGroups) return run_in_large_groups(call, group, threads);
-  run_in_place(call, threads);
+  run_in_place(with_rows_joined(call), threads);
 }
 
 Path pool_path(const PoolCall& call, i64 threads) {
@@ -139,7 +151,7 @@ Path pool_path(const PoolCall& call, i64 threads) {
   const auto [kind, group] = choose_layout(call);
   Path path{{"layout", kLayouts[kind]}};
   if (kind == Layout::kInPlace) {
-    plan_in_place(call, threads, &path);
+    plan_in_place(with_rows_joined(call), threads, &path);
     return path;
   }
   path["groups"] = PlaneGroups(call, group).count();

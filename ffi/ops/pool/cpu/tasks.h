@@ -23,13 +23,19 @@ BARACUDA_INLINE constexpr i64 group_size(i64 stride) { return 2 * stride < kScan
 
 inline constexpr i64 kTreePixels = 16;
 
-// How windows are merged along w: tap by tap, by sliding (slide.h), or each by a tree of its own.
-enum class RowMethod { kDirect, kSliding, kTree };
+// How windows are merged along w: tap by tap, by sliding (slide.h), each by a tree of its own, or
+// straight from the source, with no lines (whole_windows.h).
+enum class RowMethod { kDirect, kSliding, kTree, kWhole };
 
 // Whether neighbouring windows must be collected lane by lane, to fill a vector.
 BARACUDA_INLINE bool is_gathered(const WindowAxis<i64>& w, i64 channels, i64 lanes) {
   if (2 * channels >= lanes) return false;
   return !w.is_strided() || w.stride > 2 || (w.stride == 2 && channels > 1);
+}
+
+// Whether such windows are collected a few taps at a time, and transposed.
+BARACUDA_INLINE bool is_transposed(const WindowAxis<i64>& w, i64 channels) {
+  return channels == 1 && w.dilation == 1;
 }
 
 // Part of one plane of the result.

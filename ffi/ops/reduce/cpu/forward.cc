@@ -51,8 +51,11 @@ class Forward : ForwardPlan {
       const i64 begin = task % pieces_ * piece_blocks_;
       const Range<i64> blocks{begin, least(begin + piece_blocks_, blocks_)};
       ReadAhead ahead = reads_ahead_ ? read_ahead(task, group, blocks) : ReadAhead();
-      reduce(group, blocks, scratch.totals, scratch, ahead);
-      merge_lanes(group, scratch);
+      if (reduces_short_columns(group, scratch, ahead)) return;
+      if (!reduces_short_runs(group, scratch, ahead)) {
+        reduce(group, blocks, scratch.totals, scratch, ahead);
+        merge_lanes(group, scratch);
+      }
       if (pieces_ == 1) return write(group, scratch.totals, scratch);
       for (int i = 0; i < facts_.total_words; ++i) {
         std::memcpy(partial(task)[i], scratch.totals[i], group.outputs * word_);
@@ -88,7 +91,7 @@ class Forward : ForwardPlan {
     const i64 staged = padded_bytes(least(kStagedWords, elements_));
     const i64 transposed =
         transposes_ ? round_up(height_, kWidestVector) * padded_bytes(kTransposedWords / height_)
-                    : pitch_;
+                    : 0;
     const i64 bytes = (positions + 1) * pitch_ + staged + transposed;
     parallel_for(threads, tasks, work, bytes, [&](Range<i64> own, void* memory) {
       const Table rows{static_cast<char*>(memory), pitch_};
@@ -102,6 +105,51 @@ class Forward : ForwardPlan {
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
+  }
+
+  bool has_shortcut_for_runs(i64 matrix, const Group& group) const {
+    return groups_rows_ && lanes_per_output_ == kSplitLanes && loops_.of_x.shortcuts.reduce_runs &&
+           reads_in_place(matrix + group.outputs * axes_.inner);
+  }
+
+  SplitRuns runs_at(i64 matrix, const Group& group, const Scratch& scratch) const {
+    return {x_at(matrix), group.outputs, axes_.inner, scratch.lane_positions};
+  }
+
+  // Returns whether it has the group's totals.
+  bool reduces_short_runs(const Group& group, const Scratch& scratch, ReadAhead& ahead) const {
+    return blocks_ == 1 && has_shortcut_for_runs(group.first_element, group) &&
+           loops_.of_x.shortcuts.reduce_runs(scratch.totals,
+                                             runs_at(group.first_element, group, scratch), ahead);
+  }
+
+  // Returns whether it wrote the group's results. They go straight to y if nothing else is to do.
+  bool reduces_short_columns(const Group& group, const Scratch& scratch, ReadAhead& ahead) const {
+    const i64 first = group.first_element, lanes = group.outputs;
+    if (blocks_ > 1 || lanes_per_output_ > 1 || maxima_.array ||
+        !loops_.of_x.shortcuts.reduce_columns)
+      return false;
+    const bool is_direct = facts_.results == 1 && !call_.has_stats &&
+                           byte_width(call_.output_type) == word_ && lanes % kWidestVector == 0;
+    const Table outcome = is_direct
+                              ? Table{at(call_.y[0], call_.output_type, group.first_output), 0}
+                              : scratch.outcome;
+    bool is_done = true;
+    ReadAhead none;
+    if (transposes_) {
+      for_each_transposed(first, lanes, scratch, ahead, [&](i64 run, i64 count, Table lines) {
+        is_done &= loops_.of_words.shortcuts.reduce_columns(
+            lines, height_, count, call_.counts(),
+            {{outcome.words + run * word_, outcome.pitch}, !is_direct}, none);
+      });
+    } else {
+      is_done =
+          height_ <= kStreams && reads_in_place(first + (height_ - 1) * stride_ + lanes) &&
+          loops_.of_x.shortcuts.reduce_columns({x_at(first), stride_ * element_bytes_}, height_,
+                                               lanes, call_.counts(), {outcome, !is_direct}, ahead);
+    }
+    if (is_done && !is_direct) write_outcome(group, scratch);
+    return is_done;
   }
 
   void reduce(const Group& group, Range<i64> blocks, Table totals, const Scratch& scratch,
@@ -140,14 +188,8 @@ class Forward : ForwardPlan {
 
   // Leaves the total of output i in lane i.
   void merge_lanes(const Group& group, const Scratch& scratch) const {
-    const i64 outputs = groups_rows_ ? width_ : group.outputs;
-    for (int i = 0; groups_rows_ && i < facts_.total_words; ++i) {
-      ReadAhead none;
-      loops_.of_words.transpose({scratch.totals[i], lanes_per_output_ * word_}, width_,
-                                lanes_per_output_, {scratch.transposed, width_ * word_}, none);
-      std::memcpy(scratch.totals[i], scratch.transposed, width_ * lanes_per_output_ * word_);
-    }
-    for (i64 half = lanes_per_output_ / 2 * outputs; half >= outputs; half /= 2) {
+    if (groups_rows_) return loops_.merge_split(scratch.totals, group.outputs, lanes_per_output_);
+    for (i64 half = lanes_per_output_ / 2 * group.outputs; half >= group.outputs; half /= 2) {
       loops_.merge(scratch.totals, half, from_lane(scratch.totals, half));
     }
   }
@@ -160,6 +202,9 @@ class Forward : ForwardPlan {
     const i64 end = least(begin + block_lines_, height_);
     if (reads_ahead_ && begin == 0 && axes_.inner * element_bytes_ > kLongSpan)
       ahead = ReadAhead(x_at(matrix));
+    if (!scratch.is_slow_path && has_shortcut_for_runs(matrix, group)) {
+      return loops_.of_x.shortcuts.absorb_runs(totals, runs_at(matrix, group, scratch), ahead);
+    }
     const i64 rows = groups_rows_ ? group.outputs : 1,
               lanes = groups_rows_ ? lanes_per_output_ : group.outputs * lanes_per_output_;
     for (i64 row = 0; row < rows; ++row) {
@@ -189,9 +234,19 @@ class Forward : ForwardPlan {
     for (i64 i = 0; i < rows; ++i) loops_.widen_x(x_at(first + i * stride), width, words[i]);
   }
 
-  // Transposes and absorbs a few runs at a time, so that they stay in the L1 cache.
   void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
+    ReadAhead none;
+    for_each_transposed(matrix, runs, scratch, ahead, [&](i64 run, i64 count, Table lines) {
+      absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
+                            {0, 1, scratch.lane_positions}, none);
+    });
+  }
+
+  // Calls visit(first run, count, lines) for a few runs at a time, which stay in the L1 cache.
+  template <typename Visit>
+  void for_each_transposed(i64 matrix, i64 runs, const Scratch& scratch, ReadAhead& ahead,
+                           Visit visit) const {
     const i64 at_once = round_up(kTransposedWords / height_, kWidestVector);
     const Table lines{scratch.transposed, at_once * word_};
     ReadAhead none;
@@ -204,8 +259,7 @@ class Forward : ForwardPlan {
         stage(first, height_, count, height_, scratch, ahead);
         loops_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
       }
-      absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
-                            {0, 1, scratch.lane_positions}, none);
+      visit(run, count, lines);
     }
   }
 
@@ -242,13 +296,17 @@ class Forward : ForwardPlan {
 
   void write(const Group& group, Table totals, const Scratch& scratch) const {
     loops_.finish(totals, group.outputs, call_.counts(), scratch.outcome);
-    for (int i = 0; i < facts_.results; ++i) {
-      loops_.narrow(call_.output_type, scratch.outcome[i], group.outputs,
-                    at(call_.y[i], call_.output_type, group.first_output));
-    }
     if (maxima_.array) {  // they are the first field of a winner's total
       loops_.narrow(maxima_.type, totals[0], group.outputs,
                     at(maxima_.array, maxima_.type, group.first_output));
+    }
+    write_outcome(group, scratch);
+  }
+
+  void write_outcome(const Group& group, const Scratch& scratch) const {
+    for (int i = 0; i < facts_.results; ++i) {
+      loops_.narrow(call_.output_type, scratch.outcome[i], group.outputs,
+                    at(call_.y[i], call_.output_type, group.first_output));
     }
     if (!call_.has_stats) return;
     with_bits(word_, [&](auto bits) {

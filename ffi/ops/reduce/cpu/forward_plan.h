@@ -17,6 +17,7 @@ class ForwardPlan : protected ReducePass {
  protected:
   static constexpr i64 kStagedWords = 4096;
   static constexpr i64 kStagedLanes = kStagedWords / kUnrolledLines;
+  static constexpr i64 kStreams = 16;      // lines that a core reads well side by side
   static constexpr i64 kLongSpan = 65536;  // in bytes; eight of them would crowd the L2 cache
 
   struct Group {
@@ -80,17 +81,24 @@ class ForwardPlan : protected ReducePass {
   // The bytes of a line that a task reads. Narrower lines are read slowly.
   static constexpr i64 kPage = 4096;
   static constexpr i64 kFewestColumns = 256;
-  static constexpr i64 kSplitLanes = 16;
   // A run this long takes twice the lanes, which hides more latency than the merges cost.
   static constexpr i64 kWideSplitRun = 1024;
   static_assert(kSplitLanes * 2 * kSplitLanes <= kStagedLanes);
-  static constexpr i64 kShortRun = 128;
   // Up to this length, a task takes several rows and merges all their lanes at once.
   static constexpr i64 kGroupedRun = kBlockLines * 2 * kSplitLanes;
+  static constexpr i64 kGroupElements = 16384, kMostGroupedRuns = 64;
 
   static constexpr i64 kPieceElements = 1 << 16;
   static constexpr i64 kSampleTasks = 64;   // that keep all cores busy on one sample
   static constexpr i64 kScratchRatio = 32;  // of the input's bytes to those of pieces' totals
+
+  // Merging the lanes of a split run costs more, the more a total holds.
+  i64 longest_transposed() const {
+    if (facts_.total_words == 1 || call_.op == ReduceOp::kMean) return 2 * kSplitLanes - 1;
+    return facts_.total_words == 2 && call_.op != ReduceOp::kLogSumExp
+               ? 96
+               : kStagedWords / kWidestVector;
+  }
 
   void choose_layout() {
     const i64 inner = axes_.inner, kept = axes_.pairs ? axes_.pair[0].kept : call_.batch;
@@ -98,19 +106,21 @@ class ForwardPlan : protected ReducePass {
     lines_in_matrix_ = has_columns ? axes_.pair[0].reduced : 1;
     neighbours_ = kept;
     height_ = has_columns ? lines_in_matrix_ : inner;
-    if (has_columns ? kept < kSplitLanes && height_ >= 4 * kSplitLanes : inner > kShortRun) {
+    if (has_columns ? kept < kSplitLanes && height_ >= 4 * kSplitLanes
+                    : inner > longest_transposed()) {
       width_ = neighbours_ = has_columns ? kept : 1;
       lanes_per_output_ = height_ >= kWideSplitRun ? 2 * kSplitLanes : kSplitLanes;
       stride_ = width_ * lanes_per_output_;
       tail_ = height_ % lanes_per_output_ * width_;
       height_ /= lanes_per_output_;
-      groups_rows_ = axes_.pairs == 0 && inner <= kGroupedRun && kept > 1;
+      groups_rows_ = !has_columns && inner <= kGroupedRun && kept > 1;
       if (groups_rows_) {
-        width_ = kWidestVector;
+        width_ = least(round_up(kGroupElements / inner + 1, kWidestVector), kMostGroupedRuns);
+        if (axes_.pairs > 0) width_ = least(width_, kept);
         neighbours_ = kept;
       }
     } else if (has_columns) {
-      width_ = least(kept, kPage / element_bytes_);
+      width_ = least(kept, kPage * (height_ <= kStreams ? 4 : 1) / element_bytes_);
       while (width_ > kFewestColumns && 2 * sample_groups() * most_pieces() < kSampleTasks) {
         width_ = round_up(width_ / 2, kWidestVector);
       }
@@ -122,7 +132,8 @@ class ForwardPlan : protected ReducePass {
       transposes_ = true;
     }
     row_groups_ = ceil_div(neighbours_, width_);
-    pitch_ = padded_bytes(width_ * lanes_per_output_);
+    pitch_ =
+        padded_bytes((groups_rows_ ? round_up(width_, kWidestVector) : width_) * lanes_per_output_);
     block_lines_ = transposes_ ? height_ : least(height_, kBlockLines);
     matrix_blocks_ = ceil_div(height_, block_lines_);
     blocks_ = axes_.lines() / lines_in_matrix_ * matrix_blocks_;

@@ -1,6 +1,7 @@
 // Instantiates the loops of reductions for the instruction set BARACUDA_INSTRUCTION_SET. Lanes hold
 // neighbouring totals, or neighbouring elements of dx.
 #include "ops/reduce/cpu/masks.h"
+#include "ops/reduce/cpu/shortcuts.h"
 #include "ops/reduce/cpu/words.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -48,8 +49,13 @@ ElementLoops element_loops() {
   using Bits = If<sizeof(A) == 4, u32, u64>;
   ElementLoops loops{};
   loops.transpose = transpose<Bits, If<kIsHalf<T>, T, Bits>>;
-  loops.absorb =
-      TotalLoops<A, FastOf<typename Reducer::template Total<Vector<A>>>>::template absorb<T>;
+  using Fast = TotalLoops<A, FastOf<typename Reducer::template Total<Vector<A>>>>;
+  loops.absorb = Fast::template absorb<T>;
+  if constexpr (kSame<A, float> && !std::is_base_of_v<SkippingReducer, Reducer> &&
+                !kSame<Reducer, Product>) {
+    using Own = Shortcuts<A, T, Reducer>;
+    loops.shortcuts = {Own::reduce_columns, Own::reduce_runs, Own::absorb_runs};
+  }
   if constexpr (kIsDifferentiable<Reducer>) loops.differentiate = differentiate<A, T, Reducer>;
   return loops;
 }
@@ -88,6 +94,7 @@ ReduceLoops loops_in(const ReduceCall& call) {
         if (call.has_mask) loops.masked = masked_loops<A, Reducer>(call.input_type);
       }
       loops.merge = merge_totals<A, Total>;
+      loops.merge_split = merge_split<A, Total>;
       loops.finish = finish<A, Reducer>;
       if constexpr (kIsDifferentiable<Reducer>) loops.to_coefficients = to_coefficients<A, Reducer>;
     }

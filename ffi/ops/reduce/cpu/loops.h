@@ -10,11 +10,32 @@
 namespace baracuda::cpu {
 
 inline constexpr int kUnrolledLines = 8;
+inline constexpr i64 kSplitLanes = 16;
 
 // Lane l of line i has the position first + i * stride + of_lanes[l].
 struct Positions {
   i64 first, stride;
   const char* of_lanes;
+};
+
+// Runs that follow each other. Each deals its elements out to kSplitLanes totals.
+struct SplitRuns {
+  char* first;
+  i64 count, length;
+  const char* lane_positions;
+};
+
+// A row for each result and stat, of which only the first may be wanted.
+struct Outcomes {
+  Table table;
+  bool are_all_wanted;
+};
+
+// Faster ways to the same bits. Those that return false must be followed by the general way.
+struct ShortcutLoops {
+  bool (*reduce_columns)(Table lines, i64 count, i64 lanes, Counts, Outcomes, ReadAhead&);
+  bool (*reduce_runs)(Table totals, SplitRuns, ReadAhead&);  // the total of run i goes to lane i
+  void (*absorb_runs)(Table totals, SplitRuns, ReadAhead&);
 };
 
 // The loops that read, or write, an array of one type.
@@ -27,6 +48,7 @@ struct ElementLoops {
   // coefficients are one vector that serves all elements.
   void (*differentiate)(Table coefficients, bool are_uniform, i64 count, const void* x, void* dx,
                         ReadAhead&);
+  ShortcutLoops shortcuts;  // null but for the usual reductions of floats
 };
 
 // The slow path of a total that also has a fast one; else null. `clear` and the ElementLoops then
@@ -69,6 +91,8 @@ struct ReduceLoops {
 
   void (*clear)(Table totals, i64 lanes);
   void (*merge)(Table totals, i64 lanes, Table others);
+  // Merges the lanes of each run, halves first, and leaves the total of run i in lane i.
+  void (*merge_split)(Table totals, i64 runs, i64 lanes);
   void (*finish)(Table totals, i64 lanes, Counts, Table outcome);
   // Converts cotangents and stats to coefficients, in place.
   void (*to_coefficients)(Table given, i64 lanes, Counts);

@@ -47,9 +47,8 @@ struct Masked {
           at = opaque(at) + stride;
         }
         const Total before = load_fields<Total, V>(totals, lane * sizeof(A));
-        store_fields<V>(
-            totals, lane * sizeof(A),
-            TotalLoops<A, Total>::absorbed(before, values, kUnrolledLines, IntegersLike<V>{}, {}));
+        store_fields<V>(totals, lane * sizeof(A),
+                        TotalLoops<A, Total>::absorbed(before, values, IntegersLike<V>{}, {}));
       }
     }
     given_ahead = ahead;

@@ -15,32 +15,70 @@ struct TotalLoops {
   static constexpr i64 kWord = sizeof(A);
   static constexpr auto kEachLane = std::make_index_sequence<kLanes<A>>();
 
-  template <typename T>
-  BARACUDA_INLINE static void load_lines(Table lines, i64 lane, int count,
-                                         V (&values)[kUnrolledLines]) {
+  template <typename T, int kCount>
+  BARACUDA_INLINE static void load_lines(Table lines, i64 lane, V (&values)[kCount]) {
     const char* line = lines.words + lane * sizeof(T);
     BARACUDA_UNROLL
-    for (int i = 0; i < kUnrolledLines; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       // Else the compiler keeps a pointer to each line, and runs out of registers.
-      if (i > 0 && i < count) line = opaque(line) + lines.pitch;
+      if (i > 0) line = (__builtin_constant_p(lines.pitch) ? line : opaque(line)) + lines.pitch;
       values[i] = load_widened<A>(reinterpret_cast<const T*>(line));
     }
   }
 
-  BARACUDA_INLINE static Total absorbed(Total total, const V (&values)[kUnrolledLines], int count,
-                                        Position of_lanes, Positions where) {
-    absorb_inputs(total, inputs_of(
-                             values, count, [count](int i) { return i < count; },
-                             of_lanes + Lane<Position>(where.first),
-                             [stride = where.stride](int i) { return i * stride; }));
+  template <int kCount>
+  BARACUDA_INLINE static Total absorbed(Total total, const V (&values)[kCount], Position of_lanes,
+                                        Positions where) {
+    absorb_inputs(
+        total, inputs_of(
+                   values, kCount, [](int) { return true; }, of_lanes + Lane<Position>(where.first),
+                   [stride = where.stride](int i) { return i * stride; }));
     return total;
+  }
+
+  // Takes kCount lines, from number `first` on.
+  template <typename T, int kCount>
+  BARACUDA_INLINE static Total with_lines(Total total, Table lines, i64 first, i64 lane,
+                                          Positions where) {
+    V values[kCount];
+    load_lines<T>(lines.from_row(first), lane, values);
+    where.first += first * where.stride;
+    return absorbed(total, values, load<Position>(where.of_lanes + lane * kWord), where);
+  }
+
+  // Takes the lines past the last multiple of kUnrolledLines: four, then two, then one.
+  template <typename T>
+  BARACUDA_INLINE static Total with_last_lines(Total total, Table lines, i64 count, i64 lane,
+                                               Positions where) {
+    static_assert(kUnrolledLines == 8);
+    if (count & 4) total = with_lines<T, 4>(total, lines, count & -8, lane, where);
+    if (count & 2) total = with_lines<T, 2>(total, lines, count & -4, lane, where);
+    if (count & 1) total = with_lines<T, 1>(total, lines, count & -2, lane, where);
+    return total;
+  }
+
+  // `changed` in the first `lanes`, and `total` in the others.
+  BARACUDA_INLINE static Total in_first_lanes(i64 lanes, Total changed, Total total) {
+    if (lanes >= kLanes<A>) return changed;
+    const auto is_own = lane_numbers<Position>() < Lane<Position>(lanes);
+    return field_by_field(changed, total, [=](V a, V b) { return select(is_own, a, b); });
+  }
+
+  template <typename Combine>
+  BARACUDA_INLINE static Total field_by_field(Total first, Total second, Combine combine) {
+    using Record = Fields<V, sizeof(Total) / sizeof(V)>;
+    Record a = bit_cast<Record>(first);
+    const Record b = bit_cast<Record>(second);
+    BARACUDA_UNROLL
+    for (u32 i = 0; i < sizeof a / sizeof(V); ++i) a.at[i] = combine(a.at[i], b.at[i]);
+    return bit_cast<Total>(a);
   }
 
   // A bfloat16 is half a float, so a vector of words gives its even elements by a shift and its odd
   // ones by a mask. Meanwhile the totals of those lanes must lie in that order too.
   BARACUDA_INLINE static void absorb_pairs(Table totals, Table lines, i64 lane, Positions where) {
     V words[kUnrolledLines], values[kUnrolledLines];
-    load_lines<A>({lines.words + lane * sizeof(BFloat16), lines.pitch}, 0, kUnrolledLines, words);
+    load_lines<A>({lines.words + lane * sizeof(BFloat16), lines.pitch}, 0, words);
     BARACUDA_UNROLL
     for (int odd = 0; odd < 2; ++odd) {
       BARACUDA_UNROLL
@@ -49,9 +87,8 @@ struct TotalLoops {
       const Position of_lanes =
           load_even(reinterpret_cast<const i32*>(where.of_lanes) + lane + odd, kEachLane);
       const i64 at = (lane + odd * kLanes<A>)*kWord;
-      store_fields<V>(
-          totals, at,
-          absorbed(load_fields<Total, V>(totals, at), values, kUnrolledLines, of_lanes, where));
+      store_fields<V>(totals, at,
+                      absorbed(load_fields<Total, V>(totals, at), values, of_lanes, where));
     }
   }
 
@@ -69,10 +106,6 @@ struct TotalLoops {
     ReadAhead ahead = given_ahead;  // a vector store may alias the original
     constexpr bool kPairs = kSame<T, BFloat16>;
     const i64 paired = kPairs && count >= 4 * kUnrolledLines ? lanes & -2 * kLanes<A> : 0;
-    V values[kUnrolledLines];
-    const auto positions_at = [&where](i64 lane) {
-      return load<Position>(where.of_lanes + lane * kWord);
-    };
     if constexpr (kPairs) reorder_pairs<true>(totals, paired);
     for (; count >= kUnrolledLines; count -= kUnrolledLines) {
       if constexpr (kPairs) {
@@ -83,10 +116,9 @@ struct TotalLoops {
       }
       for (i64 lane = paired; lane < lanes; lane += kLanes<A>) {
         ahead.advance(kUnrolledLines * least<i64>(lanes - lane, kLanes<A>) * sizeof(T));
-        load_lines<T>(lines, lane, kUnrolledLines, values);
         const Total before = load_fields<Total, V>(totals, lane * kWord);
         store_fields<V>(totals, lane * kWord,
-                        absorbed(before, values, kUnrolledLines, positions_at(lane), where));
+                        with_lines<T, kUnrolledLines>(before, lines, 0, lane, where));
       }
       lines = lines.from_row(kUnrolledLines);
       where.first += kUnrolledLines * where.stride;
@@ -94,17 +126,9 @@ struct TotalLoops {
     if constexpr (kPairs) reorder_pairs<false>(totals, paired);
     for (i64 lane = 0; count > 0 && lane < lanes; lane += kLanes<A>) {
       ahead.advance(count * least<i64>(lanes - lane, kLanes<A>) * sizeof(T));
-      using Record = Fields<V, sizeof(Total) / sizeof(V)>;
-      Record fields = load_fields<Record, V>(totals, lane * kWord);
-      load_lines<T>(lines, lane, count, values);
-      const auto after = bit_cast<Record>(
-          absorbed(bit_cast<Total>(fields), values, count, positions_at(lane), where));
-      const auto is_own = lane_numbers<Position>() < Lane<Position>(lanes - lane);
-      BARACUDA_UNROLL
-      for (u32 i = 0; i < sizeof fields / sizeof(V); ++i) {
-        fields.at[i] = select(is_own, after.at[i], fields.at[i]);
-      }
-      store_fields<V>(totals, lane * kWord, fields);
+      const Total before = load_fields<Total, V>(totals, lane * kWord);
+      const Total after = with_last_lines<T>(before, lines, count, lane, where);
+      store_fields<V>(totals, lane * kWord, in_first_lanes(lanes - lane, after, before));
     }
     given_ahead = ahead;
   }

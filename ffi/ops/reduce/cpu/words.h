@@ -71,8 +71,14 @@ void narrow(ElementType type, const void* from, i64 count, void* to) {
   if (is_float(type)) return write_narrowed(type, to, 0, count, static_cast<const A*>(from));
   with_bits(byte_width(type), [=](auto bits) {
     using Word = If<sizeof(A) == 4, u32, u64>;
-    for (i64 i = 0; i < count; ++i) {
-      static_cast<decltype(bits)*>(to)[i] = load<Word>(static_cast<const A*>(from) + i);
+    using T = decltype(bits);
+    if constexpr (sizeof(T) > sizeof(Word)) {
+      for (i64 i = 0; i < count; ++i)
+        static_cast<T*>(to)[i] = load<Word>(static_cast<const A*>(from) + i);
+    } else {
+      write_elements(static_cast<T*>(to), count, [from](i64 i) {
+        return truncated<T>(load<Vector<Word>>(static_cast<const A*>(from) + i));
+      });
     }
   });
 }

@@ -1,0 +1,166 @@
+// Loops that keep their totals in registers, for outputs with few elements. They give the bits of
+// the general loops in totals.h, which take over if a total needs the slow path.
+#pragma once
+
+#include "ops/reduce/cpu/totals.h"
+
+namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
+
+// Merges lane l with l + kHalf, of as many runs as then fill the vectors.
+template <typename A, int kHalf = kLanes<A> / 2, typename Total>
+BARACUDA_INLINE Total merged_across(Total* of_runs) {
+  using Loops = TotalLoops<A, Total>;
+  using V = Vector<A>;
+  BARACUDA_UNROLL
+  for (int i = 0; i < kHalf; ++i) {
+    const Total a = of_runs[i], b = of_runs[i + kHalf];
+    of_runs[i] = Loops::field_by_field(
+        a, b, [](V x, V y) { return halves<kHalf, 0>(x, y, Loops::kEachLane); });
+    of_runs[i].merge(Loops::field_by_field(
+        a, b, [](V x, V y) { return halves<kHalf, 1>(x, y, Loops::kEachLane); }));
+  }
+  if constexpr (kHalf > 1) return merged_across<A, kHalf / 2>(of_runs);
+  return of_runs[0];
+}
+
+template <typename A, typename Total>
+__attribute__((flatten)) void merge_split(Table totals, i64 runs, i64 lanes) {
+  using V = Vector<A>;
+  for (i64 first = 0; first < runs; first += kLanes<A>) {
+    Total of_runs[kLanes<A>];
+    for (int i = 0; i < kLanes<A>; ++i) {
+      const Table own{totals.words + (first + i) * lanes * sizeof(A), totals.pitch};
+      for (i64 half = lanes / 2; half >= kLanes<A>; half /= 2) {
+        merge_totals<A, Total>(own, half, {own.words + half * sizeof(A), own.pitch});
+      }
+      of_runs[i] = load_fields<Total, V>(own, 0);
+    }
+    store_fields<V>(totals, first * sizeof(A), merged_across<A>(of_runs));
+  }
+}
+
+template <typename A, typename T, typename Reducer>
+class Shortcuts {
+  using V = Vector<A>;
+  using Position = IntegersLike<V>;
+  using Total = typename Reducer::template Total<V>;
+  using Fast = FastOf<Total>;
+  using Loops = TotalLoops<A, Fast>;
+  static constexpr int kVectors = kSplitLanes / kLanes<A>;
+  // Plain sums can merge before they are converted, which halves the work of a mean.
+  using Merged = If<sizeof(Fast) == sizeof(V), Fast, Total>;
+
+ public:
+  __attribute__((flatten)) static bool reduce_columns(Table lines, i64 count, i64 lanes,
+                                                      Counts counts, Outcomes to,
+                                                      ReadAhead& given_ahead) {
+    ReadAhead ahead = given_ahead;  // a vector store may alias the original
+    static constexpr A kOfLanes[kLanes<A>] = {};
+    Position is_slow{};
+    for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
+      ahead.advance(count * kLanes<A> * sizeof(T));
+      Fast fast[1] = {Fast::empty()};
+      absorb(fast, {lines.words + lane * sizeof(T), lines.pitch}, count,
+             {0, 1, reinterpret_cast<const char*>(kOfLanes)});
+      const Total total = converted<Total>(fast[0]);
+      if constexpr (kHasFast<Total>) {
+        is_slow |=
+            total.needs_slow_path() & (lane_numbers<Position>() < Lane<Position>(lanes - lane));
+      }
+      const auto outcome = Reducer::template finish<V>(total, counts);
+      store(to.table[0] + lane * sizeof(A), outcome.at[0]);
+      if (to.are_all_wanted) store_fields<V>(to.table, lane * sizeof(A), outcome);
+    }
+    given_ahead = ahead;
+    return !any(is_slow);
+  }
+
+  __attribute__((flatten)) static void absorb_runs(Table totals, SplitRuns runs,
+                                                   ReadAhead& given_ahead) {
+    ReadAhead ahead = given_ahead;
+    for (i64 run = 0; run < runs.count; ++run) {
+      Fast fast[kVectors];
+      const auto place = [=](int v) { return (run * kSplitLanes + v * kLanes<A>)*sizeof(A); };
+      BARACUDA_UNROLL
+      for (int v = 0; v < kVectors; ++v) fast[v] = load_fields<Fast, V>(totals, place(v));
+      absorb_run(fast, runs, run, ahead);
+      BARACUDA_UNROLL
+      for (int v = 0; v < kVectors; ++v) store_fields<V>(totals, place(v), fast[v]);
+    }
+    given_ahead = ahead;
+  }
+
+  __attribute__((flatten)) static bool reduce_runs(Table totals, SplitRuns runs,
+                                                   ReadAhead& given_ahead) {
+    ReadAhead ahead = given_ahead;
+    Position is_slow{};
+    Merged of_runs[kLanes<A>] = {};
+    for (i64 run = 0; run < runs.count; ++run) {
+      Fast fast[kVectors];
+      Merged lanes[kVectors];
+      BARACUDA_UNROLL
+      for (Fast& each : fast) each = Fast::empty();
+      absorb_run(fast, runs, run, ahead);
+      BARACUDA_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kHasFast<Total>) is_slow |= Total::from(fast[v]).needs_slow_path();
+        lanes[v] = converted<Merged>(fast[v]);
+      }
+      BARACUDA_UNROLL
+      for (int half = kVectors / 2; half > 0; half /= 2) {
+        BARACUDA_UNROLL
+        for (int v = 0; v < half; ++v) lanes[v].merge(lanes[v + half]);
+      }
+      of_runs[run & (kLanes<A> - 1)] = lanes[0];
+      if ((run + 1) & (kLanes<A> - 1) && run + 1 < runs.count) continue;
+      store_fields<V>(totals, (run & -kLanes<A>)*sizeof(A),
+                      converted<Total>(merged_across<A>(of_runs)));
+    }
+    given_ahead = ahead;
+    return !any(is_slow);
+  }
+
+ private:
+  template <typename To, typename From>
+  BARACUDA_INLINE static To converted(From total) {
+    if constexpr (kSame<To, From>) {
+      return total;
+    } else {
+      return To::from(total);
+    }
+  }
+
+  template <int kCount>
+  BARACUDA_INLINE static void absorb(Fast (&totals)[kCount], Table lines, i64 count,
+                                     Positions where) {
+    for (i64 line = 0; line + kUnrolledLines <= count; line += kUnrolledLines) {
+      BARACUDA_UNROLL
+      for (int v = 0; v < kCount; ++v) {
+        totals[v] = Loops::template with_lines<T, kUnrolledLines>(totals[v], lines, line,
+                                                                  v * kLanes<A>, where);
+      }
+    }
+    BARACUDA_UNROLL
+    for (int v = 0; v < kCount; ++v) {
+      totals[v] = Loops::template with_last_lines<T>(totals[v], lines, count, v * kLanes<A>, where);
+    }
+  }
+
+  BARACUDA_INLINE static void absorb_run(Fast (&totals)[kVectors], SplitRuns runs, i64 run,
+                                         ReadAhead& ahead) {
+    const Table lines{runs.first + run * runs.length * sizeof(T), kSplitLanes * sizeof(T)};
+    const Positions where{0, kSplitLanes, runs.lane_positions};
+    const i64 count = u64(runs.length) / kSplitLanes, tail = u64(runs.length) % kSplitLanes;
+    ahead.advance(runs.length * sizeof(T));
+    absorb(totals, lines, count, where);
+    BARACUDA_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const i64 lane = v * kLanes<A>;
+      if (lane >= tail) break;
+      const Fast longer = Loops::template with_lines<T, 1>(totals[v], lines, count, lane, where);
+      totals[v] = Loops::in_first_lanes(tail - lane, longer, totals[v]);
+    }
+  }
+};
+
+}  // namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET
