@@ -31,9 +31,11 @@ struct WindowAxis {
 
   BARACUDA_INLINE constexpr bool is_strided() const { return placement == Placement::kStrided; }
 
-  BARACUDA_INLINE constexpr bool is_unit() const {
-    return is_strided() && size == 1 && outputs == 1 && window == 1 && stride == 1 && pad_low == 0;
+  BARACUDA_INLINE constexpr bool is_unpooled() const {
+    return is_strided() && outputs == size && window == 1 && stride == 1 && pad_low == 0;
   }
+
+  BARACUDA_INLINE constexpr bool is_unit() const { return is_unpooled() && size == 1; }
 
   BARACUDA_INLINE constexpr I extent() const { return (window - 1) * dilation + 1; }
 

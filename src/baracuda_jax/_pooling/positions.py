@@ -1,5 +1,6 @@
 """Positions of windows and taps, as arrays that broadcast against a pool's result."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,17 @@ def flat_positions(windows: Windows, positions: Sequence[jax.Array]) -> jax.Arra
     for axis, position in zip(windows.axes[1:], positions[1:], strict=True):
         flat = flat * axis.size + position
     return flat
+
+
+def is_in_own_window(windows: Windows, indices: jax.Array) -> jax.Array:
+    """Whether each of these flat positions is an element of its own strided window."""
+    rest, is_inside = indices, (indices >= 0) & (indices < math.prod(windows.sizes))
+    bounds = window_bounds(windows, indices.ndim)
+    for axis, (start, _) in zip(windows.axes[::-1], bounds[::-1], strict=True):
+        rest, position = jnp.divmod(rest, axis.size)
+        tap, remainder = jnp.divmod(position - start, axis.dilation)
+        is_inside &= (remainder == 0) & (tap >= 0) & (tap < axis.window)
+    return is_inside
 
 
 def indices_from_offsets(

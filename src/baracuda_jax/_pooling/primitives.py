@@ -1,5 +1,6 @@
 """The pooling primitives and their derivative rules."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ from jax.interpreters import ad
 
 from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.axis_order import Axes
+from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._core.scratch import planned_scratch
+from baracuda_jax._pooling.deep_windows import backward_in_stages, forward_in_stages
 from baracuda_jax._pooling.lax_impl import derivatives, forward
+from baracuda_jax._pooling.sorted_winners import backward_by_sorting
 from baracuda_jax._pooling.specs import PoolSpec
 
 _TARGET = "baracuda_pool_v1"
@@ -46,12 +50,18 @@ def _kept_axes(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) 
     return kept
 
 
+def _other_backward(bind: Function, spec: PoolSpec, on_cuda: bool, _: Any) -> Function | None:
+    pool = functools.partial(pool_p.bind, native=True)
+    return backward_in_stages(pool, bind, spec, on_cuda) or backward_by_sorting(spec, on_cuda)
+
+
 pool_p = define_primitive(
     "pool",
     results=_pool_results,
     lax_impl=forward.pool,
     target=_TARGET,
     cuda_scratch=_scratch,
+    alternative=lambda bind, spec, on_cuda, _: forward_in_stages(bind, spec, on_cuda),
     kept_axes=_kept_axes,
 )
 pool_backward_p = define_primitive(
@@ -59,6 +69,7 @@ pool_backward_p = define_primitive(
     results=_like_input,
     lax_impl=derivatives.backward,
     target="baracuda_pool_backward_v1",
+    alternative=_other_backward,
     kept_axes=_kept_axes,
 )
 # Runs only in forward mode and in higher derivatives.

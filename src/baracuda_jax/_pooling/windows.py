@@ -41,6 +41,12 @@ class Axis(NamedTuple):
     def extent(self) -> int:
         return (self.window - 1) * self.dilation + 1
 
+    @property
+    def overlap(self) -> float:
+        """About how many taps fall on each element."""
+        real_taps = min(self.window, -(-self.size // self.dilation))
+        return real_taps * self.outputs / max(self.size, (self.outputs - 1) * self.stride + 1, 1)
+
 
 class Windows(NamedTuple):
     axes: tuple[Axis, ...]

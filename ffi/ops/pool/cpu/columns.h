@@ -167,7 +167,8 @@ class Columns {
                 sliced ? plan_.slice : plan_.pitch,
                 0,
                 call_.p,
-                1};
+                1,
+                call_.saved};
     Line target = into;
     i64 summed = 0;
     for (i64 p = 0; p < planes.count; ++p) {

@@ -45,17 +45,16 @@ void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pi
 template <typename A>
 void sum_gradient_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, void* scratch) {
   SweepFunction<Line<A, false>> sweep = nullptr;
-  with_element(call.output_type, [&](auto element) {
-    using T = decltype(element);
-    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
-      sweep = sweep_rows<T, Average, Line<A, false>>;
-  });
   Slope<A> slope = nullptr;
   with_window_reducer<Largest>(call.op, [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
-    if constexpr (Reducer::kHasSlope && !Reducer::kSelects && !Reducer::kScales) {
-      slope = apply_slope<A, Reducer>;
-    }
+    using Norm = If<Reducer::kScales, Reducer, void>;
+    if constexpr (Reducer::kHasSlope && !Reducer::kSelects) slope = apply_slope<A, Reducer>;
+    with_element(call.output_type, [&](auto element) {
+      using T = decltype(element);
+      if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
+        sweep = sweep_rows<T, Average, Line<A, false>, Norm>;
+    });
   });
   SumGradient<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);
 }

@@ -3,6 +3,7 @@
 // which is contiguous in either layout.
 #pragma once
 
+#include "base/window_reducers.h"
 #include "cpu/read_ahead.h"
 #include "cpu/simd/conversions.h"
 #include "ops/pool/cpu/lines.h"
@@ -18,6 +19,7 @@ struct Sweep {
   i64 copies, copy_stride, line_stride;  // repeats of the sweep, further on
   i64 fresh_rows;                        // that no earlier sweep has read
   double p, weight;                      // an average's rows are multiplied by the weight
+  const void* norms = nullptr;           // beside a source that is dy
 };
 
 template <typename Line>
@@ -58,28 +60,45 @@ BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Offsets offsets, Line wit
   }
 }
 
+// For the gradient of a Norm, converts `values` of dy, which lie at `from`, to its coefficients.
+template <typename Norm, typename V, typename T>
+BARACUDA_INLINE V as_coefficients(V values, const Sweep& sweep, const T* from) {
+  if constexpr (kSame<Norm, void>) {
+    return values;
+  } else {
+    const auto* const norms = static_cast<const Lane<V>*>(sweep.norms);
+    const i64 at = from - static_cast<const T*>(sweep.source);
+    return separable_coefficient<Norm>(
+        values, load_widened<Lane<V>>(norms + at, norms + sweep.elements), sweep.p);
+  }
+}
+
 // For the end of the source, where a whole vector would read past it.
-template <typename T, typename Reducer, typename Line>
+template <typename T, typename Reducer, typename Norm, typename Line>
 __attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Offsets offsets, Line with,
                                                 Line into) {
   sweep_vectors<T, Reducer, 1>(sweep, offsets, with, into, [&](const T* from) {
-    return load_widened<typename Line::Word>(from,
-                                             static_cast<const T*>(sweep.source) + sweep.elements);
+    const T* const end = static_cast<const T*>(sweep.source) + sweep.elements;
+    return as_coefficients<Norm>(load_widened<typename Line::Word>(from, end), sweep, from);
   });
 }
 
 // `with`, if there is one, is merged in too, and may be `into`.
-template <typename T, typename Reducer, typename Line>
+template <typename T, typename Reducer, typename Line, typename Norm = void>
 __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line into,
                                          ReadAhead ahead) {
   using A = typename Line::Word;
   constexpr i64 kWidth = Line::kWidth, kShortRow = 8 * kWidth;
-  constexpr int kMany =
-      kSame<Reducer, NormP> || Reducer::kSkipsNan || kIsInteger<T> || sizeof(A) > 4 ? 1 : 4;
+  constexpr int kMany = kSame<Reducer, NormP> || !kSame<Norm, void> || Reducer::kSkipsNan ||
+                                kIsInteger<T> || sizeof(A) > 4
+                            ? 1
+                            : 4;
   const Sweep sweep = given;  // a vector store may alias the original
   const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.stride - kWidth;
   const i64 fresh_bytes = sweep.fresh_rows * sizeof(T), length = sweep.length;
-  const auto load = [](const T* from) { return load_widened<A>(from); };
+  const auto load = [&](const T* from) {
+    return as_coefficients<Norm>(load_widened<A>(from), sweep, from);
+  };
   const auto offsets_of = [&](i64 copy, i64 i) -> Offsets {
     return {sweep.first + copy * sweep.copy_stride + i, kWidth, copy * sweep.line_stride + i,
             kWidth};
@@ -107,7 +126,8 @@ __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line int
       ahead.advance(least(length - i, kWidth) * fresh_bytes);
       sweep_vectors<T, Reducer, 1>(sweep, offsets_of(copy, i), with, into, load);
     }
-    for (; i < length; i += kWidth) sweep_last<T, Reducer>(given, offsets_of(copy, i), with, into);
+    for (; i < length; i += kWidth)
+      sweep_last<T, Reducer, Norm>(given, offsets_of(copy, i), with, into);
   }
 }
 

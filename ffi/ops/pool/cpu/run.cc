@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/window_reducers.h"
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "ops/pool/cpu/groups.h"
@@ -21,11 +22,13 @@ namespace {
 // Sizes are in elements.
 constexpr i64 kSmallPlane = 4096;
 constexpr i64 kShortRow = 4096;
+constexpr i64 kLongestAxis = INT32_MAX;
 constexpr i64 kPackedGroup = 4096;       // of small planes; it stays in L1
 constexpr i64 kUnpackedGroup = 1 << 18;  // of fractional planes
 
 PoolPlan plan_pool(const PoolCall& call, bool may_cut_windows, bool reads_ahead, Path* path) {
-  const bool is_separable = call.is_forward() || !(call.selects() || call.scales());
+  const bool is_separable =
+      call.is_forward() || (call.scales() ? has_separable_gradient(call.p) : !call.selects());
   return is_separable ? plan_lines(call, may_cut_windows, reads_ahead, path)
                       : plan_tiles(call, path);
 }
@@ -65,11 +68,17 @@ bool is_better_as_channels(const PoolCall& call) {
          greatest(call.windows.inputs(), call.windows.outputs()) <= kSmallPlane;
 }
 
-// A short row is too little for a task, so those of the batch become one plane.
+// Planes that are pooled only with each other become rows, down which windows can slide. A short
+// row is too little for a task, so those of the batch become one plane.
 PoolCall with_rows_joined(PoolCall call) {
   auto& [d, h, w] = call.windows;
+  if (d.window > 1 && h.is_unpooled() && w.is_unpooled() && h.size * w.size <= kLongestAxis) {
+    w.size = w.outputs = h.size * w.size;
+    h = std::exchange(d, {});
+  }
   const bool is_short = greatest(w.size, w.outputs) * call.channels <= kShortRow;
-  if (d.is_unit() && h.is_unit() && is_short && !call.samples && call.saves != Saved::kIndices) {
+  if (d.is_unit() && h.is_unit() && is_short && call.batch <= kLongestAxis && !call.samples &&
+      call.saves != Saved::kIndices) {
     h.size = h.outputs = std::exchange(call.batch, 1);
   }
   return call;

@@ -1,7 +1,7 @@
-// The gradient of a sum or an average, which is itself a sum of dy over the windows that cover each
-// element. A task owns one block of dx, and runs the forward pass's two stages on dy. Lanes hold
-// neighbouring elements of a row. Rows of dx that the same windows cover use one line. Along a
-// line, zeros are put between strided windows, so that their stride becomes 1.
+// The gradient of a sum, an average or a norm, which is a sum of coefficients over the windows that
+// cover each element. A task owns one block of dx, and runs the forward pass's two stages on dy.
+// Lanes hold neighbouring elements of a row. Rows of dx that the same windows cover use one line.
+// Along a line, zeros are put between strided windows, so that their stride becomes 1.
 #pragma once
 
 #include "ops/pool/cpu/columns.h"
@@ -9,14 +9,43 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Multiplies sums by the slope at x, in place.
+// Multiplies sums by the slope at x, in place. x starts at element `at` of the array.
 template <typename A>
-using Slope = void (*)(const A* sums, A* x, i64 count);
+using Slope = void (*)(const PoolCall&, i64 at, const A* sums, A* x, i64 count);
+
+// Computes one element of a norm's dx window by window.
+template <typename A, typename Reducer>
+__attribute__((noinline, cold)) A retry_gradient(const PoolCall& call, i64 at, double x) {
+  const auto& [d, h, w] = call.windows;
+  const i64 channel = at % call.channels, pixel = at / call.channels, row = pixel / w.size;
+  const i64 first = pixel / call.windows.inputs() * call.windows.outputs();
+  double sum = 0;
+  call.windows.for_each_window_on(
+      row / h.size % d.size, row % h.size, pixel % w.size, [&](i64 output) {
+        const i64 own = (first + output) * call.channels + channel;
+        A dy[kWidestVector];
+        read_widened(call.output_type, call.source, call.output_elements(), own, 1, dy);
+        const double norm = static_cast<const A*>(call.saved)[own];
+        sum += Reducer::term(Reducer::coefficients(double(dy[0]), norm, call.p), x, call.p);
+      });
+  return Reducer::with_slope(sum, x);
+}
 
 template <typename A, typename Reducer>
-void apply_slope(const A* sums, A* x, i64 count) {
+void apply_slope(const PoolCall& call, i64 at, const A* sums, A* x, i64 count) {
+  const double p = call.p;
   for (i64 i = 0; i < count; i += kLanes<A>) {
-    store(x + i, Reducer::with_slope(load_at(sums + i), load_at(x + i)));
+    if constexpr (Reducer::kScales) {
+      Vector<A> dx = separable_gradient<Reducer>(load_at(sums + i), load_at(x + i), p);
+      const auto is_unsafe = !(magnitude(dx) < A(infinity()));
+      for (i64 lane = 0; any(is_unsafe) && lane < least<i64>(kLanes<A>, count - i); ++lane) {
+        if (is_unsafe[lane])
+          dx[lane] = retry_gradient<A, Reducer>(call, at + i + lane, x[i + lane]);
+      }
+      store(x + i, dx);
+    } else {
+      store(x + i, Reducer::with_slope(load_at(sums + i), load_at(x + i)));
+    }
   }
 }
 
@@ -208,7 +237,7 @@ class SumGradient {
         const A* sums = totals + word;
         if (slope_) {
           read_widened(call_.input_type, call_.x, call_.input_elements(), at, count, spare_.values);
-          slope_(sums, spare_.values, count);
+          slope_(call_, at, sums, spare_.values, count);
           sums = spare_.values;
         }
         write_narrowed(call_.input_type, call_.result, at, count, sums);

@@ -1,8 +1,8 @@
-// The gradients of selections (max, min) and norms. A task owns one tile of dx, and visits every
-// window that overlaps it in row-major order. So no two threads write one element, and sums keep a
-// fixed order. Lanes hold neighbouring elements of a row.
-// A selection adds each dy at its winner. A norm scatters a row of coefficients along w into a
-// line, and adds that line's terms to each row under the window.
+// The gradients of selections (max, min), and of norms whose order is extreme. A task owns one tile
+// of dx, and visits every window that overlaps it in row-major order. So no two threads write one
+// element, and sums keep a fixed order. Lanes hold neighbouring elements of a row. A selection adds
+// each dy at its winner. A norm scatters a row of coefficients along w into a line, and adds that
+// line's terms to each row under the window.
 #pragma once
 
 #include "base/window_reducers.h"

@@ -12,10 +12,6 @@ using namespace tuning::band;
 constexpr i64 kColumnUnit = 8;        // keeps every task's first column aligned
 constexpr i64 kMostPlaces = 1 << 15;  // keeps the arithmetic within a band in 32 bits
 
-bool is_unpooled(const WindowAxis<i64>& axis) {
-  return axis.window == 1 && axis.stride == 1 && axis.pad_low == 0 && axis.outputs == axis.size;
-}
-
 // Parts of a pixel that are as even as whole sectors allow.
 i64 part_of_pixel(const PoolCall& call, i64 most) {
   const i64 unit = std::gcd(call.channels, least(most, kSectorBytes / byte_width(call.input_type)));
@@ -32,12 +28,12 @@ std::optional<PoolCall> as_band_call(PoolCall call) {
     if (std::max({axis->window, axis->stride, axis->pad_low / axis->dilation}) > kMostPlaces)
       return {};
   }
-  for (int joins = 0; joins < 2 && is_unpooled(w); ++joins) {
+  for (int joins = 0; joins < 2 && w.is_unpooled(); ++joins) {
     call.channels *= w.size;
     call.windows = {{}, d, h};
   }
   for (WindowAxis<i64>* axis : {&d, &h}) {
-    if (!is_unpooled(*axis)) break;
+    if (!axis->is_unpooled()) break;
     call.batch *= std::exchange(*axis, {}).size;
   }
   return call;
