@@ -50,7 +50,11 @@ def test_vectors_are_as_wide_as_alignment_allows(shape, channels_last, chunk, wh
 def test_wide_windows_go_by_axes(sizes, window, channels_last):
     shape = (2, *sizes, 32) if channels_last else (2, 32, *sizes)
     keywords = {"window": window, "stride": 1, "padding": "same", "channels_last": channels_last}
-    for op, backward in (("max", "pool_backward_routing"), ("avg", "pool_sliding")):
+    short = "pool_backward_scattering" if channels_last else "pool_sliding"
+    for op, backward in (
+        ("max", short if window == 5 else "pool_backward_routing"),
+        ("avg", "pool_sliding"),
+    ):
         planned = launches(partial(getattr(bj, f"{op}_pool{len(sizes)}d"), **keywords), shape)
         assert functions(planned) == ["pool_sliding", backward]
 
@@ -106,8 +110,8 @@ def test_what_goes_to_the_direct_kernels():
     assert functions(launches(gaps, (12, 40)))[0] == "pool_forward_direct"
     too_wide = launches(partial(bj.avg_pool1d, window=40001, stride=1, padding="same"), (90000,))
     assert functions(too_wide) == ["pool_forward_direct", "pool_backward_direct"]
-    norms = launches(partial(bj.lp_pool2d, window=13, stride=1), (2, 40, 40))
-    assert functions(norms) == ["pool_forward_direct", "pool_backward_direct"]
+    norms = launches(partial(bj.lp_pool2d, window=13, stride=1, p=20), (2, 40, 40))
+    assert functions(norms) == ["pool_sliding", "pool_backward_direct"]
     # Few taps, but unrolling over the gaps between them would take seconds.
     sparse = launches(partial(stem, stride=1, dilation=15), (2, 40, 40, 8))
     assert sparse[1].function == "pool_backward_direct"
@@ -141,7 +145,7 @@ def test_global_pooling_fills_the_gpu(shape, channels_last):
 def test_only_the_index_type_depends_on_the_batch(function):
     small, large, huge = (launches(function, (batch, 32, 32, 64)) for batch in (1, 32000, 32768))
     for one, many, too_many in zip(small, large, huge, strict=True):
-        narrowed = too_many.source.replace("Index = i64", "Index = i32")
+        narrowed = re.sub(r"(Index = [iu])64", r"\g<1>32", too_many.source)
         assert one.source == many.source == narrowed != too_many.source
 
 
@@ -228,6 +232,7 @@ def test_kernels_compile(compiler, family, dtype):
 SAMPLE = [
     FAMILIES["max, channel vectors"],
     FAMILIES["max, by axes"],
+    (partial(stem, window=5, stride=1), (2, 30, 30, 64)),
     FAMILIES["unpool"],
     (partial(bj.adaptive_max_pool2d, output_size=1), (2, 264, 300)),
     (partial(bj.max, axis=1), (3, 300_001)),

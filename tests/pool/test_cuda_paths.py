@@ -269,6 +269,9 @@ PATHS = {
     ),
     "squares": Path("sum_squares", (2, 20, 30), same(5, 5), sliding(), sliding(Forward=0)),
     "volumes": Path("avg", (2, 7, 14, 9, 16), same(3, 3, 3, **LAST), sliding(), sliding()),
+    "the tallest plane that is written flat": Path(
+        "avg", (2, 64, 64), Geometry((3, 6), (1, 1), ((1, 1),) * 2, (1, 1)), sliding(rows=64), {}
+    ),
     "maxima of volumes": Path("max", (2, 7, 14, 10), same(5, 5, 5), sliding(), sliding()),
     "winners of float64": Path("max", (2, 20, 30), same(9, 9), direct(), routing(), "float64"),
     "pairs of halves": Path(

@@ -28,10 +28,13 @@ DEVICES = pytest.mark.parametrize(
     "device", [contextlib.nullcontext, on_cuda], ids=["default", "on_cuda"]
 )
 DEEP = {
-    "first": ((2, 30, 6, 7), Geometry((13, 3, 2), (1, 2, 1), ((6, 5), (1, 1), (0, 1)), (1, 1, 1))),
+    "first": (
+        (2, 50, 6, 7),
+        Geometry((35, 3, 2), (1, 2, 1), ((17, 16), (1, 1), (0, 1)), (1, 1, 1)),
+    ),
     "last": (
-        (60, 5, 6, 3),
-        Geometry((21, 2, 3), (2, 1, 2), ((18, 15), (0, 1), (1, 0)), (2, 1, 1), True, True),
+        (150, 5, 6, 3),
+        Geometry((71, 2, 3), (2, 1, 2), ((70, 67), (0, 1), (1, 0)), (2, 1, 1), True, True),
     ),
 }
 
@@ -96,7 +99,7 @@ def targets_on_cuda(function, *arguments):
 
 SORTED = {
     "a volume": ((2, 14, 15, 13), Geometry.cubic(3, 9, 1, 4)),
-    "a stride and a dilation": ((2000, 3), Geometry.cubic(1, 600, 2, 500, 3, channels_last=True)),
+    "a stride and a dilation": ((3100, 2), Geometry.cubic(1, 1000, 2, 1400, 3, channels_last=True)),
 }
 
 

@@ -1,5 +1,6 @@
 """The benchmarks work. Nothing here judges speed."""
 
+import random
 import re
 import sys
 
@@ -24,6 +25,8 @@ from benchmarks import (
     report,
 )
 from benchmarks.networks import NETWORKS
+from benchmarks.sweep import __main__ as sweep
+from benchmarks.sweep.cases import Case
 from benchmarks.workloads import BLOCKS, EDGES, GROUPS, POOLS, QUANT, REDUCTIONS, WINDOWS
 from tests.support.covering import quick, slow
 from tests.support.programs import output_of
@@ -96,6 +99,21 @@ def test_the_summary_compares_with_the_fastest_peer():
 def test_the_scaling_benchmark_runs():
     output = output_of("-m", "benchmarks.scaling", "--workload", "roi_grid")
     assert len(re.findall(r"^\| roi_grid.*\d \|$", output, re.MULTILINE)) == 2
+
+
+def test_the_sweep_writes_a_page_of_the_cases_that_its_seed_draws(monkeypatch, tmp_path):
+    def drawn(seed):
+        draw = random.Random(seed)
+        return [Case.drawn(draw) for _ in range(40)]
+
+    assert drawn(3) == drawn(3) != drawn(4)
+    monkeypatch.setattr(sweep, "copy_rates", lambda: RATES)
+    monkeypatch.setattr(sweep, "LIBRARIES", LIBRARIES)
+    monkeypatch.setattr(sweep, "is_lost", lambda row: True)
+    monkeypatch.setattr(sys, "argv", ["sweep", "--seed", "3", "--only", "2", "--write"])
+    sweep.main()
+    [page] = tmp_path.rglob("sweep.md")
+    assert f"| 2 | {drawn(3)[2]} |" in page.read_text()
 
 
 def reduction_rows(op):

@@ -39,9 +39,10 @@ using MaskOf = If<(kCount < 32), u32, u64>;
 // Bit i is set where first + i * kStride is in [0, size), for i below kCount.
 template <int kCount, i64 kStride, typename Index>
 BARACUDA_INLINE MaskOf<kCount> mask_below(Index first, Index size) {
-  static_assert(kCount < 64);
+  static_assert(kCount <= 64);
   const auto before = [&](Index position) {
     const Index count = ceil_div<Index>(greatest<Index>(position - first, 0), kStride);
+    if (kCount == 64 && count >= 64) return ~MaskOf<kCount>(0);
     return (MaskOf<kCount>(1) << least<Index>(count, kCount)) - 1;
   };
   return before(size) & ~before(0);

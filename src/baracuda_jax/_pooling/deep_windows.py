@@ -17,15 +17,15 @@ from baracuda_jax._pooling.lax_impl.taps import read_winners
 from baracuda_jax._pooling.specs import PoolSpec, Reducer
 from baracuda_jax._pooling.windows import Axis
 
-# The overlap along the third axis from which two calls are faster, for f32 and for halves.
-_DEEP_OVERLAP = {"cpu": (6, 6), "cuda": (6, 8)}
+# The overlap along the third axis from which two calls are faster. Joining winners takes a third.
+_DEEP_ON_CPU, _DEEP_ON_CUDA, _DEEP_WINNERS = 6, 11, 32
 
 
 def _is_deep(spec: PoolSpec, on_cuda: bool) -> bool:
     windows = spec.windows
     if len(windows.axes) < 3 or windows.placement != "strided":
         return False
-    least = _DEEP_OVERLAP["cuda" if on_cuda else "cpu"][spec.input_dtype.itemsize == 2]
+    least = _DEEP_WINNERS if spec.saved == "winners" else _DEEP_ON_CUDA if on_cuda else _DEEP_ON_CPU
     is_planar = 2 in windows.kept_axes and (on_cuda or 1 in windows.kept_axes)
     return (
         windows.axes[0].overlap >= least

@@ -19,16 +19,18 @@ from baracuda_jax._segments.primitives import segment_p
 from baracuda_jax._segments.specs import SegmentSpec
 
 # The overlap from which sorting is faster.
-_SORTED_OVERLAP = 100
+_SORTED_OVERLAP = 400
+# The sliding kernel routes any window this short along the last two axes, a plane at a time.
+_SHORT_WINDOW, _MOST_PLANES = 7, 64
 
 
 def _is_routed(spec: PoolSpec) -> bool:
-    windows = spec.windows
-    return (
-        spec.saved == "winners"  # a caller's indices may be in any order
-        and len(windows.axes) < 3
-        and not any(axis.stride > 1 and axis.dilation > 1 for axis in windows.axes)
-    )
+    axes = spec.windows.axes
+    if spec.saved != "winners":  # a caller's indices may be in any order
+        return False
+    if all(axis.window <= _SHORT_WINDOW for axis in axes[-2:]):
+        return axes[0].overlap <= _MOST_PLANES
+    return len(axes) < 3 and not any(axis.stride > 1 and axis.dilation > 1 for axis in axes)
 
 
 def _backward(spec: PoolSpec, dy: jax.Array, *others: jax.Array) -> list[jax.Array]:
