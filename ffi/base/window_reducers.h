@@ -183,8 +183,8 @@ struct NormP : ScaledNorm {
 
 // The gradient of a norm is also separable: an element adds up dy / norm^(p - 1) over its windows,
 // and multiplies by its own power. That costs the same for any window, but its factors may not fit
-// where their product does. The result is then not finite, and the caller must add up term()
-// instead.
+// where their product does. The result is then not finite, and the caller must add up
+// times_derivative() instead.
 BARACUDA_INLINE constexpr bool has_separable_gradient(double p) { return 0.25 <= p && p <= 16; }
 
 template <typename Reducer, typename V>
@@ -210,6 +210,23 @@ BARACUDA_INLINE V separable_gradient(V sum, V x, double p) {
   if constexpr (kSame<Reducer, Norm2>) return sum * x;
   const V product = sum * nan_if_tiny(to_power_below<Reducer>(magnitude(x), p));
   return ScaledNorm::with_slope(select(sum == V{}, V{}, product), x);
+}
+
+// The tangent of a pool that sums is the same product in the other order: a window adds up these
+// terms, and then divides by the power of its norm.
+template <typename Reducer, typename V>
+BARACUDA_INLINE V separable_term(V t, V x, double p) {
+  if constexpr (Reducer::kScales) {
+    return select(t == V{} || x == V{}, V{}, nan_if_tiny(separable_gradient<Reducer>(t, x, p)));
+  } else {
+    return Reducer::with_slope(t, x);
+  }
+}
+
+// `factor` times the derivative of a norm by one element, for factors of any size.
+template <typename Reducer, typename V>
+BARACUDA_INLINE V times_derivative(V factor, V norm, V x, double p) {
+  return Reducer::with_slope(Reducer::term(Reducer::coefficients(factor, norm, p), x, p), x);
 }
 
 // The element that stands outside an array of T.

@@ -52,6 +52,14 @@ class ReadAhead {
     return slower;
   }
 
+  // For a second array that the loop reads in step with this one.
+  BARACUDA_INLINE ReadAhead beside(const void* own, const void* second) const {
+    ReadAhead moved = *this;
+    moved.band_ += address(second) - address(own);
+    moved.next_ += address(second) - address(own);
+    return moved;
+  }
+
   // Says that the loop has read that much more, and prefetches as much.
   BARACUDA_INLINE void advance(i64 bytes) {
     for (overdue_ += bytes; overdue_ >= 0; overdue_ -= interval_) {

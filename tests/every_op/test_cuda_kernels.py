@@ -234,6 +234,7 @@ SAMPLE = [
     FAMILIES["max, by axes"],
     (partial(stem, window=5, stride=1), (2, 30, 30, 64)),
     FAMILIES["unpool"],
+    (lambda x: jax.jvp(stem, [x], [x])[1], (2, 30, 30, 64)),
     (partial(bj.adaptive_max_pool2d, output_size=1), (2, 264, 300)),
     (partial(bj.max, axis=1), (3, 300_001)),
     (partial(bj.var, axis=0), (5, 1000)),

@@ -41,9 +41,14 @@ def test_strided_pools_keep_their_meaning():
     assert call("pool_backward", [X], DY, **AVERAGE) == [[0.5, 1.5, 3, 6, 4]]
 
 
+def test_a_tangent_is_that_of_the_winner():
+    assert call("pool_tangent", [DY], -X, OFFSETS, **WINNERS) == [[-5, -5, -4, -4]]
+
+
 def test_offsets_outside_the_window_are_skipped():
     offsets = np.uint8([[2, 200, 255, 1]])
     assert call("pool_backward", [X], DY, offsets, **WINNERS) == [[0, 0, 0, 0, 8]]
+    assert call("pool_tangent", [DY], X, offsets, **WINNERS) == [[0, 0, 0, 3]]
 
 
 @pytest.mark.parametrize("window", [(16,), (4, 5)])
@@ -57,6 +62,10 @@ def test_false_winners_give_some_result(window):
     attributes = WINNERS | geometry | {"window": integers(*window)}
     dy, dx = np.zeros(outputs, np.float32), np.zeros((3, *sizes), np.float32)
     assert not np.any(call("pool_backward", [dx], dy, offsets, **attributes))
+    attributes |= {name: integers(*[3] * rank) for name in ("pad_low", "pad_high")}
+    offsets = np.pad(offsets % np.prod(window, dtype=np.uint8), [(0, 0), *[(3, 3)] * rank], "wrap")
+    dy = np.zeros(offsets.shape, np.float32)
+    assert not np.any(call("pool_tangent", [dy], dx, offsets, **attributes))
 
 
 @pytest.mark.parametrize(
@@ -136,6 +145,12 @@ def test_each_general_target_keeps_its_meaning():
         ("pool_backward", [X], [DY], MAX, "saved does not suit"),
         ("pool_backward", [X], [DY, OFFSETS], MAX | {"saved": "indices"}, "i32 or i64"),
         ("pool_backward", [X], [NORMS, NORMS, DY], L2 | {"saved": "norms"}, "input the shape"),
+        ("pool_tangent", [DY], [X], AVERAGE, "its own tangent"),
+        ("pool_tangent", [DY], [X], MAX, "saved does not suit"),
+        ("pool_tangent", [DY], [X, INDICES], MAX | {"saved": "indices"}, "saved does not suit"),
+        ("pool_tangent", [DY], [X, OFFSETS[:, 1:]], WINNERS, "offsets the shape"),
+        ("pool_tangent", [DY], [np.float16(X), OFFSETS], WINNERS, "one element type"),
+        ("pool_tangent", [NORMS], [X, NORMS, DY], L2 | {"saved": "norms"}, "input the shape"),
         ("unpool", [X], [X, INDICES], UNPOOL, "values the shape"),
         ("unpool", [X.repeat(2, 0)], [DY, INDICES], UNPOOL, "indices the shape"),
         ("unpool", [X], [DY, DY], UNPOOL, "i32 or i64"),

@@ -23,6 +23,7 @@ from benchmarks import (
     reductions,
     regions,
     report,
+    tangents,
 )
 from benchmarks.networks import NETWORKS
 from benchmarks.sweep import __main__ as sweep
@@ -114,6 +115,15 @@ def test_the_sweep_writes_a_page_of_the_cases_that_its_seed_draws(monkeypatch, t
     sweep.main()
     [page] = tmp_path.rglob("sweep.md")
     assert f"| 2 | {drawn(3)[2]} |" in page.read_text()
+
+
+def test_the_benchmark_of_tangents_checks_and_reports_a_case(monkeypatch):
+    case = tangents.Case(POOLS[0]._replace(batch=2, channels=3, spatial=(9, 9)), "last", "float32")
+    lines = tangents.page({case: tangents.prepared(case)()})
+    assert any(line.startswith("| resnet_stem | last | float32 |") for line in lines)
+    monkeypatch.setattr(tangents, "our_layer", lambda *_: lambda x: bj.min_pool2d(x, 3, 2, 1))
+    with pytest.raises(ValueError, match="disagrees"):
+        tangents.prepared(case)
 
 
 def reduction_rows(op):

@@ -36,6 +36,8 @@ def test_each_op_keeps_its_stats(op, y, saved, dx):
     results = call("reduce", [Y, stats(*saved)], X, op=op, stats=True)
     assert_allclose(np.concatenate(results), [y, *saved], rtol=1e-6)
     assert_allclose(*call("reduce_backward", [X], Y, X, stats(*saved), op=op), dx, rtol=1e-6)
+    tangent = call("reduce_tangent", [Y], np.float32([[0, 2, 0, 0]]), X, stats(*saved), op=op)
+    assert_allclose(*tangent, dx[1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("words", [0, 1, 7, 100_000])
@@ -82,6 +84,12 @@ INDEX, HALVES = np.int32([[0]]), np.float16(Y)
             {"op": "argmax", "axes": [-3, -1]},
             "an index needs neighbouring axes",
         ),
+        ("reduce_tangent", [Y], [X, X], {}, "wrong number of operands or results"),
+        ("reduce_tangent", [Y], [X, X, stats(0)], {"op": "sum"}, "has no stats"),
+        ("reduce_tangent", [Y], [X, X, stats(0)], {"op": "argmax"}, "has no stats"),
+        ("reduce_tangent", [Y], [X, X, stats(0, 0)], {"op": "moments"}, "has no tangent call"),
+        ("reduce_tangent", [Y], [X, Y, stats(0, 0)], {}, "the input the shape"),
+        ("reduce_tangent", [Y], [X, X, stats(0)], {}, "the stats the shape"),
         ("reduce_backward", [X], [Y], {}, "wrong number of operands or results"),
         ("reduce_backward", [X], [X], {"op": "sum"}, "the output the shape"),
         ("reduce_backward", [X], [INDEX], {"op": "argmax"}, "has no gradient"),

@@ -10,6 +10,7 @@ from jax.sharding import NamedSharding
 from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
+from tests.support.backends import tangent_of
 from tests.support.covering import quick
 from tests.support.meshes import AUTO, EXPLICIT, explicit_only, make_mesh
 from tests.support.programs import collectives, compiled_text, with_gradient
@@ -64,6 +65,16 @@ def with_ties(shape, dtype="float32", seed=0):
 @pytest.mark.parametrize("name", SMOOTH + DISCRETE)
 def test_a_reduced_batch_is_never_gathered(name, mesh, autodiff):
     assert check(name, with_ties((8, 3, 5)), 0, mesh, [("a", "b")])
+
+
+@pytest.mark.parametrize("name", quick(SMOOTH, "std", "moments", "max"))
+def test_each_device_takes_the_tangent_of_its_piece(name, mesh):
+    x, t = with_ties((8, 3, 6)), with_ties((8, 3, 6), seed=1)
+    placed = [sharded(each, mesh, "a", None, "b") for each in (x, t)]
+    program = jax.jit(tangent_of(ours(name, 0))).lower(*placed).compile()
+    assert_allclose(program(*placed), tangent_of(stock(name, 0))(x, t), rtol=2e-5, atol=1e-5)
+    assert {kind for kind, _ in collectives(program.as_text())} == {"all-reduce"}
+    assert ("baracuda_reduce_tangent" in program.as_text()) == (name not in ("sum", "mean"))
 
 
 @pytest.mark.parametrize("name", ["logsumexp", "var", "argmax"])

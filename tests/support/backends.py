@@ -36,3 +36,8 @@ def all_passes(function):
         return function(x, *others), y, *vjp(dy)
 
     return passes
+
+
+def tangent_of(function):
+    """(x, t) to the tangent of the function's result."""
+    return lambda x, t: jax.jvp(function, [x], [t])[1]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import baracuda_jax as bj
 from tests.support import oracle
+from tests.support.backends import run, tangent_of
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int32"]
@@ -65,13 +66,13 @@ def check_pool(op, x, geometry, wrap=lambda function: function, **extra):
         return function(x, return_indices=True) if selects else (function(x), None)
 
     @jax.jit
-    def run(x, dy):
+    def passes(x, dy):
         if not is_float:
             return function(x), *with_indices(x), None
         y, vjp, indices = jax.vjp(with_indices, x, has_aux=True)
         return function(x), y, indices, *vjp(dy)
 
-    inferred, y, indices, dx = run(x, dy)
+    inferred, y, indices, dx = passes(x, dy)
     accumulator = np.float64 if np.float64 in (x.dtype, dtype) else np.float32
     is_exact = selects or not is_float
     magnitude = np.zeros(y.shape) if is_exact else oracle.pool(abs(x), geometry, op, **meaning).y
@@ -86,6 +87,19 @@ def check_pool(op, x, geometry, wrap=lambda function: function, **extra):
         assert_rounded_once(dx, *bounds, x.dtype, accumulator)
 
 
+def check_pool_tangent(op, x, geometry, t=None, implementation="native", **extra):
+    t = cotangent_of(x, x.dtype) if t is None else t
+    dtype, function = jnp.dtype(extra.get("dtype", x.dtype)), public_function(op, geometry, **extra)
+    extra.pop("dtype", None)
+    expected = oracle.pool(x, geometry, op, **extra)
+    actual = run(implementation, "baracuda_pool_tangent", tangent_of(function), x, t)
+    accumulator = np.float64 if np.float64 in (x.dtype, dtype) else np.float32
+    # A power multiplies the error of the norm.
+    magnitude = expected.tangent(t, magnitudes=True) * (op not in oracle.SELECTING)
+    magnitude *= max(extra.get("p", 2) / 2, 1)
+    assert_rounded_once(actual, expected.tangent(t), magnitude, dtype, accumulator)
+
+
 def check_max_pool_backward(dy, indices, input_shape, geometry, dtype):
     sizes = oracle.Planes(input_shape, geometry.rank, geometry.channels_last).sizes
     dx = bj.max_pool_backward(dy, indices, sizes, **vars(geometry), dtype=dtype)
@@ -98,12 +112,12 @@ def check_max_unpool(y, indices, sizes, channels_last):
     function, cotangent = getattr(bj, f"max_unpool{len(sizes)}d"), cotangent_of(expected, y.dtype)
 
     @jax.jit
-    def run(y, indices, cotangent):
+    def passes(y, indices, cotangent):
         planes, vjp = jax.vjp(lambda y: function(y, indices, sizes, channels_last=channels_last), y)
         return planes, *vjp(cotangent)
 
     for actual, exact in zip(
-        run(y, indices, cotangent), (expected, backward(cotangent)), strict=True
+        passes(y, indices, cotangent), (expected, backward(cotangent)), strict=True
     ):
         assert actual.dtype == y.dtype
         assert_array_equal(np.asarray(actual).astype(np.float64), exact, strict=True)

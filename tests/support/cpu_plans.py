@@ -26,11 +26,11 @@ needs_the_requested_instruction_set = needs_instruction_set(
 
 
 @contextlib.contextmanager
-def taking_paths(forward, backward=None):
+def taking_paths(forward, backward=None, tangent=None):
     """Runs the block on the CPU, and asserts facts about each native call that it lowers.
 
-    A fact's value may be a range. The block must lower a forward call, and a backward call too if
-    `backward` is given.
+    A fact's value may be a range. The block must lower a forward call, and a call of each other
+    pass whose facts are given.
     """
     calls, ffi_lowering, ffi_call = [], jax.ffi.ffi_lowering, jax.ffi.ffi_call
 
@@ -56,9 +56,11 @@ def taking_paths(forward, backward=None):
         mock.patch.multiple(jax.ffi, ffi_lowering=recording_lowering, ffi_call=recording_call),
     ):
         yield
-    assert_paths([call for call in calls if "backward" not in call[0]], forward)
-    if backward is not None:
-        assert_paths([call for call in calls if "backward" in call[0]], backward)
+    others = {"backward": backward, "tangent": tangent}
+    assert_paths([call for call in calls if not any(name in call[0] for name in others)], forward)
+    for name, facts in others.items():
+        if facts is not None:
+            assert_paths([call for call in calls if name in call[0]], facts)
 
 
 def assert_paths(calls, facts):

@@ -138,7 +138,7 @@ OPS = [
     Op("abs_max", partial(bj.pool, op="abs_max", window=[3], stride=2), (13,)),
     Op("sum_squares", partial(bj.pool, op="sum_squares", window=[2], stride=1), (7,), curvature=2),
     Op("unpool2d", _unpool, (2, 3), ("unpool", "unpool_backward")),
-    Op("max_pool_backward", _max_pool_backward, (5,), ("pool_backward",)),
+    Op("max_pool_backward", _max_pool_backward, (5,), ("pool_backward", "pool_tangent")),
     _reduction("sum", (3, 4, 5), axis=(-3, -1)),
     _reduction("mean", (5, 4), axis=-2, keepdims=True),
     _reduction("prod", (3, 5), curvature=3, axis=-2),

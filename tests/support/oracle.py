@@ -71,6 +71,7 @@ class Pooled(NamedTuple):
     y: np.ndarray
     indices: np.ndarray | None
     backward: Callable  # dy to dx
+    tangent: Callable  # that of x to that of y
 
 
 def _identity(op, dtype):
@@ -117,7 +118,13 @@ def pool(x, geometry, op, propagate_nan=True, count_include_pad=False, divisor=N
         dx = windows.scatter(abs(terms) if magnitudes else terms)
         return np.where(dx == 0, 0, LIFTS[op][1](x.astype(np.float64)) * dx) if op in LIFTS else dx
 
-    return Pooled(windows.restore(y, windows.outputs), indices, backward)
+    @np.errstate(all="ignore")
+    def tangent(t, magnitudes=False):
+        weights = LIFTS[op][1](values) if op in LIFTS else slopes
+        terms = np.where(counts if op in SELECTING else real, weights * windows.gather(t), 0)
+        return windows.restore((abs(terms) if magnitudes else terms).sum(-1), windows.outputs)
+
+    return Pooled(windows.restore(y, windows.outputs), indices, backward, tangent)
 
 
 def max_pool_backward(dy, indices, input_shape, geometry):

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import baracuda_jax as bj
-from tests.support.compare import assert_rounded_once
+from tests.support.backends import run, tangent_of
+from tests.support.compare import assert_rounded_once, cotangent_of
 
 SMOOTH = ["sum", "mean", "prod", "max", "min", "norm2", "logsumexp", "var", "std", "moments"]
 DISCRETE = ["argmax", "argmin", "any", "all", "count_nonzero"]
@@ -29,6 +30,16 @@ def _products_of_the_others(rows):
     return before * after[..., ::-1]
 
 
+def _widest(x):
+    return x.astype(np.float64).astype(np.longdouble)
+
+
+def _as_rows(x, axes):
+    moved = np.moveaxis(np.asarray(x), axes, range(-len(axes), 0))
+    return np.ascontiguousarray(moved).reshape(*moved.shape[: x.ndim - len(axes)], -1)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
 def _outcomes(op, rows):
     """For each result: its value, its derivative, and the sizes that their errors scale with."""
     count = rows.shape[-1]
@@ -85,22 +96,19 @@ def check_reduction(op, x, axes):
         expected = getattr(np, op)(x.astype(np.float64), axis)
         return assert_array_equal(function(x, axis=axis), expected)
 
-    last = tuple(range(-len(axes), 0))
-    moved = np.moveaxis(x.astype(np.float64).astype(np.longdouble), axes, last)
-    kept = moved.shape[: x.ndim - len(axes)]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        outcomes = _outcomes(op, np.ascontiguousarray(moved).reshape(*kept, -1))
+    rows = _as_rows(_widest(x), axes)
+    kept, outcomes = rows.shape[:-1], _outcomes(op, rows)
     cotangents = [
         np.asarray(np.random.default_rng(seed).normal(size=kept)).astype(x.dtype)
         for seed in range(len(outcomes))
     ]
 
     @jax.jit
-    def run(x, cotangents):
+    def passes(x, cotangents):
         trained, vjp = jax.vjp(lambda x: jax.tree.leaves(function(x)), x)
         return jax.tree.leaves(function(x)), trained, *vjp(cotangents)
 
-    inferred, trained, dx = run(x, cotangents)
+    inferred, trained, dx = passes(x, cotangents)
     exact, size = 0, 0
     for i, (y, weights, y_size, weight_sizes) in enumerate(outcomes):
         for actual in (inferred[i], trained[i]):
@@ -110,5 +118,15 @@ def check_reduction(op, x, axes):
         dy = cotangents[i].astype(np.float64)[..., None]
         exact, size = exact + dy * weights, size + abs(dy * weight_sizes)
     assert dx.shape == x.shape
-    dx = np.moveaxis(np.asarray(dx), axes, last).reshape(exact.shape)
-    assert_rounded_once(dx, np.float64(exact), np.float64(size), x.dtype)
+    assert_rounded_once(_as_rows(dx, axes), np.float64(exact), np.float64(size), x.dtype)
+
+
+def check_reduction_tangent(op, x, axes, implementation="native"):
+    t, function = cotangent_of(x, x.dtype), functools.partial(getattr(bj, op), axis=axes)
+    tangents = run(implementation, "baracuda_reduce_tangent", tangent_of(function), x, t)
+    rows, of_t = (_as_rows(_widest(each), axes) for each in (x, t))
+    for actual, (_, weights, _, sizes) in zip(
+        jax.tree.leaves(tangents), _outcomes(op, rows), strict=True
+    ):
+        bounds = (np.float64(terms.sum(-1)) for terms in (of_t * weights, abs(of_t * sizes)))
+        assert_rounded_once(actual, *map(np.asarray, bounds), x.dtype)

@@ -65,25 +65,28 @@ struct PoolCall {
   double divisor = 0;  // 0: each window divides by its own count
   double p = 0;
 
-  const void* source = nullptr;    // x, or dy
-  void* result = nullptr;          // y, or dx
-  const void* x = nullptr;         // backward, where the reducer has a slope
+  bool is_tangent = false;  // it runs forward, and reads what a backward pass reads
+
+  const void* source = nullptr;    // x or its tangent, or dy
+  void* result = nullptr;          // y or its tangent, or dx
+  const void* x = nullptr;         // for a derivative, where the reducer has a slope
   const float* samples = nullptr;  // (batch, channels, fractional axes)
 
   Saved saves = Saved::kNothing;
   ElementType saved_type = ElementType::kU8;
-  void* saved = nullptr;  // shaped as y; written forward, read backward
+  void* saved = nullptr;  // shaped as y; a derivative reads it
 
   i64 pieces = 1;  // into which a GPU cuts each window
   void* partials = nullptr;
 
   BARACUDA_INLINE bool is_forward() const { return pass == Pass::kForward; }
+  BARACUDA_INLINE bool is_derivative() const { return is_tangent || !is_forward(); }
   BARACUDA_INLINE PoolOpFacts facts() const {
     return with_window_reducer<Largest>(op, PoolOpFacts::Of{});
   }
   BARACUDA_INLINE bool selects() const { return facts().selects; }
   BARACUDA_INLINE bool scales() const { return facts().scales; }
-  BARACUDA_INLINE bool reads_x() const { return !is_forward() && facts().has_slope; }
+  BARACUDA_INLINE bool reads_x() const { return is_derivative() && facts().has_slope; }
 
   BARACUDA_INLINE i64 input_elements() const { return batch * channels * windows.inputs(); }
   BARACUDA_INLINE i64 output_elements() const { return batch * channels * windows.outputs(); }

@@ -14,7 +14,7 @@ std::optional<ReduceOp> reduction_of(const PoolCall& call) {
   if (!is_global || !is_float(call.input_type) || call.skips_nan) return {};
   if (call.op == PoolOp::kAverage && call.divisor == call.windows.taps()) return ReduceOp::kMean;
   if (call.op == PoolOp::kAverage && call.divisor == 1) return ReduceOp::kSum;
-  if (call.op != PoolOp::kMax || !call.is_forward()) return {};
+  if (call.op != PoolOp::kMax || call.is_derivative()) return {};
   return call.saves == Saved::kOffsets ? ReduceOp::kArgMax : ReduceOp::kMax;
 }
 

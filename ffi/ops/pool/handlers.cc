@@ -55,9 +55,9 @@ void read_op_details(const Attributes& attributes, PoolCall& call) {
     call.op = call.p == 1 ? PoolOp::kNorm1 : call.p == 2 ? PoolOp::kNorm2 : PoolOp::kNormP;
   } else if (call.selects()) {
     call.skips_nan =
-        !attributes.flag("propagate_nan") && call.is_forward() && is_float(call.input_type);
-    // Backward, only the winner matters, not how it was chosen.
-    if (call.op == PoolOp::kMin && !call.is_forward()) call.op = PoolOp::kMax;
+        !attributes.flag("propagate_nan") && !call.is_derivative() && is_float(call.input_type);
+    // For a derivative, only the winner matters, not how it was chosen.
+    if (call.op == PoolOp::kMin && call.is_derivative()) call.op = PoolOp::kMax;
   }
 }
 
@@ -69,7 +69,7 @@ ElementType accumulator_of(const PoolCall& call) {
               (input == output && call.op == PoolOp::kMax),
           "i64 takes only a max of that type");
   if (!is_float(input)) {
-    require(!call.facts().has_slope && call.is_forward(),
+    require(!call.facts().has_slope && !call.is_derivative(),
             "integers take a forward max, min, sum or average");
     require(call.op != PoolOp::kAverage || call.divisor == 1 || !is_float(output),
             "an average of integers must have an integer result");
@@ -88,7 +88,7 @@ ElementType accumulator_of(const PoolCall& call) {
 
 void check_saved_kind(const PoolCall& call) {
   const bool fits = call.saves == Saved::kNothing
-                        ? call.is_forward() || !(call.selects() || call.scales())
+                        ? !call.is_derivative() || !(call.selects() || call.scales())
                     : call.saves == Saved::kNorms   ? call.scales()
                     : call.saves == Saved::kOffsets ? call.selects()
                                                     : call.selects() && !call.is_forward();
@@ -124,7 +124,7 @@ const float* read_samples(const Array& samples, const Planes& input) {
   return static_cast<const float*>(samples.data);
 }
 
-template <Pass kPass>
+template <Pass kPass, bool kIsTangent = false>
 PoolCall read_pool(Request& request) {
   const Attributes& attributes = request.attributes;
   const PoolOp op = attributes.choice("op", kOps);
@@ -145,20 +145,28 @@ PoolCall read_pool(Request& request) {
   PoolCall call{
       op,          kPass, product(planes.leading), product(planes.channel), windows, input.type,
       output.type, {}};
+  call.is_tangent = kIsTangent;
   call.source = source.data;
   call.result = result.data;
   read_op_details(attributes, call);
   call.accumulator = accumulator_of(call);
 
+  if (kIsTangent) {
+    require(op != PoolOp::kAverage, "a sum or an average is its own tangent");
+    require(!call.selects() || input.type == output.type,
+            "the tangents of a selection must have one element type");
+  }
+
   call.saves = saves;
   check_saved_kind(call);
   if (call.saves != Saved::kNothing) {
-    read_saved((forward ? request.results : request.operands).take(), output.shape, call);
+    read_saved((call.is_derivative() ? request.operands : request.results).take(), output.shape,
+               call);
   }
   if (call.reads_x()) {
     const Array& x = request.operands.take();
     require_shape("input", x, input.shape);
-    require(x.type == input.type, "x and dx must have the same element type");
+    require(x.type == input.type, "x and its derivative must have the same element type");
     call.x = x.data;
   }
   if (placement == Placement::kFractional) {
@@ -181,6 +189,8 @@ std::vector<Target> pool_targets() {
   using cuda::PoolBackend;
   return {target<read_pool<Pass::kForward>, cpu::run_pool, cpu::pool_path, PoolBackend>(
               "baracuda_pool_v1"),
+          target<read_pool<Pass::kForward, true>, cpu::run_pool, cpu::pool_path, PoolBackend>(
+              "baracuda_pool_tangent_v1"),
           target<read_pool<Pass::kBackward>, cpu::run_pool, cpu::pool_path, PoolBackend>(
               "baracuda_pool_backward_v1")};
 }

@@ -147,6 +147,17 @@ struct Windows {
     return (id * h.size + ih) * w.size + iw;
   }
 
+  // A tap is at corner() + distance(). Either may wrap, so I must be unsigned.
+  BARACUDA_INLINE constexpr I corner(I od, I oh, I ow) const {
+    return index(d.start(od), h.start(oh), w.start(ow));
+  }
+  BARACUDA_INLINE constexpr I distance(I tap) const {
+    const I row = d.window * h.window == 1 ? 0 : tap / w.window;
+    const I plane = d.window == 1 ? 0 : row / h.window;
+    return index(plane * d.dilation, (row - plane * h.window) * h.dilation,
+                 (tap - row * w.window) * w.dilation);
+  }
+
   // Calls visit(index) for each real tap of one window.
   template <typename Visit>
   BARACUDA_INLINE void for_each_index(I od, I oh, I ow, Visit visit) const {

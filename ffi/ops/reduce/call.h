@@ -68,8 +68,10 @@ struct ReduceCall {
   bool tests_nonzero = false;           // an element stands for 1 or 0
   bool skips_nan = false, has_mask = false;
   double ddof = 0;
+  // A tangent is a forward sum, whose terms come from t, x and the stats of this op.
+  ReduceOp primal_op = ReduceOp::kSum;
 
-  const void* x = nullptr;
+  const void *x = nullptr, *t = nullptr;
   const u8* mask = nullptr;  // shaped as x
   void* y[2] = {};           // backward, their cotangents
   bool has_stats = false;
@@ -80,6 +82,7 @@ struct ReduceCall {
   void* scratch = nullptr;
 
   BARACUDA_INLINE bool is_forward() const { return pass == Pass::kForward; }
+  BARACUDA_INLINE bool is_tangent() const { return primal_op != ReduceOp::kSum; }
   BARACUDA_INLINE bool is_spread() const {
     return is_one_of(op, ReduceOp::kVariance, ReduceOp::kDeviation);
   }
@@ -90,6 +93,13 @@ struct ReduceCall {
   }
   BARACUDA_INLINE Counts counts() const {
     return {op == ReduceOp::kSum ? 1.0 : axes.reduced(), ddof};
+  }
+
+  // The call whose stats this one reads or writes.
+  BARACUDA_INLINE ReduceCall primal() const {
+    ReduceCall call = *this;
+    if (is_tangent()) call.op = primal_op, call.has_stats = true, call.primal_op = ReduceOp::kSum;
+    return call;
   }
 };
 

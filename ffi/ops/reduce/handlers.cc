@@ -126,6 +126,11 @@ void read_skipping(Request& request, const Array& x, ReduceCall& call) {
           "this op takes no mask");
 }
 
+void read_optional_scratch(Arrays& results, ReduceCall& call) {
+  if (results.left() == 0) return;
+  call.scratch_bytes = read_scratch_words(results.take(), call.batch, call.scratch);
+}
+
 template <bool kSkips>
 ReduceCall read_forward(Request& request) {
   ReduceCall call{};
@@ -138,9 +143,39 @@ ReduceCall read_forward(Request& request) {
   read_outputs(request.results, kept, call);
   if (kSkips) read_skipping(request, x, call);
   if (!kSkips && request.attributes.flag("stats")) read_stats(request.results.take(), kept, call);
-  if (request.results.left() > 0) {
-    call.scratch_bytes = read_scratch_words(request.results.take(), call.batch, call.scratch);
-  }
+  read_optional_scratch(request.results, call);
+  request.require_all_taken();
+  return call;
+}
+
+// `like` is a tangent or a gradient of x.
+void read_residuals(Arrays& operands, const Array& like, const Shape& kept, ReduceCall& call) {
+  const Array& x = operands.take();
+  require_shape("input", x, like.shape);
+  require(x.type == like.type, "the input and its derivative must have the same element type");
+  call.x = x.data;
+  read_stats(operands.take(), kept, call);
+}
+
+ReduceCall read_tangent(Request& request) {
+  ReduceCall call{};
+  call.pass = Pass::kForward;
+  read_op(request.attributes, call);
+  const Array& t = request.operands.take();
+  call.t = t.data;
+  call.input_type = t.type;
+  require(is_float(t.type) && !call.tests_nonzero && call.op != ReduceOp::kMoments,
+          "this reduction has no tangent call");
+  const Shape kept = read_axes(request.attributes, t.shape, call);
+  const ReduceOp op = std::exchange(call.op, ReduceOp::kSum);
+  read_outputs(request.results, kept, call);
+  ReduceCall primal = call;
+  primal.op = op;
+  read_residuals(request.operands, t, kept, primal);
+  call.primal_op = op;
+  call.x = primal.x;
+  call.stats = primal.stats;
+  read_optional_scratch(request.results, call);
   request.require_all_taken();
   return call;
 }
@@ -158,11 +193,7 @@ ReduceCall read_backward(Request& request) {
   const Shape kept = read_axes(request.attributes, dx.shape, call);
   read_outputs(request.operands, kept, call);
   if (!is_one_of(call.op, ReduceOp::kSum, ReduceOp::kMean)) {
-    const Array& x = request.operands.take();
-    require_shape("input", x, dx.shape);
-    require(x.type == dx.type, "the input and its gradient must have the same element type");
-    call.x = x.data;
-    read_stats(request.operands.take(), kept, call);
+    read_residuals(request.operands, dx, kept, call);
   }
   request.require_all_taken();
   return call;
@@ -183,6 +214,8 @@ std::vector<Target> reduce_targets() {
               "baracuda_reduce_v1"),
           target<read_forward<true>, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
               "baracuda_skipping_reduce_v1"),
+          target<read_tangent, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
+              "baracuda_reduce_tangent_v1"),
           target<read_backward, cpu::run_reduce, cpu::reduce_path, cuda::ReduceBackend>(
               "baracuda_reduce_backward_v1")};
 }

@@ -79,6 +79,17 @@ def _backward(
     return backward(*backward(dy, norms, partial, spec=across), partial, x, spec=within)
 
 
+def _tangent(
+    pool: Function, tangent: Function, spec: PoolSpec, t: jax.Array, *others: jax.Array
+) -> Any:
+    within, across = _stages(spec)
+    if not spec.reducer.needs_norms:
+        return tangent(*tangent(t, *others, spec=within), spec=across)
+    norms, x, _ = spec.residuals(others)
+    [partial] = pool(x, spec=within._replace(saved=None))
+    return tangent(*tangent(t, partial, x, spec=within), norms, partial, spec=across)
+
+
 def forward_in_stages(pool: Function, spec: PoolSpec, on_cuda: bool) -> Function | None:
     return functools.partial(_forward, pool, spec) if _is_deep(spec, on_cuda) else None
 
@@ -90,3 +101,9 @@ def backward_in_stages(
     if spec.reducer.selects or not _is_deep(spec, on_cuda):
         return None
     return functools.partial(_backward, pool, backward, spec)
+
+
+def tangent_in_stages(
+    pool: Function, tangent: Function, spec: PoolSpec, on_cuda: bool
+) -> Function | None:
+    return functools.partial(_tangent, pool, tangent, spec) if _is_deep(spec, on_cuda) else None

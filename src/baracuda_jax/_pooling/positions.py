@@ -76,20 +76,23 @@ def flat_positions(windows: Windows, positions: Sequence[jax.Array]) -> jax.Arra
     return flat
 
 
-def is_in_own_window(windows: Windows, indices: jax.Array) -> jax.Array:
-    """Whether each of these flat positions is an element of its own strided window."""
-    rest, is_inside = indices, (indices >= 0) & (indices < math.prod(windows.sizes))
-    bounds = window_bounds(windows, indices.ndim)
-    for axis, (start, _) in zip(windows.axes[::-1], bounds[::-1], strict=True):
-        rest, position = jnp.divmod(rest, axis.size)
-        tap, remainder = jnp.divmod(position - start, axis.dilation)
-        is_inside &= (remainder == 0) & (tap >= 0) & (tap < axis.window)
-    return is_inside
-
-
 def indices_from_offsets(
     spec: PoolSpec, offsets: jax.Array, samples: jax.Array | None = None
 ) -> jax.Array:
     bounds = window_bounds(spec.windows, offsets.ndim, samples)
     positions = tap_positions(spec.windows, bounds, offsets.astype(int))
     return jnp.where(offsets == spec.no_offset, -1, flat_positions(spec.windows, positions))
+
+
+def offsets_from_indices(spec: PoolSpec, indices: jax.Array) -> jax.Array:
+    """For strided windows. A position that is not an element of its own window gets no offset."""
+    windows = spec.windows
+    rest, is_inside = indices, (indices >= 0) & (indices < math.prod(windows.sizes))
+    offsets, taps = jnp.zeros_like(indices), 1
+    bounds = window_bounds(windows, indices.ndim)
+    for axis, (start, _) in zip(windows.axes[::-1], bounds[::-1], strict=True):
+        rest, position = jnp.divmod(rest, axis.size)
+        tap, remainder = jnp.divmod(position - start, axis.dilation)
+        is_inside &= (remainder == 0) & (tap >= 0) & (tap < axis.window)
+        offsets, taps = offsets + tap * taps, taps * axis.window
+    return jnp.where(is_inside, offsets.astype(spec.offset_dtype), spec.no_offset)

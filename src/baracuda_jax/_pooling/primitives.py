@@ -13,12 +13,17 @@ from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._core.scratch import planned_scratch
-from baracuda_jax._pooling.deep_windows import backward_in_stages, forward_in_stages
+from baracuda_jax._pooling.deep_windows import (
+    backward_in_stages,
+    forward_in_stages,
+    tangent_in_stages,
+)
 from baracuda_jax._pooling.lax_impl import derivatives, forward
+from baracuda_jax._pooling.positions import offsets_from_indices
 from baracuda_jax._pooling.sorted_winners import backward_by_sorting
 from baracuda_jax._pooling.specs import PoolSpec
 
-_TARGET = "baracuda_pool_v1"
+_TARGET, _TANGENT_TARGET = "baracuda_pool_v1", "baracuda_pool_tangent_v1"
 
 
 def _like_output(spec: PoolSpec, x: Any, *_: Any) -> list[ResultType]:
@@ -41,6 +46,11 @@ def _scratch(spec: PoolSpec, *operands: Any) -> list[ResultType]:
     return planned_scratch(_TARGET, spec, operands, results, first_axes=results[0][0])
 
 
+def _tangent_scratch(spec: PoolSpec, *operands: Any) -> list[ResultType]:
+    results = _like_output(spec, *operands)
+    return planned_scratch(_TANGENT_TARGET, spec, operands, results, first_axes=results[0][0])
+
+
 def _kept_axes(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
     first, last = operands[0].ndim - spec.core_rank, operands[0].ndim - 1
     axes = (*(first + i for i in spec.windows.kept_axes), *[last] * spec.channels_last)
@@ -53,6 +63,20 @@ def _kept_axes(spec: PoolSpec, operands: Sequence[Any], results: Sequence[Any]) 
 def _other_backward(bind: Function, spec: PoolSpec, on_cuda: bool, _: Any) -> Function | None:
     pool = functools.partial(pool_p.bind, native=True)
     return backward_in_stages(pool, bind, spec, on_cuda) or backward_by_sorting(spec, on_cuda)
+
+
+def _other_tangent(bind: Function, spec: PoolSpec, on_cuda: bool, _: Any) -> Function | None:
+    """The kernel of a selection reads offsets, and converts no element."""
+
+    def in_own_type(t: jax.Array, saved: jax.Array, *others: jax.Array) -> list[jax.Array]:
+        offsets = offsets_from_indices(spec, saved) if spec.saved == "indices" else saved
+        return [bind(t, offsets, *others, spec=plain)[0].astype(spec.output_dtype)]
+
+    plain = spec._replace(saved="winners", output_dtype=spec.input_dtype)
+    if spec.reducer.selects:
+        return None if spec == plain else in_own_type
+    pool, tangent = (functools.partial(f, native=True) for f in (pool_p.bind, bind_tangent))
+    return tangent_in_stages(pool, tangent, spec, on_cuda)
 
 
 pool_p = define_primitive(
@@ -74,7 +98,13 @@ pool_backward_p = define_primitive(
 )
 # Runs only in forward mode and in higher derivatives.
 pool_tangent_p = define_primitive(
-    "pool_tangent", results=_like_output, lax_impl=derivatives.tangent, target=None
+    "pool_tangent",
+    results=_like_output,
+    lax_impl=derivatives.tangent,
+    target=_TANGENT_TARGET,
+    cuda_scratch=_tangent_scratch,
+    alternative=_other_tangent,
+    kept_axes=_kept_axes,
 )
 
 

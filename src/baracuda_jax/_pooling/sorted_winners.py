@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from baracuda_jax._core.arguments import MAX_SIZE
 from baracuda_jax._core.explicit import Function
 from baracuda_jax._pooling.lax_impl.derivatives import input_gradient
-from baracuda_jax._pooling.positions import indices_from_offsets, is_in_own_window
+from baracuda_jax._pooling.positions import indices_from_offsets, offsets_from_indices
 from baracuda_jax._pooling.specs import PoolSpec
 from baracuda_jax._segments.primitives import segment_p
 from baracuda_jax._segments.specs import SegmentSpec
@@ -39,7 +39,7 @@ def _backward(spec: PoolSpec, dy: jax.Array, *others: jax.Array) -> list[jax.Arr
     if spec.saved == "winners":
         ids = indices_from_offsets(spec, ids)
     else:
-        ids = jnp.where(is_in_own_window(windows, ids), ids, -1)
+        ids = jnp.where(offsets_from_indices(spec, ids) == spec.no_offset, -1, ids)
     channels = -spec.core_rank if spec.channels_last else -1
 
     def as_rows(array: jax.Array) -> jax.Array:

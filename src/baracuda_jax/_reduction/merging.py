@@ -53,24 +53,40 @@ def reduce_piece(bind: Function, whole: ReduceSpec, piece: ReduceSpec, x: jax.Ar
     return list(bind(x, spec=piece))
 
 
+def _as_share(
+    whole: ReduceSpec, piece: ReduceSpec, derivatives: Sequence[Any], stats: Any
+) -> Arrays:
+    """Scales the derivatives of results, because a kernel divides by its own number of elements."""
+    (first, *others), pieces = derivatives, whole.num_reduced // piece.num_reduced
+    if piece.op in ("mean", "moments"):
+        first /= pieces
+    if piece.op == "std":  # the kernel divides by its count only if the last stat is negative
+        first /= jnp.where(stats[..., -1] < 0, math.sqrt(pieces), 1)
+    return [first, *others]
+
+
+def _for_derivative(whole: ReduceSpec, piece: ReduceSpec) -> ReduceSpec:
+    return _with_dof_of(whole, piece) if piece.op in _VARIANCE_OPS else piece
+
+
 def gradient_of_piece(
     bind: Function, whole: ReduceSpec, piece: ReduceSpec, *operands: jax.Array
 ) -> Arrays:
-    """Runs the backward kernel on a piece.
-
-    The kernel divides by the piece's number of elements, so `dy` is scaled to correct for that.
-    """
-    piece = _widened(piece)
+    piece = _for_derivative(whole, _widened(piece))
     dy = [each.astype(piece.output_dtype) for each in operands[: piece.num_results]]
-    if piece.op in ("mean", "moments"):
-        dy[0] /= whole.num_reduced // piece.num_reduced
-    if piece.op == "std":  # the kernel divides by its count only if the last stat is negative
-        dy[0] /= jnp.where(
-            operands[-1][..., -1] < 0, math.sqrt(whole.num_reduced // piece.num_reduced), 1
-        )
-    if piece.op in _VARIANCE_OPS:
-        piece = _with_dof_of(whole, piece)
-    return list(bind(*dy, *operands[piece.num_results :], spec=piece))
+    shares = _as_share(whole, piece, dy, operands[-1])
+    return list(bind(*shares, *operands[piece.num_results :], spec=piece))
+
+
+def tangent_of_piece(
+    bind: Function, whole: ReduceSpec, piece: ReduceSpec, *operands: jax.Array
+) -> Arrays:
+    piece = _for_derivative(whole, piece._replace(output_dtype=piece.float_accumulator))
+    return _as_share(whole, piece, bind(*operands, spec=piece), operands[-1])
+
+
+def merge_tangents(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
+    return [_reduce_partials("sum", spec, each).astype(spec.output_dtype) for each in partials]
 
 
 def _reduce_partials(op: str, spec: ReduceSpec, partials: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """The reduction primitives and their derivatives."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +12,14 @@ from jax.interpreters import ad
 from baracuda_jax import _native
 from baracuda_jax._core.autodiff import define_linear, define_transpose
 from baracuda_jax._core.axis_order import Axes
+from baracuda_jax._core.explicit import Function
 from baracuda_jax._core.lowering import ResultType
 from baracuda_jax._core.primitive import define_primitive
 from baracuda_jax._core.scratch import planned_scratch
 from baracuda_jax._reduction import lax_impl, splitting
 from baracuda_jax._reduction.specs import ReduceSpec
 
-_TARGET = "baracuda_reduce_v1"
+_TARGET, _TANGENT_TARGET = "baracuda_reduce_v1", "baracuda_reduce_tangent_v1"
 
 
 def _like_output(spec: ReduceSpec, x: Any, *_: Any) -> list[ResultType]:
@@ -40,13 +42,13 @@ def _result_sharding(spec: ReduceSpec, *_: Any) -> list[Any]:
     return [None if axis in spec.axes else name for axis, name in names]
 
 
-def _scratch(spec: ReduceSpec, x: Any) -> list[ResultType]:
+def _scratch(target: str, spec: ReduceSpec, x: Any, *residuals: Any) -> list[ResultType]:
     leading = x.shape[: -spec.core_rank]
     core_bytes = math.prod(spec.core_shape) * spec.input_dtype.itemsize
     if not isinstance(core_bytes, int):  # a symbolic size may need it, so give all that is allowed
         return [((*leading, core_bytes // _native.BYTES_PER_SCRATCH_WORD), np.uint32)]
     first_axes = (*leading, *(x.shape[axis] for axis in spec.kept_axes))
-    return planned_scratch(_TARGET, spec, [x], _reduce_results(spec, x), first_axes)
+    return planned_scratch(target, spec, [x, *residuals], _reduce_results(spec, x), first_axes)
 
 
 def _kept_axes(spec: ReduceSpec, operands: Sequence[Any], results: Sequence[Any]) -> list[Axes]:
@@ -63,12 +65,22 @@ def _kept_axes_with_scratch(
     return kept
 
 
+def _tangent_of_each_moment(bind: Function, spec: ReduceSpec, *_: Any) -> Function | None:
+    """The kernel takes one sum. A variance has the same stats as the moments."""
+
+    def tangents(t: jax.Array, *residuals: jax.Array) -> list[jax.Array]:
+        [of_mean] = reduce_p.bind(t, spec=spec._replace(op="mean"), native=True)
+        return [of_mean, *bind(t, *residuals, spec=spec._replace(op="var"))]
+
+    return tangents if spec.op == "moments" else None
+
+
 reduce_p = define_primitive(
     "reduce",
     results=_reduce_results,
     lax_impl=lax_impl.reduce,
     target=_TARGET,
-    cuda_scratch=_scratch,
+    cuda_scratch=functools.partial(_scratch, _TARGET),
     core_sharding=_result_sharding,
     partition=splitting.partition_forward,
     kept_axes=_kept_axes_with_scratch,
@@ -87,9 +99,12 @@ reduce_tangent_p = define_primitive(
     "reduce_tangent",
     results=_like_output,
     lax_impl=lax_impl.tangent,
-    target=None,
+    target=_TANGENT_TARGET,
+    cuda_scratch=functools.partial(_scratch, _TANGENT_TARGET),
+    alternative=_tangent_of_each_moment,
     core_sharding=_result_sharding,
     partition=splitting.partition_tangent,
+    kept_axes=_kept_axes_with_scratch,
 )
 
 

@@ -136,9 +136,7 @@ def partition_backward(bind: Function, spec: ReduceSpec, *others: Any) -> Functi
     return _partition(lax_impl.backward, on_piece, list, bind, spec, *others)
 
 
-def partition_tangent(
-    bind: Function, spec: ReduceSpec, has_kernel: bool, ctx: Any
-) -> Function | None:
-    if spec.is_sharded:
-        return explicit.partitioned_by_xla(functools.partial(lax_impl.tangent, spec), ctx.avals_out)
-    return None
+def partition_tangent(bind: Function, spec: ReduceSpec, *others: Any) -> Function | None:
+    on_piece = functools.partial(merging.tangent_of_piece, bind, spec)
+    merge = functools.partial(merging.merge_tangents, spec)
+    return _partition(lax_impl.tangent, on_piece, merge, bind, spec, *others)

@@ -168,7 +168,7 @@ class Columns {
                 0,
                 call_.p,
                 1,
-                call_.saved};
+                call_.is_tangent ? call_.x : call_.saved};
     Line target = into;
     i64 summed = 0;
     for (i64 p = 0; p < planes.count; ++p) {

@@ -47,11 +47,11 @@ class PlaneGroups {
   void stage(i64 group, char* staging, Range<i64> parts = {0, 1}, i64 all = 1) const {
     move(source_, true, group, staging, parts, all);
     move(x_, true, group, staging, parts, all);
-    if (!call_.is_forward()) move(saved_, true, group, staging, parts, all);
+    if (call_.is_derivative()) move(saved_, true, group, staging, parts, all);
   }
   void unstage(i64 group, char* staging, Range<i64> parts = {0, 1}, i64 all = 1) const {
     move(result_, false, group, staging, parts, all);
-    if (call_.is_forward()) move(saved_, false, group, staging, parts, all);
+    if (!call_.is_derivative()) move(saved_, false, group, staging, parts, all);
   }
 
  private:

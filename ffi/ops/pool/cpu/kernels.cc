@@ -28,6 +28,12 @@ void forward_in(const PoolCall& call, const LinePlan& plan, Range<i64> tasks, Pi
       if constexpr (is_used<T, A, Reducer>()) {
         using Combiner = typename Reducer::Combiner;
         constexpr bool kSelects = Reducer::kSelects;
+        if constexpr (Reducer::kHasSlope && !kSelects) {
+          if (call.is_tangent) {
+            return pool_forward<Combiner>(call, plan, tangent_loops_of<T, A, Reducer>(), tasks,
+                                          pieces, scratch);
+          }
+        }
         if (call.saves == Saved::kOffsets) {
           pool_forward<Combiner>(call, plan, loops_of<T, A, Reducer, kSelects>(), tasks, pieces,
                                  scratch);
@@ -48,12 +54,12 @@ void sum_gradient_in(const PoolCall& call, const LinePlan& plan, Range<i64> task
   Slope<A> slope = nullptr;
   with_window_reducer<Largest>(call.op, [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
-    using Norm = If<Reducer::kScales, Reducer, void>;
+    using Terms = If<Reducer::kScales, GradientTerms<Reducer>, PlainTerms>;
     if constexpr (Reducer::kHasSlope && !Reducer::kSelects) slope = apply_slope<A, Reducer>;
     with_element(call.output_type, [&](auto element) {
       using T = decltype(element);
       if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
-        sweep = sweep_rows<T, Average, Line<A, false>, Norm>;
+        sweep = sweep_rows<T, Average, Line<A, false>, Terms>;
     });
   });
   SumGradient<A>(call, plan, sweep, slope, ScratchArrays(scratch)).run(tasks);

@@ -19,7 +19,7 @@ struct Sweep {
   i64 copies, copy_stride, line_stride;  // repeats of the sweep, further on
   i64 fresh_rows;                        // that no earlier sweep has read
   double p, weight;                      // an average's rows are multiplied by the weight
-  const void* norms = nullptr;           // beside a source that is dy
+  const void* beside;  // the source of a derivative: x for a tangent, and else the norms
 };
 
 template <typename Line>
@@ -60,36 +60,51 @@ BARACUDA_INLINE void sweep_vectors(const Sweep& sweep, Offsets offsets, Line wit
   }
 }
 
-// For the gradient of a Norm, converts `values` of dy, which lie at `from`, to its coefficients.
-template <typename Norm, typename V, typename T>
-BARACUDA_INLINE V as_coefficients(V values, const Sweep& sweep, const T* from) {
-  if constexpr (kSame<Norm, void>) {
+// These turn `values` of the source, which start at element `at`, into the terms of a derivative.
+struct PlainTerms {
+  template <typename T, typename V>
+  BARACUDA_INLINE static V of(V values, const Sweep&, i64) {
     return values;
-  } else {
-    const auto* const norms = static_cast<const Lane<V>*>(sweep.norms);
-    const i64 at = from - static_cast<const T*>(sweep.source);
-    return separable_coefficient<Norm>(
-        values, load_widened<Lane<V>>(norms + at, norms + sweep.elements), sweep.p);
   }
-}
+};
+
+template <typename Norm>
+struct GradientTerms {
+  template <typename T, typename V>
+  BARACUDA_INLINE static V of(V dy, const Sweep& sweep, i64 at) {
+    const auto* const norms = static_cast<const Lane<V>*>(sweep.beside);
+    return separable_coefficient<Norm>(
+        dy, load_widened<Lane<V>>(norms + at, norms + sweep.elements), sweep.p);
+  }
+};
+
+template <typename Reducer>
+struct TangentTerms {
+  template <typename T, typename V>
+  BARACUDA_INLINE static V of(V t, const Sweep& sweep, i64 at) {
+    const T* const x = static_cast<const T*>(sweep.beside);
+    return separable_term<Reducer>(t, load_widened<Lane<V>>(x + at, x + sweep.elements), sweep.p);
+  }
+};
 
 // For the end of the source, where a whole vector would read past it.
-template <typename T, typename Reducer, typename Norm, typename Line>
+template <typename T, typename Reducer, typename Terms, typename Line>
 __attribute__((noinline, cold)) void sweep_last(const Sweep& sweep, Offsets offsets, Line with,
                                                 Line into) {
   sweep_vectors<T, Reducer, 1>(sweep, offsets, with, into, [&](const T* from) {
-    const T* const end = static_cast<const T*>(sweep.source) + sweep.elements;
-    return as_coefficients<Norm>(load_widened<typename Line::Word>(from, end), sweep, from);
+    const T* const source = static_cast<const T*>(sweep.source);
+    return Terms::template of<T>(load_widened<typename Line::Word>(from, source + sweep.elements),
+                                 sweep, from - source);
   });
 }
 
 // `with`, if there is one, is merged in too, and may be `into`.
-template <typename T, typename Reducer, typename Line, typename Norm = void>
+template <typename T, typename Reducer, typename Line, typename Terms = PlainTerms>
 __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line into,
                                          ReadAhead ahead) {
   using A = typename Line::Word;
   constexpr i64 kWidth = Line::kWidth, kShortRow = 8 * kWidth;
-  constexpr int kMany = kSame<Reducer, NormP> || !kSame<Norm, void> || Reducer::kSkipsNan ||
+  constexpr int kMany = kSame<Reducer, NormP> || !kSame<Terms, PlainTerms> || Reducer::kSkipsNan ||
                                 kIsInteger<T> || sizeof(A) > 4
                             ? 1
                             : 4;
@@ -97,7 +112,8 @@ __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line int
   const i64 readable = sweep.elements - (sweep.rows.count - 1) * sweep.rows.stride - kWidth;
   const i64 fresh_bytes = sweep.fresh_rows * sizeof(T), length = sweep.length;
   const auto load = [&](const T* from) {
-    return as_coefficients<Norm>(load_widened<A>(from), sweep, from);
+    return Terms::template of<T>(load_widened<A>(from), sweep,
+                                 from - static_cast<const T*>(sweep.source));
   };
   const auto offsets_of = [&](i64 copy, i64 i) -> Offsets {
     return {sweep.first + copy * sweep.copy_stride + i, kWidth, copy * sweep.line_stride + i,
@@ -127,7 +143,7 @@ __attribute__((flatten)) void sweep_rows(const Sweep& given, Line with, Line int
       sweep_vectors<T, Reducer, 1>(sweep, offsets_of(copy, i), with, into, load);
     }
     for (; i < length; i += kWidth)
-      sweep_last<T, Reducer, Norm>(given, offsets_of(copy, i), with, into);
+      sweep_last<T, Reducer, Terms>(given, offsets_of(copy, i), with, into);
   }
 }
 

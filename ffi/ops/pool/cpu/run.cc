@@ -11,6 +11,7 @@
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "ops/pool/cpu/groups.h"
+#include "ops/pool/cpu/picking.h"
 #include "ops/pool/cpu/plan.h"
 #include "ops/pool/global.h"
 #include "ops/reduce/cpu/pass.h"
@@ -146,7 +147,9 @@ void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
   const i64 results = call.result_elements();
   const HugePages of_result(call.result,
                             results * byte_width(forward ? call.output_type : call.input_type));
-  const HugePages of_saved(forward ? call.saved : nullptr, results * byte_width(call.saved_type));
+  const HugePages of_saved(call.is_derivative() ? nullptr : call.saved,
+                           results * byte_width(call.saved_type));
+  if (call.is_tangent && call.selects()) return run_picking(call, threads);
 
   const auto [kind, group] = choose_layout(call);
   if (kind == Layout::kSmallGroups) return run_in_small_groups(call, group, threads);
@@ -156,6 +159,7 @@ void run_pool(const PoolCall& call, xla::ffi::ThreadPool& threads) {
 
 Path pool_path(const PoolCall& call, i64 threads) {
   if (const auto global = as_reduction(call)) return reduce_path(*global, threads);
+  if (call.is_tangent && call.selects()) return picking_path(call);
   constexpr const char* kLayouts[] = {"in place", "small groups", "large groups"};
   const auto [kind, group] = choose_layout(call);
   Path path{{"layout", kLayouts[kind]}};

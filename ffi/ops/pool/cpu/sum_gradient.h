@@ -26,9 +26,9 @@ __attribute__((noinline, cold)) A retry_gradient(const PoolCall& call, i64 at, d
         A dy[kWidestVector];
         read_widened(call.output_type, call.source, call.output_elements(), own, 1, dy);
         const double norm = static_cast<const A*>(call.saved)[own];
-        sum += Reducer::term(Reducer::coefficients(double(dy[0]), norm, call.p), x, call.p);
+        sum += times_derivative<Reducer, double>(dy[0], norm, x, call.p);
       });
-  return Reducer::with_slope(sum, x);
+  return sum;
 }
 
 template <typename A, typename Reducer>

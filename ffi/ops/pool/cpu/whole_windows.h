@@ -29,7 +29,8 @@ class WholeWindows {
                 plan_.slice,
                 0,
                 call_.p,
-                1};
+                1,
+                call_.x};
     if (planes.count == 0 || rows.count == 0) {
       return totals.fill(0, block.columns.size() * plan_.slice, Line::padding(padding_));
     }

@@ -12,11 +12,12 @@ std::optional<ReduceCall> as_reduction_on_cuda(const PoolCall& call) {
 // It unpacks every field, so that a new one cannot be left out.
 PlanKey PoolBackend::key_of(const PoolCall& call) {
   const auto& [op, pass, batch, channels, windows, input_type, output_type, accumulator, skips_nan,
-               count_padding, divisor, p, source, result, x, samples, saves, saved_type, saved,
-               pieces, partials] = call;
+               count_padding, divisor, p, is_tangent, source, result, x, samples, saves, saved_type,
+               saved, pieces, partials] = call;
   PlanKey key;
   key.add(op, pass, batch, channels, input_type, output_type, accumulator, skips_nan, count_padding,
-          divisor, p, source, result, x, samples, saves, saved_type, saved, pieces, partials);
+          divisor, p, is_tangent, source, result, x, samples, saves, saved_type, saved, pieces,
+          partials);
   for (const WindowAxis<i64>& axis : {windows.d, windows.h, windows.w}) {
     const auto& [size, outputs, window, stride, dilation, pad_low, pad_high, placement, sample] =
         axis;
@@ -41,6 +42,7 @@ void PoolBackend::set_buffers(const PoolCall& call, Arguments& either) {
 // pieces fixes the order of a sum, so it never depends on the batch.
 std::vector<int64_t> PoolBackend::scratch(const PoolCall& call) {
   using namespace tuning::direct;
+  if (call.is_tangent && call.selects()) return {};
   const i64 outputs = call.windows.outputs();
   const i64 taps = least(call.windows.taps(), call.windows.inputs() / outputs);
   const i64 pieces =

@@ -15,6 +15,7 @@ struct PoolConfig : KernelConfig<Planned, PoolArguments> {
   using Output = typename Planned::Output;  // of y and dy
   using Accumulator = typename Planned::Accumulator;
   using SavedElement = typename Planned::SavedElement;
+  static constexpr bool kIsTangent{Planned::kIsTangent};  // it reads what is saved
   static constexpr Saved kSaves{Planned::kSaves};
   static constexpr Windows<i64> kWindows = Planned::kWindows;
   static constexpr bool kCountPadding{Planned::kCountPadding};

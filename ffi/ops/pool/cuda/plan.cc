@@ -26,7 +26,7 @@ bool moves_single_elements(const PoolCall& call) {
 }
 
 // Halves leave a tile the least time for each tap. It is short of that where it moves them singly,
-// or has wide pixels with winners.
+// unless a thread takes a whole row, or where it has wide pixels with winners.
 double overlap_past_tiled_maxima(const PoolCall& call) {
   const auto& [d, h, w] = call.windows;
   if (byte_width(call.input_type) != 2) return tuning::kOverlapPastTiledMaxima;
@@ -35,10 +35,12 @@ double overlap_past_tiled_maxima(const PoolCall& call) {
       std::gcd(w.size, w.outputs) % (kVectorBytes / 2) == 0) {
     return tuning::kOverlapPastTiledPairs;
   }
-  const bool is_slow =
-      moves_single_elements(call) || (has_winners && pixel_bytes(call) >= tuning::band::kLineBytes);
-  return is_slow && !h.is_unit() && h.stride * w.stride == 1 ? tuning::kOverlapPastSlowMaxima
-                                                             : tuning::kOverlapPastTiledMaxima;
+  const bool takes_rows = !has_winners && w.size * pixel_bytes(call) <= kVectorBytes;
+  const bool is_slow = (moves_single_elements(call) && !takes_rows) ||
+                       (has_winners && pixel_bytes(call) >= tuning::band::kLineBytes);
+  const bool slides_both_ways = h.window > 1 && w.window > 1 && h.stride * w.stride == 1;
+  return is_slow && slides_both_ways ? tuning::kOverlapPastSlowMaxima
+                                     : tuning::kOverlapPastTiledMaxima;
 }
 
 // A separable kernel costs the same at any stride, whereas a tile costs less for each element.
@@ -88,7 +90,8 @@ std::optional<KernelLaunch> plan_separable(const PoolCall& call, i64 shared_limi
 std::vector<KernelLaunch> PoolBackend::plan(const PoolCall& call, i64 shared_limit) {
   if (const auto reduction = as_reduction_on_cuda(call))
     return ReduceBackend::plan(*reduction, shared_limit);
-  const bool tiled = fits_a_tile(call);
+  if (call.is_tangent && call.selects()) return {plan_picking(call)};
+  const bool tiled = !call.is_tangent && fits_a_tile(call);
   if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
     if (auto separable = plan_separable(call, shared_limit)) return {std::move(*separable)};
   }

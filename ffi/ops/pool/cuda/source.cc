@@ -57,6 +57,7 @@ KernelSource pool_source(const PoolCall& call, const Windows<i64>& windows, i64 
       .type("SavedElement", device_name(call.saved_type))
       .type("Accumulator", device_name(call.accumulator))
       .type("Index", fits_32_bits(call, overhang) ? "i32" : "i64")
+      .constant("kIsTangent", call.is_tangent)
       .constant("kSaves", int(call.saves))
       .aggregate("Windows<i64>", "kWindows",
                  constants_of(d) + ", " + constants_of(h) + ", " + constants_of(w))

@@ -20,6 +20,8 @@ KernelLaunch plan_tiled(const PoolCall& call);
 bool direct_forward_stages(const PoolCall& call);
 std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call);
 KernelLaunch plan_direct_backward(const PoolCall& call);
+// The tangent of a selection.
+KernelLaunch plan_picking(const PoolCall& call);
 
 // The most elements, up to the power of two `limit`, that can move at once: in x and dx, and in y,
 // dy and what is saved.

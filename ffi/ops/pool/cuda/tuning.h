@@ -106,6 +106,12 @@ constexpr i64 kMostTaps = 64;
 constexpr i64 kWidestWindow = 12;
 }  // namespace scattering
 
+namespace picking {
+constexpr i64 kBlockThreads = 256;
+constexpr i64 kThreadBytes = 4;  // of neighbouring results
+constexpr i64 kUnroll = 4;
+}  // namespace picking
+
 namespace direct {
 constexpr i64 kBlockThreads = 256;
 constexpr i64 kLongSum = 512;  // terms added one after another; more would lose digits in f32

@@ -23,6 +23,19 @@ struct WindowReduction {
     return Reducer::lift(widened<A>(element), p);
   }
 
+  BARACUDA_INLINE static A lifted(Input tangent, Input x, double p) {
+    return separable_term<Reducer>(widened<A>(tangent), widened<A>(x), p);
+  }
+
+  // Element i of a tangent, from the sum of its terms. Only a norm reads `saved`, or needs a retry.
+  template <typename SavedFragment>
+  BARACUDA_INLINE static A tangent(A sum, const SavedFragment& saved, int i, double p,
+                                   bool& needs_retry) {
+    if constexpr (Reducer::kScales) sum = separable_coefficient<Reducer>(sum, saved.get(i), p);
+    needs_retry = Reducer::kScales && !is_finite(sum);
+    return sum;
+  }
+
   // The total of no taps.
   BARACUDA_INLINE static A nothing() {
     return Reducer::kSelects ? Reducer::lift(A(padding<Reducer, Input>()), 0) : 0;
@@ -93,15 +106,26 @@ struct WindowReduction {
     if constexpr (Reducer::kScales) {
       const auto& [d, h, w] = windows;
       if (oh >= h.outputs || ow >= w.outputs) return;
-      const Input* x = static_cast<const Input*>(arguments.source) +
-                       (sample * windows.inputs() * channels + channel);
-      const A norm = norm_with_scaling<Reducer>(arguments.p, [&](auto visit) {
-        windows.for_each_index(od, oh, ow, [&](Index i) { visit(widened<A>(x[i * channels])); });
-      });
+      const Index first = sample * windows.inputs() * channels + channel;
       const Index at =
           (((sample * d.outputs + od) * h.outputs + oh) * w.outputs + ow) * channels + channel;
-      static_cast<Output*>(arguments.result)[at] = narrowed<Output>(norm);
-      if constexpr (Config::kSaves == Saved::kNorms) static_cast<A*>(arguments.saved)[at] = norm;
+      const auto read = [&](const void* array, Index i) {
+        return widened<A>(static_cast<const Input*>(array)[first + i * channels]);
+      };
+      A* const norm = static_cast<A*>(arguments.saved) + at;
+      double result = 0;
+      if constexpr (Config::kIsTangent) {
+        windows.for_each_index(od, oh, ow, [&](Index i) {
+          result += times_derivative<Reducer>(read(arguments.source, i), *norm,
+                                              read(arguments.x, i), arguments.p);
+        });
+      } else {
+        result = norm_with_scaling<Reducer>(arguments.p, [&](auto visit) {
+          windows.for_each_index(od, oh, ow, [&](Index i) { visit(read(arguments.source, i)); });
+        });
+        if constexpr (Config::kSaves == Saved::kNorms) *norm = result;
+      }
+      static_cast<Output*>(arguments.result)[at] = narrowed<Output>(A(result));
     }
   }
 
@@ -117,9 +141,9 @@ struct WindowReduction {
       const Index own = (sample * windows.outputs() + output) * channels + channel;
       const A dy = widened<A>(static_cast<const Output*>(arguments.source)[own]);
       const A norm = static_cast<const A*>(arguments.saved)[own];
-      sum += Reducer::term(Reducer::coefficients(dy, norm, arguments.p), x, arguments.p);
+      sum += times_derivative<Reducer>(dy, norm, x, arguments.p);
     });
-    static_cast<Input*>(arguments.result)[at] = narrowed<Input>(Reducer::with_slope(A(sum), x));
+    static_cast<Input*>(arguments.result)[at] = narrowed<Input>(A(sum));
   }
 
   // Backward: what one window passes to its elements. saved.get(i) is its norm, if it has one.

@@ -3,8 +3,6 @@
 // dx is a series of *slabs*, within which the outputs repeat with one period. A task broadcasts the
 // coefficients for one tile of that period, and then uses them on up to kTaskLines lines. A long
 // run is a slab of its own, whose coefficients are *uniform*.
-#include <cstring>
-
 #include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "ops/reduce/cpu/pass.h"
@@ -27,7 +25,6 @@ class Backward : ReducePass {
         slab_(period_ * (axes_.pairs && !is_uniform_ ? axes_.pair[0].reduced : 1)),
         line_(least(slab_, period_ * greatest<i64>(kTile / period_, 1))),
         tile_(least(line_, is_uniform_ ? kUniformTile : kTile)),
-        fields_(facts_.results + facts_.stats),
         pitch_(padded_bytes(is_uniform_ ? kWidestVector : tile_)) {}
 
   Path path() const {
@@ -46,8 +43,9 @@ class Backward : ReducePass {
       const i64 end = slab + least(slab_, band + kTaskLines * line_);
       const i64 count = least(tile_, line_ - column);
       const Table staging = coefficients.from_row(fields_);
-      broadcast_coefficients(slab + column, is_uniform_ ? kWidestVector : count, coefficients,
-                             staging);
+      const i64 skipped = is_uniform_ ? 0 : (slab + column) % axes_.inner;
+      broadcast_coefficients({axes_.output_of(slab + column), axes_.inner, skipped, period_},
+                             is_uniform_ ? kWidestVector : count, coefficients, staging);
       i64 first = slab + band + column;
       const u64 next = address(read_at(first)) + count * element_bytes_;
       ReadAhead ahead = tiles == 1 || lines == 1
@@ -72,33 +70,6 @@ class Backward : ReducePass {
     return at(call_.x ? call_.x : call_.dx, call_.input_type, element);
   }
 
-  void broadcast_coefficients(i64 first, i64 count, Table coefficients, Table staging) const {
-    const i64 run = axes_.inner, output = axes_.output_of(first);
-    const i64 skipped = is_uniform_ ? 0 : first % run;
-    const i64 once = least(count, period_), outputs = ceil_div(skipped + once, run);
-    const Table given = run == 1 ? coefficients : staging;
-    for (int i = 0; i < facts_.results; ++i) {
-      loops_.widen_dy(at(call_.y[i], call_.output_type, output), outputs, given[i]);
-    }
-    with_bits(word_, [&](auto bits) {
-      for (int i = 0, stride = facts_.stats; i < stride; ++i) {
-        const auto* const stats = static_cast<const decltype(bits)*>(call_.stats) + output * stride;
-        char* const words = given[facts_.results + i];
-        for (i64 o = 0; o < outputs; ++o) {
-          std::memcpy(words + o * sizeof bits, stats + o * stride + i, sizeof bits);
-        }
-      }
-    });
-    loops_.to_coefficients(given, outputs, call_.counts());
-    for (int i = 0; i < fields_; ++i) {
-      if (run > 1) loops_.repeat(given[i], run, skipped, once, coefficients[i]);
-      for (i64 done = once; done < count; done *= 2) {
-        std::memcpy(coefficients[i] + done * word_, coefficients[i],
-                    least(done, count - done) * word_);
-      }
-    }
-  }
-
   void differentiate(i64 first, i64 count, Table coefficients, Table staging,
                      ReadAhead& ahead) const {
     char* const dx = at(call_.dx, call_.input_type, first);
@@ -114,7 +85,7 @@ class Backward : ReducePass {
   const bool is_uniform_;
   const i64 period_, slab_;
   const i64 line_;  // whole periods, so that a short one fills a tile
-  const i64 tile_, fields_, pitch_;
+  const i64 tile_, pitch_;
 };
 
 }  // namespace

@@ -51,6 +51,7 @@ class Forward : ForwardPlan {
       const i64 begin = task % pieces_ * piece_blocks_;
       const Range<i64> blocks{begin, least(begin + piece_blocks_, blocks_)};
       ReadAhead ahead = reads_ahead_ ? read_ahead(task, group, blocks) : ReadAhead();
+      if (call_.is_tangent()) load_coefficients(group, scratch);
       if (reduces_short_columns(group, scratch, ahead)) return;
       if (!reduces_short_runs(group, scratch, ahead)) {
         reduce(group, blocks, scratch.totals, scratch, ahead);
@@ -78,6 +79,7 @@ class Forward : ForwardPlan {
   struct Scratch {
     Table totals;  // one for each level of the tree
     Table outcome;
+    Table coefficients;  // of a tangent, for each lane
     char *lane_positions, *staging, *transposed;
     bool is_slow_path = false;  // while a leaf of the tree is read a second time
   };
@@ -87,15 +89,18 @@ class Forward : ForwardPlan {
     int levels = loops_.slow.clear ? 2 : 1;
     for (i64 blocks = piece_blocks_; blocks > leaf_blocks_; blocks -= blocks / 2) ++levels;
     const i64 outcome = levels * facts_.total_words;
-    const i64 positions = outcome + facts_.results + facts_.stats;
+    const i64 coefficients = outcome + facts_.results + facts_.stats;
+    const i64 positions = coefficients + (call_.is_tangent() ? 2 * fields_ : 0);
     const i64 staged = padded_bytes(least(kStagedWords, elements_));
-    const i64 transposed =
-        transposes_ ? round_up(height_, kWidestVector) * padded_bytes(kTransposedWords / height_)
-                    : 0;
+    const i64 transposed = transposed_bytes() * (call_.is_tangent() ? 2 : 1);
     const i64 bytes = (positions + 1) * pitch_ + staged + transposed;
     parallel_for(threads, tasks, work, bytes, [&](Range<i64> own, void* memory) {
       const Table rows{static_cast<char*>(memory), pitch_};
-      const Scratch scratch{rows, rows.from_row(outcome), rows[positions], rows[positions + 1],
+      const Scratch scratch{rows,
+                            rows.from_row(outcome),
+                            rows.from_row(coefficients),
+                            rows[positions],
+                            rows[positions + 1],
                             rows[positions + 1] + staged};
       with_bits(word_, [&](auto bits) {
         auto* const of_lanes = reinterpret_cast<decltype(bits)*>(scratch.lane_positions);
@@ -105,6 +110,19 @@ class Forward : ForwardPlan {
       });
       for (i64 task = own.begin; task < own.end; ++task) body(task, scratch);
     });
+  }
+
+  // For one array.
+  i64 transposed_bytes() const {
+    if (!transposes_) return 0;
+    return round_up(height_, kWidestVector) * padded_bytes(kTransposedWords / height_);
+  }
+
+  void load_coefficients(const Group& group, const Scratch& scratch) const {
+    const i64 run = groups_rows_ ? lanes_per_output_ : 1;
+    broadcast_coefficients({group.first_output, run, 0, group.outputs * run},
+                           group.outputs * lanes_per_output_, scratch.coefficients,
+                           scratch.coefficients.from_row(fields_));
   }
 
   bool has_shortcut_for_runs(i64 matrix, const Group& group) const {
@@ -209,10 +227,17 @@ class Forward : ForwardPlan {
               lanes = groups_rows_ ? lanes_per_output_ : group.outputs * lanes_per_output_;
     for (i64 row = 0; row < rows; ++row) {
       const i64 first = matrix + row * axes_.inner;
-      const Table own = from_lane(totals, row * lanes_per_output_);
-      absorb_lines(first, {begin, end}, lanes, own, scratch, ahead);
-      if (end == height_ && tail_ > 0)
-        absorb_lines(first, {end, end + 1}, tail_, own, scratch, ahead);
+      const i64 lane = row * lanes_per_output_;
+      const auto absorb = [&](Range<i64> lines, i64 count) {
+        const Table own = from_lane(totals, lane);
+        if (!call_.is_tangent()) return absorb_lines(first, lines, count, own, scratch, ahead);
+        const i64 top = first + lines.begin * stride_;
+        loops_.tangent.absorb(
+            {x_at(top), at(call_.t, call_.input_type, top), stride_, elements_ - top}, lines.size(),
+            count, from_lane(scratch.coefficients, lane), own, ahead);
+      };
+      absorb({begin, end}, lanes);
+      if (end == height_ && tail_ > 0) absorb({end, end + 1}, tail_);
     }
   }
 
@@ -221,8 +246,8 @@ class Forward : ForwardPlan {
     return loops_.of_x.absorb && end + kWidestVector <= elements_;
   }
 
-  // Turns some rows of x into words that follow each other.
-  void stage(i64 first, i64 stride, i64 rows, i64 width, const Scratch& scratch,
+  // Turns some rows of x, or of its tangent, into words that follow each other.
+  void stage(const void* array, i64 first, i64 stride, i64 rows, i64 width, const Scratch& scratch,
              ReadAhead& ahead) const {
     if (width == stride) stride = width *= std::exchange(rows, 1);
     const Table words{scratch.staging, width * word_};
@@ -231,15 +256,24 @@ class Forward : ForwardPlan {
                                  ahead);
     }
     ahead.advance(rows * width * element_bytes_);
-    for (i64 i = 0; i < rows; ++i) loops_.widen_x(x_at(first + i * stride), width, words[i]);
+    for (i64 i = 0; i < rows; ++i)
+      loops_.widen_x(at(array, call_.input_type, first + i * stride), width, words[i]);
   }
 
   void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
     ReadAhead none;
     for_each_transposed(matrix, runs, scratch, ahead, [&](i64 run, i64 count, Table lines) {
-      absorb_words(scratch)(from_lane(totals, run), count, lines, height_,
-                            {0, 1, scratch.lane_positions}, none);
+      const Table own = from_lane(totals, run);
+      if (!call_.is_tangent()) {
+        return absorb_words(scratch)(own, count, lines, height_, {0, 1, scratch.lane_positions},
+                                     none);
+      }
+      const Table of_t{lines.words + transposed_bytes(), lines.pitch};
+      const i64 stride = lines.pitch / word_;
+      transpose(call_.t, matrix + run * height_, count, of_t, scratch, none);
+      loops_.tangent.absorb_words({lines.words, of_t.words, stride, height_ * stride}, height_,
+                                  count, from_lane(scratch.coefficients, run), own, none);
     });
   }
 
@@ -249,18 +283,22 @@ class Forward : ForwardPlan {
                            Visit visit) const {
     const i64 at_once = round_up(kTransposedWords / height_, kWidestVector);
     const Table lines{scratch.transposed, at_once * word_};
-    ReadAhead none;
     for (i64 run = 0; run < runs; run += at_once) {
-      const i64 count = least(at_once, runs - run), first = matrix + run * height_;
-      if (reads_in_place(first + count * height_)) {
-        loops_.of_x.transpose({x_at(first), height_ * element_bytes_}, count, height_, lines,
-                              ahead);
-      } else {
-        stage(first, height_, count, height_, scratch, ahead);
-        loops_.of_words.transpose({scratch.staging, height_ * word_}, count, height_, lines, none);
-      }
+      const i64 count = least(at_once, runs - run);
+      transpose(call_.x, matrix + run * height_, count, lines, scratch, ahead);
       visit(run, count, lines);
     }
+  }
+
+  void transpose(const void* array, i64 first, i64 runs, Table lines, const Scratch& scratch,
+                 ReadAhead& ahead) const {
+    if (reads_in_place(first + runs * height_)) {
+      return loops_.of_x.transpose({at(array, call_.input_type, first), height_ * element_bytes_},
+                                   runs, height_, lines, ahead);
+    }
+    ReadAhead none;
+    stage(array, first, height_, runs, height_, scratch, ahead);
+    loops_.of_words.transpose({scratch.staging, height_ * word_}, runs, height_, lines, none);
   }
 
   void absorb_lines(i64 matrix, Range<i64> lines, i64 lanes, Table totals, const Scratch& scratch,
@@ -286,7 +324,7 @@ class Forward : ForwardPlan {
                   width = least(kStagedLanes, lanes - lane);
         const i64 first = matrix + line * stride_ + lane;
         const Table words{scratch.staging, width * word_};
-        stage(first, stride_, count, width, scratch, ahead);
+        stage(call_.x, first, stride_, count, width, scratch, ahead);
         absorb_words(scratch)(from_lane(totals, lane), width, words, count,
                               {line * lanes_per_output_, lanes_per_output_, scratch.lane_positions},
                               none);

@@ -2,6 +2,7 @@
 // neighbouring totals, or neighbouring elements of dx.
 #include "ops/reduce/cpu/masks.h"
 #include "ops/reduce/cpu/shortcuts.h"
+#include "ops/reduce/cpu/tangents.h"
 #include "ops/reduce/cpu/words.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -16,11 +17,12 @@ void finish(Table totals, i64 lanes, Counts counts, Table outcome) {
   }
 }
 
-template <typename A, typename Reducer>
+template <typename A, typename Reducer, bool kOfTangent = false>
 void to_coefficients(Table given, i64 lanes, Counts counts) {
   using V = Vector<A>;
   for (i64 at = 0; at < lanes * i64(sizeof(A)); at += sizeof(V)) {
-    const auto own = load_fields<typename Reducer::template Outcome<V>, V>(given, at);
+    auto own = load_fields<typename Reducer::template Outcome<V>, V>(given, at);
+    if (kOfTangent) own.at[0] = constant<V>(1);
     store_fields<V>(given, at, Reducer::template coefficients<V>(own, counts));
   }
 }
@@ -70,6 +72,19 @@ ElementLoops loops_of_x(const ReduceCall& call) {
   return are_words ? element_loops<A, A, Reducer>() : ElementLoops{};
 }
 
+// To those of a sum.
+template <typename A>
+void add_tangent_loops(const ReduceCall& call, ReduceLoops& loops) {
+  loops.of_x.shortcuts = loops.of_words.shortcuts = {};
+  with_axis_reducer(call.primal(), [&](auto reducer, const char*) {
+    using Reducer = decltype(reducer);
+    if constexpr (Reducer::kStats > 0 && Reducer::kResults == 1 && !kIsInteger<A>) {
+      loops.tangent = tangent_loops<A, Reducer>(call.input_type);
+      loops.to_coefficients = to_coefficients<A, Reducer, true>;
+    }
+  });
+}
+
 template <typename A>
 ReduceLoops loops_in(const ReduceCall& call) {
   using Float = If<sizeof(A) == 4, float, double>;
@@ -99,6 +114,7 @@ ReduceLoops loops_in(const ReduceCall& call) {
       if constexpr (kIsDifferentiable<Reducer>) loops.to_coefficients = to_coefficients<A, Reducer>;
     }
   });
+  if (call.is_tangent()) add_tangent_loops<A>(call, loops);
   return loops;
 }
 

@@ -77,8 +77,22 @@ struct MaskedLoops {
   void (*absorb)(MaskedLines, i64 count, i64 lanes, Table totals, ReadAhead&);
 };
 
+// Lines of x and of its tangent, `stride` elements apart. The arrays have `readable` elements left.
+struct TangentLines {
+  const void *x, *t;
+  i64 stride, readable;
+};
+
+// They add the terms of a tangent to its sums, and leave the totals past `lanes` as they are.
+struct TangentLoops {
+  using Absorb = void (*)(TangentLines, i64 count, i64 lanes, Table coefficients, Table totals,
+                          ReadAhead&);
+  Absorb absorb, absorb_words;
+};
+
 struct ReduceLoops {
   MaskedLoops masked;
+  TangentLoops tangent;
   SlowPathLoops slow;
   ElementLoops of_words, of_x;  // the second is null for a type that must be widened first
 
@@ -94,7 +108,7 @@ struct ReduceLoops {
   // Merges the lanes of each run, halves first, and leaves the total of run i in lane i.
   void (*merge_split)(Table totals, i64 runs, i64 lanes);
   void (*finish)(Table totals, i64 lanes, Counts, Table outcome);
-  // Converts cotangents and stats to coefficients, in place.
+  // Converts cotangents and stats to coefficients, in place. For a tangent, the cotangents are 1.
   void (*to_coefficients)(Table given, i64 lanes, Counts);
 };
 

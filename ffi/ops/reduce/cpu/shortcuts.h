@@ -6,39 +6,6 @@
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
 
-// Merges lane l with l + kHalf, of as many runs as then fill the vectors.
-template <typename A, int kHalf = kLanes<A> / 2, typename Total>
-BARACUDA_INLINE Total merged_across(Total* of_runs) {
-  using Loops = TotalLoops<A, Total>;
-  using V = Vector<A>;
-  BARACUDA_UNROLL
-  for (int i = 0; i < kHalf; ++i) {
-    const Total a = of_runs[i], b = of_runs[i + kHalf];
-    of_runs[i] = Loops::field_by_field(
-        a, b, [](V x, V y) { return halves<kHalf, 0>(x, y, Loops::kEachLane); });
-    of_runs[i].merge(Loops::field_by_field(
-        a, b, [](V x, V y) { return halves<kHalf, 1>(x, y, Loops::kEachLane); }));
-  }
-  if constexpr (kHalf > 1) return merged_across<A, kHalf / 2>(of_runs);
-  return of_runs[0];
-}
-
-template <typename A, typename Total>
-__attribute__((flatten)) void merge_split(Table totals, i64 runs, i64 lanes) {
-  using V = Vector<A>;
-  for (i64 first = 0; first < runs; first += kLanes<A>) {
-    Total of_runs[kLanes<A>];
-    for (int i = 0; i < kLanes<A>; ++i) {
-      const Table own{totals.words + (first + i) * lanes * sizeof(A), totals.pitch};
-      for (i64 half = lanes / 2; half >= kLanes<A>; half /= 2) {
-        merge_totals<A, Total>(own, half, {own.words + half * sizeof(A), own.pitch});
-      }
-      of_runs[i] = load_fields<Total, V>(own, 0);
-    }
-    store_fields<V>(totals, first * sizeof(A), merged_across<A>(of_runs));
-  }
-}
-
 template <typename A, typename T, typename Reducer>
 class Shortcuts {
   using V = Vector<A>;
@@ -68,8 +35,11 @@ class Shortcuts {
             total.needs_slow_path() & (lane_numbers<Position>() < Lane<Position>(lanes - lane));
       }
       const auto outcome = Reducer::template finish<V>(total, counts);
-      store(to.table[0] + lane * sizeof(A), outcome.at[0]);
-      if (to.are_all_wanted) store_fields<V>(to.table, lane * sizeof(A), outcome);
+      if (to.are_all_wanted) {
+        store_fields<V>(to.table, lane * sizeof(A), outcome);
+      } else {
+        store(to.table[0] + lane * sizeof(A), outcome.at[0]);
+      }
     }
     given_ahead = ahead;
     return !any(is_slow);

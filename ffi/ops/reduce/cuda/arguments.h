@@ -11,6 +11,7 @@ struct ReduceArguments {
   void *stats, *dx, *partials;
   i64 batch;
   const u8* mask;
+  const void* t;
 };
 
 }  // namespace baracuda::cuda

@@ -48,6 +48,32 @@ struct FetchedVectors {
   }
 };
 
+// What a tangent's terms need of their output. Other reductions need nothing.
+template <typename Config, typename Primal = typename Config::Primal>
+class TangentWeights {
+  using A = typename Config::Accumulator;
+
+ public:
+  BARACUDA_INLINE void load(const ReduceArguments& arguments, u64 output) {
+    const A* const stats = static_cast<const A*>(arguments.stats) + output * Primal::kStats;
+    coefficients_.at[0] = 1;
+    BARACUDA_UNROLL
+    for (int s = 0; s < Primal::kStats; ++s) coefficients_.at[1 + s] = load_element(stats + s);
+    coefficients_ =
+        Primal::template coefficients<A>(coefficients_, {Config::kPrimalDivisor, Config::kDdof});
+  }
+
+  BARACUDA_INLINE A term(A x, A t) const { return tangent_term<Primal>(coefficients_, x, t); }
+
+ private:
+  typename Primal::template Outcome<A> coefficients_;
+};
+
+template <typename Config>
+struct TangentWeights<Config, void> {
+  BARACUDA_INLINE void load(const ReduceArguments&, u64) {}
+};
+
 template <typename Config>
 struct AxisReduction {
   using Reducer = typename Config::Reducer;
@@ -63,6 +89,7 @@ struct AxisReduction {
 
   class Fetch {
     static constexpr bool kHasMask = Config::kHasMask;
+    static constexpr bool kIsTangent = !kSame<typename Config::Primal, void>;
 
    public:
     // Vector v starts at element offset(v), if is_wanted(v). It may overhang the end of a row.
@@ -74,14 +101,20 @@ struct AxisReduction {
           (kHasMask && mask_.could_stray(size, offset, is_wanted))) {
         x_.load_with_care(arguments.x, size, offset, is_wanted);
         if constexpr (kHasMask) mask_.load_with_care(arguments.mask, size, offset, is_wanted);
+        if constexpr (kIsTangent) t_.load_with_care(arguments.t, size, offset, is_wanted);
       } else {
         x_.load(arguments.x, offset, is_wanted);
         if constexpr (kHasMask) mask_.load(arguments.mask, offset, is_wanted);
+        if constexpr (kIsTangent) t_.load(arguments.t, offset, is_wanted);
       }
     }
 
-    BARACUDA_INLINE A value(int vector, int i) const {
-      if constexpr (kHasMask) {
+    template <typename Weights>
+    BARACUDA_INLINE A value(int vector, int i, const Weights& weights) const {
+      if constexpr (kIsTangent) {
+        return weights.term(x_.at[vector].template get_widened<A>(i),
+                            t_.at[vector].template get_widened<A>(i));
+      } else if constexpr (kHasMask) {
         return masked<Reducer>(mask_.at[vector].get(i) != 0,
                                x_.at[vector].template get_widened<A>(i));
       } else if constexpr (!Config::kTestsNonzero) {
@@ -94,7 +127,7 @@ struct AxisReduction {
     }
 
    private:
-    FetchedVectors<Config, Input, Config::kAligned> x_;
+    FetchedVectors<Config, Input, Config::kAligned> x_, t_;
     FetchedVectors<Config, u8, Config::kMaskAligned> mask_;
   };
 

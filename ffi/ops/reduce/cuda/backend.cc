@@ -11,18 +11,20 @@ std::vector<KernelLaunch> ReduceBackend::plan(const ReduceCall& call, i64) {
 // It unpacks every field, so that a new one cannot be left out.
 PlanKey ReduceBackend::key_of(const ReduceCall& call) {
   const auto& [op, pass, batch, axes, input_type, output_type, accumulator, tests_nonzero,
-               skips_nan, has_mask, ddof, x, mask, y, has_stats, stats, dx, scratch_bytes,
-               scratch] = call;
+               skips_nan, has_mask, ddof, primal_op, x, t, mask, y, has_stats, stats, dx,
+               scratch_bytes, scratch] = call;
   PlanKey key;
   key.add(op, pass, batch, input_type, output_type, accumulator, tests_nonzero, ddof, x, y[0], y[1],
-          has_stats, stats, dx, scratch_bytes, scratch, axes.inner, skips_nan, has_mask, mask);
+          has_stats, stats, dx, scratch_bytes, scratch, axes.inner, skips_nan, has_mask, mask,
+          primal_op, t);
   for (int p = 0; p < axes.pairs; ++p) key.add(axes.pair[p].reduced, axes.pair[p].kept);
   return key;
 }
 
 void ReduceBackend::set_buffers(const ReduceCall& call, ReduceArguments& arguments) {
-  arguments = {call.x,   {call.y[0], call.y[1]}, call.stats, call.dx, call.scratch, call.batch,
-               call.mask};
+  arguments = {
+      call.x, {call.y[0], call.y[1]}, call.stats, call.dx, call.scratch, call.batch, call.mask,
+      call.t};
 }
 
 // Several blocks take a long reduction, and their totals meet in scratch. Its size bounds the

@@ -32,6 +32,7 @@ class ColumnReduction {
   static constexpr int kTileOutputs = least<Index>(kAcross * kVector / kRun, kKept);
   static constexpr Index kTiles = (kKept + kTileOutputs - 1) / kTileOutputs;
   static constexpr Index kRoundLines = kDown * kUnroll, kWholeRounds = kLines / kRoundLines;
+  using Weights = TangentWeights<Config>[kVector];
   static_assert(kLines > 0);  // GCC 13 cannot evaluate it first inside a generic lambda
 
   struct Task {
@@ -58,14 +59,20 @@ class ColumnReduction {
       if (!has_columns) return;
       constexpr auto kAxes = Config::kAxes;
       const Index top = kAxes.first_element_of(task.first_output) + column;
+      Weights weights;
+      BARACUDA_UNROLL
+      for (int i = 0; i < kVector; ++i)
+        weights[i].load(arguments,
+                        task.first_output + least((column + i) / kRun, task.outputs - 1));
       Index round = task.piece * Config::kPieceRounds;
       const Index end = round + Config::kPieceRounds;
       if constexpr (kWholeRounds > 0) {
 #pragma unroll 1
-        for (; round < least(end, kWholeRounds); ++round) read<true>(arguments, top, round, absorb);
+        for (; round < least(end, kWholeRounds); ++round)
+          read<true>(arguments, top, round, weights, absorb);
       }
       if constexpr (kLines % kRoundLines > 0) {
-        if (round < end) read<false>(arguments, top, kWholeRounds, absorb);
+        if (round < end) read<false>(arguments, top, kWholeRounds, weights, absorb);
       }
     });
     if constexpr (Config::kMergers == 0) {
@@ -77,7 +84,7 @@ class ColumnReduction {
  private:
   template <bool kWhole, typename Absorb>
   BARACUDA_INLINE static void read(const ReduceArguments& arguments, Index top, Index round,
-                                   Absorb absorb) {
+                                   const Weights& weights, Absorb absorb) {
     const Index line = round * kRoundLines + threadIdx.x / kAcross % kDown;
     const auto has = [line](int i) { return kWhole || line + i * kDown < kLines; };
     const auto offset = [=](int i) {
@@ -93,7 +100,7 @@ class ColumnReduction {
     for (int column = 0; column < kVector; ++column) {
       A values[kUnroll];
       BARACUDA_UNROLL
-      for (int i = 0; i < kUnroll; ++i) values[i] = fetch.value(i, column);
+      for (int i = 0; i < kUnroll; ++i) values[i] = fetch.value(i, column, weights[column]);
       absorb(column, inputs_of(values, present, has, IntegersLike<A>(line),
                                [](int i) { return i * kDown; }));
     }

@@ -32,6 +32,8 @@ struct ForwardConfig : ReduceConfig<Planned> {
 // For the forward kernels that read x.
 template <typename Planned>
 struct ReadingConfig : ForwardConfig<Planned> {
+  using Primal = typename Planned::Primal;  // the reducer whose tangent this sums, or void
+  static constexpr double kPrimalDivisor{Planned::kPrimalDivisor};
   static constexpr bool kTestsNonzero{Planned::kTestsNonzero};  // an element stands for 1 or 0
   static constexpr int kVector{Planned::kVector};  // elements that a thread loads at once
   static constexpr int kAligned{

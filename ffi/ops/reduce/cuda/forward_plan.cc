@@ -58,10 +58,13 @@ KernelSource delivery_source(const ReduceCall& call, i64 pieces) {
 KernelSource forward_source(const ReduceCall& call, const Vectors& vectors, i64 unroll,
                             i64 pieces) {
   const i64 stride = std::gcd(vectors.length, vectors.elements);
+  const i64 aligned = least(aligned_bytes(call.x), aligned_bytes(call.t));
   return delivery_source(call, pieces)
+      .type("Primal", call.is_tangent() ? reducer_facts(call.primal()).name : "void")
+      .real("kPrimalDivisor", call.primal().counts().divisor)
       .constant("kTestsNonzero", call.tests_nonzero)
       .constant("kVector", vectors.elements)
-      .constant("kAligned", std::gcd(stride * byte_width(call.input_type), aligned_bytes(call.x)))
+      .constant("kAligned", std::gcd(stride * byte_width(call.input_type), aligned))
       .constant("kHasMask", call.has_mask)
       .constant("kMaskAligned", std::gcd(stride, aligned_bytes(call.mask)))
       .constant("kOverhangs", vectors.length % vectors.elements > 0)
@@ -154,7 +157,8 @@ struct ColumnTeam {
     across = unit * even_part(ceil_div(vectors.count, unit), greatest<i64>(most_units, 1));
     across = least(across, vectors.count);
     down = least(deepest, tuned::kBlockThreads / across);
-    unroll = even_part(ceil_div(lines, down), tuned::kUnroll);
+    unroll = even_part(ceil_div(lines, down),
+                       call.is_tangent() ? tuned::kTangentUnroll : tuned::kUnroll);
     tile_outputs = least(across * vectors.elements / run, kept);
     tiles = call.axes.outputs() / kept * ceil_div(kept, tile_outputs);
     rounds = ceil_div(lines, down * unroll);

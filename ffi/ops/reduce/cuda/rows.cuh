@@ -29,9 +29,10 @@ class RowTask {
   static constexpr Index kWholeRounds =
       kLines > 1 && kRun % kVector ? 0 : kLines * (kRun / kVector) / kRoundVectors;
 
-  BARACUDA_INLINE void start(Index output) {
+  BARACUDA_INLINE void start(const ReduceArguments& arguments, Index output) {
     constexpr auto kAxes = Config::kAxes;
     first_element_ = kAxes.first_element_of(output);
+    weights_.load(arguments, output);
   }
 
   template <bool kWhole>
@@ -46,7 +47,7 @@ class RowTask {
   }
 
   template <bool kWhole, typename Use>
-  BARACUDA_INLINE static void use_fetched(Index round, const typename R::Fetch& fetch, Use use) {
+  BARACUDA_INLINE void use_fetched(Index round, const typename R::Fetch& fetch, Use use) const {
     typename R::A values[kUnroll * kVector];
     int lengths[kUnroll], present = 0;
     BARACUDA_UNROLL
@@ -56,7 +57,7 @@ class RowTask {
       const int length = is_last ? kRun - (kRunVectors - 1) * kVector : kVector;
       present += lengths[v] = kWhole ? kVector : vector < kVectors ? length : 0;
       BARACUDA_UNROLL
-      for (int i = 0; i < kVector; ++i) values[v * kVector + i] = fetch.value(v, i);
+      for (int i = 0; i < kVector; ++i) values[v * kVector + i] = fetch.value(v, i, weights_);
     }
     use(inputs_of(
         values, present, [&](int i) { return i % kVector < lengths[i / kVector]; },
@@ -74,6 +75,7 @@ class RowTask {
   }
 
   Index first_element_;
+  TangentWeights<Config> weights_;
 };
 
 template <typename Config, bool kWhole, typename Index, typename Absorb>
@@ -85,8 +87,8 @@ BARACUDA_INLINE void reduce_round(const ReduceArguments& arguments, Index round,
     tasks[t].template load<kWhole>(arguments, round, fetches[t]);
   BARACUDA_UNROLL
   for (int t = 0; t < Config::kTasks; ++t) {
-    RowTask<Config>::template use_fetched<kWhole>(round, fetches[t],
-                                                  [&](const auto& inputs) { absorb(t, inputs); });
+    tasks[t].template use_fetched<kWhole>(round, fetches[t],
+                                          [&](const auto& inputs) { absorb(t, inputs); });
   }
 }
 
@@ -108,7 +110,7 @@ BARACUDA_INLINE void reduce_rows(const ReduceArguments& arguments) {
   const auto output_of = [&](int t) { return (first_task + t * kTeams) / kPieces; };
   Task tasks[kTasks];
   BARACUDA_UNROLL
-  for (int t = 0; t < kTasks; ++t) tasks[t].start(least(output_of(t), outputs - 1));
+  for (int t = 0; t < kTasks; ++t) tasks[t].start(arguments, least(output_of(t), outputs - 1));
 
   typename R::Total totals[kTasks];
   accumulate(totals, [&](auto absorb) {

@@ -32,7 +32,8 @@ constexpr i64 kPieceVectors = 16384;      // up to this, since longer chains of 
 
 namespace columns {
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kUnroll = 8;  // lines
+constexpr i64 kUnroll = 8;         // lines
+constexpr i64 kTangentUnroll = 4;  // of each of its two arrays
 constexpr i64 kHeavyVector = 4;
 constexpr i64 kTotalsBytes = 128;  // for each thread
 constexpr i64 kThreadLines = 32;   // at least, before a team grows deeper

@@ -69,29 +69,39 @@ BARACUDA_INLINE void write_results(const PoolArguments& arguments, const OutputP
   typename Reduce::Part results[kCount];
   constexpr int kChunk = least(kCount, Config::kOutputChunk);
   Fragment<typename Config::SavedElement, kCount, kChunk> saved;
+  auto* const own_saved =
+      static_cast<typename Config::SavedElement*>(arguments.saved) + place.element();
+  if constexpr (Config::kIsTangent && Config::kSaves != Saved::kNothing) saved.load_all(own_saved);
   u32 unsafe = 0;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    unsafe |= u32(Reduce::needs_retry(totals[i].value, arguments.p)) << i;
-    results[i] =
-        Reduce::finished(totals[i], place.windows, place.od, place.oh, place.ow, arguments.p);
-    saved.set(i, Reduce::saved(results[i]));
+    bool needs_retry;
+    if constexpr (Config::kIsTangent) {
+      results[i].value = Reduce::tangent(totals[i].value, saved, i, arguments.p, needs_retry);
+    } else {
+      needs_retry = Reduce::needs_retry(totals[i].value, arguments.p);
+      results[i] =
+          Reduce::finished(totals[i], place.windows, place.od, place.oh, place.ow, arguments.p);
+      saved.set(i, Reduce::saved(results[i]));
+    }
+    unsafe |= u32(needs_retry) << i;
   }
   Fragment<typename Config::Output, kCount, kChunk> y;
   y.set_rounded([&](int i) { return results[i].value; });
   y.store_all(static_cast<typename Config::Output*>(arguments.result) + place.element());
-  if constexpr (Config::kSaves != Saved::kNothing) {
-    saved.store_all(static_cast<typename Config::SavedElement*>(arguments.saved) + place.element());
-  }
+  if constexpr (!Config::kIsTangent && Config::kSaves != Saved::kNothing)
+    saved.store_all(own_saved);
   for (; unsafe != 0; unsafe &= unsafe - 1) {
     Reduce::retry_with_scaling(arguments, place.windows, Config::kChannels, place.sample, place.od,
                                place.oh, place.ow, place.channel + __ffs(unsafe) - 1);
   }
 }
 
-// Reduces one member's taps. `x` points at its first channel, in the first pixel of its sample.
+// Reduces one member's taps. `source` points at its first channel, in the first pixel of its
+// sample. So does `x`, for a tangent.
 template <typename Config>
-BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPlace<Config>& place,
+BARACUDA_INLINE void reduce_taps(const typename Config::Input* source,
+                                 const typename Config::Input* x, const OutputPlace<Config>& place,
                                  int member, double p,
                                  DirectPart<Config> (&totals)[Config::kVector]) {
   using Reduce = WindowReduction<Config>;
@@ -124,39 +134,48 @@ BARACUDA_INLINE void reduce_taps(const typename Config::Input* x, const OutputPl
 
   const auto reduce_round = [&](Index row, Index kw, auto is_whole) {
     // All loads come first, so that they are in flight together.
-    Fragment<typename Config::Input, kRun * kVector, Config::kInputChunk> loaded[kRows][kColumns];
+    Fragment<typename Config::Input, kRun * kVector, Config::kInputChunk> loaded[kRows][kColumns],
+        of_x[kRows][kColumns];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const bool exists = r == 0 || row + r * kDown < row_count;
       const Index own = exists ? row + r * kDown : row;
-      const auto* from =
-          x + place.windows.index(id + kd_of(own) * d.dilation, ih + kh_of(own) * h.dilation,
-                                  iw + kw * w.dilation) *
-                  Index(Config::kChannels);
+      const Index at = place.windows.index(id + kd_of(own) * d.dilation,
+                                           ih + kh_of(own) * h.dilation, iw + kw * w.dilation) *
+                       Index(Config::kChannels);
+      const auto* const from = source + at;
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
         loaded[r][c].fill(Reduce::outside());
+        if constexpr (Config::kIsTangent) of_x[r][c].fill({});
         if (!exists || (!is_whole() && kw + c * kTurn >= columns.end)) continue;
         if constexpr (Config::kStagedSamples > 0) {
           loaded[r][c].set(0, from[c * kColumnStride]);
         } else {
           loaded[r][c].load_all(from + c * kColumnStride);
+          if constexpr (Config::kIsTangent) of_x[r][c].load_all(x + at + c * kColumnStride);
         }
       }
     }
+    const auto lifted = [&](int r, int c, int i) {
+      if constexpr (Config::kIsTangent) {
+        return Reduce::lifted(loaded[r][c].get(i), of_x[r][c].get(i), p);
+      } else {
+        return Reduce::lifted(loaded[r][c].get(i), p);
+      }
+    };
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const u32 first_tap =
           place.windows.template as<u32>().tap(kd_of(row + r * kDown), kh_of(row + r * kDown), kw);
 #pragma unroll
       for (int v = 0; v < kVector; ++v) {
-        typename Reduce::Part part{Reduce::lifted(loaded[r][0].get(v), p), 0};
+        typename Reduce::Part part{lifted(r, 0, v), 0};
 #pragma unroll
         for (int i = 1; i < kColumns * kRun; ++i) {
           const int c = i / kRun, in_run = i % kRun;
           part = merge_in_order<Reducer>(
-              part,
-              {Reduce::lifted(loaded[r][c].get(in_run * kVector + v), p), u32(c * kTurn + in_run)});
+              part, {lifted(r, c, in_run * kVector + v), u32(c * kTurn + in_run)});
         }
         totals[v] = merge_in_order<Reducer>(totals[v], {part.value, first_tap + part.tap});
         // Parts pass through memory, where the compiler cannot see that no one reads their taps.
@@ -203,12 +222,13 @@ BARACUDA_INLINE void pool_forward_direct(const PoolArguments& arguments) {
                      pixel < Index(arguments.batch) * kOutputs;
   const OutputPlace<Config> place(arguments, works ? pixel : 0, works ? channel : 0);
 
-  const auto* x = static_cast<const typename Config::Input*>(arguments.source);
+  using Input = typename Config::Input;
+  const auto* source = static_cast<const Input*>(arguments.source);
   Index sample = place.sample;
   if constexpr (Config::kStagedSamples > 0) {
     constexpr int kStaged = Config::kStagedSamples * kSample;
-    x = stage_flat<Config, kStaged>(x, Index(arguments.batch) * kSample,
-                                    Index(blockIdx.x) * kStaged, kStaged);
+    source = stage_flat<Config, kStaged>(source, Index(arguments.batch) * kSample,
+                                         Index(blockIdx.x) * kStaged, kStaged);
     sample -= Index(blockIdx.x) * Config::kStagedSamples;
   }
 
@@ -216,8 +236,9 @@ BARACUDA_INLINE void pool_forward_direct(const PoolArguments& arguments) {
 #pragma unroll
   for (int v = 0; v < kVector; ++v) totals[v] = {WindowReduction<Config>::nothing(), kNoTap};
   if (works) {
-    reduce_taps<Config>(x + (sample * kSample + channel), place, piece * kTeam + member,
-                        arguments.p, totals);
+    const Index first = sample * kSample + channel;
+    reduce_taps<Config>(source + first, static_cast<const Input*>(arguments.x) + first, place,
+                        piece * kTeam + member, arguments.p, totals);
   }
   merge_in_strided_team<Config, kTeam, kLanes>(totals, MergeParts<Config>{});
 

@@ -85,7 +85,9 @@ Team choose_team(const PoolCall& call, const Windows<i64>& windows, Turn turn, i
 
 // Samples of narrow pixels that a block copies to shared memory; 0 if it reads x in place.
 i64 staged_samples(const PoolCall& call, const Team& team, i64 new_elements) {
-  if (has_wide_pixels(call) || team.pieces > 1 || new_elements < kMemberElements / 2) return 0;
+  if (call.is_tangent || has_wide_pixels(call) || team.pieces > 1 ||
+      new_elements < kMemberElements / 2)
+    return 0;
   const i64 samples = kStagedBytes / pixel_bytes(call) / call.windows.inputs();
   const i64 threads = call.windows.outputs() * call.channels * team.members;
   if (threads > kStagedThreads) return 0;
@@ -134,7 +136,7 @@ std::vector<KernelLaunch> plan_direct_forward(const PoolCall& call) {
   const i64 down = team.members * team.pieces / team.across;
   const i64 rows = ceil_div(windows.d.window * windows.h.window, down);
   const i64 columns = ceil_div(windows.w.window, team.across * turn.run);
-  const i64 loads = loads_in_flight(call, turn);
+  const i64 loads = ceil_div<i64>(loads_in_flight(call, turn), call.is_tangent ? 2 : 1);
   const i64 unroll_columns = even_part(columns, loads);
   const i64 unroll_rows = unroll_columns < columns ? 1 : even_part(rows, loads / unroll_columns);
 

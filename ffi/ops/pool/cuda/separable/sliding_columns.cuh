@@ -47,11 +47,13 @@ class SourceColumn {
         pinned(static_cast<const typename Pass::Source*>(arguments_.source) + patch.base());
     const auto* const saved =
         pinned(static_cast<const SavedElement*>(arguments_.saved) + patch.base());
+    const auto* const x = static_cast<const typename Pass::Source*>(arguments_.x) + patch.base();
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       rows[r].clear();
       if (!patch.exists(r, 0)) continue;
       rows[r].source.load_all(source + patch.offset(r, 0));
+      if constexpr (Config::kIsTangent) rows[r].x.load_all(pinned(x) + patch.offset(r, 0));
       if constexpr (!Config::kForward && Config::kSaves != Saved::kNothing) {
         rows[r].saved.load_all(saved + patch.offset(r, 0));
       }

@@ -26,7 +26,7 @@ struct PassTypes {
   }
 
   struct Loaded {
-    Fragment<Source, Config::kSourceVector, Config::kSourceMove> source;
+    Fragment<Source, Config::kSourceVector, Config::kSourceMove> source, x;    // x is for a tangent
     Fragment<SavedElement, Config::kSourceVector, Config::kSourceMove> saved;  // backward
 
     // Stands for elements outside the source.
@@ -35,6 +35,7 @@ struct PassTypes {
         source.fill(outside_pair());
       } else if constexpr (Config::kForward) {
         source.fill(WindowReduction<Config>::outside());
+        if constexpr (Config::kIsTangent) x.fill({});
       } else {
         source.fill({});
         saved.fill(Config::kSaves == Saved::kOffsets ? SavedElement(kNoTap) : 0);
@@ -104,7 +105,9 @@ struct TotalsPass : PassTypes<Config>, Slides<TotalsPass<Config>> {
 #pragma unroll
     for (int i = 0; i < Config::kSourceVector; ++i) {
       const Cell element = loaded.source.template get_widened<Cell>(i);
-      if constexpr (Config::kForward) {
+      if constexpr (Config::kIsTangent) {
+        cells.of[i] = Reduce::lifted(loaded.source.get(i), loaded.x.get(i), p);
+      } else if constexpr (Config::kForward) {
         cells.of[i] = Reducer::lift(element, p);
       } else if constexpr (Reducer::kScales) {
         cells.of[i] = separable_coefficient<Reducer>(element, loaded.saved.get(i), p);
@@ -120,7 +123,11 @@ struct TotalsPass : PassTypes<Config>, Slides<TotalsPass<Config>> {
   template <typename Totals, typename GetPlace>
   BARACUDA_INLINE static void finish(const Totals& totals, typename Types::Finished& finished,
                                      double p, GetPlace place) {
-    if constexpr (Config::kForward) {
+    if constexpr (Config::kIsTangent) {
+      finished.results.set_rounded([&](int i) {
+        return Reduce::tangent(totals.of[i], finished.saved, i, p, finished.needs_retry[i]);
+      });
+    } else if constexpr (Config::kForward) {
       Types::finish_windows([&](int i) { return typename Reduce::Part{totals.of[i], 0}; }, finished,
                             p, place);
     } else {

@@ -54,7 +54,8 @@ class SlidingResults {
   using Result = typename Pass::Result;
   using SavedElement = typename Config::SavedElement;
   using Reducer = typename Config::Reducer;
-  static constexpr bool kSaves = Config::kForward && Config::kSaves != Saved::kNothing;
+  static constexpr bool kSaves =
+      Config::kForward && !Config::kIsTangent && Config::kSaves != Saved::kNothing;
   static constexpr int kLength = Config::kResultVector;
 
  public:
@@ -68,12 +69,15 @@ class SlidingResults {
     const Result* const x = pinned(static_cast<const Result*>(arguments.x) + patch.base());
     // All loads come first, because the compiler moves none above a store.
     typename Pass::Finished finished[kRows * kColumns];
-    if constexpr (!Config::kForward && Reducer::kHasSlope) {
 #pragma unroll
-      for (int place = 0; place < kRows * kColumns; ++place) {
-        const int r = place / kColumns, c = place % kColumns;
+    for (int place = 0; place < kRows * kColumns; ++place) {
+      const int r = place / kColumns, c = place % kColumns;
+      if constexpr (!Config::kForward && Reducer::kHasSlope) {
         finished[place].x.fill({});
         if (patch.exists(r, c)) finished[place].x.load_all(x + patch.offset(r, c));
+      } else if constexpr (Config::kIsTangent && Reducer::kScales) {
+        finished[place].saved.fill({});
+        if (patch.exists(r, c)) finished[place].saved.load_all(saved + patch.offset(r, c));
       }
     }
     u32 retries[kLength] = {};

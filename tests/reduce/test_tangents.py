@@ -1,0 +1,56 @@
+"""Forward-mode derivatives of reductions run on kernels, and agree with the oracle."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import baracuda_jax as bj
+from tests.reduce.cuda_cases import PATHS
+from tests.support.backends import everywhere, tangent_of
+from tests.support.compare import FLOATS
+from tests.support.covering import quick_by_name
+from tests.support.cpu_cases import REDUCTIONS
+from tests.support.cpu_plans import taking_paths
+from tests.support.cuda_plans import assert_compiles, launches_of
+from tests.support.reductions import SMOOTH, check_reduction_tangent, values_for
+
+NONLINEAR = [op for op in SMOOTH if op not in ("sum", "mean")]
+
+
+def check(op, shape, axes, dtype, implementation="native"):
+    kind = "ties" if op in ("max", "min") else "offset" if op == "var" else "smooth"
+    x = values_for(op, np.random.default_rng(1), shape, jnp.dtype(dtype), kind)
+    check_reduction_tangent(op, x, axes, implementation)
+
+
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("op", ["max", "var", "logsumexp"])
+@pytest.mark.parametrize("case", REDUCTIONS)
+def test_each_path_on_the_cpu(case, op, dtype):
+    shape, axes, forward, _ = REDUCTIONS[case]
+    with taking_paths({}, tangent=forward):
+        check(op, shape, axes, dtype)
+
+
+@everywhere
+@pytest.mark.cover("values")
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("op", NONLINEAR)
+def test_each_op(implementation, op, axis):
+    check(op, (37, 75), (axis,), "float32", implementation)
+
+
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "several odd runs", "short runs"))
+def test_each_path_on_cuda(path):
+    check("norm2", path.shape, path.axes, path.dtype, "on_cuda")
+
+
+@pytest.mark.parametrize("path", quick_by_name(PATHS, "odd rows", "long columns"))
+def test_the_path_compiles(compiler, path):
+    x = jax.ShapeDtypeStruct(path.shape, path.dtype)
+    function = tangent_of(functools.partial(bj.logsumexp, axis=path.axes))
+    assert_compiles(launches_of(function, x, x), 90)
