@@ -26,6 +26,7 @@ QUEUE_SECONDS, LOOP_SECONDS, LOOP_CALLS, LOOP_TURNS = 0.04, 0.1, 5, 7
 # On a GPU, a forward pass takes about as long as its dispatch, whose speed drifts. So does a CPU's.
 TURNS = 3
 PAUSE_SECONDS = 0.2
+TORCH_SPIN_SECONDS = 0.04  # after a call, its threads would take the cores from the next contender
 SLOW_SECONDS = 0.1  # a call that takes longer is timed once more, or at five times that not again
 # Of the error's norm, relative to the result's. One rounding to bfloat16 gives at most 2**-8.
 TOLERANCE = {"float32": 1e-5, "bfloat16": 2**-8, "float16": 2**-11}
@@ -70,6 +71,7 @@ class Row(NamedTuple):
                 continue
             if not 5 * SLOW_SECONDS < best < math.inf:
                 self.seconds[library] = min(best, seconds_per_call(contender, brevity))
+                time.sleep(TORCH_SPIN_SECONDS * (ON_CPU and library == TORCH))
 
 
 class Rates(NamedTuple):
@@ -236,7 +238,7 @@ class Trial:
     def _wanted(name: str, expected: tuple[Any, ...]) -> tuple[Any, ...]:
         return expected[:1] + expected[2:] if name == "forward" else expected
 
-    def measure(self, rate: float, brevity: int = 1) -> Iterator[Row]:
+    def measure(self, rate: float, turns: int = 1, brevity: int = 1) -> Iterator[Row]:
         (x, dy), expected = jax.block_until_ready(self.draw(jax.random.key(0)))
         for name in self.passes:
             cotangent = None if name == "forward" else dy
@@ -250,11 +252,5 @@ class Trial:
                     contenders[library] = in_torch(self.pool, self.layout == "last", x, cotangent)
                 elif (name, library) in self.runs:
                     contenders[library] = in_jax(self.runs[name, library], x, cotangent)
-            row.record(
-                contenders,
-                self.errors[name],
-                self._wanted(name, expected),
-                TURNS if brevity > 1 else 1,
-                brevity,
-            )
+            row.record(contenders, self.errors[name], self._wanted(name, expected), turns, brevity)
             yield row

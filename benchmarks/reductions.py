@@ -140,7 +140,7 @@ class ReductionTrial:
         for name in self.passes:
             jax.block_until_ready(self.runs[name, OURS](*self._arguments(name, *zeros)))
 
-    def measure(self, rate: float, brevity: int = 1) -> Iterator[Row]:
+    def measure(self, rate: float, turns: int = 1, brevity: int = 1) -> Iterator[Row]:
         arrays = self.draw(jax.random.key(0))
         with jax.enable_x64(True):
             expected = jax.block_until_ready(self.reference(*arrays))
@@ -157,5 +157,7 @@ class ReductionTrial:
                 else Contender(partial(self.runs[name, library], operands, dy))
                 for library in self.libraries
             }
-            row.record(contenders, self.errors[name], wanted, TURNS if dy is None else 1, brevity)
+            row.record(
+                contenders, self.errors[name], wanted, TURNS if dy is None else turns, brevity
+            )
             yield row

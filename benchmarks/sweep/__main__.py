@@ -9,15 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import report
-from benchmarks.measure import (
-    BY_AXES,
-    LIBRARIES,
-    ON_CPU,
-    OURS,
-    PASSES,
-    Row,
-    copy_rates,
-)
+from benchmarks.measure import BY_AXES, LIBRARIES, ON_CPU, OURS, PASSES, TURNS, Row, copy_rates
 from benchmarks.sweep.cases import Case
 from benchmarks.workloads import Pool, Reduce
 
@@ -36,7 +28,7 @@ def rows_of(cases: list[Case], libraries: list[str], rate: float) -> Iterator[Ro
             if not ON_CPU:
                 list(threads.map(lambda trial: trial.warm(), trials))
             for trial in trials:
-                yield from trial.measure(rate, _BREVITY)
+                yield from trial.measure(rate, TURNS, _BREVITY)
 
 
 def fastest_peer(row: Row) -> str:

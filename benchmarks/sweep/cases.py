@@ -4,11 +4,7 @@ import math
 import random
 from typing import NamedTuple
 
-from benchmarks.measure import (
-    ON_CPU,
-    TORCH,
-    Trial,
-)
+from benchmarks.measure import ON_CPU, TORCH, Trial
 from benchmarks.reductions import ReductionTrial
 from benchmarks.workloads import Pool, Reduce
 

@@ -321,11 +321,16 @@ struct MeanAndVariance : OfMoments<2, 2> {
   }
 };
 
+// Whether most elements have no part in the result's derivative.
+template <typename Reducer>
+constexpr bool kHasSparseGradient =
+    kSame<Reducer, TiedExtreme<false>> || kSame<Reducer, TiedExtreme<true>>;
+
 // A tangent is the sum of these. The coefficients are those of a cotangent of 1.
 template <typename Reducer, typename V>
 BARACUDA_INLINE V tangent_term(typename Reducer::template Outcome<V> of_output, V x, V t) {
   const V weight = Reducer::template gradient<V>(of_output, x);
-  if constexpr (kSame<Reducer, TiedExtreme<false>> || kSame<Reducer, TiedExtreme<true>>) {
+  if constexpr (kHasSparseGradient<Reducer>) {
     return select(weight == V{}, V{}, weight * t);  // another element's tangent may be infinite
   }
   return weight * t;

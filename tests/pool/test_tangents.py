@@ -21,7 +21,11 @@ from tests.support.random_cases import values_of_kind
 STRIDED = [name for name, case in POOLS.items() if isinstance(case.geometry, Geometry)]
 FLOAT_PATHS = {name: path for name, path in PATHS.items() if path.backward is not None}
 FOR_SUMS = {name: p for name, p in FLOAT_PATHS.items() if isinstance(p.geometry, Geometry)}
-SUMS = {"direct": cubic(2, 3, 2, 1, **LAST), "sliding": same(5, 7, **LAST)}
+SUMS = {
+    "tiled": cubic(2, 3, 2, 1),
+    "direct": cubic(2, 9, 9, 4, **LAST),
+    "sliding": same(5, 7, **LAST),
+}
 
 
 def values(shape, dtype, kind="smooth"):
@@ -130,6 +134,7 @@ def test_the_cotangent_of_a_backward_pass_is_picked():
     ("op", "geometry", "kernel"),
     [
         ("abs_max", SUMS["direct"], "pool_picking"),
+        ("lp", SUMS["tiled"], "pool_forward_tiled"),
         ("lp", SUMS["direct"], "pool_forward_direct"),
         ("lp", SUMS["sliding"], "pool_sliding"),
     ],

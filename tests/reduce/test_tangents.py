@@ -44,6 +44,14 @@ def test_each_op(implementation, op, axis):
     check(op, (37, 75), (axis,), "float32", implementation)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_a_long_extreme_with_few_ties(op, axis):
+    x = np.random.default_rng(0).integers(-300, 300, (700, 900)).astype(np.float32)
+    x[5, 600] = np.nan
+    check_reduction_tangent(op, x, (axis,), "native")
+
+
 @pytest.mark.parametrize("path", quick_by_name(PATHS, "several odd runs", "short runs"))
 def test_each_path_on_cuda(path):
     check("norm2", path.shape, path.axes, path.dtype, "on_cuda")

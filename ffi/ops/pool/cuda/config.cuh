@@ -17,6 +17,7 @@ struct PoolConfig : KernelConfig<Planned, PoolArguments> {
   using SavedElement = typename Planned::SavedElement;
   static constexpr bool kIsTangent{Planned::kIsTangent};  // it reads what is saved
   static constexpr Saved kSaves{Planned::kSaves};
+  static constexpr bool kWritesSaved = !kIsTangent && kSaves != Saved::kNothing;  // if forward
   static constexpr Windows<i64> kWindows = Planned::kWindows;
   static constexpr bool kCountPadding{Planned::kCountPadding};
   static constexpr double kDivisor{Planned::kDivisor};  // 0: each window divides by its own count

@@ -91,7 +91,7 @@ std::vector<KernelLaunch> PoolBackend::plan(const PoolCall& call, i64 shared_lim
   if (const auto reduction = as_reduction_on_cuda(call))
     return ReduceBackend::plan(*reduction, shared_limit);
   if (call.is_tangent && call.selects()) return {plan_picking(call)};
-  const bool tiled = !call.is_tangent && fits_a_tile(call);
+  const bool tiled = fits_a_tile(call);
   if (overlap(call.windows) >= (tiled ? overlap_past_tiled(call) : overlap_past_direct(call))) {
     if (auto separable = plan_separable(call, shared_limit)) return {std::move(*separable)};
   }

@@ -108,7 +108,7 @@ constexpr i64 kWidestWindow = 12;
 
 namespace picking {
 constexpr i64 kBlockThreads = 256;
-constexpr i64 kThreadBytes = 4;  // of neighbouring results
+constexpr i64 kThreadBytes = 8;  // of neighbouring results
 constexpr i64 kUnroll = 4;
 }  // namespace picking
 

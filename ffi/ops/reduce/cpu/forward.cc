@@ -14,6 +14,7 @@ namespace baracuda::cpu {
 namespace {
 
 constexpr i64 kTransposedWords = 512;
+constexpr i64 kLongTangent = 512;  // elements for each output
 
 class Forward : ForwardPlan {
  public:
@@ -232,9 +233,10 @@ class Forward : ForwardPlan {
         const Table own = from_lane(totals, lane);
         if (!call_.is_tangent()) return absorb_lines(first, lines, count, own, scratch, ahead);
         const i64 top = first + lines.begin * stride_;
+        const bool is_long = axes_.reduced() >= kLongTangent;
         loops_.tangent.absorb(
-            {x_at(top), at(call_.t, call_.input_type, top), stride_, elements_ - top}, lines.size(),
-            count, from_lane(scratch.coefficients, lane), own, ahead);
+            {x_at(top), at(call_.t, call_.input_type, top), stride_, elements_ - top, is_long},
+            lines.size(), count, from_lane(scratch.coefficients, lane), own, ahead);
       };
       absorb({begin, end}, lanes);
       if (end == height_ && tail_ > 0) absorb({end, end + 1}, tail_);
@@ -272,8 +274,8 @@ class Forward : ForwardPlan {
       const Table of_t{lines.words + transposed_bytes(), lines.pitch};
       const i64 stride = lines.pitch / word_;
       transpose(call_.t, matrix + run * height_, count, of_t, scratch, none);
-      loops_.tangent.absorb_words({lines.words, of_t.words, stride, height_ * stride}, height_,
-                                  count, from_lane(scratch.coefficients, run), own, none);
+      loops_.tangent.absorb_words({lines.words, of_t.words, stride, height_ * stride, false},
+                                  height_, count, from_lane(scratch.coefficients, run), own, none);
     });
   }
 

@@ -81,6 +81,7 @@ struct MaskedLoops {
 struct TangentLines {
   const void *x, *t;
   i64 stride, readable;
+  bool is_long;  // so that few lines hold an extreme
 };
 
 // They add the terms of a tangent to its sums, and leave the totals past `lanes` as they are.

@@ -13,17 +13,25 @@ __attribute__((flatten)) void absorb_tangents(TangentLines lines, i64 count, i64
   using Position = IntegersLike<V>;
   constexpr i64 kLines = kUnrolledLines / 2;  // of each array
   const T *const x = static_cast<const T*>(lines.x), *const t = static_cast<const T*>(lines.t);
+  const bool skips = kHasSparseGradient<Reducer> && lines.is_long;  // t, wherever it has no part
   ReadAhead ahead = given_ahead, of_t = ahead.beside(x, t);
   for (i64 line = 0; line < count; line += kLines) {
     const i64 taken = least(count - line, kLines);
     for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
       const i64 bytes = taken * least<i64>(lanes - lane, kLanes<A>) * sizeof(T);
       ahead.advance(bytes);
-      of_t.advance(bytes);
+      if (!skips) of_t.advance(bytes);
       const i64 word = lane * sizeof(A), first = line * lines.stride + lane;
       const auto own = load_fields<typename Reducer::template Outcome<V>, V>(coefficients, word);
       V sum{};
       if (taken == kLines && first + (kLines - 1) * lines.stride + kLanes<A> <= lines.readable) {
+        if (skips) {
+          V weights{};
+          BARACUDA_UNROLL
+          for (i64 i = 0, at = first; i < kLines; ++i, at += lines.stride)
+            weights += Reducer::template gradient<V>(own, load_widened<A>(x + at));
+          if (!holds_in_any_lane(weights != V{})) continue;
+        }
         BARACUDA_UNROLL
         for (i64 i = 0, at = first; i < kLines; ++i, at += lines.stride)
           sum += tangent_term<Reducer>(own, load_widened<A>(x + at), load_widened<A>(t + at));

@@ -89,8 +89,7 @@ BARACUDA_INLINE void write_results(const PoolArguments& arguments, const OutputP
   Fragment<typename Config::Output, kCount, kChunk> y;
   y.set_rounded([&](int i) { return results[i].value; });
   y.store_all(static_cast<typename Config::Output*>(arguments.result) + place.element());
-  if constexpr (!Config::kIsTangent && Config::kSaves != Saved::kNothing)
-    saved.store_all(own_saved);
+  if constexpr (Config::kWritesSaved) saved.store_all(own_saved);
   for (; unsafe != 0; unsafe &= unsafe - 1) {
     Reduce::retry_with_scaling(arguments, place.windows, Config::kChannels, place.sample, place.od,
                                place.oh, place.ow, place.channel + __ffs(unsafe) - 1);

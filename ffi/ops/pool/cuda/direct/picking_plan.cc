@@ -9,15 +9,14 @@ KernelLaunch plan_picking(const PoolCall& call) {
   constexpr Kernel kKernel{"ops/pool/cuda/direct/picking.cuh", "pool_picking", "PickingConfig"};
   const i64 vector = output_alignment(
       call, greatest<i64>(kThreadBytes / byte_width(call.input_type), 1));
-  const i64 threads = kBlockThreads;
-  i64 spacing = threads * vector;
-  const MapPlan map{vector, kUnroll, spacing, 0,
+  // A warp's vectors follow each other, so that their windows share cache lines.
+  const MapPlan map{vector, kUnroll, kWarp * vector, 0,
                     call.windows.outputs() * call.channels % vector > 0};
   KernelSource source = pool_source(call, call.windows, 0);
   return map.describe(source)
       .constant("kChannels", call.channels)
-      .launch(kKernel, label_of(call), ceil_div(map.threads(call.output_elements()), threads),
-              threads, pool_arguments(call));
+      .launch(kKernel, label_of(call), ceil_div(map.threads(call.output_elements()), kBlockThreads),
+              kBlockThreads, pool_arguments(call));
 }
 
 }  // namespace baracuda::cuda

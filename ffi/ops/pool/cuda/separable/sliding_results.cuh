@@ -54,8 +54,7 @@ class SlidingResults {
   using Result = typename Pass::Result;
   using SavedElement = typename Config::SavedElement;
   using Reducer = typename Config::Reducer;
-  static constexpr bool kSaves =
-      Config::kForward && !Config::kIsTangent && Config::kSaves != Saved::kNothing;
+  static constexpr bool kSaves = Config::kForward && Config::kWritesSaved;
   static constexpr int kLength = Config::kResultVector;
 
  public:

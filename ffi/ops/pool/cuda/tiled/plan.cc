@@ -17,7 +17,8 @@ i64 staging_threads(i64 group, i64 bytes) {
 
 i64 result_bytes(const PoolCall& call, i64 elements) {
   if (!call.is_forward()) return elements * byte_width(call.input_type);
-  const i64 saved = call.saves != Saved::kNothing ? byte_width(call.saved_type) : 0;
+  const bool saves = !call.is_tangent && call.saves != Saved::kNothing;
+  const i64 saved = saves ? byte_width(call.saved_type) : 0;
   return elements * (byte_width(call.output_type) + saved);
 }
 

@@ -79,7 +79,7 @@ bool fits_one_thread(const PoolCall& call, const Tile& tile) {
   };
   i64 words = words_of(loaded, forward ? call.input_type : call.output_type) +
               words_of(sums, call.accumulator);
-  if (call.reads_x()) words += words_of(sums, call.input_type);
+  if (call.reads_x()) words += words_of(forward ? loaded : sums, call.input_type);
   if (!forward && is_one_of(call.saves, Saved::kIndices, Saved::kNorms)) {
     words += words_of(loaded, call.saved_type);
   }
@@ -97,7 +97,8 @@ bool is_practical(const PoolCall& call, const Tile& tile, i64 move_cost) {
   if (!call.is_forward()) {
     return tile.outputs() * taps * (call.scales() ? kNormTermCost : 1) <= kCodeCost;
   }
-  const i64 loaded = call.windows.d.window * loaded_from_a_plane(call, tile);
+  const i64 arrays = call.is_tangent ? 2 : 1;
+  const i64 loaded = arrays * call.windows.d.window * loaded_from_a_plane(call, tile);
   const i64 output_cost =
       call.saves == Saved::kOffsets ? greatest(kWinnerCost, taps / 2) : kOutputCost;
   return loaded + loaded / tile.input_chunk * move_cost + tile.outputs() * output_cost <= kCodeCost;
@@ -173,7 +174,7 @@ Tile plain_tile(const PoolCall& call) { return choose_tile(call, unaligned_colum
 std::optional<Tile> tile_for_staged_input(const PoolCall& call, const Tile& plain) {
   const auto& [d, h, w] = call.windows;
   const i64 width = byte_width(call.input_type);
-  if (!call.is_forward() || !plain.whole_pixels || plain.input_chunk * width >= kNarrowBytes ||
+  if (call.is_derivative() || !plain.whole_pixels || plain.input_chunk * width >= kNarrowBytes ||
       call.windows.inputs() > kSmallSampleBytes / width / call.channels) {
     return {};
   }

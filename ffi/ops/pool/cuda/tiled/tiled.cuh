@@ -96,9 +96,13 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
   const T outside = Reduce::outside();
   const double p = arguments.p;
 
+  // A tangent reads what other passes write.
+  typename Output::template Of<typename Config::SavedElement> saved[kRows];
   Part totals[kRows][kLanes];
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
+    if constexpr (Config::kIsTangent && Reducer::kScales)
+      saved[r].load(arguments.saved, Output::in_output(thread, od, oh + r), {});
     const auto first_tap = [&](int i) {
       return thread.first_real_tap(od, oh + r, ow + i / kChannels);
     };
@@ -117,12 +121,14 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
   for (int kd = 0; kd < kD.window; ++kd) {
     // All loads come first, so that they are in flight together. Unused ones are optimised away.
     constexpr int kInputRows = (kRows - 1) * kH.stride + kH.extent();
-    typename Input::template Of<T> rows[kInputRows];
+    typename Input::template Of<T> rows[kInputRows], of_x[kInputRows];
 #pragma unroll
     for (int row = 0; row < kInputRows; ++row) {
       const Index id = thread.windows.d.position(od, kd),
                   ih = thread.windows.h.position(oh, 0) + row;
       x.get(rows[row], Input::in_input(thread, id, ih), outside);
+      if constexpr (Config::kIsTangent)
+        of_x[row].load(arguments.x, Input::in_input(thread, id, ih), T{});
     }
 #pragma unroll
     for (int row = 0; row < kInputRows; ++row) {
@@ -135,6 +141,8 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
           if constexpr (kPaired) {
             return {Reducer::lift(rows[row].get_pair(index(2 * lane), index(2 * lane + 1)), p),
                     kw * kEachTap};
+          } else if constexpr (Config::kIsTangent) {
+            return {Reduce::lifted(rows[row].get(index(lane)), of_x[row].get(index(lane)), p), 0};
           } else {
             return {Reduce::lifted(rows[row].get(index(lane)), p), kw * kEachTap};
           }
@@ -164,6 +172,10 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
       Part& total = totals[r][lane];
       if constexpr (kPaired) {
         y.set_pair(2 * lane, Reducer::finish(total.value, p));
+      } else if constexpr (Config::kIsTangent) {
+        bool needs_retry;
+        total.value = Reduce::tangent(total.value, saved[r], lane, p, needs_retry);
+        unsafe |= u32(needs_retry) << (r * kOutputs + lane) % 32;
       } else {
         unsafe |= u32(Reduce::needs_retry(total.value, p)) << (r * kOutputs + lane) % 32;
         total = Reduce::finished(total, thread.windows, od, oh + r, ow + lane / kChannels, p);
@@ -172,17 +184,16 @@ BARACUDA_INLINE u32 reduce_tile(const PoolArguments& arguments, const PoolThread
     if constexpr (!kPaired) y.set_rounded([&](int i) { return totals[r][i].value; });
     results.put(y, place);
 
-    if constexpr (Config::kSaves != Saved::kNothing) {
-      typename Output::template Of<typename Config::SavedElement> saved;
+    if constexpr (Config::kWritesSaved) {
 #pragma unroll
       for (int i = 0; i < kOutputs; ++i) {
         if constexpr (kPaired) {
-          saved.set(i, totals[r][i / 2].tap >> 16 * (i % 2));
+          saved[r].set(i, totals[r][i / 2].tap >> 16 * (i % 2));
         } else {
-          saved.set(i, Reduce::saved(totals[r][i]));
+          saved[r].set(i, Reduce::saved(totals[r][i]));
         }
       }
-      saved_results.put(saved, place);
+      saved_results.put(saved[r], place);
     }
   }
   return unsafe;
@@ -207,7 +218,7 @@ BARACUDA_INLINE void pool_forward_tiled(const PoolArguments& arguments) {
   if constexpr (Config::kStagesResults) {
     __syncthreads();
     y.flush();
-    if constexpr (Config::kSaves != Saved::kNothing) saved.flush();
+    if constexpr (Config::kWritesSaved) saved.flush();
     if constexpr (Config::Reducer::kScales) __syncthreads();
   }
   for (; unsafe != 0; unsafe &= unsafe - 1) {
