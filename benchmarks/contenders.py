@@ -60,7 +60,8 @@ def in_torch(pool: Pool, channels_last: bool, x: jax.Array, dy: jax.Array | None
     def to_jax(tensor: Any) -> jax.Array:
         tensor = tensor.detach().squeeze(2) if unit else tensor.detach()
         tensor = tensor.movedim(1, -1) if channels_last else tensor
-        return jax.dlpack.from_dlpack(tensor.contiguous())
+        # Flat, because the stride of an axis of size 1 is arbitrary, and would become a layout.
+        return jax.dlpack.from_dlpack(tensor.contiguous().view(-1)).reshape(tensor.shape)
 
     source = to_torch(x).requires_grad_(dy is not None)
     cotangent = None if dy is None else to_torch(dy)

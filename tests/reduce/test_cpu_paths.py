@@ -54,3 +54,25 @@ def test_a_norm_does_not_depend_on_its_neighbours(shape, facts):
     assert_allclose(norms, np.linalg.norm(x.astype(np.float64), axis=1), rtol=3e-7)
     with jax.default_device(jax.devices("cpu")[0]):
         assert_array_equal(norms, [bj.norm2(row) for row in x])
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_long_rows_of_halves_compare_as_numbers(op, dtype):
+    x = np.random.default_rng(0).uniform(1, 99, (8, 1500)).astype(jnp.dtype(dtype))
+    x[1::2] *= -1
+    x[2:, 77] = np.nan, -np.nan, -np.inf, np.inf, -0.5, 0.5
+    with taking_paths({"lanes_per_output": 32}):
+        result = jax.jit(lambda x: getattr(bj, op)(x, 1))(x)
+    assert_array_equal(np.float32(result), getattr(np, op)(np.float32(x), 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_short_rows_of_each_length(dtype):
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(-9, 9, (1100, length)).astype(jnp.dtype(dtype)) for length in range(2, 18)]
+    with taking_paths({"layout": "transposed"}):
+        results = jax.jit(lambda rows: [(bj.sum(x, 1), bj.argmax(x, 1)) for x in rows])(rows)
+    for x, (sums, positions) in zip(map(np.float32, rows), results, strict=True):
+        assert_array_equal(np.float32(sums), x.sum(1))
+        assert_array_equal(positions, x.argmax(1))

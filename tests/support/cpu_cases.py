@@ -147,7 +147,9 @@ def reduction(shape, axes, *, is_uniform=False, **forward):
 
 REDUCTIONS = {
     "transposed rows": reduction((531, 27), (1,), layout="transposed", groups=SEVERAL),
-    "grouped rows": reduction((37, 277), (1,), groups_rows=True, lanes_per_output=16),
+    "grouped rows": reduction(
+        (37, 277), (1,), groups_rows=True, lanes_per_output=16, is_uniform=True
+    ),
     "grouped rows in 32 lanes": reduction(
         (19, 1031), (1,), groups_rows=True, lanes_per_output=32, is_uniform=True
     ),
@@ -158,6 +160,11 @@ REDUCTIONS = {
     "long runs on lines": reduction(
         (11, 3, 17_000), (0, 2), layout="split", matrices=11, is_uniform=True
     ),
-    "grouped runs on lines": reduction((19, 70, 289), (0, 2), groups_rows=True, matrices=19),
-    "transposed runs on lines": reduction((19, 70, 29), (0, 2), layout="transposed", matrices=19),
+    "grouped runs on lines": reduction(
+        (19, 70, 289), (0, 2), groups_rows=True, matrices=19, is_uniform=True
+    ),
+    "transposed runs on lines": reduction((11, 70, 29), (0, 2), layout="transposed", matrices=11),
+    "folded runs": reduction((139, 83, 29), (0, 2), layout="folded", groups=SEVERAL, blocks=2),
+    "folded runs of 2": reduction((3, 2, 17, 5, 2), (0, 2, 4), layout="folded", matrices=3),
+    "rows of 3": reduction((1031, 3), (1,), layout="transposed"),
 }

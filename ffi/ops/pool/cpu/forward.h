@@ -74,7 +74,10 @@ class PoolForward {
     const auto [first, end] = block.columns;
     const i64 rows = block.rows.size(), width = (end - first) * plan_.slice;
     if (block.rows.begin != footprints_row_ || plan_.pieces > 1 || call_.samples) {
-      for (i64 i = 0; i < rows; ++i) footprints_[i] = footprint(h, 1, block.rows.begin + i, piece);
+      const bool is_alone = h.is_unpooled() && plan_.pieces == 1;  // as in a batch of short rows
+      for (i64 i = 0, row = block.rows.begin; i < rows; ++i, ++row)
+        footprints_[i] =
+            is_alone ? Footprint{row, 1, h.dilation, 0, 1} : footprint(h, 1, row, piece);
       footprints_row_ = block.rows.begin;
     }
     if (plan_.row_method == RowMethod::kWhole) {
@@ -119,7 +122,9 @@ class PoolForward {
                                   windows_.h.counted_taps(oh, call_.count_padding));
     };
     if (call_.divisor != 0 || block.rows.size() == 1) return of_row(block.rows.begin);
-    if (!block.has_place_of(divided_)) {
+    Block place = block;
+    if (windows_.h.is_unpooled()) place.rows = {0, block.rows.size()};  // all count alike
+    if (!place.has_place_of(divided_)) {
       const i64 width = block.columns.size() * plan_.slice;
       for (i64 row = 0; row < block.rows.size(); ++row) {
         const auto [words, factor] = of_row(block.rows.begin + row);
@@ -127,7 +132,7 @@ class PoolForward {
           store(divisors_ + row * width + i, load_at(words + i) * factor);
         }
       }
-      divided_ = block;
+      divided_ = place;
     }
     return {divisors_, 1};
   }

@@ -26,6 +26,7 @@ class Forward : ForwardPlan {
   Path path() const {
     return {{"kernel", "reduce"},
             {"layout", transposes_             ? "transposed"
+                       : folds_                ? "folded"
                        : lanes_per_output_ > 1 ? "split"
                                                : "columns"},
             {"lanes_per_output", lanes_per_output_},
@@ -87,7 +88,7 @@ class Forward : ForwardPlan {
 
   template <typename Body>
   void for_each(xla::ffi::ThreadPool& threads, i64 tasks, double work, Body body) const {
-    int levels = loops_.slow.clear ? 2 : 1;
+    int levels = loops_.slow.clear || folds_ ? 2 : 1;
     for (i64 blocks = piece_blocks_; blocks > leaf_blocks_; blocks -= blocks / 2) ++levels;
     const i64 outcome = levels * facts_.total_words;
     const i64 coefficients = outcome + facts_.results + facts_.stats;
@@ -120,7 +121,7 @@ class Forward : ForwardPlan {
   }
 
   void load_coefficients(const Group& group, const Scratch& scratch) const {
-    const i64 run = groups_rows_ ? lanes_per_output_ : 1;
+    const i64 run = groups_rows_ || folds_ ? lanes_per_output_ : 1;
     broadcast_coefficients({group.first_output, run, 0, group.outputs * run},
                            group.outputs * lanes_per_output_, scratch.coefficients,
                            scratch.coefficients.from_row(fields_));
@@ -153,20 +154,16 @@ class Forward : ForwardPlan {
     const Table outcome = is_direct
                               ? Table{at(call_.y[0], call_.output_type, group.first_output), 0}
                               : scratch.outcome;
-    bool is_done = true;
-    ReadAhead none;
-    if (transposes_) {
-      for_each_transposed(first, lanes, scratch, ahead, [&](i64 run, i64 count, Table lines) {
-        is_done &= loops_.of_words.shortcuts.reduce_columns(
-            lines, height_, count, call_.counts(),
-            {{outcome.words + run * word_, outcome.pitch}, !is_direct}, none);
-      });
-    } else {
-      is_done =
-          height_ <= kStreams && reads_in_place(first + (height_ - 1) * stride_ + lanes) &&
-          loops_.of_x.shortcuts.reduce_columns({x_at(first), stride_ * element_bytes_}, height_,
-                                               lanes, call_.counts(), {outcome, !is_direct}, ahead);
-    }
+    const ShortcutLoops& loops = loops_.of_x.shortcuts;
+    const Outcomes to{outcome, !is_direct};
+    const bool is_done = transposes_
+                             ? reads_in_place(first + round_up(lanes, kWidestVector) * height_) &&
+                                   loops.reduce_rows({x_at(first), height_ * element_bytes_},
+                                                     height_, lanes, call_.counts(), to, ahead)
+                             : height_ <= kStreams &&
+                                   reads_in_place(first + (height_ - 1) * stride_ + lanes) &&
+                                   loops.reduce_columns({x_at(first), stride_ * element_bytes_},
+                                                        height_, lanes, call_.counts(), to, ahead);
     if (is_done && !is_direct) write_outcome(group, scratch);
     return is_done;
   }
@@ -207,10 +204,25 @@ class Forward : ForwardPlan {
 
   // Leaves the total of output i in lane i.
   void merge_lanes(const Group& group, const Scratch& scratch) const {
+    if (folds_) return fold(group, scratch.totals);
     if (groups_rows_) return loops_.merge_split(scratch.totals, group.outputs, lanes_per_output_);
     for (i64 half = lanes_per_output_ / 2 * group.outputs; half >= group.outputs; half /= 2) {
       loops_.merge(scratch.totals, half, from_lane(scratch.totals, half));
     }
+  }
+
+  // Transposes each field, so that the lanes of one output lie in a column, and merges the rows.
+  void fold(const Group& group, Table totals) const {
+    const Table turned = totals.from_row(facts_.total_words);
+    const i64 width = round_up(group.outputs, kWidestVector);
+    ReadAhead none;
+    for (int i = 0; i < facts_.total_words; ++i) {
+      loops_.of_words.transpose({totals[i], axes_.inner * word_}, group.outputs, axes_.inner,
+                                {turned[i], width * word_}, none);
+    }
+    for (i64 rows = axes_.inner; rows > 1; rows -= rows / 2)
+      loops_.merge(turned, rows / 2 * width, from_lane(turned, (rows - rows / 2) * width));
+    for (int i = 0; i < facts_.total_words; ++i) std::memcpy(totals[i], turned[i], width * word_);
   }
 
   void absorb_block(const Group& group, i64 block, Table totals, const Scratch& scratch,
@@ -265,30 +277,21 @@ class Forward : ForwardPlan {
   void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
     ReadAhead none;
-    for_each_transposed(matrix, runs, scratch, ahead, [&](i64 run, i64 count, Table lines) {
-      const Table own = from_lane(totals, run);
-      if (!call_.is_tangent()) {
-        return absorb_words(scratch)(own, count, lines, height_, {0, 1, scratch.lane_positions},
-                                     none);
-      }
-      const Table of_t{lines.words + transposed_bytes(), lines.pitch};
-      const i64 stride = lines.pitch / word_;
-      transpose(call_.t, matrix + run * height_, count, of_t, scratch, none);
-      loops_.tangent.absorb_words({lines.words, of_t.words, stride, height_ * stride, false},
-                                  height_, count, from_lane(scratch.coefficients, run), own, none);
-    });
-  }
-
-  // Calls visit(first run, count, lines) for a few runs at a time, which stay in the L1 cache.
-  template <typename Visit>
-  void for_each_transposed(i64 matrix, i64 runs, const Scratch& scratch, ReadAhead& ahead,
-                           Visit visit) const {
     const i64 at_once = round_up(kTransposedWords / height_, kWidestVector);
     const Table lines{scratch.transposed, at_once * word_};
+    const Table of_t{lines.words + transposed_bytes(), lines.pitch};
     for (i64 run = 0; run < runs; run += at_once) {
-      const i64 count = least(at_once, runs - run);
-      transpose(call_.x, matrix + run * height_, count, lines, scratch, ahead);
-      visit(run, count, lines);
+      const i64 count = least(at_once, runs - run), first = matrix + run * height_;
+      const Table own = from_lane(totals, run);
+      transpose(call_.x, first, count, lines, scratch, ahead);
+      if (call_.is_tangent()) {
+        transpose(call_.t, first, count, of_t, scratch, none);
+        loops_.tangent.absorb_words({lines.words, of_t.words, at_once, height_ * at_once, false},
+                                    height_, count, from_lane(scratch.coefficients, run), own,
+                                    none);
+      } else {
+        absorb_words(scratch)(own, count, lines, height_, {0, 1, scratch.lane_positions}, none);
+      }
     }
   }
 

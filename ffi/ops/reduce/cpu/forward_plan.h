@@ -1,8 +1,10 @@
 // Cuts a forward reduction into tasks. A task reduces a *group* of neighbouring outputs, or a
 // *piece* of that work. It views their elements as matrices, and reduces down the columns, one to a
-// lane. There are three layouts.
+// lane. There are four layouts.
 // - Where the last axis is kept, a lane is an output.
 // - Short runs are transposed, so that a lane is an output again.
+// - Short runs on many lines are *folded*: a lane is one element of a run, and they merge at the
+// end.
 // - Long runs, and lines of few outputs, are *split*: an output has 16 or 32 lanes, which merge at
 //   the end.
 // A matrix is cut into *blocks* of lines, whose totals merge pairwise. The order of the merges
@@ -53,8 +55,8 @@ class ForwardPlan : protected ReducePass {
     if (span > kLongSpan) return ReadAhead(start);
     if (axes_.pair[0].reduced < ReadAhead::kSpans) return {};
     const i64 next = least(task + 1, groups() * pieces_ - 1);
-    const i64 spans = axes_.inner == 1 ? least(blocks.size() * block_lines_, axes_.lines())
-                                       : ceil_div(blocks.size(), matrix_blocks_);
+    const i64 spans = lines_in_matrix_ > 1 ? least(blocks.size() * block_lines_, axes_.lines())
+                                           : ceil_div(blocks.size(), matrix_blocks_);
     return {address(start),
             {0, spans},
             span,
@@ -66,7 +68,7 @@ class ForwardPlan : protected ReducePass {
   i64 width_;       // outputs in a group, at most
   i64 row_groups_;  // among the neighbours
   i64 lanes_per_output_ = 1;
-  bool transposes_ = false;
+  bool transposes_ = false, folds_ = false;
   bool groups_rows_ = false;  // each output of a group is a matrix of its own
   i64 lines_in_matrix_;       // of the collapsed axes' lines
   // A matrix has `height_` lines, `stride_` elements apart, then `tail_` elements.
@@ -86,6 +88,7 @@ class ForwardPlan : protected ReducePass {
   static_assert(kSplitLanes * 2 * kSplitLanes <= kStagedLanes);
   // Up to this length, a task takes several rows and merges all their lanes at once.
   static constexpr i64 kGroupedRun = kBlockLines * 2 * kSplitLanes;
+  static constexpr i64 kLongestFolded = 256, kFewestFolded = 16;  // elements of a run, and lines
   static constexpr i64 kGroupElements = 16384, kMostGroupedRuns = 64;
 
   static constexpr i64 kPieceElements = 1 << 16;
@@ -94,7 +97,8 @@ class ForwardPlan : protected ReducePass {
 
   // Merging the lanes of a split run costs more, the more a total holds.
   i64 longest_transposed() const {
-    if (facts_.total_words == 1 || call_.op == ReduceOp::kMean) return 2 * kSplitLanes - 1;
+    if (facts_.total_words == 1 || call_.op == ReduceOp::kMean)
+      return axes_.pairs > 0 ? 2 * kSplitLanes - 1 : 3 * kSplitLanes - 1;
     return facts_.total_words == 2 && call_.op != ReduceOp::kLogSumExp
                ? 96
                : kStagedWords / kWidestVector;
@@ -103,11 +107,18 @@ class ForwardPlan : protected ReducePass {
   void choose_layout() {
     const i64 inner = axes_.inner, kept = axes_.pairs ? axes_.pair[0].kept : call_.batch;
     const bool has_columns = inner == 1 && axes_.pairs > 0;
-    lines_in_matrix_ = has_columns ? axes_.pair[0].reduced : 1;
+    folds_ = !has_columns && axes_.pairs > 0 && inner <= kLongestFolded &&
+             axes_.pair[0].reduced >= kFewestFolded &&
+             !is_one_of(call_.op, ReduceOp::kArgMax, ReduceOp::kArgMin);
+    lines_in_matrix_ = has_columns || folds_ ? axes_.pair[0].reduced : 1;
     neighbours_ = kept;
-    height_ = has_columns ? lines_in_matrix_ : inner;
-    if (has_columns ? kept < kSplitLanes && height_ >= 4 * kSplitLanes
-                    : inner > longest_transposed()) {
+    height_ = has_columns || folds_ ? lines_in_matrix_ : inner;
+    if (folds_) {
+      width_ = least(kept, round_up(kPage / element_bytes_ / inner + 1, kWidestVector));
+      lanes_per_output_ = inner;
+      stride_ = kept * inner;
+    } else if (has_columns ? kept < kSplitLanes && height_ >= 4 * kSplitLanes
+                           : inner > longest_transposed()) {
       width_ = neighbours_ = has_columns ? kept : 1;
       lanes_per_output_ = height_ >= kWideSplitRun ? 2 * kSplitLanes : kSplitLanes;
       stride_ = width_ * lanes_per_output_;
@@ -132,8 +143,9 @@ class ForwardPlan : protected ReducePass {
       transposes_ = true;
     }
     row_groups_ = ceil_div(neighbours_, width_);
-    pitch_ =
-        padded_bytes((groups_rows_ ? round_up(width_, kWidestVector) : width_) * lanes_per_output_);
+    // Lanes merge in whole vectors of outputs, and are transposed four at a time.
+    const i64 outputs = groups_rows_ || folds_ ? round_up(width_, kWidestVector) : width_;
+    pitch_ = padded_bytes(outputs * round_up<i64>(lanes_per_output_, folds_ ? 4 : 1));
     block_lines_ = transposes_ ? height_ : least(height_, kBlockLines);
     matrix_blocks_ = ceil_div(height_, block_lines_);
     blocks_ = axes_.lines() / lines_in_matrix_ * matrix_blocks_;

@@ -32,14 +32,24 @@ __attribute__((flatten)) void differentiate(Table coefficients, bool are_uniform
                                             const void* x, void* dx, ReadAhead& given_ahead) {
   using V = Vector<A>;
   ReadAhead ahead = given_ahead;
-  const i64 stride = are_uniform ? 0 : sizeof(A);
-  write_elements(static_cast<T*>(dx), count, [&](i64 i) {
-    ahead.advance(kLanes<A> * sizeof(T));
-    const auto own =
-        load_fields<typename Reducer::template Outcome<V>, V>(coefficients, i * stride);
-    const V element = Reducer::kStats > 0 ? load_widened<A>(static_cast<const T*>(x) + i) : V{};
-    return narrowed<T>(Reducer::template gradient<V>(own, element));
-  });
+  using Outcome = typename Reducer::template Outcome<V>;
+  const auto write = [&](auto coefficients_at) {
+    constexpr i64 kStep = 8 * kCacheLine / sizeof(T);
+    for (i64 first = 0, end; first < count; first = end) {
+      end = count - first < 2 * kStep ? count : first + kStep;
+      ahead.advance((end - first) * sizeof(T));
+      write_elements(static_cast<T*>(dx) + first, end - first, [&](i64 i) {
+        const V element =
+            Reducer::kStats > 0 ? load_widened<A>(static_cast<const T*>(x) + first + i) : V{};
+        return narrowed<T>(Reducer::template gradient<V>(coefficients_at(first + i), element));
+      });
+    }
+  };
+  if (are_uniform) {
+    write([own = load_fields<Outcome, V>(coefficients, 0)](i64) { return own; });
+  } else {
+    write([=](i64 i) { return load_fields<Outcome, V>(coefficients, i * sizeof(A)); });
+  }
   given_ahead = ahead;
 }
 
@@ -56,7 +66,8 @@ ElementLoops element_loops() {
   if constexpr (kSame<A, float> && !std::is_base_of_v<SkippingReducer, Reducer> &&
                 !kSame<Reducer, Product>) {
     using Own = Shortcuts<A, T, Reducer>;
-    loops.shortcuts = {Own::reduce_columns, Own::reduce_runs, Own::absorb_runs};
+    loops.shortcuts = {Own::template reduce_lanes<false>, Own::template reduce_lanes<true>,
+                       Own::reduce_runs, Own::absorb_runs};
   }
   if constexpr (kIsDifferentiable<Reducer>) loops.differentiate = differentiate<A, T, Reducer>;
   return loops;

@@ -34,6 +34,7 @@ struct Outcomes {
 // Faster ways to the same bits. Those that return false must be followed by the general way.
 struct ShortcutLoops {
   bool (*reduce_columns)(Table lines, i64 count, i64 lanes, Counts, Outcomes, ReadAhead&);
+  decltype(reduce_columns) reduce_rows;  // a lane takes one row, of `count` elements
   bool (*reduce_runs)(Table totals, SplitRuns, ReadAhead&);  // the total of run i goes to lane i
   void (*absorb_runs)(Table totals, SplitRuns, ReadAhead&);
 };

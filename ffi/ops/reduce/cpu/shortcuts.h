@@ -2,6 +2,7 @@
 // the general loops in totals.h, which take over if a total needs the slow path.
 #pragma once
 
+#include "cpu/simd/transpose.h"
 #include "ops/reduce/cpu/totals.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
@@ -18,17 +19,22 @@ class Shortcuts {
   using Merged = If<sizeof(Fast) == sizeof(V), Fast, Total>;
 
  public:
-  __attribute__((flatten)) static bool reduce_columns(Table lines, i64 count, i64 lanes,
-                                                      Counts counts, Outcomes to,
-                                                      ReadAhead& given_ahead) {
+  template <bool kOfRows>
+  __attribute__((flatten)) static bool reduce_lanes(Table lines, i64 count, i64 lanes,
+                                                    Counts counts, Outcomes to,
+                                                    ReadAhead& given_ahead) {
     ReadAhead ahead = given_ahead;  // a vector store may alias the original
     static constexpr A kOfLanes[kLanes<A>] = {};
     Position is_slow{};
     for (i64 lane = 0; lane < lanes; lane += kLanes<A>) {
       ahead.advance(count * kLanes<A> * sizeof(T));
       Fast fast[1] = {Fast::empty()};
-      absorb(fast, {lines.words + lane * sizeof(T), lines.pitch}, count,
-             {0, 1, reinterpret_cast<const char*>(kOfLanes)});
+      const Positions where{0, 1, reinterpret_cast<const char*>(kOfLanes)};
+      if constexpr (kOfRows) {
+        absorb_rows(fast[0], lines.from_row(lane), count, where);
+      } else {
+        absorb(fast, {lines.words + lane * sizeof(T), lines.pitch}, count, where);
+      }
       const Total total = converted<Total>(fast[0]);
       if constexpr (kHasFast<Total>) {
         is_slow |=
@@ -114,6 +120,34 @@ class Shortcuts {
     for (int v = 0; v < kCount; ++v) {
       totals[v] = Loops::template with_last_lines<T>(totals[v], lines, count, v * kLanes<A>, where);
     }
+  }
+
+  // Transposes a row for each lane, in registers.
+  BARACUDA_INLINE static void absorb_rows(Fast& total, Table rows, i64 length, Positions where) {
+    constexpr int kSide = kPartBytes / sizeof(A), kColumns = kPartBytes / sizeof(T);
+    V words[kUnrolledLines];
+    const Table lines{reinterpret_cast<char*>(words), sizeof(V)};
+    const auto transpose = [&](int column) {
+      const Table from{opaque(rows.words + (where.first + column) * sizeof(T)), rows.pitch};
+      transpose_block<u32, If<kIsHalf<T>, T, u32>>(
+          [=](int part, int i) { return opaque(from[part * kSide]) + i * from.pitch; },
+          lines.from_row(column));
+    };
+    for (; length >= kUnrolledLines; length -= kUnrolledLines, where.first += kUnrolledLines) {
+      BARACUDA_UNROLL
+      for (int column = 0; column < kUnrolledLines; column += kColumns) transpose(column);
+      total = Loops::template with_lines<A, kUnrolledLines>(total, lines, 0, 0, where);
+    }
+    if (length == 0) return;
+    transpose(0);
+    if (length < 4) {  // which keeps their lines in registers
+      if (length & 2) total = Loops::template with_lines<A, 2>(total, lines, 0, 0, where);
+      if (length == 3) total = Loops::template with_lines<A, 1>(total, lines, 2, 0, where);
+      if (length == 1) total = Loops::template with_lines<A, 1>(total, lines, 0, 0, where);
+      return;
+    }
+    if (length > kColumns) transpose(kColumns % kUnrolledLines);
+    total = Loops::template with_last_lines<A>(total, lines, length, 0, where);
   }
 
   BARACUDA_INLINE static void absorb_run(Fast (&totals)[kVectors], SplitRuns runs, i64 run,

@@ -100,10 +100,50 @@ struct TotalLoops {
     }
   }
 
+  // Compares halves as integers, which takes half the instructions. Both extremes of a column, and
+  // a NaN if it has one, are among its highest signed, highest unsigned and lowest unsigned bits.
+  template <typename T>
+  BARACUDA_INLINE static void absorb_extremes(Table totals, Table lines, i64 count, i64 lane,
+                                              Positions where, ReadAhead& ahead) {
+    using Bits = Vector<u16>;
+    const auto line = [=](i64 i) { return load<Bits>(lines[i] + lane * sizeof(T)); };
+    Vector<i16> highest = Vector<i16>(line(0));
+    Bits top = line(0), bottom = top;
+    for (i64 first = 0; first < count; first += kUnrolledLines) {
+      ahead.advance(kUnrolledLines * kVectorBytes);
+      BARACUDA_UNROLL
+      for (i64 i = 0; i < kUnrolledLines; ++i) {
+        const Bits next = line(first + i);
+        const Vector<i16> with_sign = Vector<i16>(next);
+        highest = highest < with_sign ? with_sign : highest;
+        top = top < next ? next : top;
+        bottom = next < bottom ? next : bottom;
+      }
+    }
+    Bits candidates[] = {Bits(highest), top, bottom};
+    for (i64 half = 0; half < kLanes<u16>; half += kLanes<A>) {
+      const i64 at = (lane + half) * kWord;
+      const Table own{reinterpret_cast<char*>(candidates), sizeof(Bits)};
+      store_fields<V>(totals, at,
+                      with_lines<T, 3>(load_fields<Total, V>(totals, at), own, 0, half, where));
+    }
+  }
+
   template <typename T>
   __attribute__((flatten)) static void absorb(Table totals, i64 lanes, Table lines, i64 count,
                                               Positions where, ReadAhead& given_ahead) {
     ReadAhead ahead = given_ahead;  // a vector store may alias the original
+    if constexpr (kIsHalf<T> &&
+                  (kSame<Total, ExtremeTotal<V, false>> || kSame<Total, ExtremeTotal<V, true>>)) {
+      constexpr i64 kWide = 2 * kSplitLanes;
+      if (lanes == kWide && lines.pitch == kWide * sizeof(T) && count >= 2 * kUnrolledLines) {
+        const i64 whole = count & -kUnrolledLines;
+        for (i64 lane = 0; lane < kWide; lane += kLanes<u16>)
+          absorb_extremes<T>(totals, {lines.words, kWide * sizeof(T)}, whole, lane, where, ahead);
+        lines = lines.from_row(whole);
+        count -= whole;
+      }
+    }
     constexpr bool kPairs = kSame<T, BFloat16>;
     const i64 paired = kPairs && count >= 4 * kUnrolledLines ? lanes & -2 * kLanes<A> : 0;
     if constexpr (kPairs) reorder_pairs<true>(totals, paired);
