@@ -136,9 +136,25 @@ PATHS = {
     "pixels that are not whole sectors": Path(
         "avg",
         (14, 20, 100),
-        same(3, 3, **LAST),
+        same(3, 4, **LAST),
         sliding(channels=100, result_pitch=SOME),
         sliding(channels=100),
+    ),
+    "such pixels of words": Path(
+        "avg",
+        (9, 20, 85),
+        same(3, 4, **LAST),
+        sliding(channels=85, result_pitch=SOME),
+        sliding(channels=85),
+        "float32",
+    ),
+    "such pixels in tiles": Path("avg", (9, 7, 100), same(3, 3, **LAST), tiled(), tiled_back()),
+    "single halves in tall bands": Path(
+        "avg",
+        (39, 11, 67),
+        same(3, 3, **LAST),
+        sliding(rows=20, result_pitch=0),
+        sliding(rows=20),
     ),
     "odd channels in parts": Path(
         "max",

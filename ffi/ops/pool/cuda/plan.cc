@@ -43,6 +43,14 @@ double overlap_past_tiled_maxima(const PoolCall& call) {
                                      : tuning::kOverlapPastTiledMaxima;
 }
 
+// A separable kernel would cut such a pixel, and two blocks would write parts of one sector.
+double overlap_past_tiled_sums(const PoolCall& call) {
+  const i64 bytes = pixel_bytes(call);
+  const bool splits_sectors = call.channels > tuning::kSplitChannels && bytes % kSectorBytes != 0;
+  return splits_sectors && bytes % 4 == 0 ? tuning::kOverlapPastSplitSectors
+                                          : tuning::kOverlapPastTiledSums;
+}
+
 // A separable kernel costs the same at any stride, whereas a tile costs less for each element.
 // Forward, a tile of wide pixels is one window across, so only a stride between planes counts for
 // it.
@@ -54,7 +62,7 @@ double overlap_past_tiled(const PoolCall& call) {
   const i64 strides =
       call.is_forward() && has_wide_pixels(call) ? d.stride : d.stride * h.stride * w.stride;
   return strides *
-         (call.selects() ? overlap_past_tiled_maxima(call) : tuning::kOverlapPastTiledSums);
+         (call.selects() ? overlap_past_tiled_maxima(call) : overlap_past_tiled_sums(call));
 }
 
 // The direct kernels coalesce over a wide pixel, or over a team that covers a long stride. Staged

@@ -8,7 +8,9 @@ namespace baracuda::cuda::tuning {
 // The taps on each element from which windows go one axis at a time, by what they would get else.
 constexpr i64 kOverlapPastTiledSums = 8;
 constexpr i64 kOverlapPastTiledMaxima = 10;
-constexpr i64 kOverlapPastTiledPairs = 32;  // maxima of halves in aligned rows, without offsets
+constexpr i64 kOverlapPastSplitSectors = 10;  // sums of wide pixels that are not whole sectors
+constexpr i64 kSplitChannels = 64;            // such a pixel has more
+constexpr i64 kOverlapPastTiledPairs = 32;    // maxima of halves in aligned rows, without offsets
 constexpr i64 kOverlapPastSlowMaxima = 7;
 constexpr i64 kOverlapPastDirect = 6;
 constexpr i64 kOverlapPastDirectWords = 3;  // elements of 4 bytes or more, without offsets
@@ -48,14 +50,15 @@ constexpr i64 kNormTermCost = 4;
 
 // For the sliding and the routing kernel. A cell is one element's place in shared memory.
 namespace band {
-constexpr i64 kSharedBytes = 110000;   // two blocks to a multiprocessor
-constexpr i64 kUsablePercent = 83;     // of that, for cells; the rest is for padding and totals
-constexpr i64 kLoneThreads = 1024;     // of a block that has a multiprocessor to itself
-constexpr i64 kPixelBytes = 64;        // of one pixel for each task, at most
-constexpr i64 kLineBytes = 128;        // the same, where that pays
-constexpr i64 kWholePixelBytes = 256;  // the same, for a pixel that is not whole sectors
-constexpr i64 kHalos = 3;              // a task is this many halos wide, if there is room
-constexpr i64 kOneRowCells = 4096;     // for each block
+constexpr i64 kSharedBytes = 110000;    // two blocks to a multiprocessor
+constexpr i64 kUsablePercent = 83;      // of that, for cells; the rest is for padding and totals
+constexpr i64 kLoneThreads = 1024;      // of a block that has a multiprocessor to itself
+constexpr i64 kPixelBytes = 64;         // of one pixel for each task, at most
+constexpr i64 kLineBytes = 128;         // the same, where that pays
+constexpr i64 kWholePixelBytes = 256;   // the same, for a pixel that is not whole sectors
+constexpr i64 kWholeWordsBytes = 1024;  // the same, for elements of 4 bytes or more
+constexpr i64 kHalos = 3;               // a task is this many halos wide, if there is room
+constexpr i64 kOneRowCells = 4096;      // for each block
 constexpr i64 kStripRows = 64;
 constexpr i64 kStripHalos = 8;      // a strip is this many halos tall, if the GPU stays full
 constexpr i64 kBusyCells = 200000;  // across all tasks, that fill a large GPU
@@ -69,8 +72,8 @@ constexpr i64 kCellBytes = 8;    // of neighbouring cells for each thread
 constexpr i64 kWinnerCells = 2;  // the same in cells, where they hold taps too
 constexpr i64 kLineWindow = 5;   // up to which halves with winners take a cache line of a pixel
 constexpr i64 kRows = 12;
-constexpr i64 kOrderedRows = 20;  // of a tall window whose results are stored in order
-constexpr i64 kKeptRows = 16;     // in registers; a taller window keeps totals
+constexpr i64 kTallRows = 20;  // where that fills a store, or keeps enough bytes in flight
+constexpr i64 kKeptRows = 16;  // in registers; a taller window keeps totals
 constexpr i64 kFewChannels = 4;
 constexpr i64 kFewChannelsKeptRows = 32;  // their blocks are small, and have the registers
 constexpr i64 kMostTotals = 32;           // in registers

@@ -7,8 +7,8 @@ namespace baracuda::cuda {
 KernelLaunch plan_picking(const PoolCall& call) {
   using namespace tuning::picking;
   constexpr Kernel kKernel{"ops/pool/cuda/direct/picking.cuh", "pool_picking", "PickingConfig"};
-  const i64 vector = output_alignment(
-      call, greatest<i64>(kThreadBytes / byte_width(call.input_type), 1));
+  const i64 vector =
+      output_alignment(call, greatest<i64>(kThreadBytes / byte_width(call.input_type), 1));
   // A warp's vectors follow each other, so that their windows share cache lines.
   const MapPlan map{vector, kUnroll, kWarp * vector, 0,
                     call.windows.outputs() * call.channels % vector > 0};

@@ -18,6 +18,16 @@ i64 part_of_pixel(const PoolCall& call, i64 most) {
   return even_part(call.channels / unit, most / unit) * unit;
 }
 
+// Each cut through a pixel splits a sector between two blocks. Avoiding that pays for longer where
+// a thread moves words, and hardly at all where it moves single halves. A wide halo outweighs both.
+i64 whole_pixel_bytes(const PoolCall& call) {
+  const auto& [d, h, w] = call.windows;
+  if (!h.is_unit() && w.window > tuning::sliding::kShortWindow) return kWholePixelBytes;
+  if (byte_width(call.input_type) >= 4)
+    return call.saves == Saved::kNothing ? kWholeWordsBytes : kWholePixelBytes;
+  return call.channels * w.size % 2 == 1 ? kPixelBytes : kWholePixelBytes;
+}
+
 }  // namespace
 
 std::optional<PoolCall> as_band_call(PoolCall call) {
@@ -41,7 +51,7 @@ std::optional<PoolCall> as_band_call(PoolCall call) {
 
 bool is_narrow_pixel(const PoolCall& call) {
   const i64 bytes = pixel_bytes(call);
-  return bytes % kSectorBytes != 0 && bytes <= kWholePixelBytes;
+  return bytes % kSectorBytes != 0 && bytes <= whole_pixel_bytes(call);
 }
 
 // A task takes as much of a pixel as leaves room for the row, or for a few halos of it. Less than
@@ -63,8 +73,8 @@ std::optional<Band> choose_band(const PoolCall& call, const BandRoom& room) {
     if (columns + kColumnUnit <= least(least_columns, w.places())) return {};
     return Band{1, 0, int(least(columns, w.places())), int(channels), 0};
   };
-  for (i64 most = (is_narrow_pixel(call) ? kWholePixelBytes : room.pixel_bytes) / width; most >= 1;
-       most /= 2) {
+  for (i64 most = (is_narrow_pixel(call) ? whole_pixel_bytes(call) : room.pixel_bytes) / width;
+       most >= 1; most /= 2) {
     const i64 channels = part_of_pixel(call, most);
     const bool is_wide = most * width > kSectorBytes && !is_narrow_pixel(call);
     if (auto band = fit(channels, room.most, is_wide ? kHalos * halo : halo)) return band;

@@ -100,8 +100,11 @@ class Planner {
     if (gathers_planes()) return h_.places();
     if (keeps_many_rows()) return even_part(h_.places(), kKeptRows);
     if (keeps_rows_) {
-      return even_part(h_.places(),
-                       stores_in_order() && h_.window > kShortWindow ? kOrderedRows : kRows);
+      const bool sums_single_halves = !call_.selects() && !call_.scales() && !is_narrow_ &&
+                                      width_ == 2 && call_.channels % 2 == 1;
+      const bool is_tall = (sums_single_halves && h_.window < kShortWindow) ||
+                           (stores_in_order() && h_.window > kShortWindow);
+      return even_part(h_.places(), is_tall ? kTallRows : kRows);
     }
     i64 best = kRows;
     for (i64 rows = kRows; 3 * rows >= 2 * kRows; --rows) {
@@ -112,8 +115,11 @@ class Planner {
 
   // How much of a wide pixel a task takes. A whole cache line costs words nothing. It pays for
   // halves too if they have winners, unless the halo is dear or a task of `cells` could have a
-  // whole row.
+  // whole row. A pixel that is not whole sectors is cut as seldom as its threads allow.
   i64 pixel_part(i64 cells) const {
+    const i64 bytes = pixel_bytes(call_);
+    if (bytes % kSectorBytes != 0 && bytes % 4 == 0 && call_.saves == Saved::kNothing)
+      return band::kWholePixelBytes;
     const bool has_short_rows = 2 * w_.places() * band::kPixelBytes <= 3 * cells * width_;
     const bool takes_lines =
         width_ >= 4 || (is_keyed() && w_.window <= kLineWindow && !has_short_rows);

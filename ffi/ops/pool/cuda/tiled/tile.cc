@@ -117,6 +117,7 @@ i64 preferred_vector(const PoolCall& call) {
 i64 preferred_rows(const PoolCall& call, const Tile& flat) {
   const WindowAxis<i64>& h = call.windows.h;
   const i64 width = byte_width(call.input_type);
+  if (call.is_tangent) return h.extent() > h.stride ? kShortRows : 1;  // it loads two arrays
   const bool is_narrow =
       flat.input_chunk * width < kNarrowBytes && (!call.is_forward() || width <= 2);
   if (is_narrow || h.extent() > 2 * h.stride) return kTallRows;
