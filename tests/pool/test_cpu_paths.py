@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.support.compare import check_max_unpool, check_pool
-from tests.support.cpu_cases import POOLS, ops_of
+from tests.support.compare import check_max_unpool, check_pool, public_function
+from tests.support.cpu_cases import POOLS, cubic, ops_of
 from tests.support.cpu_plans import SEVERAL, needs_the_requested_instruction_set, taking_paths
 from tests.support.oracle import LIFTS
 from tests.support.programs import output_of
@@ -95,3 +95,25 @@ print(measure(Workload("", pool, (2, 2**24), trains=True), 1)[1])
 def test_scratch_does_not_grow_with_a_pixel(op):
     # One pixel takes 64 MiB, and its offsets 16.
     assert int(output_of("-c", EXTRA_BYTES.format(op), NPROC="4")) < 2**25
+
+
+@pytest.mark.parametrize("op", ["max", "avg"])
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [
+        ((2, 9001), cubic(1, 2, 1)),
+        ((300, 113), cubic(1, 3, 2)),
+        ((3, 9001), cubic(1, 8, 8, 3)),
+        ((40, 301, 3), cubic(1, 3, 3, channels_last=True)),
+    ],
+    ids=["long", "short", "padded", "gathered"],
+)
+def test_rows_that_are_read_in_place(shape, geometry, op):
+    x = tied(shape, np.float32)
+    x[:, :30], x[0, 50] = -0.0, np.nan
+    pool = jax.jit(public_function(op, geometry))
+    with taking_paths({"reads_in_place": True}):
+        y = np.asarray(pool(x))
+    with jax.default_device("cpu"):
+        assert y[-1].tobytes() == np.asarray(pool(x[::-1]))[0].tobytes()  # the end is copied
+        check_pool(op, x, geometry)

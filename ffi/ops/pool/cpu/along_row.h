@@ -42,8 +42,7 @@ class AlongRow {
   }
 
   // Merges some taps of `outputs` windows in each of `rows` lines. `into` has no gaps between rows.
-  __attribute__((noinline)) void merge_lines(Line lines, i64 rows, i64 outputs, Range<i64> own,
-                                             Line into) const {
+  void merge_lines(Line lines, i64 rows, i64 outputs, Range<i64> own, Line into) const {
     const i64 channels = plan_.slice;
     Taps taps{own.size(), w_.dilation * channels, own.begin};
     if (plan_.row_method == RowMethod::kSliding) {
@@ -53,17 +52,23 @@ class AlongRow {
     }
     if (plan_.row_method == RowMethod::kTree)
       return merge_as_trees(lines, rows, outputs, taps, into);
-    if (gathers_ && is_transposed(w_, channels))
-      return merge_transposed(lines, rows, outputs, taps, into);
-    if (gathers_ || !w_.is_strided()) return merge_located(lines, rows, outputs, taps, into);
-    merge_strided(lines, rows, outputs, taps, into);
+    merge_directly(lines, plan_.pitch, rows, outputs, taps, into);
+  }
+
+  // Tap by tap, which only reads the lines. It may read those of a further vector of windows.
+  __attribute__((noinline)) void merge_directly(Line lines, i64 pitch, i64 rows, i64 outputs,
+                                                Taps taps, Line into) const {
+    if (gathers_ && is_transposed(w_, plan_.slice))
+      return merge_transposed(lines, pitch, rows, outputs, taps, into);
+    if (gathers_ || !w_.is_strided()) return merge_located(lines, pitch, rows, outputs, taps, into);
+    merge_strided(lines, pitch, rows, outputs, taps, into);
   }
 
  private:
   // Here and below, lanes past the end of a pixel or a row are overwritten by the next.
-  __attribute__((flatten)) void merge_strided(Line lines, i64 rows, i64 outputs, Taps taps,
-                                              Line into) const {
-    const i64 channels = plan_.slice, pitch = plan_.pitch, stride = w_.stride;
+  __attribute__((flatten)) void merge_strided(Line lines, i64 pitch, i64 rows, i64 outputs,
+                                              Taps taps, Line into) const {
+    const i64 channels = plan_.slice, stride = w_.stride;
     const i64 width = outputs * channels;
     const auto whole = [](auto* from) { return load_at(from); };
     const auto even = [](auto* from) { return load_even_in_parts(from, kEachLane); };
@@ -89,9 +94,9 @@ class AlongRow {
   }
 
   // An adaptive window may lack the last tap or two.
-  __attribute__((flatten)) void merge_located(Line lines, i64 rows, i64 outputs, Taps taps,
-                                              Line into) const {
-    const i64 channels = plan_.slice, pitch = plan_.pitch, width = outputs * channels;
+  __attribute__((flatten)) void merge_located(Line lines, i64 pitch, i64 rows, i64 outputs,
+                                              Taps taps, Line into) const {
+    const i64 channels = plan_.slice, width = outputs * channels;
     const i64 left = w_.window - taps.first;
     const i64 certain =
         w_.placement == Placement::kAdaptive ? least(left - 2, taps.count) : taps.count;
@@ -122,10 +127,10 @@ class AlongRow {
   }
 
   // The taps of a window lie side by side, so a vector part holds several.
-  __attribute__((flatten)) void merge_transposed(Line lines, i64 rows, i64 outputs, Taps taps,
-                                                 Line into) const {
+  __attribute__((flatten)) void merge_transposed(Line lines, i64 pitch, i64 rows, i64 outputs,
+                                                 Taps taps, Line into) const {
     constexpr int kSide = kPartBytes / sizeof(Tap);
-    const i64 pitch = plan_.pitch, left = w_.window - taps.first;
+    const i64 left = w_.window - taps.first;
     const i64 certain = w_.placement == Placement::kAdaptive ? left - 2 : taps.count;
     const Tap *const starts = starts_, *const shortfalls = shortfalls_;
     const Part padding = Line::padding(padding_);

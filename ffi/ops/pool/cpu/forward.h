@@ -37,6 +37,7 @@ class PoolForward {
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
       const Block block = plan_.block_at(floor_div(task, each));
       if (call_.samples) windows_ = call_.windows.of_plane(call_.samples, block.sample);
+      if (!kOffsets && plan_.reads_in_place && reduces_in_place(block)) continue;
       if (plan_.pieces == 1) {
         reduce(block, 0, totals_);
       } else if (!pieces.are_done) {
@@ -67,6 +68,25 @@ class PoolForward {
                                       i64 piece) const {
     const Range<i64> taps = cut(along.real_taps(output), axis, piece);
     return {along.position(output, taps.begin), taps.size(), along.dilation, taps.begin, 1};
+  }
+
+  // Returns whether it wrote the block. Loops read past its windows, which must stay in the source.
+  bool reduces_in_place(const Block& block) {
+    const auto& [d, h, w] = windows_;
+    const auto [first, end] = block.columns;
+    const i64 pitch = w.size * plan_.slice, rows = block.rows.size();
+    const i64 top = (block.sample * h.size + block.rows.begin) * pitch;
+    const i64 past_row = (w.start(end + kWidestVector) + w.extent()) * plan_.slice + kScratchSlack;
+    if (w.start(first) < 0 || w.start(end - 1) + w.extent() > w.size ||
+        top + (rows - 1) * pitch + past_row > call_.input_elements()) {
+      return false;
+    }
+    A* const source = static_cast<A*>(const_cast<void*>(call_.source));
+    along_.locate(block.columns, false);
+    along_.merge_directly({source + top + w.start(first) * plan_.slice}, pitch, rows, end - first,
+                          {w.window, w.dilation * plan_.slice}, totals_);
+    write(block);
+    return true;
   }
 
   void reduce(const Block& block, i64 piece, Totals totals) {

@@ -64,6 +64,7 @@ class Planner {
     choose_bands();
     choose_row_method();
     if (forward_ && may_cut_windows) choose_pieces();
+    plan_.reads_in_place = would_only_copy_rows();
   }
 
   PoolPlan result() {
@@ -112,6 +113,7 @@ class Planner {
     path["chunks"] = ceil_div(taps_along_w(), plan_.taps_per_chunk);
     path["pieces"] = plan_.pieces;
     if (plan_.pieces > 1) path["cut_axis"] = std::string(1, "dhw"[plan_.cut_axis]);
+    path["reads_in_place"] = plan_.reads_in_place;
     path["reads_ahead"] = plan_.reads_ahead;
   }
 
@@ -152,6 +154,14 @@ class Planner {
     return forward_ && !call_.samples && call_.channels % kWidestVector == 0 && is_cheaper &&
            overlap_down() <= kFewTaps && rows <= kWholeTaps / taps &&
            plan_.slice <= kPieceWork / (rows * taps);
+  }
+
+  bool would_only_copy_rows() const {
+    const bool lifts_nothing = is_one_of(call_.op, PoolOp::kMax, PoolOp::kAverage) &&
+                               call_.input_type == call_.accumulator && !call_.skips_nan;
+    return forward_ && lifts_nothing && call_.saves == Saved::kNothing && d_.is_unit() &&
+           h_.is_unpooled() && w_.is_strided() && plan_.row_method == RowMethod::kDirect &&
+           plan_.slices == 1 && plan_.pieces == 1 && plan_.taps_per_chunk == w_.window;
   }
 
   void choose_whole_windows() {

@@ -71,7 +71,8 @@ struct LinePlan {
   i64 rows_at_once;  // along w
   i64 pitch, spaced_pitch;
   bool reads_ahead, slides_down;
-  i64 phases;  // interleaved sets of rows, each of which slides on its own
+  bool reads_in_place = false;  // a line is a row of the source, where no padding is near
+  i64 phases;                   // interleaved sets of rows, each of which slides on its own
   RowMethod row_method;
   i64 taps_per_chunk;  // along w; a wider window takes several chunks
   i64 pieces = 1;
