@@ -104,9 +104,9 @@ def test_scratch_does_not_grow_with_a_pixel(op):
         ((2, 9001), cubic(1, 2, 1)),
         ((300, 113), cubic(1, 3, 2)),
         ((3, 9001), cubic(1, 8, 8, 3)),
-        ((40, 301, 3), cubic(1, 3, 3, channels_last=True)),
+        ((40, 301, 12), cubic(1, 3, 2, channels_last=True)),
     ],
-    ids=["long", "short", "padded", "gathered"],
+    ids=["long", "short", "padded", "pixels"],
 )
 def test_rows_that_are_read_in_place(shape, geometry, op):
     x = tied(shape, np.float32)
