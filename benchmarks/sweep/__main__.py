@@ -67,10 +67,13 @@ def summary(cases: dict[int, Case], rows: dict[int, Row]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--only", type=int, nargs="+", help="the numbers of the rows to time")
-    parser.add_argument("--write", metavar="PAGE", nargs="?", const="sweep", help="rewrite a page")
+    parser.add_argument("--seed", type=int, default=0, help="which draws the shapes (default: 0)")
+    parser.add_argument("--count", type=int, default=300, help="the number of rows (default: 300)")
+    partly = parser.add_mutually_exclusive_group()
+    partly.add_argument("--only", type=int, nargs="+", help="the numbers of the rows to time")
+    partly.add_argument(
+        "--write", metavar="PAGE", nargs="?", const="sweep", help="rewrite a page (default: sweep)"
+    )
     arguments = parser.parse_args()
     draw = random.Random(arguments.seed)
     drawn = [Case.drawn(draw) for _ in range(arguments.count)]

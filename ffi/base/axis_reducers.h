@@ -326,12 +326,26 @@ template <typename Reducer>
 constexpr bool kHasSparseGradient =
     kSame<Reducer, TiedExtreme<false>> || kSame<Reducer, TiedExtreme<true>>;
 
+// Whether the gradient adds up to 0, so that a constant may be taken from the tangent of x. Without
+// that, the terms of a tangent with a large mean would cancel.
+template <typename Reducer>
+constexpr bool kCentresTangent = kSame<Reducer, Variance> || kSame<Reducer, StandardDeviation>;
+
+// That constant, from an output's first and last tangents. One outlier does not move it.
+template <typename A>
+BARACUDA_INLINE A tangent_centre(A first, A last) {
+  if (first > 0 && last > 0) return least(first, last);
+  return first < 0 && last < 0 ? greatest(first, last) : 0;
+}
+
 // A tangent is the sum of these. The coefficients are those of a cotangent of 1.
 template <typename Reducer, typename V>
 BARACUDA_INLINE V tangent_term(typename Reducer::template Outcome<V> of_output, V x, V t) {
   const V weight = Reducer::template gradient<V>(of_output, x);
   if constexpr (kHasSparseGradient<Reducer>) {
     return select(weight == V{}, V{}, weight * t);  // another element's tangent may be infinite
+  } else if constexpr (kSame<Reducer, Product>) {
+    return select(t == V{} && weight == weight, V{}, weight * t);  // the weight may overflow
   }
   return weight * t;
 }

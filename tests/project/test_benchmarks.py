@@ -111,10 +111,10 @@ def test_the_sweep_writes_a_page_of_the_cases_that_its_seed_draws(monkeypatch, t
     monkeypatch.setattr(sweep, "copy_rates", lambda: RATES)
     monkeypatch.setattr(sweep, "LIBRARIES", LIBRARIES)
     monkeypatch.setattr(sweep, "is_lost", lambda row: True)
-    monkeypatch.setattr(sys, "argv", ["sweep", "--seed", "3", "--only", "2", "--write"])
+    monkeypatch.setattr(sys, "argv", ["sweep", "--seed", "3", "--count", "1", "--write"])
     sweep.main()
     [page] = tmp_path.rglob("sweep.md")
-    assert f"| 2 | {drawn(3)[2]} |" in page.read_text()
+    assert f"| 0 | {drawn(3)[0]} |" in page.read_text()
 
 
 def test_the_benchmark_of_tangents_checks_and_reports_a_case(monkeypatch):

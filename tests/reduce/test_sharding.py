@@ -74,7 +74,8 @@ def test_each_device_takes_the_tangent_of_its_piece(name, mesh):
     program = jax.jit(tangent_of(ours(name, 0))).lower(*placed).compile()
     assert_allclose(program(*placed), tangent_of(stock(name, 0))(x, t), rtol=2e-5, atol=1e-5)
     assert {kind for kind, _ in collectives(program.as_text())} == {"all-reduce"}
-    assert ("baracuda_reduce_tangent" in program.as_text()) == (name not in ("sum", "mean"))
+    has_call = name in ("prod", "max", "min", "norm2", "logsumexp")
+    assert ("baracuda_reduce_tangent" in program.as_text()) == has_call
 
 
 @pytest.mark.parametrize("name", ["logsumexp", "var", "argmax"])

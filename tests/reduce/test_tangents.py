@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import baracuda_jax as bj
 from tests.reduce.cuda_cases import PATHS
-from tests.support.backends import everywhere, tangent_of
+from tests.support.backends import everywhere, run, tangent_of
 from tests.support.compare import FLOATS
 from tests.support.covering import quick_by_name
 from tests.support.cpu_cases import REDUCTIONS
@@ -52,9 +53,26 @@ def test_a_long_extreme_with_few_ties(op, axis):
     check_reduction_tangent(op, x, (axis,), "native")
 
 
+@everywhere
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("op", ["var", "std"])
+def test_a_spread_does_not_cancel_where_the_tangent_has_a_large_mean(implementation, op, axis):
+    x = np.float32(1e6 + np.random.default_rng(0).normal(size=(37, 75)))
+    function = tangent_of(lambda x: getattr(bj, op)(x, axis))
+    expected = getattr(np, op)(np.float64(x), axis) * (2 if op == "var" else 1)
+    assert_allclose(run(implementation, "baracuda_reduce_tangent", function, x, x), expected, 1e-5)
+
+
+@everywhere
+def test_a_product_ignores_a_weight_that_overflows_but_has_no_tangent(implementation):
+    arrays = np.float32([1e30, 1e30, 1e-30]), np.float32([1, 0, 0])
+    result = run(implementation, "baracuda_reduce_tangent", tangent_of(bj.prod), *arrays)
+    assert_allclose(result, 1, 1e-6)
+
+
 @pytest.mark.parametrize("path", quick_by_name(PATHS, "several odd runs", "short runs"))
 def test_each_path_on_cuda(path):
-    check("norm2", path.shape, path.axes, path.dtype, "on_cuda")
+    check("var", path.shape, path.axes, path.dtype, "on_cuda")
 
 
 @pytest.mark.parametrize("path", quick_by_name(PATHS, "odd rows", "long columns"))

@@ -62,9 +62,14 @@ struct CollapsedAxes {
     return output + element * stride;
   }
 
+  // From an output's first element to its last.
+  BARACUDA_INLINE constexpr i64 offset_of_last() const {
+    return offset_of(lines() - 1) + inner - 1;
+  }
+
   // From an output's first element to its run on that line.
   template <typename I>
-  BARACUDA_INLINE I offset_of(I line) const {
+  BARACUDA_INLINE constexpr I offset_of(I line) const {
     I offset = 0, stride = inner;
     for (int p = 0; p < count(); ++p) {
       stride *= pair[p].kept;

@@ -243,7 +243,12 @@ def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> l
     t, all_weights = t.astype(spec.float_accumulator), _WEIGHTS[spec.op](_Rows(spec, x))
     if spec.op in ("max", "min"):  # an element that is not the extreme may have an infinite tangent
         t = jnp.where(all_weights[0] == 0, 0, t)
-    sums = [(weights * t).sum(spec.axes, keepdims=True) for weights in all_weights]
+    if spec.op == "prod":  # the weight of an element with no tangent may overflow
+        all_weights = [jnp.where((t == 0) & jnp.isinf(all_weights[0]), 0, all_weights[0])]
+    tangents = [t] * len(all_weights)
+    if spec.op in ("var", "std", "moments"):  # the last weights add up to 0, and would cancel
+        tangents[-1] = t - t.mean(spec.axes, keepdims=True)
+    sums = [each.sum(spec.axes, keepdims=True) for each in map(jnp.multiply, all_weights, tangents)]
     return [each.astype(spec.output_dtype) for each in sums]
 
 

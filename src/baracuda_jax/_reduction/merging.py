@@ -20,7 +20,7 @@ from baracuda_jax._reduction.specs import ReduceSpec
 
 Arrays = list[jax.Array]
 
-_VARIANCE_OPS = "var", "std", "moments"
+VARIANCE_OPS = "var", "std", "moments"
 _EXTREME_OF_ARG_OP = {"argmax": "max", "argmin": "min"}
 
 
@@ -43,46 +43,38 @@ def reduce_piece(bind: Function, whole: ReduceSpec, piece: ReduceSpec, x: jax.Ar
         flat, place = (lax.collapse(each, first, end) for each in (x, index))
         return [index, jnp.take_along_axis(flat, place, first, mode="clip").reshape(index.shape)]
     piece = _widened(piece)
-    if piece.op in _VARIANCE_OPS:
+    if piece.op in VARIANCE_OPS:
         # Scaled like this, a piece's result overflows only if the whole's does.
         piece = piece._replace(ddof=0) if piece.op == "std" else _with_dof_of(whole, piece)
-    if piece.op in (*_VARIANCE_OPS, "prod") and piece.output_dtype == piece.float_accumulator:
+    if piece.op in (*VARIANCE_OPS, "prod") and piece.output_dtype == piece.float_accumulator:
         if not piece.is_differentiable:  # only floats have stats
             x = x.astype(piece.output_dtype)
         piece = piece._replace(input_dtype=x.dtype, saves_stats=True)
     return list(bind(x, spec=piece))
 
 
-def _as_share(
-    whole: ReduceSpec, piece: ReduceSpec, derivatives: Sequence[Any], stats: Any
-) -> Arrays:
-    """Scales the derivatives of results, because a kernel divides by its own number of elements."""
-    (first, *others), pieces = derivatives, whole.num_reduced // piece.num_reduced
-    if piece.op in ("mean", "moments"):
-        first /= pieces
-    if piece.op == "std":  # the kernel divides by its count only if the last stat is negative
-        first /= jnp.where(stats[..., -1] < 0, math.sqrt(pieces), 1)
-    return [first, *others]
-
-
-def _for_derivative(whole: ReduceSpec, piece: ReduceSpec) -> ReduceSpec:
-    return _with_dof_of(whole, piece) if piece.op in _VARIANCE_OPS else piece
-
-
 def gradient_of_piece(
     bind: Function, whole: ReduceSpec, piece: ReduceSpec, *operands: jax.Array
 ) -> Arrays:
-    piece = _for_derivative(whole, _widened(piece))
+    """Runs the backward kernel on a piece.
+
+    The kernel divides by the piece's number of elements, so `dy` is scaled to correct for that.
+    """
+    piece = _widened(piece)
     dy = [each.astype(piece.output_dtype) for each in operands[: piece.num_results]]
-    shares = _as_share(whole, piece, dy, operands[-1])
-    return list(bind(*shares, *operands[piece.num_results :], spec=piece))
+    if piece.op in ("mean", "moments"):
+        dy[0] /= whole.num_reduced // piece.num_reduced
+    if piece.op == "std":  # the kernel divides by its count only if the last stat is negative
+        dy[0] /= jnp.where(
+            operands[-1][..., -1] < 0, math.sqrt(whole.num_reduced // piece.num_reduced), 1
+        )
+    if piece.op in VARIANCE_OPS:
+        piece = _with_dof_of(whole, piece)
+    return list(bind(*dy, *operands[piece.num_results :], spec=piece))
 
 
-def tangent_of_piece(
-    bind: Function, whole: ReduceSpec, piece: ReduceSpec, *operands: jax.Array
-) -> Arrays:
-    piece = _for_derivative(whole, piece._replace(output_dtype=piece.float_accumulator))
-    return _as_share(whole, piece, bind(*operands, spec=piece), operands[-1])
+def tangent_of_piece(bind: Function, piece: ReduceSpec, *operands: jax.Array) -> Arrays:
+    return list(bind(*operands, spec=piece._replace(output_dtype=piece.float_accumulator)))
 
 
 def merge_tangents(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
@@ -191,7 +183,7 @@ def merge(spec: ReduceSpec, partials: Sequence[Any]) -> Arrays:
         return [_merge_indices(spec, *partials)]
     has_stats = len(partials) > 1
     stats = list(jnp.unstack(partials[-1], axis=-1)) if has_stats else []
-    if spec.op in _VARIANCE_OPS:
+    if spec.op in VARIANCE_OPS:
         results, stats = _merge_moments(spec, list(partials[:-1]), stats)
     elif spec.op == "prod" and has_stats:
         results, stats = _merge_products(spec, stats)

@@ -136,7 +136,12 @@ def partition_backward(bind: Function, spec: ReduceSpec, *others: Any) -> Functi
     return _partition(lax_impl.backward, on_piece, list, bind, spec, *others)
 
 
-def partition_tangent(bind: Function, spec: ReduceSpec, *others: Any) -> Function | None:
-    on_piece = functools.partial(merging.tangent_of_piece, bind, spec)
+def partition_tangent(
+    bind: Function, spec: ReduceSpec, has_kernel: bool, ctx: Any
+) -> Function | None:
+    is_split = has_kernel and (_shards_a_reduced_axis(spec) or _automatic_splits(spec, ctx))
+    if is_split and spec.op in merging.VARIANCE_OPS:  # its kernel centres each piece's own tangent
+        return explicit.partitioned_by_xla(functools.partial(lax_impl.tangent, spec), ctx.avals_out)
+    on_piece = functools.partial(merging.tangent_of_piece, bind)
     merge = functools.partial(merging.merge_tangents, spec)
-    return _partition(lax_impl.tangent, on_piece, merge, bind, spec, *others)
+    return _partition(lax_impl.tangent, on_piece, merge, bind, spec, has_kernel, ctx)

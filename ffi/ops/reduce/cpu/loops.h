@@ -90,6 +90,8 @@ struct TangentLoops {
   using Absorb = void (*)(TangentLines, i64 count, i64 lanes, Table coefficients, Table totals,
                           ReadAhead&);
   Absorb absorb, absorb_words;
+  // For a variance, else null. The centres are a further row of the coefficients.
+  void (*find_centres)(const void* t, i64 stride, i64 last, i64 outputs, void* to);
 };
 
 struct ReduceLoops {

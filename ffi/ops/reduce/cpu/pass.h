@@ -20,7 +20,7 @@ class ReducePass {
         element_bytes_(byte_width(call.input_type)),
         elements_(call.input_elements()),
         stats_(reducer_facts(call.primal()).stats),
-        fields_(facts_.results + stats_) {}
+        fields_(facts_.results + stats_ + bool(loops_.tangent.find_centres)) {}
 
   // Bytes for an array of words, and for a loop's overrun. They keep vectors aligned.
   i64 padded_bytes(i64 words) const {
@@ -57,6 +57,10 @@ class ReducePass {
       }
     });
     loops_.to_coefficients(given, outputs, call_.primal().counts());
+    if (loops_.tangent.find_centres) {
+      loops_.tangent.find_centres(at(call_.t, call_.input_type, axes_.first_element_of(output)),
+                                  axes_.inner, axes_.offset_of_last(), outputs, given[fields_ - 1]);
+    }
     for (int i = 0; i < fields_; ++i) {
       if (run > 1) loops_.repeat(given[i], run, skipped, once, coefficients[i]);
       for (i64 done = once; done < count; done *= 2) {

@@ -23,6 +23,12 @@ __attribute__((flatten)) void absorb_tangents(TangentLines lines, i64 count, i64
       if (!skips) of_t.advance(bytes);
       const i64 word = lane * sizeof(A), first = line * lines.stride + lane;
       const auto own = load_fields<typename Reducer::template Outcome<V>, V>(coefficients, word);
+      const V centre =
+          kCentresTangent<Reducer> ? load<V>(coefficients[1 + Reducer::kStats] + word) : V{};
+      const auto term = [&](V element, V tangent) {
+        return tangent_term<Reducer>(own, element,
+                                     kCentresTangent<Reducer> ? tangent - centre : tangent);
+      };
       V sum{};
       if (taken == kLines && first + (kLines - 1) * lines.stride + kLanes<A> <= lines.readable) {
         if (skips) {
@@ -34,11 +40,11 @@ __attribute__((flatten)) void absorb_tangents(TangentLines lines, i64 count, i64
         }
         BARACUDA_UNROLL
         for (i64 i = 0, at = first; i < kLines; ++i, at += lines.stride)
-          sum += tangent_term<Reducer>(own, load_widened<A>(x + at), load_widened<A>(t + at));
+          sum += term(load_widened<A>(x + at), load_widened<A>(t + at));
       } else {
         for (i64 i = 0, at = first; i < taken; ++i, at += lines.stride) {
-          sum += tangent_term<Reducer>(own, load_widened<A>(x + at, x + lines.readable),
-                                       load_widened<A>(t + at, t + lines.readable));
+          sum += term(load_widened<A>(x + at, x + lines.readable),
+                      load_widened<A>(t + at, t + lines.readable));
         }
       }
       if (lanes - lane < kLanes<A>)
@@ -49,13 +55,22 @@ __attribute__((flatten)) void absorb_tangents(TangentLines lines, i64 count, i64
   given_ahead = ahead;
 }
 
+template <typename A, typename T>
+void find_centres(const void* t, i64 stride, i64 last, i64 outputs, void* to) {
+  const auto read = [t](i64 i) { return load_last<A>(static_cast<const T*>(t) + i, 1)[0]; };
+  for (i64 i = 0; i < outputs; ++i)
+    static_cast<A*>(to)[i] = tangent_centre<A>(read(i * stride), read(i * stride + last));
+}
+
 template <typename A, typename Reducer>
 TangentLoops tangent_loops(ElementType type) {
-  TangentLoops loops{nullptr, absorb_tangents<A, A, Reducer>};
+  TangentLoops loops{nullptr, absorb_tangents<A, A, Reducer>, nullptr};
   with_element(type, [&](auto element) {
     using T = decltype(element);
-    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A))
+    if constexpr (!kIsInteger<T> && sizeof(T) <= sizeof(A)) {
       loops.absorb = absorb_tangents<A, T, Reducer>;
+      if (kCentresTangent<Reducer>) loops.find_centres = find_centres<A, T>;
+    }
   });
   return loops;
 }

@@ -61,12 +61,22 @@ class TangentWeights {
     for (int s = 0; s < Primal::kStats; ++s) coefficients_.at[1 + s] = load_element(stats + s);
     coefficients_ =
         Primal::template coefficients<A>(coefficients_, {Config::kPrimalDivisor, Config::kDdof});
+    if constexpr (kCentresTangent<Primal>) {
+      constexpr auto kAxes = Config::kAxes;
+      const auto* const t = static_cast<const typename Config::Input*>(arguments.t) +
+                            kAxes.first_element_of(typename Config::Index(output));
+      centre_ = tangent_centre(widened<A>(load_element(t)),
+                               widened<A>(load_element(t + kAxes.offset_of_last())));
+    }
   }
 
-  BARACUDA_INLINE A term(A x, A t) const { return tangent_term<Primal>(coefficients_, x, t); }
+  BARACUDA_INLINE A term(A x, A t) const {
+    return tangent_term<Primal>(coefficients_, x, t - centre_);
+  }
 
  private:
   typename Primal::template Outcome<A> coefficients_;
+  A centre_ = 0;
 };
 
 template <typename Config>
