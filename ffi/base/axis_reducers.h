@@ -332,10 +332,9 @@ template <typename Reducer>
 constexpr bool kCentresTangent = kSame<Reducer, Variance> || kSame<Reducer, StandardDeviation>;
 
 // That constant, from an output's first and last tangents. One outlier does not move it.
-template <typename A>
-BARACUDA_INLINE A tangent_centre(A first, A last) {
-  if (first > 0 && last > 0) return least(first, last);
-  return first < 0 && last < 0 ? greatest(first, last) : 0;
+template <typename V>
+BARACUDA_INLINE V tangent_centre(V first, V last) {
+  return maximum(minimum(first, last), minimum(maximum(first, last), V{}));  // their median with 0
 }
 
 // A tangent is the sum of these. The coefficients are those of a cotangent of 1.

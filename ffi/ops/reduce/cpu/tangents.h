@@ -57,9 +57,17 @@ __attribute__((flatten)) void absorb_tangents(TangentLines lines, i64 count, i64
 
 template <typename A, typename T>
 void find_centres(const void* t, i64 stride, i64 last, i64 outputs, void* to) {
-  const auto read = [t](i64 i) { return load_last<A>(static_cast<const T*>(t) + i, 1)[0]; };
-  for (i64 i = 0; i < outputs; ++i)
-    static_cast<A*>(to)[i] = tangent_centre<A>(read(i * stride), read(i * stride + last));
+  constexpr i64 kAtOnce = 64;
+  T firsts[kAtOnce] = {}, lasts[kAtOnce] = {};
+  const T* own = static_cast<const T*>(t);
+  for (i64 done = 0; done < outputs; done += kAtOnce) {
+    const i64 count = least(kAtOnce, outputs - done);
+    for (i64 i = 0; i < count; ++i, own += stride) firsts[i] = *own, lasts[i] = own[last];
+    for (i64 i = 0; i < count; i += kLanes<A>) {
+      store(static_cast<A*>(to) + done + i,
+            tangent_centre(load_widened<A>(firsts + i), load_widened<A>(lasts + i)));
+    }
+  }
 }
 
 template <typename A, typename Reducer>
