@@ -103,7 +103,7 @@ def warm_torch_compile(cases: list[tuple[Block, str]], passes: list[str]) -> Non
             calls[block.name].append([formula_of(block.name), *arrays])
 
     def run(name: str) -> None:
-        program = [sys.executable, "-m", "benchmarks.blocks_in_torch"]
+        program = [sys.executable, "-m", "benchmarks.in_torch.blocks"]
         arguments = ["cpu" if ON_CPU else "cuda", json.dumps(calls[name])]
         try:
             subprocess.run(program + arguments, check=True, timeout=TORCH_COMPILE_SECONDS)
@@ -122,7 +122,7 @@ def _in_torch(block: Block, arguments: Any, is_compiled: bool) -> Contender:
     """PyTorch on the same memory."""
     import torch
 
-    from benchmarks import blocks_in_torch
+    from benchmarks.in_torch.blocks import both_passes
 
     def wait(_: Any) -> None:
         if not ON_CPU:
@@ -130,7 +130,7 @@ def _in_torch(block: Block, arguments: Any, is_compiled: bool) -> Contender:
 
     torch.cuda.empty_cache()
     tensors = jax.tree.map(torch.from_dlpack, jax.block_until_ready(arguments))
-    call = blocks_in_torch.both_passes(formula_of(block.name), *tensors, is_compiled)
+    call = both_passes(formula_of(block.name), *tensors, is_compiled)
     wait(call())
     return Contender(call, wait, lambda y: jax.dlpack.from_dlpack(y.detach().contiguous()))
 

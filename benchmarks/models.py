@@ -141,7 +141,7 @@ def _trial(case: Case, dtype: str, variants: tuple[str, ...]) -> ModelTrial:
 
 
 def _torch_trial(case: Case) -> Any:
-    return importlib.import_module("benchmarks.models_in_torch").TorchTrial(case.model, case.batch)
+    return importlib.import_module("benchmarks.in_torch.models").TorchTrial(case.model, case.batch)
 
 
 def training_table(

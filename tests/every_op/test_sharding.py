@@ -22,7 +22,8 @@ LEADING = jax.P("a", "b")
 
 
 def run_sharded(function, x, mesh, spec, reference):
-    expected = jax.jit(reference)(x)
+    with jax.default_device(mesh.devices.flat[0]):  # a GPU would round otherwise
+        expected = jax.jit(reference)(x)
     with jax.set_mesh(mesh):
         sharded = jax.device_put(x, NamedSharding(mesh, spec))
         results = jax.jit(function)(sharded)

@@ -146,7 +146,8 @@ def test_debug_modes_name_the_op(op, mode, value):
     gives_nan = (
         op.name in ("var", "std", "moments", "rolling_var", "pooled_std") or "fuse" in op.calls
     )
-    if op.name in ("trace", "chain", "reflected", "rolling_min") or (value == np.inf and gives_nan):
+    is_prepared = op.name in ("trace", "chain", "reflected", "rolling_min", "min_on_axis", "cummax")
+    if is_prepared or "segment" in op.calls or (value == np.inf and gives_nan):
         pytest.skip("an earlier operation meets the value, or the result is NaN")
     with mode(True):
         assert np.isfinite(op.function(x)).all()

@@ -1,0 +1,1 @@
+"""Blocks and models, written in PyTorch."""
