@@ -122,7 +122,7 @@ def _in_torch(block: Block, arguments: Any, is_compiled: bool) -> Contender:
     """PyTorch on the same memory."""
     import torch
 
-    from benchmarks.in_torch.blocks import both_passes
+    from benchmarks.in_torch.blocks import both_passes as torch_passes
 
     def wait(_: Any) -> None:
         if not ON_CPU:
@@ -130,7 +130,7 @@ def _in_torch(block: Block, arguments: Any, is_compiled: bool) -> Contender:
 
     torch.cuda.empty_cache()
     tensors = jax.tree.map(torch.from_dlpack, jax.block_until_ready(arguments))
-    call = both_passes(formula_of(block.name), *tensors, is_compiled)
+    call = torch_passes(formula_of(block.name), *tensors, is_compiled)
     wait(call())
     return Contender(call, wait, lambda y: jax.dlpack.from_dlpack(y.detach().contiguous()))
 
