@@ -23,7 +23,9 @@ DATA, IDS = np.arange(1, 13).reshape(6, 2), np.int32([2, -1, 0, 2, 9, 0])
 )
 def test_they_agree_with_jax_ops(name, dtype, keywords):
     data = DATA.astype(dtype)
-    expected = np.asarray(getattr(jax.ops, name)(data, IDS, **keywords))
+    is_refused = dtype == "bool" and name in ("segment_sum", "segment_prod")  # by newer JAX
+    given = data.astype("uint8") if is_refused else data
+    expected = np.asarray(getattr(jax.ops, name)(given, IDS, **keywords), dtype)
     assert_array_equal(getattr(bj, name)(data, IDS, **keywords), expected, strict=True)
 
 
