@@ -146,10 +146,11 @@ def test_debug_modes_name_the_op(op, mode, value):
     gives_nan = (
         op.name in ("var", "std", "moments", "rolling_var", "pooled_std") or "fuse" in op.calls
     )
-    is_prepared = op.name in ("trace", "chain", "reflected", "rolling_min", "min_on_axis", "cummax")
-    if is_prepared or "segment" in op.calls or (value == np.inf and gives_nan):
+    if op.name in ("trace", "chain", "reflected", "rolling_min") or (value == np.inf and gives_nan):
         pytest.skip("an earlier operation meets the value, or the result is NaN")
+    is_named = op.name != "cummax" and "segment" not in op.calls  # else JAX names a neighbouring op
+    message = rf"\({value}\) encountered in baracuda_" if is_named else str(value)
     with mode(True):
         assert np.isfinite(op.function(x)).all()
-        with pytest.raises(FloatingPointError, match=rf"\({value}\) encountered in baracuda_"):
+        with pytest.raises(FloatingPointError, match=message):
             op.function(bad)
