@@ -126,8 +126,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tangents", description=__doc__)
     parser.add_argument("--write", action="store_true", help="rewrite its page")
     arguments = parser.parse_args()
+    wanted = cases()
     with ThreadPoolExecutor(min(report.usable_cores(), _MOST_THREADS)) as threads:
-        measures = dict(zip(cases(), threads.map(prepared, cases()), strict=True))
+        measures = dict(zip(wanted, threads.map(prepared, wanted), strict=True))
     lines = page({case: measure() for case, measure in measures.items()})
     print(*lines, sep="\n")
     if arguments.write:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from baracuda_jax._reduction.specs import ReduceSpec
+from baracuda_jax._reduction.specs import VARIANCE_OPS, ReduceSpec
 
 
 class _Rows:
@@ -246,7 +246,7 @@ def tangent(spec: ReduceSpec, t: jax.Array, x: jax.Array, stats: jax.Array) -> l
     if spec.op == "prod":  # the weight of an element with no tangent may overflow
         all_weights = [jnp.where((t == 0) & jnp.isinf(all_weights[0]), 0, all_weights[0])]
     tangents = [t] * len(all_weights)
-    if spec.op in ("var", "std", "moments"):  # the last weights add up to 0, and would cancel
+    if spec.op in VARIANCE_OPS:  # the last weights add up to 0, and would cancel
         tangents[-1] = t - t.mean(spec.axes, keepdims=True)
     sums = [each.sum(spec.axes, keepdims=True) for each in map(jnp.multiply, all_weights, tangents)]
     return [each.astype(spec.output_dtype) for each in sums]

@@ -16,11 +16,10 @@ from jax import lax
 
 from baracuda_jax._core.explicit import Function
 from baracuda_jax._reduction import lax_impl
-from baracuda_jax._reduction.specs import ReduceSpec
+from baracuda_jax._reduction.specs import VARIANCE_OPS, ReduceSpec
 
 Arrays = list[jax.Array]
 
-VARIANCE_OPS = "var", "std", "moments"
 _EXTREME_OF_ARG_OP = {"argmax": "max", "argmin": "min"}
 
 

@@ -26,6 +26,8 @@ NUM_STATS = {
     "moments": 2,
 }
 
+VARIANCE_OPS = "var", "std", "moments"
+
 
 class ReduceSpec(NamedTuple):
     """Describes a reduction, or one of its derivatives.

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from baracuda_jax._core import explicit, sharding
 from baracuda_jax._core.explicit import Function
 from baracuda_jax._reduction import lax_impl, merging
-from baracuda_jax._reduction.specs import ReduceSpec
+from baracuda_jax._reduction.specs import VARIANCE_OPS, ReduceSpec
 
 # A reduced axis may turn out not to be sharded, so it is split only where that costs little.
 _SMALL_SHARD = 2**18  # up to this many elements, the launch takes most of the time
@@ -140,7 +140,7 @@ def partition_tangent(
     bind: Function, spec: ReduceSpec, has_kernel: bool, ctx: Any
 ) -> Function | None:
     is_split = has_kernel and (_shards_a_reduced_axis(spec) or _automatic_splits(spec, ctx))
-    if is_split and spec.op in merging.VARIANCE_OPS:  # its kernel centres each piece's own tangent
+    if is_split and spec.op in VARIANCE_OPS:  # its kernel centres each piece's own tangent
         return explicit.partitioned_by_xla(functools.partial(lax_impl.tangent, spec), ctx.avals_out)
     on_piece = functools.partial(merging.tangent_of_piece, bind)
     merge = functools.partial(merging.merge_tangents, spec)

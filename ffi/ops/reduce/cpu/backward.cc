@@ -62,9 +62,6 @@ class Backward : ReducePass {
   }
 
  private:
-  // The outputs whose runs lie side by side.
-  i64 neighbours() const { return axes_.pairs ? axes_.pair[0].kept : call_.batch; }
-
   // A task works out the coefficients of all its runs at once.
   void run_in_groups(xla::ffi::ThreadPool& threads) const {
     const i64 run = axes_.inner, groups = ceil_div(neighbours(), runs_);

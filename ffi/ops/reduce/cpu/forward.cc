@@ -274,6 +274,7 @@ class Forward : ForwardPlan {
       loops_.widen_x(at(array, call_.input_type, first + i * stride), width, words[i]);
   }
 
+  // Transposes a few runs at a time, which stay in the L1 cache.
   void absorb_runs(i64 matrix, i64 runs, Table totals, const Scratch& scratch,
                    ReadAhead& ahead) const {
     ReadAhead none;

@@ -4,7 +4,7 @@
 // - Where the last axis is kept, a lane is an output.
 // - Short runs are transposed, so that a lane is an output again.
 // - Short runs on many lines are *folded*: a lane is one element of a run, and they merge at the
-// end.
+//   end.
 // - Long runs, and lines of few outputs, are *split*: an output has 16 or 32 lanes, which merge at
 //   the end.
 // A matrix is cut into *blocks* of lines, whose totals merge pairwise. The order of the merges
@@ -105,7 +105,7 @@ class ForwardPlan : protected ReducePass {
   }
 
   void choose_layout() {
-    const i64 inner = axes_.inner, kept = axes_.pairs ? axes_.pair[0].kept : call_.batch;
+    const i64 inner = axes_.inner, kept = neighbours();
     const bool has_columns = inner == 1 && axes_.pairs > 0;
     folds_ = !has_columns && axes_.pairs > 0 && inner <= kLongestFolded &&
              axes_.pair[0].reduced >= kFewestFolded &&

@@ -86,7 +86,7 @@ ElementLoops loops_of_x(const ReduceCall& call) {
 // To those of a sum.
 template <typename A>
 void add_tangent_loops(const ReduceCall& call, ReduceLoops& loops) {
-  loops.of_x.shortcuts = loops.of_words.shortcuts = {};
+  loops.of_x.shortcuts = {};
   with_axis_reducer(call.primal(), [&](auto reducer, const char*) {
     using Reducer = decltype(reducer);
     if constexpr (Reducer::kStats > 0 && Reducer::kResults == 1 && !kIsInteger<A>) {

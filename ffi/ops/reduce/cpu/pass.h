@@ -22,6 +22,9 @@ class ReducePass {
         stats_(reducer_facts(call.primal()).stats),
         fields_(facts_.results + stats_ + bool(loops_.tangent.find_centres)) {}
 
+  // The outputs whose runs lie side by side.
+  i64 neighbours() const { return axes_.pairs ? axes_.pair[0].kept : call_.batch; }
+
   // Bytes for an array of words, and for a loop's overrun. They keep vectors aligned.
   i64 padded_bytes(i64 words) const {
     return (round_up(words, kWidestVector) + kWidestVector) * word_;

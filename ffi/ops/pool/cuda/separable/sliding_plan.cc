@@ -52,7 +52,6 @@ class Planner {
         h_(SlidingAxis::of(call.windows.h, call.is_forward())),
         w_(SlidingAxis::of(call.windows.w, call.is_forward())),
         is_narrow_(is_narrow_pixel(call) ||
-
                    (is_keyed() && !call.windows.h.is_unit() && pixel_bytes(call) <= kSectorBytes)),
         one_row_(h_.places() == 1 && h_.window == 1),
         keeps_rows_(h_.window - 1 <=
