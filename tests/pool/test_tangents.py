@@ -114,6 +114,14 @@ def test_norms_of_any_size(implementation, kernel, p, of_x, of_t):
     check_pool_tangent("lp", np.float32(of_x) * x, SUMS[kernel], t, implementation, p=p)
 
 
+@everywhere
+@pytest.mark.parametrize(("op", "expected"), [("sum_squares", 6), ("lp", 0)])
+def test_an_infinite_element_without_a_tangent_adds_nothing(implementation, op, expected):
+    x, t = np.float32([np.inf, 3]), np.float32([0, 1])
+    function = tangent_of(public_function(op, cubic(1, 2, 2)))
+    assert_array_equal(run(implementation, "baracuda_pool_tangent", function, x, t), [expected])
+
+
 @pytest.mark.parametrize("implementation", ["native", "on_cuda"])
 def test_a_deep_window(implementation):
     geometry = Geometry((13, 2, 2), (1, 1, 1), ((6, 6), (0, 0), (1, 0)), (1, 1, 1))

@@ -32,7 +32,7 @@ def _weights(spec: PoolSpec, taps: Taps, residuals: Residuals) -> Weigh:
     if spec.saved == "norms":
         p, norms = spec.reducer.p, residuals.saved
         read = taps.reader(residuals.x.astype(norms.dtype))
-        return lambda tap, values: norm_weights(p, read(tap), norms) * values
+        return lambda tap, values: if_used(values, norm_weights(p, read(tap), norms) * values)
 
     def if_won(tap: jax.Array, values: jax.Array) -> jax.Array:
         name = taps.indices(tap) if spec.saved == "indices" else tap
@@ -65,19 +65,10 @@ def backward(spec: PoolSpec, dy: jax.Array, *operands: jax.Array) -> list[jax.Ar
         sums = taps.sum_transposed(divide_if_average(spec.reducer, taps, dy))
     else:
         weigh = _weights(spec, taps, residuals)
-
-        def terms(tap: jax.Array) -> jax.Array:
-            weighted = weigh(tap, dy)
-            return if_used(dy, weighted) if spec.saved == "norms" else weighted
-
-        sums = taps.scatter_add(terms, dy.dtype)
+        sums = taps.scatter_add(lambda tap: weigh(tap, dy), dy.dtype)
     return input_gradient(spec, residuals, sums)
 
 
 def input_gradient(spec: PoolSpec, residuals: Residuals, sums: jax.Array) -> list[jax.Array]:
     """`sums` is what each element gets from its windows."""
-    dx = _with_slope(spec, residuals, sums)
-    lift = _lift_of(spec)
-    if lift and not lift.has_finite_slope:  # an infinite or NaN element may lie in no window
-        dx = jnp.where((sums == 0) & ~jnp.isfinite(residuals.x), 0, dx)
-    return [dx.astype(spec.input_dtype)]
+    return [_with_slope(spec, residuals, sums).astype(spec.input_dtype)]

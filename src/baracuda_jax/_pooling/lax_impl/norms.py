@@ -35,6 +35,6 @@ def norm_weights(p: float, x: jax.Array, norms: jax.Array) -> jax.Array:
     return jnp.where(is_flat, 0, jnp.sign(x) * jnp.where(ratio > 1, one, ratio) ** (p - 1))
 
 
-def if_used(dy: jax.Array, weighted: jax.Array) -> jax.Array:
-    """A window that nothing uses adds no NaN to the gradient."""
-    return jnp.where((dy == 0) & jnp.isnan(weighted), 0, weighted)
+def if_used(factor: jax.Array, weighted: jax.Array) -> jax.Array:
+    """A tangent or a cotangent of 0 adds no NaN, whatever its weight."""
+    return jnp.where((factor == 0) & jnp.isnan(weighted), 0, weighted)
