@@ -148,7 +148,8 @@ def test_debug_modes_name_the_op(op, mode, value):
     )
     if op.name in ("trace", "chain", "reflected", "rolling_min") or (value == np.inf and gives_nan):
         pytest.skip("an earlier operation meets the value, or the result is NaN")
-    is_named = op.name != "cummax" and "segment" not in op.calls  # else JAX names a neighbouring op
+    # JAX may name a neighbour that meets the value first, such as the reshape of "min_on_axis".
+    is_named = op.name not in ("cummax", "min_on_axis") and "segment" not in op.calls
     message = rf"\({value}\) encountered in baracuda_" if is_named else str(value)
     with mode(True):
         assert np.isfinite(op.function(x)).all()
