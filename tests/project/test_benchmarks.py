@@ -117,6 +117,15 @@ def test_the_sweep_writes_a_page_of_the_cases_that_its_seed_draws(monkeypatch, t
     assert f"| 0 | {drawn(3)[0]} |" in page.read_text()
 
 
+def test_the_sweep_repeats_single_rows(monkeypatch, capsys):
+    monkeypatch.setattr(sweep, "copy_rates", lambda: RATES)
+    monkeypatch.setattr(sweep, "LIBRARIES", LIBRARIES)
+    monkeypatch.setattr(sys, "argv", ["sweep", "--seed", "3", "--only", "0"])
+    sweep.main()
+    rows = [line for line in capsys.readouterr().out.splitlines() if line[:1].isdigit()]
+    assert [row.split(" | ")[:2] for row in rows] == [["0", str(Case.drawn(random.Random(3)))]]
+
+
 def test_the_benchmark_of_tangents_checks_and_reports_a_case(monkeypatch):
     case = tangents.Case(POOLS[0]._replace(batch=2, channels=3, spatial=(9, 9)), "last", "float32")
     lines = tangents.page({case: tangents.prepared(case)()})

@@ -18,7 +18,7 @@ def short_run(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "argv", ["", *flags.split()])
     monkeypatch.setattr(report, "PAGES", tmp_path)
     monkeypatch.setattr(measure, "QUEUE_SECONDS", 0)
-    monkeypatch.setattr(command, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(measure, "PAUSE_SECONDS", 0)
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,8 @@ def test_a_random_call(name, seed):
     x, keywords = random_call(name, np.random.default_rng([seed, *name.encode()]))
     with jax.enable_x64(bool(seed % 2)), warnings.catch_warnings(action="ignore"):
         try:
-            with jax.default_device("cpu"):  # on a GPU, XLA's argmin may miss the first NaN
+            # On a GPU, XLA's argmin may miss the first NaN.
+            with jax.default_device("cpu" if "arg" in name else None):
                 expected = jax.jit(lambda x: namesake(name)(x, **keywords))(x)
         except (TypeError, ValueError):
             with pytest.raises((TypeError, ValueError)):
