@@ -87,13 +87,16 @@ POOLS = {
     "slices that slide": pool(
         (16, 30, 700), planar((9, 9), (1, 1), (0, 0), **LAST), **SLICES, **DOWN, **SCAN
     ),
-    "whole windows": pool((2, 21, 37, 48), cubic(2, 3, 3, 1, ceil_mode=True, **LAST), **WHOLE),
+    "whole windows": pool((2, 8, 28, 144), cubic(2, 3, 3, 1, ceil_mode=True, **LAST), **WHOLE),
     "whole windows of a volume, some of them empty": pool(
-        (5, 6, 11, 32),
+        (5, 4, 51, 128),
         Geometry((2, 1, 3), (2, 2, 4), ((0, 1), (2, 0), (6, 2)), (1, 1, 2), **LAST),
         **WHOLE,
     ),
-    "whole adaptive windows": pool((2, 1030, 16), Adaptive((67,), **LAST), **WHOLE),
+    "whole adaptive windows": pool((2, 1030, 80), Adaptive((67,), **LAST), **WHOLE),
+    "rows too short for whole windows": pool((3, 4, 4, 128), cubic(2, 2, 2, **LAST), **DIRECT),
+    "pixels too narrow for whole windows": pool((4, 80, 64), cubic(2, 2, 2, **LAST), **DIRECT),
+    "too much overlap for whole windows": pool((5, 30, 128), cubic(2, 3, 2, 1, **LAST), **DIRECT),
     "taps that are transposed": pool((2, 70, 301), cubic(2, 7, 6, 3), gathers=True, **DIRECT),
     "adaptive taps that are transposed": pool((3, 5003), Adaptive((700,)), gathers=True, **DIRECT),
     "short rows, joined": pool((9, 13, 101), cubic(1, 3, 2, 1), rows_at_once=SEVERAL, **DIRECT),

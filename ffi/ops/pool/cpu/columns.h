@@ -44,7 +44,7 @@ class Columns {
         height_(source_size(call.windows.h)),
         width_(source_size(call.windows.w)),
         weighs_(!call.is_forward() && call.op == PoolOp::kAverage && call.divisor == 0),
-        unweighted_(weighs_ ? whole_windows(call.windows.h, call.count_padding)
+        unweighted_(weighs_ ? uncut_windows(call.windows.h, call.count_padding)
                             : Range<i64>{0, height_}),
         lines_(Line::take(scratch, plan.band_length)),
         prefix_(Line::take(scratch, plan.line_length)),

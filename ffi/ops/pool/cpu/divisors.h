@@ -3,17 +3,9 @@
 
 #include "base/rounding.h"
 #include "cpu/simd/simd.h"
-#include "ops/pool/call.h"
+#include "ops/pool/cpu/tasks.h"
 
 namespace baracuda::cpu::BARACUDA_INSTRUCTION_SET {
-
-// The windows of an average that are known to count every tap of an axis.
-BARACUDA_INLINE Range<i64> whole_windows(const WindowAxis<i64>& axis, bool count_padding) {
-  if (!axis.is_strided()) return {0, 0};
-  const i64 end = axis.pad_low + axis.size + (count_padding ? axis.pad_high : 0);
-  return {count_padding ? 0 : ceil_div(axis.pad_low, axis.stride),
-          floor_div(end - axis.extent(), axis.stride) + 1};
-}
 
 // Word i of a line is divided by factor * words[i], or by the factor alone where there are no
 // words.
@@ -45,7 +37,7 @@ class CountsAlongRow {
   CountsAlongRow(const PoolCall& call, i64 channels, D* scratch)
       : call_(call),
         channels_(channels),
-        whole_(whole_windows(call.windows.w, call.count_padding)),
+        whole_(uncut_windows(call.windows.w, call.count_padding)),
         counts_(scratch) {}
 
   // For a row whose windows count `taps` along the other axes.

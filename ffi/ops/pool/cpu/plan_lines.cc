@@ -14,8 +14,12 @@ constexpr i64 kLongestLine = 1 << 26;  // of such a chunk, so that its words are
 constexpr i64 kBand = 1 << 17;         // of lines that slide down: it stays in L2
 constexpr i64 kSegmentOverlaps = 3;    // a segment is this many times what its neighbour rereads
 constexpr i64 kPieceWork = 1 << 16;
-constexpr i64 kWholeTaps = 1024, kWholeOverlap = 4;  // of windows that are merged with no lines
-constexpr i64 kSampleTasks = 64;                     // that keep all cores busy on one sample
+constexpr i64 kSampleTasks = 64;  // that keep all cores busy on one sample
+
+// For windows that are merged whole, with no lines.
+constexpr i64 kWholeTaps = 1024, kWholeOverlap = 4;
+constexpr i64 kWholeSweep = 1024;  // elements that repay the call of a sweep
+constexpr i64 kWholePixel = 128;   // channels from which several rows gain too
 
 // Rough cycles, for choosing between methods.
 constexpr double kTapCost = 1.5, kGatherCost = 20, kTransposedCost = 6, kTreeCost = 150,
@@ -64,7 +68,8 @@ class Planner {
     choose_bands();
     choose_row_method();
     if (forward_ && may_cut_windows) choose_pieces();
-    plan_.reads_in_place = would_only_copy_rows();
+    plan_.reads_in_place = needs_no_copy() && plan_.row_method == RowMethod::kDirect &&
+                           plan_.pieces == 1 && plan_.taps_per_chunk == w_.window;
   }
 
   PoolPlan result() {
@@ -146,22 +151,32 @@ class Planner {
     return estimate_sliding(plan_.taps_per_chunk, w_.dilation * plan_.slice);
   }
 
-  // Where merging each window on its own takes no more loads and stores than lines would.
+  // Where merging each window on its own takes no more loads and stores than lines would. Lines
+  // read several rows at once, and convert an element once however many windows hold it.
   bool takes_whole_windows() const {
+    if (!forward_ || call_.samples || call_.channels % kWidestVector != 0) return false;
     const i64 rows = footprint_size(d_) * footprint_size(h_), taps = footprint_size(w_);
     const bool is_cheaper = rows * (taps + 1.0) <= (rows + 2.0) * w_.stride + taps + 1 &&
                             taps <= kWholeOverlap * w_.stride;
-    return forward_ && !call_.samples && call_.channels % kWidestVector == 0 && is_cheaper &&
-           overlap_down() <= kFewTaps && rows <= kWholeTaps / taps &&
-           plan_.slice <= kPieceWork / (rows * taps);
+    const bool overlaps = w_.is_strided() && taps > w_.stride;
+    const bool gains = rows == 1 ? !needs_no_copy() : plan_.slice >= kWholePixel && !overlaps;
+    return is_cheaper && gains && overlap_down() <= kFewTaps && rows <= kWholeTaps / taps &&
+           plan_.slice <= kPieceWork / (rows * taps) &&
+           taps * plan_.slice * w_.outputs >= kWholeSweep * whole_sweeps();
   }
 
-  bool would_only_copy_rows() const {
+  // Of one row. The windows inside it share a sweep, and each of the others has its own.
+  i64 whole_sweeps() const {
+    const i64 inside = uncut_windows(w_, false).size();
+    return inside > 0 ? greatest<i64>(w_.outputs - inside, 0) + 1 : w_.outputs;
+  }
+
+  // Whether a line would equal a row of the source.
+  bool needs_no_copy() const {
     const bool lifts_nothing = is_one_of(call_.op, PoolOp::kMax, PoolOp::kAverage) &&
                                call_.input_type == call_.accumulator && !call_.skips_nan;
     return forward_ && lifts_nothing && call_.saves == Saved::kNothing && d_.is_unit() &&
-           h_.is_unpooled() && w_.is_strided() && plan_.row_method == RowMethod::kDirect &&
-           plan_.slices == 1 && plan_.pieces == 1 && plan_.taps_per_chunk == w_.window;
+           h_.is_unpooled() && w_.is_strided() && plan_.slices == 1;
   }
 
   void choose_whole_windows() {

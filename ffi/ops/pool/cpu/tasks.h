@@ -9,6 +9,14 @@ namespace baracuda::cpu {
 // Kernels may read and write this many elements past the end of a scratch array.
 inline constexpr i64 kScratchSlack = 64;
 
+// The windows that are known to have every tap on the axis, or on its padding if that counts.
+BARACUDA_INLINE Range<i64> uncut_windows(const WindowAxis<i64>& axis, bool count_padding) {
+  if (!axis.is_strided()) return {0, 0};
+  const i64 end = axis.pad_low + axis.size + (count_padding ? axis.pad_high : 0);
+  return {count_padding ? 0 : ceil_div(axis.pad_low, axis.stride),
+          floor_div(end - axis.extent(), axis.stride) + 1};
+}
+
 // Scratch is cut into arrays of these lengths, whose elements are as wide as the accumulator.
 BARACUDA_INLINE constexpr i64 with_slack(i64 elements) {
   return (elements / kScratchSlack + 2) * kScratchSlack;

@@ -34,7 +34,7 @@ class WholeWindows {
     if (planes.count == 0 || rows.count == 0) {
       return totals.fill(0, block.columns.size() * plan_.slice, Line::padding(padding_));
     }
-    const Range<i64> inside = whole_windows(w, false);
+    const Range<i64> inside = uncut_windows(w, false);
     for (i64 ow = block.columns.begin; ow < block.columns.end; ow += sweep.copies) {
       sweep.copies = inside.holds(ow) ? least(inside.end, block.columns.end) - ow : 1;
       const Range<i64> taps = w.real_taps(ow);
