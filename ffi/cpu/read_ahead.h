@@ -7,7 +7,7 @@ namespace baracuda::cpu {
 
 BARACUDA_INLINE u64 address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
-// Bands slow AMD's cores down. There, only loops without gaps prefetch, in order and a page ahead.
+// On AMD's cores, a loop without gaps is faster if it prefetches in order, a page ahead.
 extern const bool kPrefetchesInOrder;
 
 // A software prefetcher. It fetches what a loop will read next from eight spans (pages or rows)
@@ -42,7 +42,6 @@ class ReadAhead {
         interval_(kInterval * span / span_) {
     next_band();
     column_ = spans.begin % kSpans * span_ / kSpans;
-    if (kPrefetchesInOrder) overdue_ = -kEndless;
   }
 
   // For several loops that each pass over all the bytes.

@@ -53,7 +53,7 @@ class ForwardPlan : protected ReducePass {
     if (axes_.pairs == 0 || width_ == axes_.pair[0].kept) return ReadAhead(start);
     const i64 span = group.outputs * axes_.inner * element_bytes_;
     if (span > kLongSpan) return ReadAhead(start);
-    if (axes_.pair[0].reduced < ReadAhead::kSpans) return {};
+    if (kPrefetchesInOrder || axes_.pair[0].reduced < ReadAhead::kSpans) return {};
     const i64 next = least(task + 1, groups() * pieces_ - 1);
     const i64 spans = lines_in_matrix_ > 1 ? least(blocks.size() * block_lines_, axes_.lines())
                                            : ceil_div(blocks.size(), matrix_blocks_);

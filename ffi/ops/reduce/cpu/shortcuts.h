@@ -33,7 +33,7 @@ class Shortcuts {
       if constexpr (kOfRows) {
         absorb_rows(fast[0], lines.from_row(lane), count, where);
       } else {
-        absorb(fast, {lines.words + lane * sizeof(T), lines.pitch}, count, where);
+        absorb(fast, {lines.words + lane * sizeof(T), lines.pitch}, count, where, [] {});
       }
       const Total total = converted<Total>(fast[0]);
       if constexpr (kHasFast<Total>) {
@@ -106,10 +106,12 @@ class Shortcuts {
     }
   }
 
-  template <int kCount>
+  // Calls step() before each kUnrolledLines lines.
+  template <int kCount, typename Step>
   BARACUDA_INLINE static void absorb(Fast (&totals)[kCount], Table lines, i64 count,
-                                     Positions where) {
+                                     Positions where, Step step) {
     for (i64 line = 0; line + kUnrolledLines <= count; line += kUnrolledLines) {
+      step();
       BARACUDA_UNROLL
       for (int v = 0; v < kCount; ++v) {
         totals[v] = Loops::template with_lines<T, kUnrolledLines>(totals[v], lines, line,
@@ -155,8 +157,10 @@ class Shortcuts {
     const Table lines{runs.first + run * runs.length * sizeof(T), kSplitLanes * sizeof(T)};
     const Positions where{0, kSplitLanes, runs.lane_positions};
     const i64 count = u64(runs.length) / kSplitLanes, tail = u64(runs.length) % kSplitLanes;
-    ahead.advance(runs.length * sizeof(T));
-    absorb(totals, lines, count, where);
+    // Prefetching a whole run at once would stall the arithmetic.
+    constexpr u64 kStep = kUnrolledLines * kSplitLanes;
+    ahead.advance(runs.length % kStep * sizeof(T));
+    absorb(totals, lines, count, where, [&] { ahead.advance(kStep * sizeof(T)); });
     BARACUDA_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const i64 lane = v * kLanes<A>;
