@@ -231,8 +231,7 @@ class Forward : ForwardPlan {
     if (transposes_) return absorb_runs(matrix, group.outputs, totals, scratch, ahead);
     const i64 begin = block % matrix_blocks_ * block_lines_;
     const i64 end = least(begin + block_lines_, height_);
-    if (reads_ahead_ && begin == 0 && group.outputs * axes_.inner * element_bytes_ > kLongSpan)
-      ahead = ReadAhead(x_at(matrix));
+    if (reads_ahead_ && begin == 0 && span_of(group) > kLongSpan) ahead = ReadAhead(x_at(matrix));
     if (!scratch.is_slow_path && has_shortcut_for_runs(matrix, group)) {
       return loops_.of_x.shortcuts.absorb_runs(totals, runs_at(matrix, group, scratch), ahead);
     }

@@ -48,10 +48,13 @@ class ForwardPlan : protected ReducePass {
     return x_at(matrix_of(group, block) + block % matrix_blocks_ * block_lines_ * stride_);
   }
 
+  // The bytes that a group reads without a gap.
+  i64 span_of(const Group& group) const { return group.outputs * axes_.inner * element_bytes_; }
+
   ReadAhead read_ahead(i64 task, const Group& group, Range<i64> blocks) const {
     const char* const start = start_of(group, blocks.begin);
     if (axes_.pairs == 0 || width_ == axes_.pair[0].kept) return ReadAhead(start);
-    const i64 span = group.outputs * axes_.inner * element_bytes_;
+    const i64 span = span_of(group);
     if (span > kLongSpan) return ReadAhead(start);
     if (kPrefetchesInOrder || axes_.pair[0].reduced < ReadAhead::kSpans) return {};
     const i64 next = least(task + 1, groups() * pieces_ - 1);
