@@ -15,6 +15,9 @@ from baracuda_jax._fusion.layouts import Layout, Shape, pitches
 from baracuda_jax._fusion.nodes import is_float
 from baracuda_jax._fusion.totals import Along, merged_by_xla, of_elements
 from baracuda_jax._fusion.views import View
+from baracuda_jax._reduction.lax_impl import computed_once
+
+_COMPARING = "equal", "reduce_max", "reduce_min", "reduce_exponentials"
 
 
 def _shift_right(x: jax.Array, count: jax.Array) -> jax.Array:
@@ -145,6 +148,10 @@ def _computed(call: Call, each: Instruction, arguments: list[Any]) -> Any:
         return jnp.asarray(np.frombuffer(each.detail, each.dtype)).reshape((1,) * len(call.extents))
     if each.op == "iota":
         return _offsets(call.views[each.detail][1], call.extents, each.dtype)
+    has_constant = any(call.instructions[number].op == "constant" for number in each.arguments)
+    if each.op in _COMPARING and is_float(arguments[0].dtype) and not has_constant:
+        # Selects are not enough on a GPU, where XLA has two compilers for reductions.
+        arguments = computed_once(arguments)
     x = arguments[0]
     if each.op in ("convert", "bitcast"):
         return (lax.convert_element_type if each.op == "convert" else lax.bitcast_convert_type)(

@@ -15,7 +15,7 @@ from jax import lax
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion.nodes import is_float, word_type
 from baracuda_jax._fusion.totals import Along, of_elements, split_float
-from baracuda_jax._reduction.lax_impl import huge, inverse_of_binade, within_range
+from baracuda_jax._reduction.lax_impl import computed_once, huge, inverse_of_binade, within_range
 from baracuda_jax._reduction.specs import ReduceSpec
 
 Outcome = tuple[list[jax.Array], list[Any]]
@@ -137,14 +137,12 @@ def reduce(x: jax.Array, spec: ReduceSpec) -> list[jax.Array]:
 
 
 def with_stored_input(extreme: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """JAX's derivative of a max compares each element with the result. XLA may compute the elements
-    twice and round them differently, so that none is equal, and the derivative is NaN.
-    """
+    """JAX's derivative of a max is NaN if no element equals the result."""
     safe = jax.custom_jvp(lambda x: extreme(x))
 
     @safe.defjvp
     def _(primals: Any, tangents: Any) -> Any:
-        stored = jax.lax.optimization_barrier(jax.lax.stop_gradient(primals))
+        stored = computed_once(lax.stop_gradient(primals))
         return safe(*primals), jax.jvp(extreme, stored, tangents)[1]
 
     return safe

@@ -18,7 +18,7 @@ from jax.interpreters import batching, mlir
 from baracuda_jax._core.arguments import DType
 from baracuda_jax._fusion.layouts import estimate
 from baracuda_jax._fusion.nodes import is_float
-from baracuda_jax._reduction.lax_impl import binade, inverse_of_binade
+from baracuda_jax._reduction.lax_impl import binade, computed_once, inverse_of_binade
 
 Fields = Sequence[jax.Array]
 
@@ -211,6 +211,7 @@ def repeated(op: str, fields: Fields, shape: Sequence[int], axes: Sequence[int])
 
 def _totals(x: jax.Array, *, op: str, axes: tuple[int, ...]) -> Fields:
     with jax.enable_x64(x.dtype.itemsize == 8 or jax.enable_x64.value):
+        x = computed_once(x) if op == "exponentials" else x
         return merged_by_xla(op, of_elements(op, x), Along(axes))
 
 

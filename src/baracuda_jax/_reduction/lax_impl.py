@@ -75,8 +75,9 @@ class _Rows:
         The largest term, which is 1, is left to `log1p`, so that small terms keep their digits.
         """
         info = np.finfo(self.x.dtype)
-        peak = self._peak(self.x, info.min, info.max)
-        powers, is_peak = jnp.exp(self.x - peak), (self.x == peak).astype(self.x.dtype)
+        x = computed_once(self.x)
+        peak = self._peak(x, info.min, info.max)
+        powers, is_peak = jnp.exp(x - peak), (x == peak).astype(x.dtype)
         rest = self.sum(powers - is_peak) + (self.sum(is_peak) - 1)
         return peak + jnp.log1p(rest), powers / jnp.where(rest == -1, 1, 1 + rest)
 
@@ -111,6 +112,14 @@ class _Rows:
     def standard_deviation(self) -> jax.Array:
         scaled, unit = self.scaled_variance()
         return jnp.sqrt(scaled) * unit
+
+
+def computed_once(x: Any) -> Any:
+    """For a value that is compared with its own extreme.
+
+    XLA would compute it again for each use, and may round it differently, so that none is equal.
+    """
+    return lax.optimization_barrier(x)
 
 
 def huge(dtype: Any) -> float:
@@ -212,8 +221,9 @@ def reduce(spec: ReduceSpec, x: jax.Array) -> list[jax.Array]:
 
 
 def _extreme_weights(rows: _Rows, op: str) -> list[jax.Array]:
-    extreme = _Rows(rows.spec, lax.stop_gradient(rows.x)).extreme(op)
-    ties = (rows.x == extreme).astype(rows.x.dtype)
+    x = computed_once(lax.stop_gradient(rows.x))
+    extreme = _Rows(rows.spec, x).extreme(op)
+    ties = (x == extreme).astype(x.dtype)
     return [jnp.where(jnp.isnan(extreme), jnp.nan, ties / rows.sum(ties))]
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from baracuda_jax._reduction.lax_impl import binade
+from baracuda_jax._reduction.lax_impl import binade, computed_once
 from baracuda_jax._segments.specs import SegmentSpec
 
 Array = jax.Array
@@ -68,7 +68,8 @@ def _mean(own: Segments, x: Array) -> Outcome:
 
 
 def _extreme(own: Segments, x: Array) -> Outcome:
-    y = own.reduce(own.spec.op, lax.stop_gradient(x))
+    x = computed_once(lax.stop_gradient(x))
+    y = own.reduce(own.spec.op, x)
     is_tied = x == own.spread(y)
     ties = own.reduce("sum", is_tied.astype(x.dtype))
     shares = own.spread(1 / ties)  # infinite where no element ties, because one is NaN
@@ -94,6 +95,7 @@ def _spread_about_the_mean(own: Segments, x: Array) -> Outcome:
 
 def _log_sum_exp(own: Segments, x: Array) -> Outcome:
     """The largest term, which is 1, is left to `log1p`, so that small terms keep their digits."""
+    x = computed_once(x)
     peak = own.reduce("max", lax.stop_gradient(x)).clip(
         np.finfo(x.dtype).min, np.finfo(x.dtype).max
     )
