@@ -144,7 +144,8 @@ def test_an_axis_past_the_integers_of_int32(shape, mesh):
 def test_without_a_current_mesh(op, mesh, implementation):
     function, x = with_gradient(op.function), op.input(4, 6)
     results = jax.jit(function)(jax.device_put(x, NamedSharding(mesh, LEADING)))
-    assert_close(results, jax.jit(function)(x))
+    with jax.default_device(mesh.devices.flat[0]):  # a GPU would round otherwise
+        assert_close(results, jax.jit(function)(x))
 
 
 CHANNELS_LAST = {

@@ -239,6 +239,8 @@ def check_derivatives(implementation, functions, a, b):
 def test_derivatives_of_operations(implementation, dtype):
     functions = ROUNDED | OF_NUMBERS | binary("max min") | unary(lax, "abs floor")
     functions["acosh"] = lambda a, b: lax.acosh(a + 1)
+    if implementation == "lax":  # a GPU's XLA divides approximately, so no quotient may be whole
+        functions["rem"] = lambda a, b: lax.rem(a + 2**-8, b)
     if jnp.dtype(dtype).itemsize == 2:  # JAX's own rules for these round a constant to the type
         for name in {"cbrt", "erf", "erfc", *NEWER} & set(ROUNDED):
             functions[name] = lambda a, b, f=ROUNDED[name]: f(widened(a), widened(b)).astype(
