@@ -114,11 +114,20 @@ class _Rows:
         return jnp.sqrt(scaled) * unit
 
 
-def computed_once(x: Any) -> Any:
-    """For a value that is compared with its own extreme.
+def _divided_by_one(x: jax.Array) -> jax.Array:
+    """XLA repeats no division. The select keeps it from dropping this one."""
+    return x / jnp.where(x == x, jnp.ones_like(x), 2)
 
-    XLA would compute it again for each use, and may round it differently, so that none is equal.
+
+def computed_once(x: Any) -> Any:
+    """For floats that are compared with their own extreme.
+
+    XLA would compute them for each use, and may round them differently, so that none is equal.
     """
+    if jax.__version_info__ < (0, 11, 2):  # on a CPU, its XLA drops barriers before it fuses
+        x = jax.tree.map(
+            lambda each: lax.platform_dependent(each, cpu=_divided_by_one, default=lambda x: x), x
+        )
     return lax.optimization_barrier(x)
 
 
